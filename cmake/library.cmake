@@ -1,0 +1,41 @@
+# How a folder of src/ joins the library.
+
+# Adds every C file under the calling folder, apart from subfolders that have a CMakeLists.txt of their own.
+function(ferrule_add_sources)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+  file(GLOB nested CONFIGURE_DEPENDS */CMakeLists.txt)
+  foreach(list_file IN LISTS nested)
+    get_filename_component(folder "${list_file}" DIRECTORY)
+    file(GLOB_RECURSE theirs "${folder}/*.c")
+    list(REMOVE_ITEM sources ${theirs} "")
+    add_subdirectory("${folder}")
+  endforeach()
+  target_sources(ferrule_objects PRIVATE ${sources})
+endfunction()
+
+# Embeds each file of the calling folder's kernels/ as `const char PREFIX_NAME_EXTENSION[]`.
+function(ferrule_embed_kernels prefix)
+  file(GLOB kernels CONFIGURE_DEPENDS kernels/*)
+  set(outputs "")
+  foreach(kernel IN LISTS kernels)
+    get_filename_component(name "${kernel}" NAME)
+    string(MAKE_C_IDENTIFIER "${prefix}_${name}" symbol)
+    set(output "${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c")
+    add_custom_command(
+      OUTPUT "${output}"
+      COMMAND ${CMAKE_COMMAND} -DINPUT=${kernel} -DOUTPUT=${output} -DSYMBOL=${symbol} -P
+              ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+      DEPENDS "${kernel}" ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+      VERBATIM)
+    list(APPEND outputs "${output}")
+  endforeach()
+  add_custom_target(embed_${prefix} DEPENDS ${outputs})
+  add_dependencies(ferrule_objects embed_${prefix})
+  target_sources(ferrule_objects PRIVATE ${outputs})
+endfunction()
+
+# Tells src/api and the tests that an optional part was built as FERRULE_HAS_<PART>, and lists it in FERRULE_PARTS.
+function(ferrule_provide part)
+  set_property(GLOBAL APPEND PROPERTY FERRULE_PARTS ${part})
+  target_compile_definitions(ferrule_parts INTERFACE FERRULE_HAS_${part})
+endfunction()

@@ -1,0 +1,100 @@
+#include "base/file.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static fr_status fail_system(fr_error *error, const char *verb, const char *path) {
+    fr_status status = errno == ENOMEM ? FR_OUT_OF_MEMORY : FR_FILE_ERROR;
+    return fail(error, status, "cannot %s '%s': %s", verb, path, strerror(errno));
+}
+
+static fr_status map_descriptor(int descriptor, const char *path, MappedFile *file, fr_error *error) {
+    struct stat facts;
+    if (fstat(descriptor, &facts))
+        return fail_system(error, "read", path);
+    if (!S_ISREG(facts.st_mode))
+        return fail(error, FR_FILE_ERROR, "cannot read '%s': it is not a regular file", path);
+    if ((uint64_t)facts.st_size > PTRDIFF_MAX)
+        return fail(error, FR_LIMIT_EXCEEDED, "cannot read '%s': it is larger than the address space", path);
+    const void *bytes = facts.st_size ? mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
+    if (bytes == MAP_FAILED)
+        return fail_system(error, "map", path);
+    *file = (MappedFile){bytes, (size_t)facts.st_size};
+    return FR_OK;
+}
+
+fr_status file_map(const char *path, MappedFile *file, fr_error *error) {
+    *file = (MappedFile){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a FIFO must not wait */
+    if (descriptor < 0)
+        return fail_system(error, "open", path);
+    fr_status status = map_descriptor(descriptor, path, file, error);
+    close(descriptor);
+    return status;
+}
+
+void file_unmap(MappedFile *file) {
+    if (file->size)
+        munmap((void *)file->bytes, file->size);
+    *file = (MappedFile){0};
+}
+
+bool file_is_folder(const char *path) {
+    struct stat facts;
+    return !stat(path, &facts) && S_ISDIR(facts.st_mode);
+}
+
+static void forget(PendingFile *file) {
+    memory_free(file->path);
+    memory_free(file->temporary);
+    *file = (PendingFile){0};
+}
+
+fr_status file_begin(const char *path, PendingFile *file, fr_error *error) {
+    Text temporary = {0}; /* the process and the address tell concurrent writers apart */
+    text_printf(&temporary, "%s.%ld-%jx.part", path, (long)getpid(), (uintmax_t)(uintptr_t)file);
+    *file = (PendingFile){.path = memory_copy_text(path), .temporary = temporary.chars};
+    fr_status status = FR_OK;
+    if (temporary.failed || !file->path)
+        status = fail_memory(error);
+    else if (!(file->stream = fopen(file->temporary, "wbxe")))
+        status = fail_system(error, "write", path);
+    if (status != FR_OK)
+        forget(file);
+    return status;
+}
+
+fr_status file_commit(PendingFile *file, fr_error *error) {
+    bool written = !ferror(file->stream);
+    written &= !fclose(file->stream);
+    fr_status status = FR_OK;
+    if (!written || rename(file->temporary, file->path)) {
+        status = fail_system(error, "write", file->path);
+        unlink(file->temporary);
+    }
+    forget(file);
+    return status;
+}
+
+void file_abandon(PendingFile *file) {
+    if (file->stream) {
+        fclose(file->stream);
+        unlink(file->temporary);
+    }
+    forget(file);
+}
+
+fr_status file_write(const char *path, const void *bytes, size_t size, fr_error *error) {
+    PendingFile file;
+    TRY(file_begin(path, &file, error));
+    if (size)
+        fwrite(bytes, 1, size, file.stream);
+    return file_commit(&file, error);
+}

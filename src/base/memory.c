@@ -1,0 +1,117 @@
+#include "base/memory.h"
+
+#include <limits.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20, FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 256 << 10, POOL_ALIGNMENT = 16 };
+
+static bool total_bytes(size_t count, size_t size, size_t *bytes) {
+    return !__builtin_mul_overflow(count, size, bytes) && *bytes <= PTRDIFF_MAX / 2;
+}
+
+void *memory_zeroed(size_t count, size_t size) {
+    size_t bytes;
+    return total_bytes(count, size, &bytes) ? calloc(1, bytes ? bytes : 1) : NULL;
+}
+
+void *memory_resize(void *memory, size_t count, size_t size) {
+    size_t bytes;
+    return total_bytes(count, size, &bytes) ? realloc(memory, bytes ? bytes : 1) : NULL;
+}
+
+void *memory_aligned(size_t bytes) {
+    void *memory = NULL;
+    bool huge = bytes >= HUGE_PAGE;
+    if (bytes > PTRDIFF_MAX / 2 || posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1))
+        return NULL;
+#ifdef MADV_HUGEPAGE
+    if (huge)
+        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+char *memory_copy_text(const char *text) {
+    size_t size = strlen(text) + 1;
+    char *copy = memory_zeroed(size, 1);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void memory_free(void *memory) {
+    free(memory);
+}
+
+typedef struct PoolChunk {
+    struct PoolChunk *next;
+    size_t used, size;
+    unsigned char bytes[];
+} PoolChunk;
+
+static void *chunk_take(PoolChunk *chunk, size_t bytes) {
+    if (!chunk)
+        return NULL;
+    size_t start = chunk->used + (-(uintptr_t)(chunk->bytes + chunk->used) & (POOL_ALIGNMENT - 1));
+    if (start + bytes > chunk->size)
+        return NULL;
+    chunk->used = start + bytes;
+    return chunk->bytes + start;
+}
+
+void *pool_zeroed(Pool *pool, size_t count, size_t size) {
+    size_t bytes;
+    if (!total_bytes(count, size, &bytes))
+        return NULL;
+    void *memory = chunk_take(pool->chunks, bytes);
+    if (memory)
+        return memory;
+    size_t usual = pool->chunks ? 2 * pool->chunks->size : FIRST_CHUNK;
+    usual = usual > LARGEST_CHUNK ? LARGEST_CHUNK : usual;
+    bool oversized = bytes + POOL_ALIGNMENT > usual;
+    size_t capacity = oversized ? bytes + POOL_ALIGNMENT : usual;
+    PoolChunk *chunk = memory_zeroed(1, sizeof *chunk + capacity);
+    if (!chunk)
+        return NULL;
+    chunk->size = capacity;
+    /* An oversized block goes behind the current chunk, whose free space stays in use. */
+    PoolChunk **link = oversized && pool->chunks ? &pool->chunks->next : &pool->chunks;
+    chunk->next = *link;
+    *link = chunk;
+    return chunk_take(chunk, bytes);
+}
+
+void *pool_copy(Pool *pool, const void *bytes, size_t size) {
+    void *copy = pool_zeroed(pool, 1, size);
+    return copy && size ? memcpy(copy, bytes, size) : copy;
+}
+
+char *pool_text(Pool *pool, const char *text, size_t length) {
+    char *copy = pool_zeroed(pool, 1, length + 1);
+    return copy && length ? memcpy(copy, text, length) : copy;
+}
+
+void pool_free(Pool *pool) {
+    while (pool->chunks) {
+        PoolChunk *chunk = pool->chunks;
+        pool->chunks = chunk->next;
+        memory_free(chunk);
+    }
+}
+
+bool vector_reserve(void *items_address, int *capacity, int64_t wanted, size_t size) {
+    if (wanted <= *capacity)
+        return true;
+    if (wanted > INT_MAX / 2)
+        return false;
+    int grown = wanted > 2 * (int64_t)*capacity ? (int)wanted + 7 : 2 * *capacity;
+    void *items;
+    memcpy(&items, items_address, sizeof items);
+    items = memory_resize(items, (size_t)grown, size);
+    if (!items)
+        return false;
+    memcpy(items_address, &items, sizeof items);
+    *capacity = grown;
+    return true;
+}

@@ -1,0 +1,21 @@
+/* A model file format. Each has a folder here, and src/api lists those that were built. */
+#pragma once
+
+#include "graph/source.h"
+
+typedef struct LoadRequest {
+    const char *path;          /* of the file or folder; NULL for a model in memory */
+    Buffer *bytes;             /* the file's contents, for the source to retain; NULL for a folder */
+    const char *const *select; /* tensors to give as the outputs instead of the file's; the rest is pruned unchecked */
+    int select_count;
+    const char *const *feed; /* inner tensors to take as inputs */
+    int feed_count;
+    const char *signature; /* where a file has several; NULL for its default */
+} LoadRequest;
+
+typedef struct Format {
+    const char *name;
+    bool (*recognises)(const LoadRequest *request); /* by content, cheaply; a truncated file still counts */
+    /* Reads and checks the structure, and lists every unsupported operator in one message. */
+    fr_status (*open)(const LoadRequest *request, Source **source, fr_error *error);
+} Format;

@@ -1,0 +1,70 @@
+/* A model as its loader keeps it: something that can be lowered to a graph, more than once.
+ *
+ * Where axes, a rank or the like come from an input, the loader demands them. Lowering then stops, the inputs at the
+ * root of the demand are pinned, and the runtime lowers the model again for each value (or shape) that they take. */
+#pragma once
+
+#include "graph/builder.h"
+
+typedef struct Port {
+    const char *name;
+    fr_type type;                     /* FR_NO_TYPE if the file does not say */
+    int rank;                         /* -1 if the file does not say */
+    int64_t extents[FR_MAX_RANK];     /* -1 where it varies */
+    const char *symbols[FR_MAX_RANK]; /* the name or expression of an extent that varies, or NULL */
+    bool optional;                    /* an input with a default in the file */
+} Port;
+
+/* A loader extends this struct. It is immutable once opened, and may be lowered by several threads at once. */
+typedef struct Source {
+    atomic_int references;
+    const char *format; /* "onnx" */
+    const char *origin; /* the path, for messages */
+    int input_count, output_count;
+    const Port *inputs, *outputs;
+    /* Declares inputs through lowering_input, and one output for each port, in order. */
+    void (*lower)(const struct Source *source, Builder *b);
+    void (*destroy)(struct Source *source);
+} Source;
+
+Source *source_retain(Source *source);
+void source_release(Source *source); /* takes NULL */
+
+/* A source for a finished graph, which it retains: built through the API, or by a test. */
+fr_status source_of_graph(Graph *graph, Source **source, fr_error *error);
+
+typedef enum Pin { PIN_NONE, PIN_SHAPE, PIN_VALUE } Pin;
+
+typedef struct SymbolValue {
+    const char *name;
+    int64_t value;
+} SymbolValue;
+
+struct Lowering {
+    const Source *source;
+    const Tensor *const *inputs; /* by port, NULL where not given; on the host if pinned by value. NULL before a run */
+    unsigned char *pins;         /* a Pin for each port; a demand raises them */
+    const SymbolValue *fixed;    /* symbols that the user set */
+    int fixed_count;
+    bool keep_constants;
+    bool demanded; /* set with the failure that a demand causes, when it raised a pin */
+};
+
+/* Lowers with the pins as they stand. With `inputs`, it tries again for as long as a demand raises a pin. Without
+ * them such a demand gives FR_OK and a NULL graph: the model waits for its first run. */
+fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error);
+
+/* For loaders. */
+
+/* The value of an input port: a constant if pinned by value, with concrete extents if pinned by shape, and otherwise
+ * as `declared`, or as the port says if that is NULL. An unknown rank or type demands the shape. */
+Value *lowering_input(Builder *b, int port, const Fact *declared);
+bool lowering_is_given(const Builder *b, int port); /* whether the caller overrides an optional input */
+Dim lowering_symbol(Builder *b, const char *name);  /* the symbol, or the constant that the user set for it */
+
+/* The dense contents of a value, or an extent, now. `what` names the need in the message if it cannot be met, as when
+ * it depends on a large input or a loop's counter. Each fails the builder when it has no answer. */
+const Tensor *lowering_demand(Builder *b, Value *value, const char *what);
+int64_t lowering_demand_dim(Builder *b, Dim dim, const char *what);
+bool lowering_can_demand(Builder *b, const Value *value);  /* whether pinning small inputs would make it static */
+void lowering_demand_shapes(Builder *b, const char *what); /* of every input; does nothing if all are pinned */

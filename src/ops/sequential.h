@@ -1,0 +1,50 @@
+/* Ops along a sequence: attention, rotary embedding and recurrent cells. */
+#pragma once
+
+#include "graph/op.h"
+
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_RELATIVE, ATTENTION_LENGTHS, ATTENTION_INPUTS };
+
+/* softmax(cap(scale * q k^T) + bias + relative_scale * skew(relative)) v, giving [B, S, H, Dv].
+ *   q [B, S, H, D], k [B, T, Hk, D], v [B, T, Hk, Dv]; query head h reads key head h / (H / Hk).
+ *   bias, optional, [B, H, S, T] (broadcast by a view): of q's type and added, or bool, where false hides a key.
+ *   relative, optional, [B, H, S, R]: read as diag_gather with `relative_offset` would.
+ *   lengths, optional, i32 [B]: only that many keys exist, and the number stands for T below.
+ * Query i sits at key position i + T - S. `causal` hides later keys, and `window` (0 for none) all but that many up to
+ * the query's own. A row with every key hidden gives zeros if `zero_hidden_rows`; otherwise it is unspecified. */
+typedef struct AttentionAttrs {
+    double scale;
+    double softcap; /* cap(x) = softcap * tanh(x / softcap); 0 for none */
+    double relative_scale;
+    Dim relative_offset;
+    int64_t window;
+    bool causal, zero_hidden_rows;
+} AttentionAttrs;
+extern const Op op_attention;
+
+/* Inputs: x [..., D], and cos and sin that broadcast to it. x * cos + turn(x) * sin, where turn takes each pair (a, b)
+ * to (-b, a). A pair is (i, i + D/2), or (2i, 2i + 1) if interleaved. */
+typedef struct RotaryAttrs {
+    bool interleaved;
+} RotaryAttrs;
+extern const Op op_rotary;
+
+typedef enum RecurrentCell { CELL_RNN, CELL_GRU, CELL_LSTM } RecurrentCell;
+
+enum {
+    RECURRENT_X,         /* [T, B, G*H]: the input already projected and biased. Gates: z r h (GRU), i o f c (LSTM) */
+    RECURRENT_WEIGHTS,   /* [G*H, H] */
+    RECURRENT_HIDDEN,    /* [B, H] */
+    RECURRENT_CELL,      /* [B, H], LSTM only */
+    RECURRENT_GATE_BIAS, /* optional [H]: added to a GRU's recurrent h term before the reset gate scales it */
+    RECURRENT_LENGTHS,   /* optional i32 [B]: later steps give zeros and leave the state alone */
+    RECURRENT_INPUTS
+};
+
+/* One direction with the usual sigmoid and tanh; loaders build other cells from a scan. Results: every hidden state
+ * [T, B, H], the last one, and an LSTM's last cell state. */
+typedef struct RecurrentAttrs {
+    RecurrentCell cell;
+    bool reverse, linear_before_reset;
+} RecurrentAttrs;
+extern const Op op_recurrent;

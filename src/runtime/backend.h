@@ -1,0 +1,125 @@
+/* What a back end gives the runtime. */
+#pragma once
+
+#include "graph/op.h"
+#include "graph/region.h"
+
+typedef struct Backend Backend;
+typedef struct Kernel Kernel;
+typedef struct Recording Recording; /* the back end's own */
+
+typedef struct DeviceOptions {
+    int index;
+    int threads;              /* 0 for as many as the process may use */
+    bool tf32;                /* f32 products may round their operands to tf32 */
+    bool bf16_products;       /* or to bf16, on a device that widens halves */
+    bool tune;                /* time candidate kernels at prepare */
+    bool vendor_libraries;    /* cuBLASLt and cuDNN may be used */
+    const char *kernels;      /* forces a kernel set ("avx2", "sm_80", "portable"); NULL for the best */
+    const char *cache_folder; /* NULL for the user's default, "" for none */
+    bool cache_read_only;
+} DeviceOptions;
+
+/* A back end extends this struct. Each plan opens its own Device; those with one back end and index share memory.
+ * It is used from many threads at once. */
+struct Device {
+    const Backend *backend; /* these three are set by device_open, `options` without its strings */
+    atomic_int references;
+    DeviceOptions options;
+    char description[128]; /* "NVIDIA H100 80GB HBM3" */
+    bool is_real_gpu;      /* what "auto" looks for: false for OpenCL on a CPU */
+    bool widens_halves;    /* see Capabilities */
+    atomic_int compiles;   /* kernels built or loaded from the disk cache so far */
+};
+
+/* One state's queue of work, used by one thread at a time. A back end extends this struct. */
+typedef struct Stream {
+    Device *device;
+} Stream;
+
+/* One node at concrete shapes. Inputs have layouts that the back end accepted, and outputs are dense (an in-place one
+ * has its input's layout). On a GPU the storage under each operand starts on a multiple of 16 bytes, so an operand's
+ * alignment follows from its Layout. A call whose outputs are all empty is neither bound nor launched. */
+typedef struct Call {
+    const Kernel *kernel;
+    const Node *node;
+    Tensor *in, *out; /* an absent input has FR_NO_TYPE; an absorbed one has no memory */
+    const int64_t *symbols;
+    void *params;         /* kernel->params_size zeroed bytes, for `bind` to fill */
+    size_t scratch_bytes; /* set by `bind` */
+    Tensor scratch;       /* u8, aligned, in the arena, with arbitrary contents */
+    int launches;         /* device kernels that it takes: 1 unless `bind` says otherwise */
+    const char *variant;  /* for profiles: the kernel's name unless `bind` says otherwise */
+} Call;
+
+/* One node, compiled: immutable but for its own locked caches. A back end extends this struct. It may keep the Node,
+ * but not its constants' data: the runtime frees those after compile, unless the kernel retains their buffers. */
+struct Kernel {
+    const char *name;
+    size_t params_size;
+    uint32_t absorbed; /* a bit for each constant input that it has packed or copied for itself */
+    /* Once for each new shape, before operands have addresses: picks a variant without timing. May be NULL. */
+    fr_status (*bind)(const Kernel *kernel, Call *call, fr_error *error);
+    /* Does the work, or queues it. Reads addresses from the call each time, and allocates nothing. */
+    fr_status (*launch)(Stream *stream, const Call *call, fr_error *error);
+    void (*destroy)(Kernel *kernel);
+};
+
+typedef enum MemoryKind { MEMORY_DEVICE, MEMORY_HOST_VISIBLE } MemoryKind;
+
+struct Backend {
+    const char *name;
+    bool on_host; /* it works on host memory, synchronously, and leaves every entry from `allocate` on NULL */
+
+    /* FR_DEVICE_UNAVAILABLE says what is missing and how to get it. */
+    fr_status (*open)(const DeviceOptions *options, Device **device, fr_error *error);
+    void (*close)(Device *device);
+
+    /* What it lacks runs on the host. Never asked about views, control flow or OP_DYNAMIC ops. */
+    bool (*supports)(const Device *device, const Node *node);
+    /* Asked when an input is not dense: on false it gets a dense copy. copy and assign take every layout. */
+    bool (*takes_layout)(const Device *device, const Node *node, int input);
+    /* All of a graph's kernels at once, so that it can share, overlap and time compiles. `hints` has a likely value for
+     * every symbol. On failure the runtime destroys the kernels that are not NULL. */
+    fr_status (*compile)(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
+                         fr_error *error);
+
+    /* `native` is the caller's own stream to queue on, or NULL for a new one. */
+    fr_status (*open_stream)(Device *device, void *native, Stream **stream, fr_error *error);
+    void (*close_stream)(Stream *stream);
+    /* Optional, around each run: wake and park threads, set the floating-point mode, make the context current. */
+    fr_status (*begin_run)(Stream *stream, fr_error *error);
+    void (*end_run)(Stream *stream);
+
+    fr_status (*allocate)(Device *device, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error);
+    fr_status (*borrow)(Device *device, void *handle, size_t size, Buffer **buffer, fr_error *error);
+
+    /* All are ordered on the stream. The host's bytes may be reused once `upload` returns, and are there once
+     * `download` returns. Freeing a buffer that queued work uses is safe. */
+    fr_status (*upload)(Stream *stream, Buffer *to, size_t offset, const void *from, size_t size, fr_error *error);
+    fr_status (*download)(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);
+    fr_status (*copy)(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error); /* any strides, offsets */
+    fr_status (*finish)(Stream *stream, fr_error *error);
+
+    /* Device time of the work queued between the two. `stop_timer` waits for it. */
+    fr_status (*start_timer)(Stream *stream, fr_error *error);
+    fr_status (*stop_timer)(Stream *stream, double *milliseconds, fr_error *error);
+
+    /* Optional: calls that were each launched before, captured without running, to be launched as one. `patch` tells a
+     * recording that some calls' operands have moved, and returns false if it must be made again instead. */
+    fr_status (*record)(Stream *stream, int count, const Call *calls, Recording **recording, fr_error *error);
+    bool (*patch)(Stream *stream, Recording *recording, const Call *calls, int moved_count, const int *moved);
+    fr_status (*replay)(Stream *stream, Recording *recording, fr_error *error);
+    void (*forget)(Stream *stream, Recording *recording);
+};
+
+fr_status device_open(const Backend *backend, const DeviceOptions *options, Device **device, fr_error *error);
+Device *device_retain(Device *device);
+void device_release(Device *device);                         /* takes NULL */
+bool device_shares_memory(const Device *a, const Device *b); /* NULL stands for the host */
+
+/* A tensor of the value's type, shape and strides at these symbols, with no memory: for timing kernels at compile. */
+fr_status value_bind(const Value *value, const int64_t *symbols, Tensor *tensor, fr_error *error);
+
+/* The oracle: the graph as loaded, run by each op's plain loops. It also runs what no other back end takes. */
+extern const Backend reference_backend;

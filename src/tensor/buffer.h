@@ -1,0 +1,27 @@
+/* A reference-counted block of host or device memory. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdatomic.h>
+
+typedef struct Device Device; /* runtime/backend.h */
+
+typedef struct Buffer {
+    atomic_int references;
+    Device *device;      /* NULL for plain host memory; otherwise the buffer holds a reference to it */
+    void *handle;        /* the driver's name for it: a CUDA address, a cl_mem, an MTLBuffer */
+    unsigned char *host; /* where the host can address it, or NULL */
+    size_t size;
+    void (*destroy)(struct Buffer *buffer); /* frees the memory and this struct, which a maker may extend */
+} Buffer;
+
+fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error); /* host, aligned, not zeroed */
+
+/* Host memory that someone else owns. `release` may be NULL, and is not called if this fails. */
+fr_status buffer_borrow(void *bytes, size_t size, void (*release)(void *context), void *context, Buffer **buffer,
+                        fr_error *error);
+fr_status buffer_map_file(const char *path, Buffer **buffer, fr_error *error); /* read-only */
+
+Buffer *buffer_retain(Buffer *buffer); /* both take NULL */
+void buffer_release(Buffer *buffer);

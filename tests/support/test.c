@@ -1,0 +1,36 @@
+#include "support/test.h"
+
+#include "base/map.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void assert_failure(fr_status found, fr_status expected, const char *words, const fr_error *error, const char *file,
+                    int line) {
+    if (found == expected && strstr(error->message, words))
+        return;
+    print_error("expected status %d with \"%s\", found %d: %s\n", expected, words, found, found ? error->message : "");
+    _fail(file, line);
+}
+
+Random random_seeded(uint64_t seed) {
+    const char *chosen = getenv("FERRULE_TEST_SEED");
+    return (Random){hash_bytes(chosen, chosen ? strlen(chosen) : 0, seed)};
+}
+
+uint64_t random_bits(Random *random) {
+    random->state++;
+    return hash_bytes(&random->state, sizeof random->state, 0);
+}
+
+int64_t random_between(Random *random, int64_t low, int64_t high) {
+    return low + (int64_t)(random_bits(random) % (uint64_t)(high - low + 1));
+}
+
+double random_real(Random *random, double low, double high) {
+    return low + (high - low) * (double)(random_bits(random) >> 11) * 0x1p-53;
+}
+
+int test_cases(int quick, int full) {
+    return getenv("FERRULE_TEST_FULL") ? full : quick;
+}

@@ -1,0 +1,36 @@
+/* What every C test includes: cmocka, seeded random numbers and status checks. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#undef fail /* the library's own macro takes the name; tests fail through FAIL */
+
+#include "base/error.h"
+
+#define FAIL(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__), __builtin_unreachable())
+#define TEST(name) static void name(void **cmocka_state __attribute__((unused)))
+#define SKIP(why) (print_message("skipped: %s\n", why), _skip(__FILE__, __LINE__))
+
+/* Both expect an `fr_error error` in scope. */
+#define ASSERT_OK(call) ((call) == FR_OK ? (void)0 : FAIL("%s: %s", #call, error.message))
+#define ASSERT_FAILS(call, expected, words) assert_failure(call, expected, words, &error, __FILE__, __LINE__)
+
+void assert_failure(fr_status found, fr_status expected, const char *words, const fr_error *error, const char *file,
+                    int line);
+
+typedef struct Random {
+    uint64_t state;
+} Random;
+
+/* FERRULE_TEST_SEED moves every test to other cases. */
+Random random_seeded(uint64_t seed);
+uint64_t random_bits(Random *random);
+int64_t random_between(Random *random, int64_t low, int64_t high); /* both included */
+double random_real(Random *random, double low, double high);
+
+/* How many cases a property test tries: `full` when FERRULE_TEST_FULL is set. */
+int test_cases(int quick, int full);
