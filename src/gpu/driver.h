@@ -1,0 +1,81 @@
+/* What a GPU driver gives the shared layer, and what it gets back.
+ *
+ * A driver is a Backend whose Device is a GpuDevice. It fills the entries for streams, memory, timers and (optionally)
+ * recordings itself, and takes those that know about ops from GPU_BACKEND_ENTRIES. */
+#pragma once
+
+#include "gpu/geometry.h"
+#include "runtime/backend.h"
+
+#define GPU_ENTRY "ferrule_kernel" /* the one kernel of every program */
+#define GPU_MAX_BUFFERS 30         /* Metal has 31 slots, and the arguments take one */
+#define GPU_MAX_ARGUMENTS 384      /* within the 4 KB of parameters that CUDA and Metal pass */
+
+typedef struct GpuDevice GpuDevice;
+
+typedef struct Binary {
+    unsigned char *bytes; /* from base/memory.h */
+    size_t size;
+} Binary;
+
+/* The kernel's parameters are its buffers in order, and then one struct of `argument_count` (at least one) i64. */
+typedef struct Launch {
+    void *program; /* from the driver's `build` or `load` */
+    Grid grid;
+    int threads;      /* in a group, which has one dimension */
+    int shared_bytes; /* sized at launch; 0 in portable kernels */
+    int buffer_count, argument_count;
+    Buffer *buffers[GPU_MAX_BUFFERS]; /* NULL for an operand without elements */
+    int64_t offsets[GPU_MAX_BUFFERS]; /* in bytes */
+    int64_t arguments[GPU_MAX_ARGUMENTS];
+} Launch;
+
+typedef struct GpuDriver {
+    const char *prelude; /* maps the dialect to the driver's language: see kernels/dialect.h */
+
+    /* Both are called from several threads at once, on which no context is current. `source` includes the prelude.
+     * `build` may also fill `binary` (NULL when there is no disk cache) with bytes that `load` takes in a later
+     * process. A failed `load` only causes a `build`. `load` may be NULL. */
+    fr_status (*build)(GpuDevice *device, const char *source, void **program, Binary *binary, fr_error *error);
+    fr_status (*load)(GpuDevice *device, const void *bytes, size_t size, void **program, fr_error *error);
+    void (*unload)(GpuDevice *device, void *program);
+
+    /* Queues a grid that is not empty. Several streams may launch one program at once. */
+    fr_status (*launch)(Stream *stream, const Launch *launch, fr_error *error);
+
+    /* Optional, and not called when DeviceOptions.kernels is "portable". `offer` sets kernels[i] for the nodes that it
+     * has something faster for, and the rest get portable ones. `wants_dense` asks for a dense copy of an input that
+     * the portable kernel would have read through its strides. */
+    fr_status (*offer)(GpuDevice *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
+                       fr_error *error);
+    bool (*wants_dense)(const GpuDevice *device, const Node *node, int input);
+} GpuDriver;
+
+/* A driver extends this struct. It sets `driver` and `limits`, and then calls gpu_device_begin. */
+struct GpuDevice {
+    Device base;
+    const GpuDriver *driver;
+    GpuLimits limits;
+    bool portable_only;
+    struct DiskCache *disk; /* NULL if there is none */
+    struct Programs *programs;
+    struct Copier *copier;
+};
+
+/* `identity` names all that a binary depends on besides its source: the chip, the compiler's version and options. */
+fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, const char *identity, fr_error *error);
+void gpu_device_end(GpuDevice *device); /* unloads every program; harmless if begin failed or was never called */
+
+/* A Buffer for a driver's memory, which holds a reference to the device. `free_handle` (NULL for borrowed memory) is
+ * called when the last reference goes, or at once if this fails. */
+fr_status gpu_buffer_new(Device *device, void *handle, void *host, size_t size, void (*free_handle)(Buffer *buffer),
+                         Buffer **buffer, fr_error *error);
+
+bool gpu_supports(const Device *device, const Node *node);
+bool gpu_takes_layout(const Device *device, const Node *node, int input);
+fr_status gpu_compile(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
+                      fr_error *error);
+fr_status gpu_copy(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error);
+
+#define GPU_BACKEND_ENTRIES                                                                                            \
+    .supports = gpu_supports, .takes_layout = gpu_takes_layout, .compile = gpu_compile, .copy = gpu_copy

@@ -1,0 +1,75 @@
+/* The dialect: the C that CUDA C++, OpenCL C 1.2 and the Metal Shading Language share, and the names below.
+ * A program is a driver's prelude, this file, the generator's declarations and one kernel:
+ *
+ *     KERNEL {
+ *         BEGIN;
+ *         SHARED f32 tile[THREADS];
+ *         WAIT_FOR_INPUTS();
+ *         ...
+ *     }
+ *
+ * Every pointer names its address space. There are no templates, vector operators, vector literals or atomics, and f64
+ * appears only where the device has it. Shared arrays are declared in the kernel's outermost block.
+ *
+ * A prelude defines:
+ *   i8 i16 i32 i64 u8 u16 u32 u64 f32, and f64 if there is one; u32x2 and u32x4, aligned to their size, with x y z w
+ *   GLOBAL LOCAL PRIVATE     what a pointer points into; never restrict, since an earlier kernel may still be writing
+ *   SHARED                   declares an array that a group shares, aligned to 16 bytes
+ *   FUNCTION                 starts an inlined function
+ *   KERNEL_HEAD(threads)     all that precedes the kernel's name, `void` included
+ *   BUFFER_PARAMETER(i)      declares buffer i, with no comma after it; BUFFER_ADDRESS(i) is then its GLOBAL u8 *
+ *   LAST_PARAMETERS          declares `arguments`, an Arguments, and whatever the next line needs
+ *   THREAD_ID GROUP_ID(axis) GROUP_COUNT(axis)   in the kernel itself; the axis is x, y or z
+ *   BARRIER()                for the group, ordering its accesses to shared and global memory
+ *   WAIT_FOR_INPUTS()        every kernel calls it once, before it reads anything but constants, writes anything global
+ *                            or returns: where launches overlap, it waits for the kernels before this one
+ *   LANES                    GpuLimits.lanes. If above 1, lane_xor(u32 value, int mask) gives the value of the thread
+ *                            whose number differs by the mask; all LANES threads call it together
+ *   f32_bits(x) bits_f32(x), and with f64, f64_bits(x) bits_f64(x)
+ *   f16_to_f32(u16) f32_to_f16(f32) f32_to_bf16(f32)   to nearest even, as u16
+ *   multiply_high(u32, u32)
+ *   quick_exp(x) quick_divide(x, y)   on f32, good to about 1e-6: for results that are rounded to halves, and softmax
+ *   C's math functions under their plain names (exp, fma, rint, erf, rsqrt ...), overloaded for f32 and f64
+ *
+ * The generator defines index_t (i32, or i64 for large operands), THREADS, Arguments, Env, PARAMETERS and BEGIN, which
+ * declares `env`: the operands, symbolic extents, THREAD and GROUP. A function that needs those takes `Env env`. */
+
+typedef u16 f16;
+typedef u16 bf16;
+
+#define KERNEL KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS)
+#define THREAD (env.thread_id)
+#define GROUP (env.group_id)
+#define UNROLL _Pragma("unroll")
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
+#define F32_INFINITY bits_f32(0x7f800000u)
+
+/* Between an element as it is stored and as it is computed on. */
+#define AS_IS(x) (x)
+#define bf16_to_f32(x) bits_f32((u32)(x) << 16)
+
+/* The quotient by a divisor for which the host has worked out a multiplier and a shift. x is below 2^31. */
+#define QUICK_QUOTIENT(x, multiplier, shift) ((index_t)((multiply_high((u32)(x), multiplier) + (u32)(x)) >> (shift)))
+
+/* NAME_load and NAME_store move `count` elements in accesses of the type `Bits`. */
+#define DEFINE_VECTORS(name, Stored, Value, widen, narrow, count, Bits)                                                \
+    typedef union {                                                                                                    \
+        Bits bits[count * sizeof(Stored) / sizeof(Bits)];                                                              \
+        Stored at[count];                                                                                              \
+    } name##_pack;                                                                                                     \
+    FUNCTION void name##_load_from(GLOBAL const Stored *from, PRIVATE Value *values) {                                 \
+        name##_pack pack;                                                                                              \
+        UNROLL for (int i = 0; i < (int)(sizeof(pack) / sizeof(Bits)); i++) pack.bits[i] =                             \
+            ((GLOBAL const Bits *)from)[i];                                                                            \
+        UNROLL for (int i = 0; i < count; i++) values[i] = widen(pack.at[i]);                                          \
+    }                                                                                                                  \
+    FUNCTION void name##_store_to(GLOBAL Stored *to, PRIVATE const Value *values) {                                    \
+        name##_pack pack;                                                                                              \
+        UNROLL for (int i = 0; i < count; i++) pack.at[i] = narrow(values[i]);                                         \
+        UNROLL for (int i = 0; i < (int)(sizeof(pack) / sizeof(Bits)); i++)((GLOBAL Bits *)to)[i] = pack.bits[i];      \
+    }

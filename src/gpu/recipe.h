@@ -1,0 +1,112 @@
+/* The source generator. A Writer describes how to run one node, as a Recipe: a list of stages, each a program in the
+ * dialect (kernels/dialect.h) with its buffers, arguments and grid.
+ *
+ * A writer works on symbolic extents. Constant ones become constants in the source and the rest become arguments, so a
+ * recipe serves every shape for which the answers to its questions (below) hold. For any other shape the writer runs
+ * again, and the kernel keeps that variant too. Programs with equal text are compiled once for the device.
+ *
+ * A failure sticks, so that a writer checks nothing. */
+#pragma once
+
+#include "gpu/driver.h"
+#include "gpu/operand.h"
+
+typedef struct Recipe Recipe;
+typedef void (*Writer)(Recipe *r, const Node *node, const void *choice);
+
+/* A kernel that runs `writer`'s recipes. `name` is static, and `choice` (a tile size, say) is copied. Its programs are
+ * only queued: they are compiled together by gpu_build_queued, which gpu_compile calls last, or else by the first bind.
+ * It gets the variant for `hints` and, if `other_sizes`, those for the smallest and for large shapes. */
+typedef struct KernelOrder {
+    const char *name;
+    Writer writer;
+    const void *choice;
+    size_t choice_size;
+    bool other_sizes;
+} KernelOrder;
+
+fr_status gpu_kernel_new(GpuDevice *device, const Node *node, const KernelOrder *order, const int64_t *hints,
+                         Kernel **kernel, fr_error *error);
+
+/* On several threads. A program that fails to compile fails the bind of the kernels that need it, and no others. */
+void gpu_build_queued(GpuDevice *device);
+
+/* The portable writer, for any node that gpu_supports. It ignores `choice`. Other writers may fall back on it. */
+void write_portable(Recipe *r, const Node *node, const void *choice);
+
+const GpuDevice *recipe_device(const Recipe *r);
+void recipe_fail(Recipe *r, const char *why);
+void recipe_name(Recipe *r, const char *name); /* of the variant, for profiles; static */
+
+/* Questions about the shape at hand. */
+
+/* A size class. Either answer is a condition of the variant, so ask few and coarse ones. */
+bool recipe_at_most(Recipe *r, Dim dim, int64_t limit);
+/* True if it always is. The variant for the hints may also assume it where it holds at the hints. */
+bool recipe_multiple_of(Recipe *r, Dim dim, int64_t factor);
+/* The value now, and no promise: for choices that are right at any size. */
+int64_t recipe_likely(const Recipe *r, Dim dim);
+/* The largest power of two, up to `most`, of elements that one aligned access can take along `axis`: it divides that
+ * extent, the start and every other stride. 1 unless the axis has a stride of 1. */
+int recipe_vector_width(Recipe *r, const Operand *operand, int axis, int most);
+
+/* Dense memory that lasts from one stage to the next, with arbitrary contents. */
+Operand recipe_scratch(Recipe *r, fr_type type, const Shape *shape);
+
+/* Declarations for the stage being written. Each name becomes a macro, which needs `env` in scope. */
+
+void stage_constant(Recipe *r, const char *name, int64_t value); /* usable in #if */
+void stage_real(Recipe *r, const char *name, double value);      /* an f32 */
+void stage_dim(Recipe *r, const char *name, Dim dim);            /* an index_t */
+/* As stage_dim, and NAME_div(x) and NAME_mod(x) for x >= 0, which use no division instruction. */
+void stage_divisor(Recipe *r, const char *name, Dim dim);
+
+/* NAME, a GLOBAL pointer to its first element; the types NAME_type (as stored) and NAME_value (f32 for halves); and
+ * NAME_get(offset) and NAME_set(offset, value), which convert between the two. */
+void stage_operand(Recipe *r, const char *name, const Operand *operand);
+/* NAME_load(offset, values) and NAME_store(offset, values), for `width` adjacent elements of a declared operand, at an
+ * offset that is a multiple of it. `values` is a PRIVATE array of NAME_value. */
+void stage_vectors(Recipe *r, const char *name, const Operand *operand, int width);
+/* NAME(position): the offset of the element at a row-major position among the axes [first_axis, end_axis). */
+void stage_offsets(Recipe *r, const char *name, const Operand *operand, int first_axis, int end_axis);
+
+/* Source, which follows the declarations made so far. */
+void stage_source(Recipe *r, const char *source);
+void stage_printf(Recipe *r, const char *format, ...) PRINTF_LIKE(2);
+
+/* The node's result, seen as [row, column] with its last axis as columns, through its epilogue if it has one. Declares
+ * the dense operand RESULT, `anchor_t` (f32 for floats up to f32, else the op's own result type), and for W = `width`
+ * adjacent columns, all inside the result, from a `column` that is a multiple of W:
+ *
+ *     void finish_W(Env env, index_t row, index_t column, PRIVATE const anchor_t *sums);
+ *
+ * That is these three in turn, for a kernel that wants to load early or to store by its own means:
+ *
+ *     Fetched_W fetch_W(Env env, index_t row, index_t column);
+ *     void apply_W(Env env, Fetched_W fetched, index_t row, index_t column, PRIVATE const anchor_t *sums,
+ *                  PRIVATE RESULT_value *results);
+ *     void store_W(Env env, index_t row, index_t column, PRIVATE const RESULT_value *results);
+ *
+ * W is a power of two up to 16, and accesses are as wide as each operand's alignment allows. Call it once for each
+ * width needed. */
+void stage_epilogue(Recipe *r, const Node *node, int width);
+
+/* Ends the stage: `groups` groups of THREADS = `threads`, which know themselves by GROUP. */
+void stage_end(Recipe *r, Dim groups, int threads);
+
+/* Ends a stage of a driver's own. `launch` may be NULL; otherwise it is called instead of the driver's, with the
+ * kernel's `choice`. With no source in the stage there is no program, and `launch` may call a vendor's library on the
+ * declared buffers and arguments. */
+typedef struct NativeStage {
+    Dim groups[3]; /* not folded: the writer keeps them within the limits */
+    int threads, shared_bytes;
+    fr_status (*launch)(Stream *stream, const Call *call, const Launch *launch, const void *choice, fr_error *error);
+} NativeStage;
+
+void stage_end_native(Recipe *r, const NativeStage *native);
+
+/* Whole stages. */
+
+void write_copy(Recipe *r, const Operand *to, const Operand *from); /* one shape and type, any strides */
+/* Stores the node's result from the op's own, `anchor`, which has the result's shape, through any epilogue. */
+void write_epilogue(Recipe *r, const Node *node, const Operand *anchor);
