@@ -64,6 +64,7 @@ struct Op {
     const char *name;
     unsigned flags;
     int min_inputs, max_inputs; /* the first min_inputs are never absent; a max_inputs of -1 is any number */
+    unsigned index_inputs;      /* with OP_MOVES_DATA: a bit for each input that holds positions, not data */
     size_t attrs_size;
     const Field *fields;
 

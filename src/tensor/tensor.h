@@ -28,9 +28,9 @@ Tensor tensor_retain(const Tensor *tensor);
 void tensor_release(Tensor *tensor); /* and zeroes it; harmless on a zeroed one */
 
 int64_t tensor_count(const Tensor *tensor);
-size_t tensor_bytes(const Tensor *tensor);  /* as if dense */
-bool tensor_is_dense(const Tensor *tensor); /* row-major without gaps; strides of extent-1 axes do not matter */
-bool tensor_overlaps_itself(const Tensor *tensor);
+size_t tensor_bytes(const Tensor *tensor);         /* as if dense */
+bool tensor_is_dense(const Tensor *tensor);        /* row-major without gaps; strides of extent-1 axes do not matter */
+bool tensor_overlaps_itself(const Tensor *tensor); /* axes that interleave count as overlapping */
 bool tensor_same_shape(const Tensor *a, const Tensor *b);
 
 /* The bytes that it touches are [*first, *end), counted from element [0, 0, ...]. False on overflow. */
