@@ -1,0 +1,26 @@
+/* A region under construction, from nodes of the graph that a pass is reading. */
+#pragma once
+
+#include "passes/passes.h"
+
+typedef struct Draft {
+    Region region;
+    Step steps[REGION_MAX_STEPS];
+    const Value *sources[REGION_MAX_STEPS]; /* the value that each step stands for, or NULL */
+    const Value *inputs[REGION_MAX_INPUTS];
+    const Value *outputs[REGION_MAX_OUTPUTS];
+    bool overflowed; /* past a REGION_MAX_ limit; nothing else then means anything */
+} Draft;
+
+bool draft_takes(const Node *node);            /* a map, cast, iota, dims or row reduction, on common types */
+bool draft_computes(const Value *value);       /* a number, an extent or a position, which needs no input */
+const Shape *draft_shape_of(const Node *node); /* what the node runs over */
+
+void draft_begin(Draft *draft, const Shape *shape);
+void draft_anchor(Draft *draft, const Value *result);
+void draft_add(Draft *draft, const Node *node); /* after those that it reads from */
+void draft_output(Draft *draft, const Value *value);
+
+/* `anchor` is the node whose epilogue it is, or NULL for an op_region. */
+bool draft_is_supported(const Draft *draft, const Node *anchor, const Capabilities *capabilities);
+void draft_emit(Rewrite *r, const Draft *draft, const Node *anchor); /* and maps its outputs */

@@ -1,0 +1,56 @@
+/* What the passes share to look at a graph. Each matcher takes NULL for a value, and then fails. */
+#pragma once
+
+#include "ops/build.h"
+
+Node *match_map(const Value *value, MapFunction function);
+Value *match_unary(const Value *value, MapFunction function); /* its operand */
+
+/* The x of `x FUNCTION number`, in either order if it commutes, provided that x has the result's shape. */
+Value *match_with_any(const Value *value, MapFunction function, double *number);
+Value *match_with(const Value *value, MapFunction function, double number); /* to within the type's rounding */
+Value *match_scaled(const Value *value, double *factor);                    /* x * number, or x / number */
+
+bool is_number(const Value *value, double number); /* uniform, and equal to within the type's rounding */
+bool is_close(double found, double expected, fr_type type);
+
+Value *skip_casts(Value *value); /* between float types */
+Value *skip_copy(Value *value);
+
+bool node_is_view(const Node *node);        /* takes NULL */
+bool node_is_elementwise(const Node *node); /* a map or cast; takes NULL */
+bool node_is_product(const Node *node);     /* an op that may have an epilogue; takes NULL */
+bool node_is_row_reduction(const Node *node);
+
+bool same_shape(const Value *a, const Value *b);
+Shape shape_with_rank(const Shape *shape, int rank); /* by leading axes of extent 1 */
+
+/* The layout of a value when it is broadcast to `shape`. */
+Layout layout_broadcast(const Value *value, const Shape *shape);
+
+/* Whether strides alone can give a value of this shape and layout another shape. */
+bool layout_reshapes(const Shape *from, Layout layout, const Shape *to);
+
+/* The value without the repetition that a broadcast gave it: of the same rank, with extent 1 on repeated axes. */
+Value *build_narrowed(Builder *b, Value *value);
+
+/* The nodes that take each value, in order; a node that takes it twice is listed twice. */
+typedef struct Users {
+    int *first; /* by value id, and one past the last */
+    const Node **nodes;
+} Users;
+
+bool users_find(Builder *b, const Graph *graph, Users *users); /* in the builder's memory */
+
+static inline int users_count(const Users *users, const Value *value) {
+    return users->first[value->id + 1] - users->first[value->id];
+}
+
+static inline const Node *users_at(const Users *users, const Value *value, int index) {
+    return users->nodes[users->first[value->id] + index];
+}
+
+/* The node that makes the only use of a value of a finished graph, or NULL. */
+static inline Node *sole_user(const Value *value) {
+    return value->uses == 1 ? value->consumer : NULL;
+}
