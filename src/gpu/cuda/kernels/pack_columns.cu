@@ -1,0 +1,44 @@
+/* Lays out a product's second operand as both product kernels want it in shared memory, so that a tile is one plain
+ * copy: [batch][block][column][128 bytes of depth], with the columns interleaved and each column's eight chunks
+ * swizzled. Every tap of a convolution starts a block of its own, and all padding is zero. A thread writes one chunk. */
+
+#define BLOCK_DEPTH (8 * CHUNK)
+
+/* Where a column's element lies, from the column's start. False if it is padding. */
+FUNCTION bool locate(Env env, index_t column, index_t tap, index_t depth, index_t *offset) {
+#if FOLD
+    /* The image was folded (fold_image.cu): a tap is FOLD rows of the kernel, whole, pixel by pixel. */
+    index_t x = depth / PIXEL, row_in_tap = depth % PIXEL / CHANNELS, y = tap * FOLD + row_in_tap;
+    *offset = TAP_OFFSET(y * KERNEL_WIDTH + x) + depth % PIXEL % CHANNELS * CHANNEL_STRIDE;
+    return x < KERNEL_WIDTH && row_in_tap < FOLD && y < KERNEL_HEIGHT;
+#else
+    /* Small groups are merged into one with a block-diagonal matrix. */
+    index_t channel = depth - column / COLUMNS_PER_GROUP % MERGED_GROUPS * CHANNELS;
+    *offset = TAP_OFFSET(tap) + channel * CHANNEL_STRIDE;
+    return channel >= 0 && channel < CHANNELS;
+#endif
+}
+
+KERNEL {
+    BEGIN;
+    WAIT_FOR_INPUTS();
+    index_t item = (index_t)GROUP * THREADS + THREAD;
+    index_t slot = item % 8, position = PADDED_COLUMNS_mod(item / 8), layer = PADDED_COLUMNS_div(item / 8);
+    index_t block = BLOCKS_mod(layer), batch = BLOCKS_div(layer);
+    if (batch >= BATCHES)
+        return;
+
+    index_t column = interleaved(position), tap = BLOCKS_PER_TAP_div(block);
+    index_t depth = BLOCKS_PER_TAP_mod(block) * BLOCK_DEPTH + (slot ^ position % 8) * CHUNK;
+    index_t start = BATCH_OFFSET(batch) + column * COLUMN_STRIDE;
+    __align__(16) FROM_type chunk[CHUNK];
+    UNROLL for (int i = 0; i < CHUNK; i++) {
+        index_t offset;
+        bool present = locate(env, column, tap, depth + i, &offset) && column < COLUMNS;
+        chunk[i] = present ? FROM[start + offset] : 0;
+#if ELEMENT_BYTES == 4
+        chunk[i] = bits_f32(round_to_tf32(f32_bits(chunk[i])));
+#endif
+    }
+    ((u32x4 *)TO)[item] = *(const u32x4 *)chunk;
+}

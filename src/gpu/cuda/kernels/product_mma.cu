@@ -1,0 +1,156 @@
+/* Matrix product and implicit-GEMM convolution by mma.sync, for every card with tensor cores.
+ *
+ * A group computes one tile. Its warps form SPLIT layers of ROW_WARPS by COLUMN_WARPS, and each layer takes its share
+ * of every block's four steps, which keeps a small tile's multiprocessor busy. */
+
+#define WARPS (THREADS / 32)
+#define STRIPS (TILE_ROWS / ROW_WARPS / 16) /* of one warp */
+#define WARP_BANDS (BANDS / COLUMN_WARPS)
+#define ROWS_PER_PASS (THREADS / 8)
+#define PASSES CEIL_DIV(TILE_ROWS, ROWS_PER_PASS)
+#define PIECES (TILE_ROWS / 8 * BANDS)
+
+/* The rows of the first operand that a thread copies a chunk of. */
+struct RowSources {
+    index_t offsets[PASSES];
+    Window origins[PASSES];
+};
+
+FUNCTION RowSources find_rows(Env env, Place corner) {
+    RowSources rows;
+    UNROLL for (int i = 0; i < PASSES; i++) {
+        int row = MIN(corner.row + i * ROWS_PER_PASS + (int)threadIdx.x / 8, ROWS - 1);
+#if SPATIAL
+        Window at = rows.origins[i] = window_origin(env, row);
+        rows.offsets[i] = at.image * A_STRIDE + at.z * STRIDE_Z + at.y * STRIDE_Y + at.x * STRIDE_X;
+#else
+        rows.offsets[i] = corner.batch * A_STRIDE + row * STRIDE_X;
+#endif
+    }
+    return rows;
+}
+
+FUNCTION void copy_rows(Env env, const RowSources &rows, Place corner, int block, u32 stage) {
+    Tap tap = tap_of_block(env, corner, block);
+    int slot = threadIdx.x % 8, channel = tap.channel + slot * CHUNK;
+    index_t shift = tap.z * STRIDE_Z + tap.y * STRIDE_Y + tap.x * STRIDE_X + channel;
+    UNROLL for (int i = 0; i < PASSES; i++) {
+        int row = i * ROWS_PER_PASS + threadIdx.x / 8;
+        bool present = channel < CHANNELS;
+#if SPATIAL
+        Window at = rows.origins[i];
+        present &= (u32)(at.x + tap.x) < (u32)IN_X;
+        present &= SPATIAL < 2 || (u32)(at.y + tap.y) < (u32)IN_Y;
+        present &= SPATIAL < 3 || (u32)(at.z + tap.z) < (u32)IN_Z;
+#endif
+        if (TILE_ROWS % ROWS_PER_PASS == 0 || row < TILE_ROWS)
+            copy_chunk(stage + row * 128 + (slot ^ row % 8) * 16, A + (present ? rows.offsets[i] + shift : 0), present);
+    }
+}
+
+FUNCTION void copy_columns(Env env, Place corner, int block, u32 stage) {
+    const u8 *from = packed_columns(env, corner, block) + threadIdx.x * 16;
+    UNROLL for (int at = 0; at < COLUMN_BYTES; at += THREADS * 16) {
+        copy_chunk(stage + ROW_BYTES + at + threadIdx.x * 16, from + at, true);
+    }
+}
+
+struct Role {
+    int layer, strip, band; /* the warp's first */
+};
+
+FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u32 stage) {
+    int lane = threadIdx.x % 32;
+    u32 rows = stage + (role.strip * 16 + lane % 16) * 128;
+    u32 columns = stage + ROW_BYTES + (role.band * 32 + lane / 16 * 8 + lane % 8) * 128;
+    UNROLL for (int i = 0; i < 4 / SPLIT; i++) {
+        int step = i * SPLIT + role.layer;
+        u32 a[STRIPS][4];
+        UNROLL for (int s = 0; s < STRIPS; s++) {
+            load_matrices(a[s], rows + s * 16 * 128 + ((step * 2 + lane / 16) ^ lane % 8) * 16);
+#if ELEMENT_BYTES == 4
+            UNROLL for (int j = 0; j < 4; j++) a[s][j] = round_to_tf32(a[s][j]);
+#endif
+        }
+        UNROLL for (int c = 0; c < WARP_BANDS * 2; c++) {
+            u32 b[4];
+            load_matrices(b, columns + c * 16 * 128 + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
+            UNROLL for (int s = 0; s < STRIPS; s++) {
+                multiply_add(&sums[s][c * 8], a[s], b[0], b[1]);
+                multiply_add(&sums[s][c * 8 + 4], a[s], b[2], b[3]);
+            }
+        }
+    }
+}
+
+KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS) {
+    BEGIN;
+    int warp = threadIdx.x / 32;
+    Role role = {warp / (ROW_WARPS * COLUMN_WARPS), warp / COLUMN_WARPS % ROW_WARPS * STRIPS,
+                 warp % COLUMN_WARPS * WARP_BANDS};
+    Place corner = tile_corner(env, blockIdx.x, TILE_ROWS);
+    RowSources rows = find_rows(env, corner);
+    u32 stages = shared_address(shared_memory);
+
+    constexpr int OWN = STRIPS * WARP_BANDS * 2;
+    auto own_piece = [&](int i) {
+        return ((role.strip + i / 2 % STRIPS) * BANDS + role.band + i / (2 * STRIPS)) * 2 + i % 2;
+    };
+    auto locate = [&](int i) { return piece_place(corner, SPLIT > 1 ? i * WARPS + warp : own_piece(i)); };
+    Finisher<(SPLIT > 1 ? CEIL_DIV(PIECES, WARPS) : OWN), 32> finisher;
+
+    if (!B_IS_CONSTANT)
+        WAIT_FOR_INPUTS();
+    for (int block = 0; block < MIN(STAGES - 1, BLOCKS); block++)
+        copy_columns(env, corner, block, stages + block * STAGE_BYTES);
+    if (B_IS_CONSTANT)
+        WAIT_FOR_INPUTS();
+    UNROLL for (int block = 0; block < STAGES - 1; block++) {
+        if (block < BLOCKS)
+            copy_rows(env, rows, corner, block, stages + block * STAGE_BYTES);
+        commit_copies();
+    }
+    finisher.begin(env, locate);
+    if (warp == 0)
+        prefetch_next_weights(env);
+
+    f32 sums[STRIPS][WARP_BANDS * 16] = {};
+    int reading = 0, writing = STAGES - 1;
+#pragma unroll 1
+    for (int block = 0; block < BLOCKS; block++) {
+        await_copies<STAGES - 2>();
+        __syncthreads();
+        if (block + STAGES - 1 < BLOCKS) {
+            copy_columns(env, corner, block + STAGES - 1, stages + writing * STAGE_BYTES);
+            copy_rows(env, rows, corner, block + STAGES - 1, stages + writing * STAGE_BYTES);
+        }
+        commit_copies();
+        multiply_block(sums, role, stages + reading * STAGE_BYTES);
+        writing = reading;
+        reading = reading + 1 == STAGES ? 0 : reading + 1;
+    }
+
+    auto take = [&](int i, f32(&piece)[8]) {
+        take_piece(piece, &sums[i / 2 % STRIPS][i / (2 * STRIPS) * 16], i % 2);
+        return true;
+    };
+#if SPLIT == 1
+    finisher.end(env, locate, take);
+#else
+    __syncthreads();
+    UNROLL for (int i = 0; i < OWN; i++) {
+        f32 piece[8];
+        take(i, piece);
+        u8 *to = shared_memory + partial_offset(own_piece(i), role.layer);
+        *(float4 *)to = {piece[0], piece[1], piece[2], piece[3]};
+        *(float4 *)(to + 512) = {piece[4], piece[5], piece[6], piece[7]};
+    }
+    __syncthreads();
+    finisher.end(env, locate, [&](int i, f32(&piece)[8]) {
+        bool exists = i * WARPS + warp < PIECES;
+        if (exists)
+            add_partials(piece, shared_memory, i * WARPS + warp);
+        return exists;
+    });
+#endif
+}

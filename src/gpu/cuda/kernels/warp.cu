@@ -1,0 +1,97 @@
+/* Warp-wide tensor-core instructions and asynchronous copies. PTX_TYPE is "f16", "bf16" or "tf32", and ELEMENT_BYTES is
+ * its size. Turing, which has only f16, gets the same functions from older instructions. */
+
+#define CHUNK (16 / ELEMENT_BYTES) /* elements in 16 bytes */
+
+extern __shared__ __align__(1024) u8 shared_memory[];
+
+FUNCTION u32 shared_address(const void *pointer) {
+    return (u32)__cvta_generic_to_shared(pointer);
+}
+
+/* An accumulator gives each thread two adjacent columns out of every eight. Operands are laid out with this exchange,
+ * its own inverse, in each run of 32, so that the thread's eight sums belong to eight adjacent columns. */
+FUNCTION int interleaved(int position) {
+    return (position & ~0x1e) | (position >> 2 & 0x6) | (position << 2 & 0x18);
+}
+
+/* Copies 16 bytes, or writes zeros without reading `from`. */
+FUNCTION void copy_chunk(u32 to, const void *from, bool present) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0)
+                 : "memory");
+#else
+    *(u32x4 *)__cvta_shared_to_generic(to) = present ? *(const u32x4 *)from : u32x4{0, 0, 0, 0};
+#endif
+}
+
+FUNCTION void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int PENDING> FUNCTION void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+/* Four matrices of 8 rows of 16 bytes. Lane i gives the address of row i % 8 of matrix i / 8. */
+FUNCTION void load_matrices(u32 (&to)[4], u32 address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+FUNCTION void load_matrices_transposed(u32 (&to)[4], u32 address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+#if ELEMENT_BYTES == 4
+#define MMA_SHAPE "m16n8k8"
+#else
+#define MMA_SHAPE "m16n8k16"
+#endif
+
+/* Adds the product of 16 rows and 8 columns, 32 bytes deep, to four sums. */
+FUNCTION void multiply_add(f32 *sums, const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned." MMA_SHAPE ".row.col.f32." PTX_TYPE "." PTX_TYPE ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};\n"
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+#if ELEMENT_BYTES == 4
+/* The tensor cores would truncate, which biases every product. */
+FUNCTION u32 round_to_tf32(u32 bits) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bits_f32(bits)));
+    return bits;
+}
+#else
+FUNCTION u32 narrow_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+    u32 bits;
+    asm("cvt.rn." PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+#else
+    return f32_to_f16(low) | (u32)f32_to_f16(high) << 16;
+#endif
+}
+
+FUNCTION u32x4 narrow_eight(const f32 *values) {
+    return {narrow_pair(values[0], values[1]), narrow_pair(values[2], values[3]), narrow_pair(values[4], values[5]),
+            narrow_pair(values[6], values[7])};
+}
+#endif
