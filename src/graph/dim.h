@@ -48,6 +48,7 @@ static inline bool dim_same(Dim a, Dim b) {
 bool dim_is_valid(Dim dim);
 fr_status dim_status(Dim dim, fr_error *error); /* why it is invalid, or FR_OK */
 int dim_symbol(Dim dim);                        /* its number if it is one bare symbol, else -1 */
+int dim_weight(Dim dim);                        /* its size when written out; 0 for a constant */
 
 Dim dim_add(Dim a, Dim b);
 Dim dim_sub(Dim a, Dim b);
@@ -62,7 +63,8 @@ Dim dim_less(Dim a, Dim b);      /* 0 or 1, as is dim_equal */
 Dim dim_equal(Dim a, Dim b);
 Dim dim_select(Dim condition, Dim if_one, Dim if_zero);
 
-/* Bounds over all values of the symbols; INT64_MIN and INT64_MAX where there are none. */
+/* Bounds over all values of the symbols; INT64_MIN and INT64_MAX where there are none. A symbol that is never
+ * negative and has no upper bound counts as an extent: min, max and comparisons take it to be at most 2^56. */
 int64_t dim_lowest(Dim dim);
 int64_t dim_highest(Dim dim);
 int64_t dim_known_factor(Dim dim); /* a number that always divides it; 0 for the constant 0 */
@@ -78,18 +80,25 @@ typedef enum DimSolution { DIM_SOLVED, DIM_CONFLICTS, DIM_UNDETERMINED } DimSolu
 DimSolution dim_solve(Dim dim, int64_t extent, int64_t *values);
 
 bool dim_mentions(Dim dim, int symbol);
-void dim_mark_symbols(Dim dim, bool *mentioned); /* indexed by symbol number */
+void dim_mark_symbols(Dim dim, bool *mentioned);                                          /* indexed by symbol number */
+void dim_visit_symbols(Dim dim, void (*visit)(void *context, int symbol), void *context); /* repeats included */
 Dim dim_substitute(Dim dim, int symbol, Dim replacement);
+
+/* Substitutes for every symbol at once. `replace` returns `itself` for one that stays. */
+typedef Dim (*DimReplacer)(void *context, int symbol, Dim itself);
+Dim dim_replace_symbols(Dim dim, DimReplacer replace, void *context);
 
 void dim_print(Dim dim, Text *text); /* "2*S+1", "min(S,512)": what dim_parse reads */
 Label dim_label(Dim dim);
 
-/* `resolve` turns a name into a Dim. False if the text is no expression. */
+/* `resolve` turns a name into a Dim. False if the text is no expression; one that overflows gives an invalid Dim. */
 bool dim_parse(const char *text, Dim (*resolve)(void *context, const char *name), void *context, Dim *dim);
 
 Shape shape_of_extents(int rank, const int64_t *extents);
+bool shape_extents(const Shape *shape, int64_t *extents); /* false unless all are constants */
 Dim shape_count(const Shape *shape);
 Dim shape_product(const Shape *shape, int first_axis, int end_axis);
 bool shape_same(const Shape *a, const Shape *b);
 bool shape_is_constant(const Shape *shape);
+void shape_print(const Shape *shape, Text *text);
 Label shape_label(const Shape *shape); /* "[batch,3]" */
