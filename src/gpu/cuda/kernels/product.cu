@@ -50,14 +50,11 @@ FUNCTION Tap tap_of_block(Env env, Place corner, int block) {
             (int)(tap % TAPS_X * DILATION_X), (int)(group_start + (block - tap * BLOCKS_PER_TAP) * BLOCK_DEPTH)};
 }
 
-/* Asks the L2 cache for this group's share of the next product's weights. Whole warps call it. */
-FUNCTION void prefetch_next_weights(Env env) {
-#if PREFETCHES
-    u32 bytes = ((const u32 *)NEXT)[0];
-    for (u32 at = (blockIdx.x * 32 + threadIdx.x % 32) * 128; at < bytes; at += gridDim.x * 32 * 128)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)NEXT + at));
-#endif
-}
+/* The weights of the next product, which this one asks the L2 cache to fetch. */
+struct Upcoming {
+    const u8 *weights;
+    u32 bytes; /* a multiple of 4096 */
+};
 
 /* Pieces are numbered by 16 rows, then by 32 columns, then by the half of those rows. */
 FUNCTION Place piece_place(Place corner, int piece) {

@@ -83,7 +83,7 @@ FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u3
     }
 }
 
-KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS) {
+KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
     BEGIN;
     int warp = threadIdx.x / 32;
     Role role = {warp / (ROW_WARPS * COLUMN_WARPS), warp / COLUMN_WARPS % ROW_WARPS * STRIPS,
@@ -111,8 +111,8 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS) {
         commit_copies();
     }
     finisher.begin(env, locate);
-    if (warp == 0)
-        prefetch_next_weights(env);
+    for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * 128; at < upcoming.bytes; at += gridDim.x * THREADS * 128)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(upcoming.weights + at));
 
     f32 sums[STRIPS][WARP_BANDS * 16] = {};
     int reading = 0, writing = STAGES - 1;

@@ -190,8 +190,6 @@ FUNCTION void compute_tile(Env env, Ring &ring, Share share, Place corner, int w
     if (round == 0)
         WAIT_FOR_INPUTS();
     finisher.begin(env, locate);
-    if (round == 0 && threadIdx.x < 32)
-        prefetch_next_weights(env);
 
     /* Without the turn, a team could run a whole lap of the ring ahead and mistake the phase. */
     if (TEAMS > 1)
@@ -242,7 +240,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER, 1, 1)
 #endif
-        void ferrule_kernel(PARAMETERS, const __grid_constant__ TensorMap map) {
+        void ferrule_kernel(PARAMETERS, const Upcoming upcoming, const __grid_constant__ TensorMap map) {
     BEGIN;
     int warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0);
     Ring ring = {shared_address(shared_memory), 0, 0};
@@ -257,8 +255,12 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
 #if CREW_REGISTERS
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDER_REGISTERS));
 #endif
-        if (warp == 4 * CREWS && elected())
+        if (warp == 4 * CREWS && elected()) {
             feed(env, &map, ring, share);
+#pragma unroll 1
+            for (u32 at = blockIdx.x * 4096; at < upcoming.bytes; at += gridDim.x * 4096)
+                prefetch_bytes(upcoming.weights + at, 4096);
+        }
         /* A group must outlive its partner's last arrival on its barriers. */
         if (PAIR > 1)
             cluster_barrier();

@@ -1,0 +1,209 @@
+/* What the attention kernels share: which keys a query sees, and the running softmax over accumulators.
+ *
+ * Keys lie interleaved in shared memory, so that of each run of 32 a thread scores eight adjacent ones, for two queries
+ * eight rows apart. `scores` holds runs of 16 values, as the tensor cores give them. */
+
+#define LOG2_E 1.44269504f
+/* Whether scores stay unscaled until the exponential, where the scale costs nothing. */
+#define PLAIN_SCORES (!HAS_BIAS && !HAS_RELATIVE && !HAS_SOFTCAP && SCALE_IS_POSITIVE)
+
+struct Head {
+    int batch, head;
+    int keys;  /* that exist */
+    int shift; /* from a query's number to its position among the keys */
+};
+
+FUNCTION Head find_head(Env env, int number) {
+    int batch = HEADS_div(number), keys = KEYS;
+#if HAS_LENGTHS
+    keys = MAX(0, MIN(keys, LENGTHS[batch * LENGTHS_STRIDE]));
+#endif
+    return {batch, (int)HEADS_mod(number), keys, keys - (int)QUERIES};
+}
+
+FUNCTION int first_key(Head head, int query) {
+    return WINDOW ? MAX(query + head.shift - WINDOW + 1, 0) : 0;
+}
+
+FUNCTION int end_key(Head head, int query) {
+    return CAUSAL ? MIN(query + head.shift + 1, head.keys) : head.keys;
+}
+
+#if HAS_BIAS
+struct __align__(8 * sizeof(BIAS_type)) EightBiases {
+    BIAS_type at[8];
+};
+
+FUNCTION EightBiases load_biases(Env env, Head head, int query, int key) {
+    const BIAS_type *row = BIAS + head.batch * BIAS_BATCH + head.head * BIAS_HEAD + query * BIAS_ROW;
+    bool aligned = ((u32)(u64)BIAS / sizeof(BIAS_type) | BIAS_BATCH | BIAS_HEAD | BIAS_ROW | KEYS) % 8 == 0;
+    if (BIAS_COLUMN == 1 && aligned)
+        return *(const EightBiases *)(row + MIN(key, KEYS - 8));
+    EightBiases biases;
+    UNROLL for (int i = 0; i < 8; i++) biases.at[i] = row[MIN(key + i, KEYS - 1) * BIAS_COLUMN];
+    return biases;
+}
+#endif
+
+/* What is added to one run's scores, loaded ahead of them. */
+struct Terms {
+#if HAS_BIAS
+    EightBiases biases[2];
+#endif
+#if HAS_RELATIVE
+    RELATIVE_type relative[2][8];
+#endif
+};
+
+/* `query` and `key` are the thread's first. */
+FUNCTION Terms load_terms(Env env, Head head, int query, int key) {
+    Terms terms;
+    UNROLL for (int half = 0; half < 2; half++) {
+        int row = MIN(query + half * 8, QUERIES - 1);
+#if HAS_BIAS
+        terms.biases[half] = load_biases(env, head, row, key);
+#endif
+#if HAS_RELATIVE
+        index_t start = head.batch * RELATIVE_BATCH + head.head * RELATIVE_HEAD + row * RELATIVE_ROW;
+        UNROLL for (int i = 0; i < 8; i++) {
+            index_t at = RELATIVE_OFFSET + key + i - row;
+            terms.relative[half][i] = at >= 0 && at < RELATIVE_LENGTH ? RELATIVE[start + at * RELATIVE_COLUMN] : 0;
+        }
+#endif
+    }
+    return terms;
+}
+
+FUNCTION f32 &score_at(f32 *run, int half, int i) {
+    return run[i / 2 * 4 + half * 2 + i % 2];
+}
+
+FUNCTION void add_terms(f32 *run, const Terms &terms) {
+#if !PLAIN_SCORES
+    UNROLL for (int half = 0; half < 2; half++) {
+        UNROLL for (int i = 0; i < 8; i++) {
+            f32 score = score_at(run, half, i) * SCALE;
+#if HAS_SOFTCAP
+            score = SOFTCAP * tanh(score * (1 / SOFTCAP));
+#endif
+#if HAS_RELATIVE
+            score += RELATIVE_SCALE * WIDEN(terms.relative[half][i]);
+#endif
+#if HAS_BIAS && BIAS_IS_MASK
+            score = terms.biases[half].at[i] ? score : -F32_INFINITY;
+#elif HAS_BIAS
+            score += WIDEN(terms.biases[half].at[i]);
+#endif
+            score_at(run, half, i) = score;
+        }
+    }
+#endif
+}
+
+FUNCTION void hide_keys(f32 *run, Head head, int query, int key) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        int first = first_key(head, query + half * 8) - key, end = end_key(head, query + half * 8) - key;
+        UNROLL for (int i = 0; i < 8; i++) {
+            if (i >= end || (WINDOW && i < first))
+                score_at(run, half, i) = -F32_INFINITY;
+        }
+    }
+}
+
+FUNCTION f32 weight_of(f32 difference) {
+    return quick_exp2(difference * (PLAIN_SCORES ? SCALE * LOG2_E : LOG2_E));
+}
+
+/* A peak that can be subtracted: a row that has seen no key yet has weights of zero, not NaN. */
+FUNCTION f32 usable_peak(f32 peak) {
+    return peak == -F32_INFINITY ? 0 : peak;
+}
+
+FUNCTION f32 quad_max(f32 x) {
+    x = fmaxf(x, __shfl_xor_sync(0xffffffffu, x, 1));
+    return fmaxf(x, __shfl_xor_sync(0xffffffffu, x, 2));
+}
+
+FUNCTION f32 quad_sum(f32 x) {
+    x += __shfl_xor_sync(0xffffffffu, x, 1);
+    return x + __shfl_xor_sync(0xffffffffu, x, 2);
+}
+
+/* For a thread's two queries. A total covers only the thread's own keys. */
+struct Softmax {
+    f32 peaks[2] = {-F32_INFINITY, -F32_INFINITY}, totals[2] = {0, 0};
+
+    /* Turns scores into weights, and gives the factors by which the earlier weights have shrunk. */
+    template <int COUNT> __device__ __forceinline__ void absorb(f32 (&scores)[COUNT], f32 (&shrink)[2]) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            f32 even = peaks[half], odd = even;
+            UNROLL for (int i = half * 2; i < COUNT; i += 4) even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
+            f32 peak = quad_max(fmaxf(even, odd)), base = usable_peak(peak), sums[2] = {0, 0};
+            shrink[half] = weight_of(peaks[half] - base);
+            peaks[half] = peak;
+            UNROLL for (int i = 0; i < COUNT / 2; i++) {
+                f32 &score = scores[i / 2 * 4 + half * 2 + i % 2];
+                /* A mask's huge finite values must be subtracted before anything multiplies them. */
+                score = PLAIN_SCORES ? quick_exp2(fmaf(score, SCALE * LOG2_E, -base * (SCALE * LOG2_E)))
+                                     : weight_of(score - base);
+                sums[i % 2] += score;
+            }
+            totals[half] = totals[half] * shrink[half] + (sums[0] + sums[1]);
+        }
+    }
+};
+
+/* The weights of 16 keys, as the first operand of the product with the values. */
+FUNCTION void narrow_weights(u32 (&to)[4], const f32 *weights) {
+    UNROLL for (int i = 0; i < 4; i++) to[i] = narrow_pair(weights[2 * i], weights[2 * i + 1]);
+}
+
+/* Each of SPLIT parts of a group leaves, for each query, a line of unnormalised results, its peak and its total. */
+#define LINE (VALUE_DEPTH + 8)
+
+FUNCTION void leave_results(f32 *lines, const f32 (&results)[VALUE_DEPTH / 2], const Softmax &softmax) {
+    int lane = threadIdx.x % 32;
+    UNROLL for (int half = 0; half < 2; half++) {
+        f32 *line = lines + (half * 8 + lane / 4) * LINE, total = quad_sum(softmax.totals[half]);
+        UNROLL for (int i = 0; i < VALUE_DEPTH / 8; i++) {
+            *(float2 *)(line + i * 8 + lane % 4 * 2) = {results[i * 4 + half * 2], results[i * 4 + half * 2 + 1]};
+        }
+        if (lane % 4 == 0)
+            *(float2 *)(line + VALUE_DEPTH) = {softmax.peaks[half], total};
+    }
+}
+
+FUNCTION void merge_parts(f32 (&merged)[8], const f32 *line, int column) {
+    f32 peak = -F32_INFINITY, total = 0;
+    UNROLL for (int part = 0; part < SPLIT; part++) peak = fmaxf(peak, line[part * TILE_QUERIES * LINE + VALUE_DEPTH]);
+    UNROLL for (int part = 0; part < SPLIT; part++, line += TILE_QUERIES * LINE) {
+        f32 weight = SPLIT > 1 ? weight_of(line[VALUE_DEPTH] - usable_peak(peak)) : 1;
+        float4 low = *(const float4 *)(line + column), high = *(const float4 *)(line + column + 4);
+        f32 values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        UNROLL for (int i = 0; i < 8; i++) merged[i] = part ? merged[i] + weight * values[i] : weight * values[i];
+        total += weight * line[VALUE_DEPTH + 1];
+    }
+    f32 factor = total == 0 ? 0 : quick_divide(1, total);
+    UNROLL for (int i = 0; i < 8; i++) merged[i] *= factor;
+}
+
+FUNCTION void store_results(Env env, Head head, int first_query, const f32 *lines) {
+    constexpr int CHUNKS = CEIL_DIV(VALUE_SIZE, 8);
+#pragma unroll 2
+    for (u32 item = threadIdx.x; item < TILE_QUERIES * CHUNKS; item += THREADS) {
+        int row = item / CHUNKS, column = item % CHUNKS * 8;
+        if (first_query + row >= QUERIES)
+            break;
+        f32 merged[8];
+        merge_parts(merged, lines + row * LINE, column);
+        u16 *to = OUT + (((index_t)head.batch * QUERIES + first_query + row) * HEADS + head.head) * VALUE_SIZE + column;
+#if STORES_CHUNKS
+        *(u32x4 *)to = narrow_eight(merged);
+#else
+        UNROLL for (int i = 0; i < 8; i++) {
+            if (column + i < VALUE_SIZE)
+                to[i] = (u16)narrow_pair(merged[i], 0);
+        }
+#endif
+    }
+}
