@@ -1,4 +1,21 @@
-/* Ferrule: a neural-network inference engine. This header is the whole C API. */
+/* Ferrule: a neural-network inference engine. This header is the whole C API.
+ *
+ *     fr_model    a network, loaded from a file or built node by node
+ *     fr_plan     a model prepared for one device
+ *     fr_state    what one caller needs to run a plan: working memory, a stream, values that last between runs
+ *     fr_tensor   a strided view of host or device memory
+ *
+ * Ownership. A handle that a call stores through a pointer is the caller's, to be passed to its fr_*_free. Handles keep
+ * alive what they depend on, so they may be freed in any order, and freeing NULL does nothing. A pointer that a call
+ * returns is borrowed from the handle that it was asked of. A call that fails stores NULL.
+ *
+ * Threads. Devices, models and plans may be shared freely. A state or a builder is for one thread at a time. Tensors
+ * may be shared, but nothing orders writes to their elements.
+ *
+ * Options are a list of "key=value" strings that ends with NULL; NULL is the empty list. A switch takes "on" or "off".
+ * An unknown key is refused, and the last of a repeated key holds unless the key is marked "repeatable".
+ *
+ * The library never prints, aborts or installs a signal handler. */
 #ifndef FERRULE_H
 #define FERRULE_H
 
@@ -68,6 +85,237 @@ typedef enum fr_type {
     FR_OPTIONAL = 27, /* one item or none */
     FR_MAP = 28       /* two items of one length: the keys and the values */
 } fr_type;
+
+typedef struct fr_device fr_device;
+typedef struct fr_tensor fr_tensor;
+typedef struct fr_model fr_model;
+typedef struct fr_builder fr_builder;
+typedef struct fr_value fr_value;
+typedef struct fr_plan fr_plan;
+typedef struct fr_state fr_state;
+
+FR_API const char *fr_version(void);           /* "MAJOR.MINOR.PATCH" */
+FR_API const char *fr_type_name(fr_type type); /* "f32"; NULL if it is no type */
+FR_API size_t fr_type_size(fr_type type);      /* of one element; 0 from FR_STRING on, and if it is no type */
+FR_API void fr_text_free(char *text);          /* for every string that a call stores */
+
+/* ---- Devices ---- */
+
+/* Opens a device to keep tensors on. `name` is "cpu", "reference", "cuda", "metal" or "opencl", a GPU's with an
+ * optional ":INDEX"; or "auto", for a real GPU if there is one and else the CPU. A tensor on it can be given to any
+ * plan on the device of the same name. */
+FR_API fr_status fr_device_open(const char *name, fr_device **device, fr_error *error);
+FR_API void fr_device_free(fr_device *device);
+FR_API const char *fr_device_name(const fr_device *device); /* "cuda:0", never "auto"; "cpu" for NULL */
+
+/* ---- Tensors ----
+ * Where a call takes a device, NULL stands for the host. Strides count elements, and may be zero or negative. */
+
+enum {
+    FR_HOST_VISIBLE = 1 << 0 /* device memory that fr_tensor_data addresses too */
+};
+
+/* Row-major, with arbitrary contents. */
+FR_API fr_status fr_tensor_new(fr_device *device, fr_type type, int rank, const int64_t *shape, unsigned flags,
+                               fr_tensor **tensor, fr_error *error);
+
+/* Borrows the caller's memory. On the host and on CUDA, `memory` is the address of element [0, 0, ...], aligned to the
+ * type; on Metal it is an MTLBuffer that starts with that element. `strides` may be NULL for row-major, and on a device
+ * must not be negative. Unless it is NULL or this call fails, `release(context)` is called once nothing in Ferrule
+ * refers to the memory, on the thread that lets go last. */
+FR_API fr_status fr_tensor_wrap(fr_device *device, void *memory, fr_type type, int rank, const int64_t *shape,
+                                const int64_t *strides, void (*release)(void *context), void *context,
+                                fr_tensor **tensor, fr_error *error);
+
+FR_API void fr_tensor_free(fr_tensor *tensor);
+
+FR_API fr_type fr_tensor_type(const fr_tensor *tensor);
+FR_API int fr_tensor_rank(const fr_tensor *tensor);
+FR_API const int64_t *fr_tensor_shape(const fr_tensor *tensor);
+FR_API const int64_t *fr_tensor_strides(const fr_tensor *tensor);
+FR_API int64_t fr_tensor_count(const fr_tensor *tensor);     /* the product of its shape */
+FR_API fr_device *fr_tensor_device(const fr_tensor *tensor); /* NULL on the host */
+
+/* The host address of element [0, 0, ...]. NULL if the host has none, and from FR_STRING on. */
+FR_API void *fr_tensor_data(const fr_tensor *tensor);
+
+/* The driver's name for a device tensor's buffer (a CUDA address, an MTLBuffer, a cl_mem), and the byte offset of
+ * element [0, 0, ...] in it. NULL on the host. */
+FR_API void *fr_tensor_buffer(const fr_tensor *tensor, int64_t *offset);
+
+/* Views. Each shares the tensor's memory and may outlive it. One that would need a copy or leave the buffer is refused
+ * with FR_INVALID_ARGUMENT. */
+FR_API fr_status fr_tensor_reshape(const fr_tensor *tensor, int rank, const int64_t *shape, fr_tensor **view,
+                                   fr_error *error);
+/* Axis i of the view is axis order[i] of the tensor. */
+FR_API fr_status fr_tensor_permute(const fr_tensor *tensor, const int *order, fr_tensor **view, fr_error *error);
+/* `count` elements from `start`, `step` apart. The step may be negative. */
+FR_API fr_status fr_tensor_slice(const fr_tensor *tensor, int axis, int64_t start, int64_t count, int64_t step,
+                                 fr_tensor **view, fr_error *error);
+FR_API fr_status fr_tensor_broadcast(const fr_tensor *tensor, int rank, const int64_t *shape, fr_tensor **view,
+                                     fr_error *error);
+/* Any type and layout over the same buffer, from `offset` bytes after the tensor's element [0, 0, ...]: this also
+ * carves tensors out of an arena. `strides` may be NULL for row-major. */
+FR_API fr_status fr_tensor_restride(const fr_tensor *tensor, int64_t offset, fr_type type, int rank,
+                                    const int64_t *shape, const int64_t *strides, fr_tensor **view, fr_error *error);
+
+/* The strided copy: an upload, a download, or within the host or one device. Both have one type and shape, and must
+ * not overlap each other. A target whose own elements overlap is refused. It is complete on return. */
+FR_API fr_status fr_tensor_copy(fr_tensor *to, const fr_tensor *from, fr_error *error);
+
+/* A row-major copy on `device`. */
+FR_API fr_status fr_tensor_clone(const fr_tensor *tensor, fr_device *device, fr_tensor **clone, fr_error *error);
+
+/* A row-major host copy in another numeric type. Numbers are rounded to a float type. A number that an integer or bool
+ * type cannot hold exactly is refused with FR_INVALID_INPUT. */
+FR_API fr_status fr_tensor_convert(const fr_tensor *tensor, fr_type type, fr_tensor **converted, fr_error *error);
+
+/* Its device, type, shape and values, with long axes elided: "cuda:0 f32[2] [1, 2.5]". */
+FR_API fr_status fr_tensor_print(const fr_tensor *tensor, char **text, fr_error *error);
+
+/* An FR_STRING tensor with copies of `strings`, in row-major order. `lengths` may be NULL if they are terminated. */
+FR_API fr_status fr_tensor_new_strings(int rank, const int64_t *shape, const char *const *strings,
+                                       const size_t *lengths, fr_tensor **tensor, fr_error *error);
+/* By row-major index; terminated. NULL if there is no such string. `length` may be NULL. */
+FR_API const char *fr_tensor_string(const fr_tensor *tensor, int64_t index, size_t *length);
+
+/* An FR_SEQUENCE, FR_OPTIONAL or FR_MAP with copies of host tensors as its items. */
+FR_API fr_status fr_tensor_new_container(fr_type type, int count, const fr_tensor *const *items, fr_tensor **tensor,
+                                         fr_error *error);
+FR_API int fr_tensor_item_count(const fr_tensor *tensor); /* 0 if it is no container */
+FR_API fr_status fr_tensor_item(const fr_tensor *tensor, int index, fr_tensor **item, fr_error *error);
+
+/* ---- Models ---- */
+
+/* Loads a file or folder, whose format is known by its contents. Weights stay in the mapped file, which must not be
+ * overwritten in place while the model or a plan of it lives. Options:
+ *
+ *     select=TENSOR     give this tensor as an output, in place of the file's outputs; repeatable
+ *     feed=TENSOR       take this inner tensor as an input; repeatable
+ *     signature=NAME    which entry point, where the file has several */
+FR_API fr_status fr_model_load(const char *path, const char *const *options, fr_model **model, fr_error *error);
+
+/* The same from a file's contents, which are copied. */
+FR_API fr_status fr_model_load_bytes(const void *bytes, size_t size, const char *const *options, fr_model **model,
+                                     fr_error *error);
+FR_API void fr_model_free(fr_model *model);
+
+/* An input or output as the model declares it. Only the library makes these: later releases may add members. */
+typedef struct fr_port {
+    const char *name;
+    fr_type type;                     /* FR_NO_TYPE if the model does not say */
+    int rank;                         /* -1 if the model does not say */
+    int64_t shape[FR_MAX_RANK];       /* -1 where it varies */
+    const char *symbols[FR_MAX_RANK]; /* the name or expression of an extent that varies, or NULL */
+    int optional;                     /* nonzero for an input that a run may leave out */
+} fr_port;
+
+FR_API int fr_model_input_count(const fr_model *model);
+FR_API int fr_model_output_count(const fr_model *model);
+FR_API const fr_port *fr_model_input(const fr_model *model, int index); /* both NULL if out of range */
+FR_API const fr_port *fr_model_output(const fr_model *model, int index);
+
+/* ---- Building a model ----
+ * The first failure sticks: later calls do nothing and return NULL, and fr_builder_finish reports it. So calls nest
+ * and need no checks. Values belong to their builder. docs/builder.md lists the ops and their attributes. */
+
+FR_API fr_builder *fr_builder_new(void); /* NULL if out of memory, which counts as its first failure */
+
+/* `shape` lists numbers, symbols and expressions: "[batch,3,2*S]". */
+FR_API fr_value *fr_builder_input(fr_builder *builder, const char *name, fr_type type, const char *shape);
+FR_API fr_value *fr_builder_constant(fr_builder *builder, const fr_tensor *tensor); /* copies it */
+
+/* Adds a node and returns its first result. `attributes` are written as options are. An optional input may be NULL. */
+FR_API fr_value *fr_builder_op(fr_builder *builder, const char *op, const char *const *attributes, int input_count,
+                               fr_value *const *inputs);
+FR_API fr_value *fr_builder_result(fr_builder *builder, int index); /* any result of the node added last */
+FR_API void fr_builder_output(fr_builder *builder, const char *name, fr_value *value);
+
+/* Frees the builder, whether or not it succeeds. */
+FR_API fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_error *error);
+
+/* ---- Plans ---- */
+
+/* Optimises the model, packs its weights and compiles its kernels. The plan takes inputs of every shape that the model
+ * does. Options:
+ *
+ *     device=NAME           as for fr_device_open; "auto" by default
+ *     threads=N             on the CPU; by default as many as the process may use
+ *     precision=P           compute in f32, tf32, f16 or bf16; by default as saved. Inputs and outputs keep their types
+ *     keep_f32=NODE         leave this node out of `precision`; repeatable
+ *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
+ *     set=SYMBOL=N          fix a symbolic extent; repeatable
+ *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable
+ *     memory_limit=BYTES    on the working memory of each state
+ *     fold=SWITCH           compute what depends on constants alone while preparing; on by default
+ *     tune=SWITCH           time candidate kernels on a GPU; on by default
+ *     vendor_libraries=SWITCH  count cuBLASLt and cuDNN among the candidates, where installed; on by default
+ *     kernels=SET           force a kernel set, such as "avx2" or "portable"
+ *     cache=FOLDER          for compiled kernels; empty for none; by default in the user's cache folder
+ *     cache_read_only=SWITCH   off by default */
+FR_API fr_status fr_plan_new(const fr_model *model, const char *const *options, fr_plan **plan, fr_error *error);
+FR_API void fr_plan_free(fr_plan *plan);
+FR_API fr_device *fr_plan_device(const fr_plan *plan);
+
+/* The inputs and outputs of a run. Its ports last as long as the plan. */
+FR_API const fr_model *fr_plan_model(const fr_plan *plan);
+
+/* ---- Running ---- */
+
+/* `stream` is the caller's own CUstream or MTLCommandQueue to run on, which must outlive the state, or NULL. */
+FR_API fr_status fr_state_new(const fr_plan *plan, void *stream, fr_state **state, fr_error *error);
+FR_API void fr_state_free(fr_state *state);
+
+enum {
+    FR_RUN_ON_DEVICE = 1 << 0, /* outputs that the run allocates stay on the plan's device */
+    FR_RUN_ASYNC = 1 << 1,     /* if no output goes to the host, return once the work is queued: see fr_state_wait */
+    FR_RUN_TIMED = 1 << 2      /* measure the figure "run_ms" */
+};
+
+/* Runs the plan once. `inputs` and `outputs` have one entry for each of the model's ports, in order.
+ *
+ * An input has exactly its port's type, any strides, and lies on the host or the plan's device. It may be NULL if it is
+ * optional. An output that is NULL is allocated, row-major, and is then the caller's. Any other is filled, and must
+ * have the result's type and shape: at a shape that it has met before, such a run allocates nothing.
+ *
+ * A run that fails allocates no output and leaves the state usable. */
+FR_API fr_status fr_state_run(fr_state *state, int input_count, const fr_tensor *const *inputs, int output_count,
+                              fr_tensor **outputs, unsigned flags, fr_error *error);
+
+/* Waits for queued runs. Until then, only work on the state's stream may touch their inputs and outputs. */
+FR_API fr_status fr_state_wait(fr_state *state, fr_error *error);
+
+/* Ends the run in progress with FR_CANCELLED. May be called from any thread or a signal handler. */
+FR_API void fr_state_cancel(fr_state *state);
+FR_API void fr_state_reset(fr_state *state); /* values that last between runs go back to their initial ones */
+FR_API void fr_state_trim(fr_state *state);  /* gives back working memory, which the next run takes again */
+
+/* A figure of the last run, or -1 if there is none of that name:
+ *
+ *     kernels       launched
+ *     host_nodes    that a GPU plan ran on the host, shape arithmetic aside
+ *     replays       of recorded launches, such as CUDA graphs
+ *     arena_bytes   of working memory
+ *     compiles      of kernels by the plan so far, loads from the cache included
+ *     run_ms        by the device's clock, with FR_RUN_TIMED */
+FR_API double fr_state_figure(const fr_state *state, const char *name);
+
+/* ---- Reports ----
+ * Each stores a JSON object. docs/reports.md gives the keys, to which later releases may add. */
+
+/* The devices that were found, and why the others were not. */
+FR_API fr_status fr_report_devices(char **json, fr_error *error);
+
+/* What fr_plan_new would make of the model with these options, without compiling or allocating on the device. */
+FR_API fr_status fr_report_outline(const fr_model *model, const char *const *options, char **json, fr_error *error);
+
+/* Runs the plan a kernel at a time, and times each. */
+FR_API fr_status fr_report_profile(const fr_plan *plan, int input_count, const fr_tensor *const *inputs, char **json,
+                                   fr_error *error);
+
+/* Runs the plan beside the reference device, and measures how far each node's result departs from it. */
+FR_API fr_status fr_report_compare(const fr_plan *plan, int input_count, const fr_tensor *const *inputs, char **json,
+                                   fr_error *error);
 
 #ifdef __cplusplus
 }

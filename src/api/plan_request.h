@@ -1,0 +1,25 @@
+/* The options of fr_plan_new, read, checked against a model, and with their devices open. */
+#pragma once
+
+#include "api/handles.h"
+#include "api/options.h"
+
+/* A member for each key. */
+typedef struct PlanSettings {
+    const char *device, *kernels, *cache;
+    int64_t threads, memory_limit;
+    int precision; /* a Precision */
+    TextList keep_f32, set, shape;
+    bool strict_device, fold, tune, vendor_libraries, cache_read_only;
+} PlanSettings;
+
+typedef struct PlanRequest {
+    PlanSettings settings;
+    PlanOptions options;
+    fr_device *device, *host;
+    Pool pool;
+} PlanRequest;
+
+/* The request points into `options`. Call plan_request_free afterwards, whether or not this succeeds. */
+fr_status plan_request_read(const fr_model *model, const char *const *options, PlanRequest *request, fr_error *error);
+void plan_request_free(PlanRequest *request);
