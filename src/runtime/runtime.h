@@ -91,10 +91,17 @@ void outline_free(Outline *outline);
 
 /* Tensors wherever they are. */
 
-/* Dense. `device` may be NULL for the host. */
+#define DEVICE_ALIGNMENT 16 /* of the storage under a GPU kernel's operands */
+
+/* In these three, `device` may be NULL for the host. */
+bool device_holds(const Device *device, const Tensor *tensor); /* whether it can address the tensor's memory */
+fr_status device_buffer(Device *device, MemoryKind kind, size_t size, Buffer **buffer, fr_error *error);
 fr_status device_tensor(Device *device, MemoryKind kind, fr_type type, int rank, const int64_t *shape, Tensor *tensor,
                         fr_error *error);
 
 /* One type and shape, any strides, host or device on either side. `stream` is that device's, or NULL if both are on
  * the host. A copy to the host is complete on return. Refuses a target whose elements overlap. */
 fr_status device_copy(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error);
+
+/* A new tensor on the stream's GPU with the host tensor's strides: only the bytes that it spans are sent. */
+fr_status device_upload_span(Stream *stream, const Tensor *from, Tensor *to, fr_error *error);
