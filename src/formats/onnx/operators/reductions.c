@@ -1,0 +1,118 @@
+/* Reductions, running sums, top-k and losses. */
+#include "formats/common/indexing.h"
+#include "formats/common/layers.h"
+#include "formats/onnx/operators.h"
+
+enum { REDUCE_L1 = REDUCE_FUNCTION_COUNT, REDUCE_L2, REDUCE_LOG_SUM, REDUCE_LOG_SUM_EXP, REDUCE_SUM_SQUARE };
+
+static Value *summed(Builder *b, MapFunction function, Value *x, int64_t axes) {
+    return build_reduce(b, REDUCE_SUM, build_unary(b, function, x), axes, true);
+}
+
+static Value *reduced(Builder *b, int kind, Value *x, int64_t axes) {
+    Value *real = type_is_float(type_of(x)) ? build_widened(b, x) : build_cast(b, x, FR_F64);
+    switch (kind) {
+    case REDUCE_L1:
+        return summed(b, MAP_ABS, x, axes);
+    case REDUCE_L2:
+        return build_unary(b, MAP_SQRT, summed(b, MAP_SQUARE, real, axes));
+    case REDUCE_LOG_SUM:
+        return build_unary(b, MAP_LOG, build_reduce(b, REDUCE_SUM, real, axes, true));
+    case REDUCE_LOG_SUM_EXP:
+        return build_log_sum_exp(b, x, axes);
+    case REDUCE_SUM_SQUARE:
+        return summed(b, MAP_SQUARE, build_widened(b, x), axes);
+    default:
+        return build_reduce(b, (ReduceFunction)kind, x, axes, true);
+    }
+}
+
+static Value *kept_or_dropped(const OnnxCall *c, Value *y, int64_t axes) {
+    Shape shape = {0};
+    for (int axis = 0; axis < rank_of(y); axis++)
+        if (!(axes >> axis & 1) || attr_int(c, "keepdims", 1))
+            shape.at[shape.rank++] = extent_of(y, axis);
+    return build_reshape(c->b, y, &shape);
+}
+
+static void reduce(OnnxCall *c) {
+    Value *x = c->in[0], *given = call_operand(c, 1, "axes");
+    Ints listed = demand_axes(c, given, rank_of(x));
+    int64_t axes = axis_bits(&listed);
+    if (!given || !listed.count)
+        axes = attr_int(c, "noop_with_empty_axes", 0) ? 0 : axis_range(0, rank_of(x));
+    c->out[0] = kept_or_dropped(c, build_cast(c->b, reduced(c->b, c->variant, x, axes), type_of(x)), axes);
+}
+
+static void arg_extreme(OnnxCall *c) {
+    ReduceAttrs attrs = {.function = (ReduceFunction)c->variant,
+                         .axes = INT64_C(1) << attr_axis(c, "axis", 0, rank_of(c->in[0])),
+                         .last_index = attr_int(c, "select_last_index", 0)};
+    c->out[0] = kept_or_dropped(c, BUILD(c->b, &op_reduce, &attrs, c->in[0]), attrs.axes);
+}
+
+static void cumulate(OnnxCall *c) {
+    CumulateAttrs attrs = {.function = (ReduceFunction)c->variant,
+                           .axis = build_axis(c->b, demand_int(c, c->in[1], 0, "the axis"), rank_of(c->in[0])),
+                           .exclusive = attr_int(c, "exclusive", 0),
+                           .reverse = attr_int(c, "reverse", 0)};
+    c->out[0] = BUILD(c->b, &op_cumulate, &attrs, c->in[0]);
+}
+
+static void top_k(OnnxCall *c) {
+    TopKAttrs attrs = {.axis = attr_axis(c, "axis", -1, rank_of(c->in[0])),
+                       .k = c->in[1] ? build_read_dim(c->b, c->in[1]) : DIM(attr_needed_int(c, "k")),
+                       .largest = attr_int(c, "largest", 1)};
+    Value *const *results = builder_node(c->b, &op_top_k, &attrs, 1, c->in);
+    for (int i = 0; results && i < 2; i++)
+        c->out[i] = results[i];
+}
+
+static Value *likelihood_loss(const OnnxCall *c, Value *log_probabilities) {
+    enum { NONE, SUM, MEAN };
+    Builder *b = c->b;
+    Value *target = c->in[1], *zero = build_like(b, log_probabilities, 0);
+    Value *counts = build_full(b, FR_BOOL, &target->fact.shape, 1);
+    if (attr_find(c, "ignore_index"))
+        counts =
+            build_binary(b, MAP_NOT_EQUAL, target, build_integer(b, type_of(target), attr_int(c, "ignore_index", 0)));
+    target = build_select(b, counts, target, build_like(b, target, 0));
+    Value *picked = BUILD(b, &op_gather_elements, &(AxisAttrs){1}, log_probabilities, build_unsqueeze(b, target, 1));
+    Value *weight = c->in[2] ? build_gather(b, c->in[2], target, 0) : build_like(b, zero, 1);
+    Value *loss = build_mul(b, build_unary(b, MAP_NEG, build_squeeze(b, picked, 1)), weight);
+    loss = build_select(b, counts, loss, zero);
+    int reduction = attr_choice(c, "reduction", MEAN, CHOICES("none", "sum", "mean"));
+    int64_t axes = axis_range(0, rank_of(loss));
+    if (reduction != NONE)
+        loss = build_reduce(b, REDUCE_SUM, loss, axes, false);
+    if (reduction == MEAN)
+        loss = build_div(b, loss, build_reduce(b, REDUCE_SUM, build_select(b, counts, weight, zero), axes, false));
+    return loss;
+}
+
+static void loss(OnnxCall *c) {
+    c->out[1] = c->variant ? build_softmax(c->b, c->in[0], 1, true) : NULL;
+    c->out[0] = likelihood_loss(c, c->variant ? c->out[1] : c->in[0]);
+}
+
+static const OnnxOperator operators[] = {
+    {"ArgMax", arg_extreme, 1, REDUCE_ARGMAX, ANY_DEVICE},
+    {"ArgMin", arg_extreme, 1, REDUCE_ARGMIN, ANY_DEVICE},
+    {"CumProd", cumulate, 2, REDUCE_PRODUCT, ANY_DEVICE},
+    {"CumSum", cumulate, 2, REDUCE_SUM, ANY_DEVICE},
+    {"NegativeLogLikelihoodLoss", loss, 2, false, ANY_DEVICE},
+    {"ReduceL1", reduce, 1, REDUCE_L1, ANY_DEVICE},
+    {"ReduceL2", reduce, 1, REDUCE_L2, ANY_DEVICE},
+    {"ReduceLogSum", reduce, 1, REDUCE_LOG_SUM, ANY_DEVICE},
+    {"ReduceLogSumExp", reduce, 1, REDUCE_LOG_SUM_EXP, ANY_DEVICE},
+    {"ReduceMax", reduce, 1, REDUCE_MAX, ANY_DEVICE},
+    {"ReduceMean", reduce, 1, REDUCE_MEAN, ANY_DEVICE},
+    {"ReduceMin", reduce, 1, REDUCE_MIN, ANY_DEVICE},
+    {"ReduceProd", reduce, 1, REDUCE_PRODUCT, ANY_DEVICE},
+    {"ReduceSum", reduce, 1, REDUCE_SUM, ANY_DEVICE},
+    {"ReduceSumSquare", reduce, 1, REDUCE_SUM_SQUARE, ANY_DEVICE},
+    {"SoftmaxCrossEntropyLoss", loss, 2, true, ANY_DEVICE},
+    {"TopK", top_k, 1, 0, ANY_DEVICE},
+};
+
+const OnnxOperatorSet onnx_reductions = OPERATOR_SET("", operators);
