@@ -141,6 +141,13 @@ Value *build_narrowed(Builder *b, Value *value) {
     return build_to_rank(b, value, rank);
 }
 
+Value *build_saturating_cast(Builder *b, Value *x, fr_type type) {
+    if (!x || type_highest(value_type(x)) <= type_highest(type))
+        return build_cast(b, x, type);
+    Value *clamped = build_clamp(b, x, build_like(b, x, type_lowest(type)), build_like(b, x, type_highest(type)));
+    return build_cast(b, build_select(b, build_unary(b, MAP_IS_INF, x), x, clamped), type);
+}
+
 bool users_find(Builder *b, const Graph *graph, Users *users) {
     int *ends = users->first = builder_allocate(b, (size_t)graph->values.count + 1, sizeof(int));
     if (!ends)

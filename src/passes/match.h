@@ -34,6 +34,9 @@ bool layout_reshapes(const Shape *from, Layout layout, const Shape *to);
 /* The value without the repetition that a broadcast gave it: of the same rank, with extent 1 on repeated axes. */
 Value *build_narrowed(Builder *b, Value *value);
 
+/* A cast between floats that keeps a finite number finite, as a mask's lowest value must stay. */
+Value *build_saturating_cast(Builder *b, Value *x, fr_type type);
+
 /* The nodes that take each value, in order; a node that takes it twice is listed twice. */
 typedef struct Users {
     int *first; /* by value id, and one past the last */
