@@ -66,6 +66,9 @@ Value *builder_op(Builder *b, const Op *op, const void *attrs, int input_count, 
 Value *builder_op_with_epilogue(Builder *b, const Op *op, const void *attrs, const Region *epilogue, int input_count,
                                 Value *const *inputs);
 
+/* The node as it would be typed and laid out, without adding it. NULL, with no failure, if its shape rule refuses. */
+const Node *builder_probe(Builder *b, const Op *op, const void *attrs, int input_count, Value *const *inputs);
+
 /* `BUILD(b, &op_softmax, &(SoftmaxAttrs){.axis = 1}, x)`; brace attributes that hold commas in parentheses. */
 #define VALUE_LIST(...)                                                                                                \
     (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)), (Value *[]) {                                           \
@@ -73,7 +76,8 @@ Value *builder_op_with_epilogue(Builder *b, const Op *op, const void *attrs, con
     }
 #define BUILD(b, op, attrs, ...) builder_op(b, op, attrs, VALUE_LIST(__VA_ARGS__))
 
-/* The dense contents of a static value, folded now if need be; NULL, with no failure, if it is not static. */
+/* The dense contents of a static value, folded now if need be; NULL, with no failure, if it is not static. They last
+ * until builder_finish. */
 const Tensor *builder_constant(Builder *b, Value *value);
 
 /* For shape rules: declares the node's next result. */

@@ -52,6 +52,7 @@ struct Node {
     Value **outputs;
     /* Applied to the op's one result before it is stored. The region's inputs are this node's last inputs. */
     const Region *epilogue;
+    int first_symbol, end_symbol; /* see node_binds; equal if it binds none */
 };
 
 /* Checked when shapes are bound: `holds` must not be zero, or else `a` and `b` are named as the extents at odds. */
@@ -121,8 +122,13 @@ bool value_is_dense(const Value *value); /* provably row-major without gaps, at 
 /* True if it is a constant, or a view of one, that holds one number throughout. */
 bool value_uniform(const Value *value, double *number);
 
-Value *node_input(const Node *node, int index); /* the op's own inputs: NULL if absent or past them */
-int node_own_input_count(const Node *node);     /* without the epilogue's */
+Value *node_input(const Node *node, int index);    /* the op's own inputs: NULL if absent or past them */
+int node_own_input_count(const Node *node);        /* without the epilogue's */
+Graph *node_subgraph(const Node *node, int index); /* in the order of its attributes; NULL past the last */
+
+/* Whether `dim`, an extent or an element of one of the node's results, is a symbol that only running the node binds.
+ * A node that binds any is never dropped as dead, and keeps its symbols when a pass copies it. */
+bool node_binds(const Node *node, Dim dim);
 
 Label fact_label(const Fact *fact);               /* "f32[batch,3]" */
 Label node_label(const Node *node);               /* "node 'conv1' (conv)" */

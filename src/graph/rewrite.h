@@ -36,6 +36,8 @@ Value *const *rewrite_copy(Rewrite *r, const Node *node, Value *const *inputs);
 
 /* From now on, copied facts, attributes and requirements have `replacement` for the symbol. Call it from `begin`. */
 void rewrite_substitute(Rewrite *r, int symbol, Dim replacement);
+Dim rewrite_dim(Rewrite *r, Dim dim); /* with those substitutions made */
+Fact rewrite_fact(Rewrite *r, const Fact *old);
 
 /* Adds the nodes of `graph`, which shares the builder's symbols and has no slots, over `inputs`. Symbols in its
  * inputs' shapes stand for the given values' extents. */

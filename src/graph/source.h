@@ -25,6 +25,7 @@ typedef struct Source {
     /* Declares inputs through lowering_input, and one output for each port, in order. */
     void (*lower)(const struct Source *source, Builder *b);
     void (*destroy)(struct Source *source);
+    Symbols *symbols; /* NULL, so that each lowering has its own, unless it is made of Dims */
 } Source;
 
 Source *source_retain(Source *source);
@@ -51,7 +52,8 @@ struct Lowering {
 };
 
 /* Lowers with the pins as they stand. With `inputs`, it tries again for as long as a demand raises a pin. Without
- * them such a demand gives FR_OK and a NULL graph: the model waits for its first run. */
+ * them such a demand gives FR_OK and a NULL graph: the model waits for its first run. So does an input that is newly
+ * pinned by value but is not on the host: the caller fetches it and calls again. */
 fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error);
 
 /* For loaders. */
