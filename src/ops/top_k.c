@@ -1,0 +1,88 @@
+#include "ops/loops.h"
+#include "ops/rules.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void infer_top_k(Builder *b, const Node *node) {
+    const TopKAttrs *attrs = node->attrs;
+    const Value *x = node->inputs[0];
+    if (!check_number(b, x, "the input") || !check_axis(b, attrs->axis, x) ||
+        !builder_require_at_most(b, attrs->k, value_extent(x, (int)attrs->axis), "k must not exceed the axis"))
+        return;
+    Shape shape = x->fact.shape;
+    shape.at[attrs->axis] = attrs->k;
+    builder_result(b, value_type(x), &shape);
+    builder_result(b, FR_I64, &shape);
+}
+
+/* The least key comes first. */
+typedef struct Candidate {
+    uint64_t key;
+    int64_t index;
+} Candidate;
+
+/* Bits whose unsigned order is that of the numbers. */
+static uint64_t ascending_key(fr_type type, Scalar value) {
+    const uint64_t sign = UINT64_C(1) << 63;
+    uint64_t bits = (uint64_t)value.integer;
+    if (!type_is_float(type))
+        return type == FR_U64 ? bits : bits ^ sign;
+    if (isnan(value.real))
+        return UINT64_MAX;
+    return value.real < 0 ? ~bits : bits | sign;
+}
+
+static int compare_candidates(const void *left, const void *right) {
+    const Candidate *x = left, *y = right;
+    if (x->key != y->key)
+        return x->key < y->key ? -1 : 1;
+    return (x->index > y->index) - (x->index < y->index);
+}
+
+/* Leaves the best k sorted at the front. Whenever the room for 2k is full, the worse half goes and sets the bar. */
+static void select_best(const Evaluation *e, Lines lines, int64_t start, int64_t k, Candidate *best) {
+    const Tensor *x = &e->in[0];
+    uint64_t flip = ATTRS(e->node, TopKAttrs)->largest ? UINT64_MAX : 0, bar = UINT64_MAX;
+    int64_t count = 0;
+    for (int64_t i = 0; i < lines.length; i++) {
+        uint64_t key = ascending_key(x->type, scalar_load(x->type, element_at(x, start + i * lines.stride))) ^ flip;
+        if (key <= bar)
+            best[count++] = (Candidate){key, i};
+        if (count == 2 * k || i == lines.length - 1) {
+            qsort(best, (size_t)count, sizeof *best, compare_candidates);
+            count = k;
+            bar = best[k - 1].key;
+        }
+    }
+}
+
+static fr_status evaluate_top_k(Evaluation *e) {
+    int axis = (int)ATTRS(e->node, TopKAttrs)->axis;
+    Lines from = lines_along(&e->in[0], axis), to = lines_along(&e->out[0], axis);
+    Candidate *best = NEW_ARRAY(Candidate, to.count ? min_i64(2 * to.length, from.length) : 0);
+    if (!best)
+        return fail_memory(e->error);
+    for (int64_t line = 0; line < to.count; line++) {
+        int64_t start = line_start(from, line), offset = line_start(to, line);
+        select_best(e, from, start, to.length, best);
+        for (int64_t i = 0; i < to.length; i++, offset += to.stride) {
+            memcpy(element_at(&e->out[0], offset), element_at(&e->in[0], start + best[i].index * from.stride),
+                   type_size(e->in[0].type));
+            ((int64_t *)e->out[1].data)[offset] = best[i].index;
+        }
+    }
+    memory_free(best);
+    return FR_OK;
+}
+
+const Op op_top_k = {
+    .name = "top_k",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    OP_ATTRS(TopKAttrs, FIELD(TopKAttrs, axis, FIELD_INT), FIELD(TopKAttrs, k, FIELD_DIM),
+             FIELD(TopKAttrs, largest, FIELD_BOOL)),
+    .infer = infer_top_k,
+    .evaluate = evaluate_top_k,
+};
