@@ -70,7 +70,8 @@ static void convolve_place(const Convolution *c, int64_t place) {
         const Scalar *kernel = c->weights + channel * c->sweep.taps * c->depth;
         Scalar sum = {0};
         for (const Tap *tap = c->taps; tap < c->taps + count; tap++)
-            sum = add_dot(c->real, sum, group + tap->pixel * c->groups * c->depth, kernel + tap->tap * c->depth, c->depth);
+            sum = add_dot(c->real, sum, group + tap->pixel * c->groups * c->depth, kernel + tap->tap * c->depth,
+                          c->depth);
         c->sums[channel] = sum;
     }
 }
@@ -118,9 +119,9 @@ static Dim conv_flops(const Node *node) {
     return dim_mul(dim_mul(DIM(2), pixels), shape_count(&node->inputs[1]->fact.shape));
 }
 
-#define CONV_OP \
-    .flags = OP_ANY_STRIDES, .min_inputs = 2, .max_inputs = 4, \
-    OP_ATTRS(ConvAttrs, WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, FIELD_INT)), .infer = infer_conv, \
+#define CONV_OP                                                                                                        \
+    .flags = OP_ANY_STRIDES, .min_inputs = 2, .max_inputs = 4,                                                         \
+    OP_ATTRS(ConvAttrs, WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, FIELD_INT)), .infer = infer_conv,           \
     .evaluate = evaluate_conv, .flops = conv_flops
 
 const Op op_conv = {.name = "conv", CONV_OP};

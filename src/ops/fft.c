@@ -16,7 +16,7 @@ typedef struct Complex {
 } Complex;
 
 typedef struct Transform {
-    int64_t length, size; /* of the signal, and of the butterflies: a power of two */
+    int64_t length, size;                   /* of the signal, and of the butterflies: a power of two */
     Complex *work, *roots, *chirp, *filter; /* one allocation, of `size` each */
 } Transform;
 
@@ -111,7 +111,8 @@ static fr_status evaluate_fft(Evaluation *e) {
         }
         transform(&t);
         for (int64_t i = 0; i < t.length; i++)
-            store_run(&e->out[0], start + 2 * i, 1, 2, (Scalar[]){{.real = t.work[i].re}, {.real = sign * t.work[i].im}});
+            store_run(&e->out[0], start + 2 * i, 1, 2,
+                      (Scalar[]){{.real = t.work[i].re}, {.real = sign * t.work[i].im}});
     }
     memory_free(t.work);
     return FR_OK;

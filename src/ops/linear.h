@@ -68,7 +68,8 @@ typedef struct ResizeAttrs {
 extern const Op op_resize;
 
 /* The filter itself, for kernels that tabulate it. Element `index` of the result is the sum of resize_tap_count
- * weighted elements from `*first`, whose positions are clamped to the axis; or `outside_value` if this returns false. */
+ * weighted elements from `*first`, whose positions are clamped to the axis; or `outside_value` if this returns false.
+ */
 int64_t resize_tap_count(const ResizeAttrs *attrs, int64_t from_extent, int64_t to_extent);
 bool resize_taps(const ResizeAttrs *attrs, int64_t from_extent, int64_t to_extent, int64_t index, int64_t *first,
                  double *weights);

@@ -176,3 +176,13 @@ fr_status read_index(const Tensor *indices, int64_t offset, int64_t extent, int6
     *index = given < 0 ? given + extent : given;
     return FR_OK;
 }
+
+fr_status check_lengths(const Tensor *lengths, int64_t most, fr_error *error) {
+    for (int64_t i = 0; lengths && i < tensor_count(lengths); i++) {
+        int64_t length = tensor_integer(lengths, i);
+        if (length < 0 || length > most)
+            return fail(error, FR_INVALID_INPUT, "the length %lld is out of range for a sequence of %lld",
+                        (long long)length, (long long)most);
+    }
+    return FR_OK;
+}

@@ -84,3 +84,6 @@ const Tensor *optional_input(const Evaluation *e, int index);
 
 /* Reads an index into an axis of `extent`, counting a negative one from the end. */
 fr_status read_index(const Tensor *indices, int64_t offset, int64_t extent, int64_t *index, fr_error *error);
+
+/* Refuses a sequence length outside [0, most]. `lengths` may be NULL. */
+fr_status check_lengths(const Tensor *lengths, int64_t most, fr_error *error);

@@ -108,34 +108,89 @@ static Dim dim_truncating_div(Dim x, Dim y) {
 /* False if no expression stands for the function. */
 static bool of_dims(MapFunction function, bool logical, Dim x, Dim y, Dim z, Dim *result) {
     switch (function) {
-    case MAP_ABS: *result = dim_abs(x); return true;
-    case MAP_NEG: *result = dim_sub(DIM(0), x); return true;
-    case MAP_SIGN: *result = dim_sub(dim_less(DIM(0), x), dim_less(x, DIM(0))); return true;
-    case MAP_SQUARE: *result = dim_mul(x, x); return true;
-    case MAP_RELU: *result = dim_max(x, DIM(0)); return true;
-    case MAP_NOT: *result = dim_not(x); return logical;
-    case MAP_ADD: *result = dim_add(x, y); return true;
-    case MAP_SUB: *result = dim_sub(x, y); return true;
-    case MAP_MUL: *result = dim_mul(x, y); return true;
-    case MAP_DIV: *result = dim_truncating_div(x, y); return true;
-    case MAP_FLOOR_DIV: *result = dim_div(x, y); return true;
-    case MAP_REM: *result = dim_sub(x, dim_mul(dim_truncating_div(x, y), y)); return true;
-    case MAP_MOD: *result = dim_mod(x, y); return true;
-    case MAP_POW: *result = dim_mul(x, x); return dim_is(y, 2);
-    case MAP_MIN: *result = dim_min(x, y); return true;
-    case MAP_MAX: *result = dim_max(x, y); return true;
-    case MAP_AND: *result = dim_min(x, y); return logical;
-    case MAP_OR: *result = dim_max(x, y); return logical;
-    case MAP_XOR: *result = dim_not(dim_equal(x, y)); return logical;
-    case MAP_EQUAL: *result = dim_equal(x, y); return true;
-    case MAP_NOT_EQUAL: *result = dim_not(dim_equal(x, y)); return true;
-    case MAP_LESS: *result = dim_less(x, y); return true;
-    case MAP_LESS_EQUAL: *result = dim_not(dim_less(y, x)); return true;
-    case MAP_GREATER: *result = dim_less(y, x); return true;
-    case MAP_GREATER_EQUAL: *result = dim_not(dim_less(x, y)); return true;
-    case MAP_SELECT: *result = dim_select(x, y, z); return true;
-    case MAP_CLAMP: *result = dim_min(dim_max(x, y), z); return true;
-    default: return false;
+    case MAP_ABS:
+        *result = dim_abs(x);
+        return true;
+    case MAP_NEG:
+        *result = dim_sub(DIM(0), x);
+        return true;
+    case MAP_SIGN:
+        *result = dim_sub(dim_less(DIM(0), x), dim_less(x, DIM(0)));
+        return true;
+    case MAP_SQUARE:
+        *result = dim_mul(x, x);
+        return true;
+    case MAP_RELU:
+        *result = dim_max(x, DIM(0));
+        return true;
+    case MAP_NOT:
+        *result = dim_not(x);
+        return logical;
+    case MAP_ADD:
+        *result = dim_add(x, y);
+        return true;
+    case MAP_SUB:
+        *result = dim_sub(x, y);
+        return true;
+    case MAP_MUL:
+        *result = dim_mul(x, y);
+        return true;
+    case MAP_DIV:
+        *result = dim_truncating_div(x, y);
+        return true;
+    case MAP_FLOOR_DIV:
+        *result = dim_div(x, y);
+        return true;
+    case MAP_REM:
+        *result = dim_sub(x, dim_mul(dim_truncating_div(x, y), y));
+        return true;
+    case MAP_MOD:
+        *result = dim_mod(x, y);
+        return true;
+    case MAP_POW:
+        *result = dim_mul(x, x);
+        return dim_is(y, 2);
+    case MAP_MIN:
+        *result = dim_min(x, y);
+        return true;
+    case MAP_MAX:
+        *result = dim_max(x, y);
+        return true;
+    case MAP_AND:
+        *result = dim_min(x, y);
+        return logical;
+    case MAP_OR:
+        *result = dim_max(x, y);
+        return logical;
+    case MAP_XOR:
+        *result = dim_not(dim_equal(x, y));
+        return logical;
+    case MAP_EQUAL:
+        *result = dim_equal(x, y);
+        return true;
+    case MAP_NOT_EQUAL:
+        *result = dim_not(dim_equal(x, y));
+        return true;
+    case MAP_LESS:
+        *result = dim_less(x, y);
+        return true;
+    case MAP_LESS_EQUAL:
+        *result = dim_not(dim_less(y, x));
+        return true;
+    case MAP_GREATER:
+        *result = dim_less(y, x);
+        return true;
+    case MAP_GREATER_EQUAL:
+        *result = dim_not(dim_less(x, y));
+        return true;
+    case MAP_SELECT:
+        *result = dim_select(x, y, z);
+        return true;
+    case MAP_CLAMP:
+        *result = dim_min(dim_max(x, y), z);
+        return true;
+    default:
+        return false;
     }
 }
 
@@ -177,12 +232,16 @@ static bool is_identity(MapFunction function, fr_type type, double number) {
     case MAP_OR:
     case MAP_XOR:
     case MAP_SHIFT_LEFT:
-    case MAP_SHIFT_RIGHT: return number == 0;
+    case MAP_SHIFT_RIGHT:
+        return number == 0;
     case MAP_MUL:
     case MAP_DIV:
-    case MAP_POW: return number == 1;
-    case MAP_AND: return type == FR_BOOL && number == 1;
-    default: return false;
+    case MAP_POW:
+        return number == 1;
+    case MAP_AND:
+        return type == FR_BOOL && number == 1;
+    default:
+        return false;
     }
 }
 

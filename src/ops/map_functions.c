@@ -69,75 +69,75 @@ enum {
 };
 
 /* The constant, its name, arity, types, whether it gives bool, whether it commutes, and its function of one real. */
-#define MAP_FUNCTIONS(X) \
-    X(ABS, "abs", 1, NUMBERS, false, false, fabs) \
-    X(NEG, "neg", 1, NUMBERS, false, false, real_neg) \
-    X(SIGN, "sign", 1, NUMBERS, false, false, real_sign) \
-    X(SQUARE, "square", 1, NUMBERS, false, false, real_square) \
-    X(SQRT, "sqrt", 1, FLOATS, false, false, sqrt) \
-    X(RSQRT, "rsqrt", 1, FLOATS, false, false, real_rsqrt) \
-    X(RECIP, "recip", 1, FLOATS, false, false, real_recip) \
-    X(EXP, "exp", 1, FLOATS, false, false, exp) \
-    X(EXPM1, "expm1", 1, FLOATS, false, false, expm1) \
-    X(LOG, "log", 1, FLOATS, false, false, log) \
-    X(LOG1P, "log1p", 1, FLOATS, false, false, log1p) \
-    X(CEIL, "ceil", 1, FLOATS, false, false, ceil) \
-    X(FLOOR, "floor", 1, FLOATS, false, false, floor) \
-    X(TRUNC, "trunc", 1, FLOATS, false, false, trunc) \
-    X(ROUND, "round", 1, FLOATS, false, false, round) \
-    X(ROUND_EVEN, "round_even", 1, FLOATS, false, false, nearbyint) \
-    X(SIN, "sin", 1, FLOATS, false, false, sin) \
-    X(COS, "cos", 1, FLOATS, false, false, cos) \
-    X(TAN, "tan", 1, FLOATS, false, false, tan) \
-    X(ASIN, "asin", 1, FLOATS, false, false, asin) \
-    X(ACOS, "acos", 1, FLOATS, false, false, acos) \
-    X(ATAN, "atan", 1, FLOATS, false, false, atan) \
-    X(SINH, "sinh", 1, FLOATS, false, false, sinh) \
-    X(COSH, "cosh", 1, FLOATS, false, false, cosh) \
-    X(TANH, "tanh", 1, FLOATS, false, false, tanh) \
-    X(ASINH, "asinh", 1, FLOATS, false, false, asinh) \
-    X(ACOSH, "acosh", 1, FLOATS, false, false, acosh) \
-    X(ATANH, "atanh", 1, FLOATS, false, false, atanh) \
-    X(ERF, "erf", 1, FLOATS, false, false, erf) \
-    X(RELU, "relu", 1, NUMBERS, false, false, real_relu) \
-    X(SIGMOID, "sigmoid", 1, FLOATS, false, false, real_sigmoid) \
-    X(SILU, "silu", 1, FLOATS, false, false, real_silu) \
-    X(SOFTPLUS, "softplus", 1, FLOATS, false, false, real_softplus) \
-    X(HARD_SWISH, "hard_swish", 1, FLOATS, false, false, real_hard_swish) \
-    X(GELU, "gelu", 1, FLOATS, false, false, real_gelu) \
-    X(GELU_TANH, "gelu_tanh", 1, FLOATS, false, false, real_gelu_tanh) \
-    X(NOT, "not", 1, BITS, false, false, NULL) \
-    X(IS_NAN, "is_nan", 1, FLOATS, true, false, real_is_nan) \
-    X(IS_INF, "is_inf", 1, FLOATS, true, false, real_is_inf) \
-    X(ADD, "add", 2, NUMBERS, false, true, NULL) \
-    X(SUB, "sub", 2, NUMBERS, false, false, NULL) \
-    X(MUL, "mul", 2, NUMBERS, false, true, NULL) \
-    X(DIV, "div", 2, NUMBERS, false, false, NULL) \
-    X(FLOOR_DIV, "floor_div", 2, NUMBERS, false, false, NULL) \
-    X(REM, "rem", 2, NUMBERS, false, false, NULL) \
-    X(MOD, "mod", 2, NUMBERS, false, false, NULL) \
-    X(POW, "pow", 2, NUMBERS, false, false, NULL) \
-    X(MIN, "min", 2, ALL, false, true, NULL) \
-    X(MAX, "max", 2, ALL, false, true, NULL) \
-    X(ATAN2, "atan2", 2, FLOATS, false, false, NULL) \
-    X(PRELU, "prelu", 2, NUMBERS, false, false, NULL) \
-    X(AND, "and", 2, BITS, false, true, NULL) \
-    X(OR, "or", 2, BITS, false, true, NULL) \
-    X(XOR, "xor", 2, BITS, false, true, NULL) \
-    X(SHIFT_LEFT, "shift_left", 2, INTEGERS, false, false, NULL) \
-    X(SHIFT_RIGHT, "shift_right", 2, INTEGERS, false, false, NULL) \
-    X(EQUAL, "equal", 2, ALL, true, true, NULL) \
-    X(NOT_EQUAL, "not_equal", 2, ALL, true, true, NULL) \
-    X(LESS, "less", 2, ALL, true, false, NULL) \
-    X(LESS_EQUAL, "less_equal", 2, ALL, true, false, NULL) \
-    X(GREATER, "greater", 2, ALL, true, false, NULL) \
-    X(GREATER_EQUAL, "greater_equal", 2, ALL, true, false, NULL) \
-    X(SELECT, "select", 3, ALL, false, false, NULL) \
-    X(CLAMP, "clamp", 3, NUMBERS, false, false, NULL) \
+#define MAP_FUNCTIONS(X)                                                                                               \
+    X(ABS, "abs", 1, NUMBERS, false, false, fabs)                                                                      \
+    X(NEG, "neg", 1, NUMBERS, false, false, real_neg)                                                                  \
+    X(SIGN, "sign", 1, NUMBERS, false, false, real_sign)                                                               \
+    X(SQUARE, "square", 1, NUMBERS, false, false, real_square)                                                         \
+    X(SQRT, "sqrt", 1, FLOATS, false, false, sqrt)                                                                     \
+    X(RSQRT, "rsqrt", 1, FLOATS, false, false, real_rsqrt)                                                             \
+    X(RECIP, "recip", 1, FLOATS, false, false, real_recip)                                                             \
+    X(EXP, "exp", 1, FLOATS, false, false, exp)                                                                        \
+    X(EXPM1, "expm1", 1, FLOATS, false, false, expm1)                                                                  \
+    X(LOG, "log", 1, FLOATS, false, false, log)                                                                        \
+    X(LOG1P, "log1p", 1, FLOATS, false, false, log1p)                                                                  \
+    X(CEIL, "ceil", 1, FLOATS, false, false, ceil)                                                                     \
+    X(FLOOR, "floor", 1, FLOATS, false, false, floor)                                                                  \
+    X(TRUNC, "trunc", 1, FLOATS, false, false, trunc)                                                                  \
+    X(ROUND, "round", 1, FLOATS, false, false, round)                                                                  \
+    X(ROUND_EVEN, "round_even", 1, FLOATS, false, false, nearbyint)                                                    \
+    X(SIN, "sin", 1, FLOATS, false, false, sin)                                                                        \
+    X(COS, "cos", 1, FLOATS, false, false, cos)                                                                        \
+    X(TAN, "tan", 1, FLOATS, false, false, tan)                                                                        \
+    X(ASIN, "asin", 1, FLOATS, false, false, asin)                                                                     \
+    X(ACOS, "acos", 1, FLOATS, false, false, acos)                                                                     \
+    X(ATAN, "atan", 1, FLOATS, false, false, atan)                                                                     \
+    X(SINH, "sinh", 1, FLOATS, false, false, sinh)                                                                     \
+    X(COSH, "cosh", 1, FLOATS, false, false, cosh)                                                                     \
+    X(TANH, "tanh", 1, FLOATS, false, false, tanh)                                                                     \
+    X(ASINH, "asinh", 1, FLOATS, false, false, asinh)                                                                  \
+    X(ACOSH, "acosh", 1, FLOATS, false, false, acosh)                                                                  \
+    X(ATANH, "atanh", 1, FLOATS, false, false, atanh)                                                                  \
+    X(ERF, "erf", 1, FLOATS, false, false, erf)                                                                        \
+    X(RELU, "relu", 1, NUMBERS, false, false, real_relu)                                                               \
+    X(SIGMOID, "sigmoid", 1, FLOATS, false, false, real_sigmoid)                                                       \
+    X(SILU, "silu", 1, FLOATS, false, false, real_silu)                                                                \
+    X(SOFTPLUS, "softplus", 1, FLOATS, false, false, real_softplus)                                                    \
+    X(HARD_SWISH, "hard_swish", 1, FLOATS, false, false, real_hard_swish)                                              \
+    X(GELU, "gelu", 1, FLOATS, false, false, real_gelu)                                                                \
+    X(GELU_TANH, "gelu_tanh", 1, FLOATS, false, false, real_gelu_tanh)                                                 \
+    X(NOT, "not", 1, BITS, false, false, NULL)                                                                         \
+    X(IS_NAN, "is_nan", 1, FLOATS, true, false, real_is_nan)                                                           \
+    X(IS_INF, "is_inf", 1, FLOATS, true, false, real_is_inf)                                                           \
+    X(ADD, "add", 2, NUMBERS, false, true, NULL)                                                                       \
+    X(SUB, "sub", 2, NUMBERS, false, false, NULL)                                                                      \
+    X(MUL, "mul", 2, NUMBERS, false, true, NULL)                                                                       \
+    X(DIV, "div", 2, NUMBERS, false, false, NULL)                                                                      \
+    X(FLOOR_DIV, "floor_div", 2, NUMBERS, false, false, NULL)                                                          \
+    X(REM, "rem", 2, NUMBERS, false, false, NULL)                                                                      \
+    X(MOD, "mod", 2, NUMBERS, false, false, NULL)                                                                      \
+    X(POW, "pow", 2, NUMBERS, false, false, NULL)                                                                      \
+    X(MIN, "min", 2, ALL, false, true, NULL)                                                                           \
+    X(MAX, "max", 2, ALL, false, true, NULL)                                                                           \
+    X(ATAN2, "atan2", 2, FLOATS, false, false, NULL)                                                                   \
+    X(PRELU, "prelu", 2, NUMBERS, false, false, NULL)                                                                  \
+    X(AND, "and", 2, BITS, false, true, NULL)                                                                          \
+    X(OR, "or", 2, BITS, false, true, NULL)                                                                            \
+    X(XOR, "xor", 2, BITS, false, true, NULL)                                                                          \
+    X(SHIFT_LEFT, "shift_left", 2, INTEGERS, false, false, NULL)                                                       \
+    X(SHIFT_RIGHT, "shift_right", 2, INTEGERS, false, false, NULL)                                                     \
+    X(EQUAL, "equal", 2, ALL, true, true, NULL)                                                                        \
+    X(NOT_EQUAL, "not_equal", 2, ALL, true, true, NULL)                                                                \
+    X(LESS, "less", 2, ALL, true, false, NULL)                                                                         \
+    X(LESS_EQUAL, "less_equal", 2, ALL, true, false, NULL)                                                             \
+    X(GREATER, "greater", 2, ALL, true, false, NULL)                                                                   \
+    X(GREATER_EQUAL, "greater_equal", 2, ALL, true, false, NULL)                                                       \
+    X(SELECT, "select", 3, ALL, false, false, NULL)                                                                    \
+    X(CLAMP, "clamp", 3, NUMBERS, false, false, NULL)                                                                  \
     X(RESCALE, "rescale", 3, INTEGERS, false, false, NULL)
 
 #define AS_NAME(constant, name, ...) [MAP_##constant] = (name),
-#define AS_ROW(constant, name, arity, types, gives_bool, commutes, of_real) \
+#define AS_ROW(constant, name, arity, types, gives_bool, commutes, of_real)                                            \
     [MAP_##constant] = {{name, arity, types, gives_bool, commutes}, of_real},
 
 const char *const map_function_names[MAP_FUNCTION_COUNT + 1] = {MAP_FUNCTIONS(AS_NAME)};
@@ -167,26 +167,46 @@ static double real_mod(double x, double y) {
 /* Comparisons give 0 or 1. */
 static inline double of_reals(MapFunction function, fr_type type, double x, double y, double z) {
     switch (function) {
-    case MAP_ADD: return x + y;
-    case MAP_SUB: return x - y;
-    case MAP_MUL: return x * y;
-    case MAP_DIV: return x / y;
-    case MAP_FLOOR_DIV: return floor(type == FR_F64 ? x / y : (float)(x / y)); /* of the quotient that devices see */
-    case MAP_REM: return fmod(x, y);
-    case MAP_MOD: return real_mod(x, y);
-    case MAP_POW: return pow(x, y);
-    case MAP_MIN: return real_min(x, y);
-    case MAP_MAX: return real_max(x, y);
-    case MAP_ATAN2: return atan2(x, y);
-    case MAP_PRELU: return x < 0 ? x * y : x;
-    case MAP_EQUAL: return x == y;
-    case MAP_NOT_EQUAL: return x != y;
-    case MAP_LESS: return x < y;
-    case MAP_LESS_EQUAL: return x <= y;
-    case MAP_GREATER: return x > y;
-    case MAP_GREATER_EQUAL: return x >= y;
-    case MAP_CLAMP: return real_min(real_max(x, y), z);
-    default: return functions[function].of_real(x);
+    case MAP_ADD:
+        return x + y;
+    case MAP_SUB:
+        return x - y;
+    case MAP_MUL:
+        return x * y;
+    case MAP_DIV:
+        return x / y;
+    case MAP_FLOOR_DIV:
+        return floor(type == FR_F64 ? x / y : (float)(x / y)); /* of the quotient that devices see */
+    case MAP_REM:
+        return fmod(x, y);
+    case MAP_MOD:
+        return real_mod(x, y);
+    case MAP_POW:
+        return pow(x, y);
+    case MAP_MIN:
+        return real_min(x, y);
+    case MAP_MAX:
+        return real_max(x, y);
+    case MAP_ATAN2:
+        return atan2(x, y);
+    case MAP_PRELU:
+        return x < 0 ? x * y : x;
+    case MAP_EQUAL:
+        return x == y;
+    case MAP_NOT_EQUAL:
+        return x != y;
+    case MAP_LESS:
+        return x < y;
+    case MAP_LESS_EQUAL:
+        return x <= y;
+    case MAP_GREATER:
+        return x > y;
+    case MAP_GREATER_EQUAL:
+        return x >= y;
+    case MAP_CLAMP:
+        return real_min(real_max(x, y), z);
+    default:
+        return functions[function].of_real(x);
     }
 }
 
@@ -241,33 +261,60 @@ static int64_t rescale(int64_t x, int64_t multiplier, int64_t shift) {
 
 static uint64_t of_integers(MapFunction function, fr_type type, uint64_t x, uint64_t y, uint64_t z) {
     switch (function) {
-    case MAP_ABS: return magnitude(type, x);
-    case MAP_NEG: return -x;
-    case MAP_SIGN: return is_negative(type, x) ? UINT64_MAX : x != 0;
-    case MAP_SQUARE: return x * x;
-    case MAP_RELU: return is_negative(type, x) ? 0 : x;
-    case MAP_NOT: return type == FR_BOOL ? !x : ~x;
-    case MAP_ADD: return x + y;
-    case MAP_SUB: return x - y;
-    case MAP_MUL: return x * y;
-    case MAP_POW: return integer_pow(type, x, y);
-    case MAP_MIN: return is_less(type, x, y) ? x : y;
-    case MAP_MAX: return is_less(type, x, y) ? y : x;
-    case MAP_PRELU: return is_negative(type, x) ? x * y : x;
-    case MAP_AND: return x & y;
-    case MAP_OR: return x | y;
-    case MAP_XOR: return x ^ y;
-    case MAP_SHIFT_LEFT: return y < 64 ? x << y : 0;
-    case MAP_SHIFT_RIGHT: return shift_right(type, x, y);
-    case MAP_EQUAL: return x == y;
-    case MAP_NOT_EQUAL: return x != y;
-    case MAP_LESS: return is_less(type, x, y);
-    case MAP_LESS_EQUAL: return !is_less(type, y, x);
-    case MAP_GREATER: return is_less(type, y, x);
-    case MAP_GREATER_EQUAL: return !is_less(type, x, y);
-    case MAP_CLAMP: return of_integers(MAP_MIN, type, is_less(type, x, y) ? y : x, z, 0);
-    case MAP_RESCALE: return (uint64_t)rescale((int32_t)x, (int32_t)y, (int32_t)z);
-    default: return integer_divide(function, type, x, y);
+    case MAP_ABS:
+        return magnitude(type, x);
+    case MAP_NEG:
+        return -x;
+    case MAP_SIGN:
+        return is_negative(type, x) ? UINT64_MAX : x != 0;
+    case MAP_SQUARE:
+        return x * x;
+    case MAP_RELU:
+        return is_negative(type, x) ? 0 : x;
+    case MAP_NOT:
+        return type == FR_BOOL ? !x : ~x;
+    case MAP_ADD:
+        return x + y;
+    case MAP_SUB:
+        return x - y;
+    case MAP_MUL:
+        return x * y;
+    case MAP_POW:
+        return integer_pow(type, x, y);
+    case MAP_MIN:
+        return is_less(type, x, y) ? x : y;
+    case MAP_MAX:
+        return is_less(type, x, y) ? y : x;
+    case MAP_PRELU:
+        return is_negative(type, x) ? x * y : x;
+    case MAP_AND:
+        return x & y;
+    case MAP_OR:
+        return x | y;
+    case MAP_XOR:
+        return x ^ y;
+    case MAP_SHIFT_LEFT:
+        return y < 64 ? x << y : 0;
+    case MAP_SHIFT_RIGHT:
+        return shift_right(type, x, y);
+    case MAP_EQUAL:
+        return x == y;
+    case MAP_NOT_EQUAL:
+        return x != y;
+    case MAP_LESS:
+        return is_less(type, x, y);
+    case MAP_LESS_EQUAL:
+        return !is_less(type, y, x);
+    case MAP_GREATER:
+        return is_less(type, y, x);
+    case MAP_GREATER_EQUAL:
+        return !is_less(type, x, y);
+    case MAP_CLAMP:
+        return of_integers(MAP_MIN, type, is_less(type, x, y) ? y : x, z, 0);
+    case MAP_RESCALE:
+        return (uint64_t)rescale((int32_t)x, (int32_t)y, (int32_t)z);
+    default:
+        return integer_divide(function, type, x, y);
     }
 }
 

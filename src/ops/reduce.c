@@ -19,7 +19,9 @@ static bool seeks_extreme(ReduceFunction function) {
 
 Reducer reducer_begin(ReduceFunction function, fr_type type) {
     Reducer reducer = {.function = function, .type = type, .real = type_is_float(type)};
-    double start = !seeks_extreme(function) ? (double)(function == REDUCE_PRODUCT) : seeks_least(function) ? INFINITY : -INFINITY;
+    double start = !seeks_extreme(function) ? (double)(function == REDUCE_PRODUCT)
+                   : seeks_least(function)  ? INFINITY
+                                            : -INFINITY;
     if (type == FR_BOOL)
         reducer.value.integer = start > 0;
     else
@@ -178,7 +180,8 @@ static Dim reduce_flops(const Node *node) {
     return shape_count(&node->inputs[0]->fact.shape);
 }
 
-static const char *const function_names[] = {"sum", "product", "min", "max", "mean", "mean_square", "argmin", "argmax", NULL};
+static const char *const function_names[] = {"sum",         "product", "min",    "max", "mean",
+                                             "mean_square", "argmin",  "argmax", NULL};
 
 const Op op_reduce = {
     .name = "reduce",

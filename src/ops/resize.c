@@ -11,7 +11,8 @@ static void infer_resize(Builder *b, const Node *node) {
     if (!check_axis(b, attrs->axis, x) || (!copies && !check_number(b, x, "the input")) ||
         !BUILDER_CHECK(b, attrs->scale == 0 || (attrs->scale >= 0x1p-40 && attrs->scale <= 0x1p40),
                        "the scale must be positive and finite") ||
-        !BUILDER_CHECK(b, isfinite(attrs->crop_start) && isfinite(attrs->crop_end) && isfinite(attrs->cubic_coefficient),
+        !BUILDER_CHECK(b,
+                       isfinite(attrs->crop_start) && isfinite(attrs->crop_end) && isfinite(attrs->cubic_coefficient),
                        "the crop and the cubic coefficient must be finite"))
         return;
     /* This also bounds the width of an antialiasing filter by the input's. */
@@ -30,13 +31,20 @@ static double source_position(const ResizeAttrs *attrs, double from, double to, 
     double width = attrs->scale > 0 ? attrs->scale * from : to, centre = (index + 0.5) * times / over;
     double crop = (attrs->crop_end - attrs->crop_start) * (from - 1);
     switch (attrs->grid) {
-    case GRID_HALF_PIXEL_SYMMETRIC: return from / 2 * (1 - to / width) + centre - 0.5;
-    case GRID_PYTORCH_HALF_PIXEL: return to > 1 ? centre - 0.5 : 0;
-    case GRID_ALIGN_CORNERS: return width > 1 ? index * (from - 1) / (width - 1) : 0;
-    case GRID_ASYMMETRIC: return index * times / over;
-    case GRID_TF_HALF_PIXEL: return centre;
-    case GRID_CROP: return attrs->crop_start * (from - 1) + (width > 1 ? index * crop / (width - 1) : crop / 2);
-    default: return centre - 0.5;
+    case GRID_HALF_PIXEL_SYMMETRIC:
+        return from / 2 * (1 - to / width) + centre - 0.5;
+    case GRID_PYTORCH_HALF_PIXEL:
+        return to > 1 ? centre - 0.5 : 0;
+    case GRID_ALIGN_CORNERS:
+        return width > 1 ? index * (from - 1) / (width - 1) : 0;
+    case GRID_ASYMMETRIC:
+        return index * times / over;
+    case GRID_TF_HALF_PIXEL:
+        return centre;
+    case GRID_CROP:
+        return attrs->crop_start * (from - 1) + (width > 1 ? index * crop / (width - 1) : crop / 2);
+    default:
+        return centre - 0.5;
     }
 }
 
@@ -155,14 +163,17 @@ static fr_status evaluate_resize(Evaluation *e) {
 static Value *simplify_resize(Builder *b, const Node *node) {
     (void)b;
     const ResizeAttrs *attrs = node->attrs;
-    bool whole = attrs->grid == GRID_CROP ? attrs->crop_start == 0 && attrs->crop_end == 1 : attrs->grid != GRID_TF_HALF_PIXEL;
-    bool unscaled = (attrs->scale == 0 || attrs->scale == 1) && shape_same(&node->inputs[0]->fact.shape, result_shape(node));
+    bool whole =
+        attrs->grid == GRID_CROP ? attrs->crop_start == 0 && attrs->crop_end == 1 : attrs->grid != GRID_TF_HALF_PIXEL;
+    bool unscaled =
+        (attrs->scale == 0 || attrs->scale == 1) && shape_same(&node->inputs[0]->fact.shape, result_shape(node));
     return whole && unscaled ? node->inputs[0] : NULL;
 }
 
 static const char *const filter_names[] = {"nearest", "linear", "cubic", NULL};
-static const char *const grid_names[] = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                         "asymmetric", "tf_half_pixel", "crop", NULL};
+static const char *const grid_names[] = {
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel", "crop",
+    NULL};
 static const char *const rounding_names[] = {"half_down", "half_up", "floor", "ceil", NULL};
 
 const Op op_resize = {

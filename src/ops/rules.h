@@ -4,7 +4,12 @@
 
 #include "ops/build.h"
 
-#define OP_ATTRS(type, ...) .attrs_size = sizeof(type), .fields = (const Field[]){__VA_ARGS__, {0}}
+#define OP_ATTRS(type, ...)                                                                                            \
+    .attrs_size = sizeof(type), .fields = (const Field[]) {                                                            \
+        __VA_ARGS__, {                                                                                                 \
+            0                                                                                                          \
+        }                                                                                                              \
+    }
 
 static inline bool type_is_number(fr_type type) {
     return type_is_float(type) || type_is_integer(type);

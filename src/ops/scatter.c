@@ -74,8 +74,8 @@ static fr_status evaluate_scatter_nd(Evaluation *e) {
 
 static const char *const mode_names[] = {"replace", "add", "mul", "min", "max", NULL};
 
-#define SCATTER_OP \
-    .min_inputs = 3, .max_inputs = 3, \
+#define SCATTER_OP                                                                                                     \
+    .min_inputs = 3, .max_inputs = 3,                                                                                  \
     OP_ATTRS(ScatterAttrs, FIELD(ScatterAttrs, axis, FIELD_INT), ENUM_FIELD(ScatterAttrs, mode, mode_names))
 
 const Op op_scatter_elements = {

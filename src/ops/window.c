@@ -7,7 +7,8 @@ bool check_window(Builder *b, const Window *window, const Value *image) {
     if (!check_rank(b, image, 3, MAX_SPATIAL_AXES + 2, "the image"))
         return false;
     int axes = value_rank(image) - 2;
-    if (!BUILDER_CHECK(b, window->strides.count == axes && window->dilations.count == axes &&
+    if (!BUILDER_CHECK(b,
+                       window->strides.count == axes && window->dilations.count == axes &&
                            window->before.rank == axes && window->after.rank == axes,
                        "strides, dilations and padding need a value for each of the %d spatial axes", axes))
         return false;

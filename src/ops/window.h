@@ -6,11 +6,12 @@
 
 #define MAX_SPATIAL_AXES 3
 
-#define WINDOW_FIELDS(type) \
-    {"strides", FIELD_INTS, offsetof(type, window.strides), NULL}, \
-    {"dilations", FIELD_INTS, offsetof(type, window.dilations), NULL}, \
-    {"before", FIELD_SHAPE, offsetof(type, window.before), NULL}, \
-    {"after", FIELD_SHAPE, offsetof(type, window.after), NULL}
+#define WINDOW_FIELDS(type)                                                                                            \
+    {"strides", FIELD_INTS, offsetof(type, window.strides), NULL},                                                     \
+        {"dilations", FIELD_INTS, offsetof(type, window.dilations), NULL},                                             \
+        {"before", FIELD_SHAPE, offsetof(type, window.before), NULL}, {                                                \
+        "after", FIELD_SHAPE, offsetof(type, window.after), NULL                                                       \
+    }
 
 /* Checks an image's rank, and the window against it. */
 bool check_window(Builder *b, const Window *window, const Value *image);
