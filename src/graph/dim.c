@@ -31,6 +31,13 @@ int dim_weight(Dim dim) {
     return dim.expression ? dim.expression->weight : 0;
 }
 
+bool dim_is_simpler(Dim a, Dim b) {
+    if (!a.expression || !b.expression)
+        return !a.expression && b.expression;
+    int order = a.expression->weight - b.expression->weight;
+    return order ? order < 0 : a.expression->id < b.expression->id;
+}
+
 static Dim grouped(Dim dim) {
     return !dim.expression || dim_atom(dim) ? dim : intern_atom(dim.expression->symbols, ATOM_GROUP, dim, DIM(0));
 }

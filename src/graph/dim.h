@@ -49,6 +49,7 @@ bool dim_is_valid(Dim dim);
 fr_status dim_status(Dim dim, fr_error *error); /* why it is invalid, or FR_OK */
 int dim_symbol(Dim dim);                        /* its number if it is one bare symbol, else -1 */
 int dim_weight(Dim dim);                        /* its size when written out; 0 for a constant */
+bool dim_is_simpler(Dim a, Dim b);              /* lighter, or as light and older */
 
 Dim dim_add(Dim a, Dim b);
 Dim dim_sub(Dim a, Dim b);

@@ -106,7 +106,7 @@ static Shape choose_scores_shape(const Site *s, const Operand *q, const int64_t 
     if (like->rank == 3 && value_rank(q->value) == 4 && dim_same(shape_product(&q->value->fact.shape, 0, 2), count))
         like = &q->value->fact.shape;
     int batch_axes = like->rank - 3;
-    if (like->rank == 3 && (value_rank(q->value) != 3 || memory_order(q->value, typical).at[0] == 0))
+    if (like->rank == 3 && (value_rank(q->value) != 3 || order_in_memory(q->value, typical).at[0] == 0))
         batch_axes = 1;
     const Value *keys = s->match.product->inputs[1];
     if (like->rank == 5 && value_rank(keys) == 5 && dim_is(value_extent(keys, 2), 1))

@@ -30,7 +30,7 @@ bool order_is_identity(const Order *order) {
     return true;
 }
 
-Order memory_order(const Value *value, const int64_t *typical) {
+Order order_in_memory(const Value *value, const int64_t *typical) {
     Order order = {.rank = value_rank(value)};
     const Node *transpose = value_made_by(value, &op_transpose);
     if (transpose && value_is_dense(transpose->inputs[0])) {

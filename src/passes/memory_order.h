@@ -12,7 +12,7 @@ typedef struct Order {
 const int64_t *typical_symbols(Builder *b);
 
 /* Axes that it does not move along keep their places. `typical` may be NULL for a constant. */
-Order memory_order(const Value *value, const int64_t *typical);
+Order order_in_memory(const Value *value, const int64_t *typical);
 
 Order order_inverse(const Order *order);
 bool order_is_identity(const Order *order);

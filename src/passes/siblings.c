@@ -106,7 +106,7 @@ static Value *join_operands(Rewrite *r, const Family *family, int input) {
     }
     if (family->at[0].product->op == &op_block_matmul)
         return build_concat(b, 0, family->count, parts);
-    Order order = memory_order(parts[0], NULL);
+    Order order = order_in_memory(parts[0], NULL);
     for (int i = 0; i < family->count; i++)
         parts[i] = build_in_order(b, parts[i], &order);
     return build_from_order(b, build_concat(b, order.at[1], family->count, parts), &order);

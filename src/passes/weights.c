@@ -19,7 +19,7 @@ static void saturate_halves(const Tensor *halves, const Tensor *source) {
 }
 
 Value *weights_cast(Builder *b, Value *weights, fr_type type) {
-    Order order = memory_order(weights, NULL);
+    Order order = order_in_memory(weights, NULL);
     const Value *stored = build_in_order(b, weights, &order);
     Tensor result;
     if (!stored || tensor_cast(stored->constant, type, &result, b->error) != FR_OK)
@@ -51,7 +51,7 @@ static bool multiply(const Tensor *to, const Tensor *from, int axis, const float
 
 Value *weights_scale(Builder *b, Value *weights, int axis, Value *factors) {
     fr_type type = value_type(weights);
-    Order order = memory_order(weights, NULL), inverse = order_inverse(&order);
+    Order order = order_in_memory(weights, NULL), inverse = order_inverse(&order);
     const Value *stored = build_in_order(b, weights, &order);
     const Tensor *vector = builder_constant(b, build_cast(b, factors, FR_F32));
     Tensor from = {0}, to = {0};
