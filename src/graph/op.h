@@ -92,6 +92,11 @@ struct Op {
     Dim (*flops)(const Node *node);
 };
 
+/* Takes NULL. */
+static inline bool node_is_view(const Node *node) {
+    return node && node->op->view;
+}
+
 bool attrs_equal(const Op *op, const void *a, const void *b);
 void attrs_print(const Op *op, const void *attrs, Text *text); /* "axis=1 log=false" */
 

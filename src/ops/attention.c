@@ -18,7 +18,7 @@ static void check_optional_inputs(Builder *b, const Node *node) {
     if (bias && (value_type(bias) == FR_BOOL || check_type(b, bias, value_type(q), "a bias that is not bool")))
         require_shape(b, bias, &scores, "the bias must be [batch, heads, queries, keys]");
     if (relative && check_type(b, relative, value_type(q), "the relative scores") &&
-        check_rank(b, relative, 4, 4, "the relative scores")) {
+        check_ranks(b, relative, 4, 4, "the relative scores")) {
         scores.at[3] = value_extent(relative, 3);
         require_shape(b, relative, &scores, "the relative scores must be [batch, heads, queries, distances]");
     }
@@ -30,7 +30,7 @@ static void infer_attention(Builder *b, const Node *node) {
     const AttentionAttrs *attrs = node->attrs;
     const Value *q = node->inputs[ATTENTION_Q], *k = node->inputs[ATTENTION_K], *v = node->inputs[ATTENTION_V];
     if (!check_float(b, q, "q") || !check_type(b, k, value_type(q), "k") || !check_type(b, v, value_type(q), "v") ||
-        !check_rank(b, q, 4, 4, "q") || !check_rank(b, k, 4, 4, "k") || !check_rank(b, v, 4, 4, "v") ||
+        !check_ranks(b, q, 4, 4, "q") || !check_ranks(b, k, 4, 4, "k") || !check_ranks(b, v, 4, 4, "v") ||
         !BUILDER_CHECK(b, isfinite(attrs->scale) && isfinite(attrs->relative_scale) && isfinite(attrs->softcap),
                        "the scales and the cap must be finite") ||
         !BUILDER_CHECK(b, attrs->softcap >= 0 && attrs->window >= 0, "the cap and the window must not be negative") ||

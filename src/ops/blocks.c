@@ -15,7 +15,7 @@ static bool check_matrix(Builder *b, const Node *node, int first) {
         !BUILDER_CHECK(b, attrs->columns >= 0, "the number of columns must not be negative") ||
         !BUILDER_CHECK(b, !attrs->split_nibbles || attrs->bits == 4, "only 4-bit codes have nibbles to split") ||
         !BUILDER_CHECK(b, type_is_float(attrs->type), "nothing can be dequantised to %s", type_name(attrs->type)) ||
-        !check_type(b, codes, FR_U8, "the codes") || !check_rank(b, codes, 3, 3, "the codes") ||
+        !check_type(b, codes, FR_U8, "the codes") || !check_ranks(b, codes, 3, 3, "the codes") ||
         !check_float(b, scales, "the scales"))
         return false;
     Shape shape = {3,
@@ -108,7 +108,7 @@ static void expand_block_dequantize(Builder *b, const Node *node, Value *const *
 static void infer_block_matmul(Builder *b, const Node *node) {
     const BlockAttrs *attrs = node->attrs;
     const Value *x = node->inputs[0];
-    if (!check_matrix(b, node, 1) || !check_float(b, x, "the input") || !check_rank(b, x, 1, FR_MAX_RANK, "the input"))
+    if (!check_matrix(b, node, 1) || !check_float(b, x, "the input") || !check_ranks(b, x, 1, FR_MAX_RANK, "the input"))
         return;
     builder_require_equal(b, value_extent(x, -1), DIM(attrs->columns), "the inner extents of a matmul must be equal");
     Shape shape = x->fact.shape;

@@ -191,14 +191,14 @@ static Shape shape_of_ones(int rank) {
 }
 
 Value *build_to_rank(Builder *b, Value *x, int rank) {
-    if (!usable(b, x) || !check_result_rank(b, rank) || !check_rank(b, x, 0, rank, "the operand"))
+    if (!usable(b, x) || !check_result_rank(b, rank) || !check_ranks(b, x, 0, rank, "the operand"))
         return NULL;
     Shape ones = shape_of_ones(rank - value_rank(x));
     return replace_axes(b, x, 0, 0, &ones);
 }
 
 Value *build_along(Builder *b, Value *vector, int axis, int rank) {
-    if (!usable(b, vector) || !check_result_rank(b, rank) || !check_rank(b, vector, 0, 1, "a per-axis operand"))
+    if (!usable(b, vector) || !check_result_rank(b, rank) || !check_ranks(b, vector, 0, 1, "a per-axis operand"))
         return NULL;
     Shape shape = shape_of_ones(rank);
     if (!dim_is(shape_count(&vector->fact.shape), 1))

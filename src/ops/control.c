@@ -205,7 +205,7 @@ static Dim scan_trips(Builder *b, const Node *node, const Body *body, int first,
     Dim trips = DIM(0);
     for (int i = first; i < end; i++) {
         const Value *x = node->inputs[i];
-        if (!check_rank(b, x, 1, FR_MAX_RANK, "a scanned input"))
+        if (!check_ranks(b, x, 1, FR_MAX_RANK, "a scanned input"))
             break;
         Fact row = {.type = value_type(x)};
         shape_append(&row.shape, &x->fact.shape, 1, value_rank(x));

@@ -11,7 +11,7 @@ static void require_channels(Builder *b, const Node *node) {
                           "the image's channels must be the weights' input channels times the groups");
     builder_require_equal(b, dim_mod(channels, groups), DIM(0), "the groups must divide the output channels");
     if (x_zero)
-        check_rank(b, x_zero, 0, 0, "the image's zero point");
+        check_ranks(b, x_zero, 0, 0, "the image's zero point");
     if (weight_zeros)
         require_broadcasts_to(b, weight_zeros, &(Shape){1, {channels}},
                               "the weights need one zero point, or one for each output channel");
@@ -28,7 +28,7 @@ static void infer_conv(Builder *b, const Node *node) {
     const Value *x = node->inputs[0], *weights = node->inputs[1];
     fr_type type = product_type(b, node);
     int rank = value_rank(x);
-    if (!check_window(b, &attrs->window, x) || !check_rank(b, weights, rank, rank, "the weights") ||
+    if (!check_window(b, &attrs->window, x) || !check_ranks(b, weights, rank, rank, "the weights") ||
         !BUILDER_CHECK(b, attrs->groups > 0, "the number of groups must be positive"))
         return;
     require_channels(b, node);

@@ -56,7 +56,7 @@ static void infer_concat(Builder *b, const Node *node) {
     Shape shape = first->fact.shape;
     for (int i = 1; i < count; i++) {
         const Value *part = node->inputs[i];
-        if (!check_type(b, part, value_type(first), "each part") || !check_rank(b, part, rank, rank, "each part"))
+        if (!check_type(b, part, value_type(first), "each part") || !check_ranks(b, part, rank, rank, "each part"))
             return;
         for (int axis = 0; axis < rank; axis++)
             shape.at[axis] = axis == joined ? dim_add(shape.at[axis], value_extent(part, axis))

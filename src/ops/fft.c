@@ -6,7 +6,7 @@
 
 static void infer_fft(Builder *b, const Node *node) {
     const Value *x = node->inputs[0];
-    if (check_float(b, x, "the input") && check_rank(b, x, 2, FR_MAX_RANK, "the input") &&
+    if (check_float(b, x, "the input") && check_ranks(b, x, 2, FR_MAX_RANK, "the input") &&
         builder_require_equal(b, value_extent(x, -1), DIM(2), "the last axis must hold (real, imaginary) pairs"))
         builder_result_fact(b, &x->fact, NULL);
 }

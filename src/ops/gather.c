@@ -179,7 +179,7 @@ const Op op_gather_nd = {
 static void infer_diag_gather(Builder *b, const Node *node) {
     const DiagGatherAttrs *attrs = node->attrs;
     const Value *x = node->inputs[0];
-    if (!check_rank(b, x, 2, FR_MAX_RANK, "the input") || !check_offset(b, attrs->offset, "the offset") ||
+    if (!check_ranks(b, x, 2, FR_MAX_RANK, "the input") || !check_offset(b, attrs->offset, "the offset") ||
         !BUILDER_CHECK(b, type_is_number_or_bool(value_type(x)), "%s has no zero", type_name(value_type(x))))
         return;
     Shape shape = x->fact.shape;

@@ -5,7 +5,7 @@
 
 bool check_element_indices(Builder *b, const Value *data, const Value *indices, int64_t axis) {
     int rank = value_rank(data);
-    if (!check_axis(b, axis, data) || !check_indices(b, indices) || !check_rank(b, indices, rank, rank, "the indices"))
+    if (!check_axis(b, axis, data) || !check_indices(b, indices) || !check_ranks(b, indices, rank, rank, "the indices"))
         return false;
     for (int other = 0; other < rank; other++)
         if (other != axis)
@@ -23,7 +23,7 @@ fr_status locate_element(const Tensor *data, const Tensor *indices, int axis, co
 }
 
 bool shape_of_slices(Builder *b, const Value *data, const Value *indices, int64_t batch_axes, Shape *shape) {
-    if (!check_indices(b, indices) || !check_rank(b, indices, 1, FR_MAX_RANK, "the indices"))
+    if (!check_indices(b, indices) || !check_ranks(b, indices, 1, FR_MAX_RANK, "the indices"))
         return false;
     int tuple_axes = value_rank(indices) - 1;
     Dim length = value_extent(indices, -1);

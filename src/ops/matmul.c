@@ -6,7 +6,8 @@
 static void infer_matmul(Builder *b, const Node *node) {
     const Value *x = node->inputs[0], *y = node->inputs[1];
     fr_type type = product_type(b, node);
-    if (!check_rank(b, x, 2, FR_MAX_RANK, "the first factor") || !check_rank(b, y, 2, FR_MAX_RANK, "the second factor"))
+    if (!check_ranks(b, x, 2, FR_MAX_RANK, "the first factor") ||
+        !check_ranks(b, y, 2, FR_MAX_RANK, "the second factor"))
         return;
     Shape shape = x->fact.shape, other = y->fact.shape;
     shape.rank -= 2;

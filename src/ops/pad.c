@@ -10,7 +10,7 @@ static void infer_pad(Builder *b, const Node *node) {
         !BUILDER_CHECK(b, type_is_number_or_bool(value_type(x)) || value_type(x) == FR_STRING, "%s cannot be padded",
                        fact_label(&x->fact).chars))
         return;
-    if (fill && !(check_type(b, fill, value_type(x), "the fill") && check_rank(b, fill, 0, 0, "the fill")))
+    if (fill && !(check_type(b, fill, value_type(x), "the fill") && check_ranks(b, fill, 0, 0, "the fill")))
         return;
     Shape shape = x->fact.shape;
     for (int axis = 0; axis < shape.rank; axis++) {

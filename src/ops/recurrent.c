@@ -9,8 +9,8 @@ static const int gate_counts[] = {[CELL_RNN] = 1, [CELL_GRU] = 3, [CELL_LSTM] = 
 static void infer_recurrent(Builder *b, const Node *node) {
     RecurrentCell cell = ATTRS(node, RecurrentAttrs)->cell;
     const Value *x = node->inputs[RECURRENT_X], *weights = node->inputs[RECURRENT_WEIGHTS];
-    if (!check_float(b, x, "the input") || !check_rank(b, x, 3, 3, "the input") ||
-        !check_rank(b, weights, 2, 2, "the weights") ||
+    if (!check_float(b, x, "the input") || !check_ranks(b, x, 3, 3, "the input") ||
+        !check_ranks(b, weights, 2, 2, "the weights") ||
         !BUILDER_CHECK(b, (node_input(node, RECURRENT_CELL) != NULL) == (cell == CELL_LSTM),
                        "an LSTM, and no other cell, takes a cell state") ||
         !BUILDER_CHECK(b, !node_input(node, RECURRENT_GATE_BIAS) || cell == CELL_GRU, "only a GRU takes a gate bias"))

@@ -3,7 +3,7 @@
 
 static void infer_rotary(Builder *b, const Node *node) {
     const Value *x = node->inputs[0];
-    if (!check_float(b, x, "the input") || !check_rank(b, x, 1, FR_MAX_RANK - 1, "the input"))
+    if (!check_float(b, x, "the input") || !check_ranks(b, x, 1, FR_MAX_RANK - 1, "the input"))
         return;
     builder_require_equal(b, dim_mod(value_extent(x, -1), DIM(2)), DIM(0), "rotated features must come in pairs");
     for (int i = 1; i <= 2; i++)

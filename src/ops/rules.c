@@ -12,7 +12,7 @@ bool check_axis(Builder *b, int64_t axis, const Value *value) {
                          fact_label(&value->fact).chars);
 }
 
-bool check_rank(Builder *b, const Value *value, int lowest, int highest, const char *what) {
+bool check_ranks(Builder *b, const Value *value, int lowest, int highest, const char *what) {
     int rank = value_rank(value);
     const char *bound = lowest == highest ? "" : rank < lowest ? "at least " : "at most ";
     return BUILDER_CHECK(b, rank >= lowest && rank <= highest, "the rank of %s must be %s%d, but it is %s", what, bound,

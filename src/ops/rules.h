@@ -34,7 +34,7 @@ static inline fr_type result_type(const Node *node) {
 
 bool check_present(Builder *b, const Node *node, int first_input, int end_input);
 bool check_axis(Builder *b, int64_t axis, const Value *value);
-bool check_rank(Builder *b, const Value *value, int lowest, int highest, const char *what);
+bool check_ranks(Builder *b, const Value *value, int lowest, int highest, const char *what);
 bool check_result_rank(Builder *b, int rank);
 bool check_type(Builder *b, const Value *value, fr_type type, const char *what);
 bool check_float(Builder *b, const Value *value, const char *what);

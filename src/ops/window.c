@@ -4,7 +4,7 @@
 #include "ops/rules.h"
 
 bool check_window(Builder *b, const Window *window, const Value *image) {
-    if (!check_rank(b, image, 3, MAX_SPATIAL_AXES + 2, "the image"))
+    if (!check_ranks(b, image, 3, MAX_SPATIAL_AXES + 2, "the image"))
         return false;
     int axes = value_rank(image) - 2;
     if (!BUILDER_CHECK(b,

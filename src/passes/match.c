@@ -62,10 +62,6 @@ Value *skip_copy(Value *value) {
     return copy ? copy->inputs[0] : value;
 }
 
-bool node_is_view(const Node *node) {
-    return node && node->op->view;
-}
-
 bool node_is_elementwise(const Node *node) {
     return node && (node->op == &op_map || node->op == &op_cast);
 }

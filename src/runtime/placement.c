@@ -2,10 +2,6 @@
 
 #include "ops/ops.h"
 
-bool node_is_view(const Node *node) {
-    return node->op->view;
-}
-
 bool node_is_control(const Node *node) {
     return node->op == &op_if || node->op == &op_loop || node->op == &op_scan;
 }

@@ -21,7 +21,6 @@ typedef struct Assignment {
     bool falls_back; /* real work that a GPU plan leaves to the host */
 } Assignment;
 
-bool node_is_view(const Node *node);
 bool node_is_control(const Node *node);
 
 /* Fills an Assignment for each node. Those of views and control flow mean nothing. */
