@@ -7,7 +7,7 @@ typedef struct Scheduler {
     const Devices *devices;
     Assignment *assignments;
     int (*storage_of)[PLACE_COUNT]; /* by value id, counted from 1 */
-    Place *homes;                   /* by value id: where an input or slot is kept */
+    Place *homes;                   /* by value id: where an input or slot is kept, or a result is made */
     Program *(*bodies)[2];          /* by node id, until an instruction takes them */
     fr_error *error;
 } Scheduler;
@@ -116,9 +116,11 @@ static fr_status add_output(Scheduler *s, const Instruction *instruction, int in
     const Value *value = node->outputs[index], *base = value->layout.base;
     Place place = output_place(s, node, index);
     operand->value = value;
-    if (base == value)
+    if (base == value) {
+        s->homes[base->id] = place;
         return add_storage(s, base, place, instruction_ends_phase(instruction) ? STORAGE_HELD : STORAGE_ARENA,
                            &operand->storage);
+    }
     if (base->kind != VALUE_SLOT || s->homes[base->id] != place)
         return fail(s->error, FR_UNSUPPORTED, "%s can only overwrite a state slot on its own device",
                     node_label(node).chars);
@@ -212,7 +214,7 @@ static fr_status add_sources(Scheduler *s) {
 
 static fr_status add_result(Scheduler *s, const Value *value) {
     const Value *base = value->layout.base;
-    int index = storage_at(s, base, output_place(s, base->producer, base->index));
+    int index = storage_at(s, base, s->homes[base->id]);
     Storage *storage = &s->program->storages.at[index];
     bool by_kernel = storage->kind == STORAGE_ARENA;
     storage->kind = STORAGE_HELD;
