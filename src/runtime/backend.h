@@ -35,6 +35,7 @@ struct Device {
 /* One state's queue of work, used by one thread at a time. A back end extends this struct. */
 typedef struct Stream {
     Device *device;
+    void *native; /* its CUstream or MTLCommandQueue, for callers to order their own work by; else NULL */
 } Stream;
 
 /* One node at concrete shapes. Inputs have layouts that the back end accepted, and outputs are dense (an in-place one

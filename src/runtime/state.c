@@ -63,6 +63,10 @@ void state_observe(State *state, const Observer *observer) {
     state->observer = observer ? *observer : (Observer){0};
 }
 
+const Graph *state_graph(const State *state) {
+    return state->visited[0].frame->program->graph;
+}
+
 void state_unreserve(State *state, Buffer **buffer) {
     if (*buffer)
         state->bytes -= (*buffer)->size;
