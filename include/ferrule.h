@@ -265,6 +265,7 @@ FR_API const fr_model *fr_plan_model(const fr_plan *plan);
 /* `stream` is the caller's own CUstream or MTLCommandQueue to run on, which must outlive the state, or NULL. */
 FR_API fr_status fr_state_new(const fr_plan *plan, void *stream, fr_state **state, fr_error *error);
 FR_API void fr_state_free(fr_state *state);
+FR_API void *fr_state_stream(const fr_state *state); /* the one that it runs on; NULL on the CPU and OpenCL */
 
 enum {
     FR_RUN_ON_DEVICE = 1 << 0, /* outputs that the run allocates stay on the plan's device */
@@ -309,13 +310,18 @@ FR_API fr_status fr_report_devices(char **json, fr_error *error);
 /* What fr_plan_new would make of the model with these options, without compiling or allocating on the device. */
 FR_API fr_status fr_report_outline(const fr_model *model, const char *const *options, char **json, fr_error *error);
 
-/* Runs the plan a kernel at a time, and times each. */
-FR_API fr_status fr_report_profile(const fr_plan *plan, int input_count, const fr_tensor *const *inputs, char **json,
-                                   fr_error *error);
+/* Runs the plan a kernel at a time, and times each. Options:
+ *
+ *     runs=N    each kernel reports its quickest of this many; 5 by default */
+FR_API fr_status fr_report_profile(const fr_plan *plan, int input_count, const fr_tensor *const *inputs,
+                                   const char *const *options, char **json, fr_error *error);
 
-/* Runs the plan beside the reference device, and measures how far each node's result departs from it. */
-FR_API fr_status fr_report_compare(const fr_plan *plan, int input_count, const fr_tensor *const *inputs, char **json,
-                                   fr_error *error);
+/* Runs the plan beside the reference device, and measures how far each node's result departs from it. Options:
+ *
+ *     tolerance=X    the error, relative to a tensor's largest value, that counts as a departure; by default it
+ *                    follows the plan's precision */
+FR_API fr_status fr_report_compare(const fr_plan *plan, int input_count, const fr_tensor *const *inputs,
+                                   const char *const *options, char **json, fr_error *error);
 
 #ifdef __cplusplus
 }

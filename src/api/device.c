@@ -1,7 +1,7 @@
 /* Devices by name. */
-#include "api/handles.h"
 #include "api/options.h"
 #include "api/parts.h"
+#include "api/report.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -104,17 +104,19 @@ fr_status api_device_copy(fr_device *device, const Tensor *to, const Tensor *fro
     return status;
 }
 
-static void report_found(const fr_device *device, Text *text) {
-    text_printf(text, "%s{\"name\":\"%s\",\"gpu\":%s,\"description\":", text->length ? "," : "", device->name,
-                device->core->is_real_gpu ? "true" : "false");
-    text_add_json(text, device->core->description);
-    text_add(text, "}");
+static void report_found(const fr_device *device, Text *json) {
+    report_open(json, NULL, '{');
+    report_text(json, "name", device->name);
+    report_bool(json, "gpu", device->core->is_real_gpu);
+    report_text(json, "description", device->core->description);
+    report_close(json, '}');
 }
 
-static void report_missing(const BackendEntry *entry, const char *reason, Text *text) {
-    text_printf(text, "%s{\"name\":\"%s\",\"reason\":", text->length ? "," : "", entry->name);
-    text_add_json(text, reason);
-    text_add(text, "}");
+static void report_missing(const BackendEntry *entry, const char *reason, Text *json) {
+    report_open(json, NULL, '{');
+    report_text(json, "name", entry->name);
+    report_text(json, "reason", reason);
+    report_close(json, '}');
 }
 
 static void report_backend(const BackendEntry *entry, Text *found, Text *missing) {

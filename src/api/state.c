@@ -39,6 +39,10 @@ void fr_state_free(fr_state *state) {
     memory_free(state);
 }
 
+void *fr_state_stream(const fr_state *state) {
+    return state ? state_stream(state->core)->native : NULL;
+}
+
 /* Handles for new outputs are made before the run, since nothing may fail once it has changed the slots. */
 static fr_status gather_operands(fr_state *state, const fr_tensor *const *inputs, fr_tensor *const *outputs,
                                  fr_error *error) {

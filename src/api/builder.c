@@ -1,0 +1,135 @@
+/* Building a model node by node. */
+#include "api/handles.h"
+#include "ops/ops.h"
+
+#include <string.h>
+
+struct fr_builder {
+    Builder core;
+    fr_error error;
+    Map names;             /* of the inputs and outputs, each behind a letter for its role */
+    Value *const *results; /* of the node added last */
+    int result_count, node_count;
+};
+
+#define BUILDER_REQUIRE(builder, condition)                                                                            \
+    ((builder) && !builder_failed(&(builder)->core) &&                                                                 \
+     ((condition) || builder_fail(&(builder)->core, FR_INVALID_ARGUMENT, "%s: invalid argument: expected `%s`",        \
+                                  __func__, #condition)))
+
+fr_builder *fr_builder_new(void) {
+    fr_builder *builder = NEW(fr_builder);
+    if (builder)
+        builder_begin(&builder->core, NULL, &builder->error);
+    return builder;
+}
+
+static bool claim_name(fr_builder *builder, const char *role, const char *name) {
+    Text key = {0};
+    text_printf(&key, "%s %s", role, name);
+    if (!key.failed && map_get_text(&builder->names, key.chars))
+        builder_fail(&builder->core, FR_INVALID_MODEL, "two %ss are named '%s'", role, name);
+    else if (key.failed || !map_put_text(&builder->names, key.chars, builder))
+        builder_fail(&builder->core, FR_OUT_OF_MEMORY, "out of host memory");
+    text_free(&key);
+    return !builder_failed(&builder->core);
+}
+
+fr_value *fr_builder_input(fr_builder *builder, const char *name, fr_type type, const char *shape) {
+    static const Field fields[] = {FIELD(Fact, shape, FIELD_SHAPE), {0}};
+    if (!BUILDER_REQUIRE(builder, name && shape && type > FR_NO_TYPE && type <= FR_STRING) ||
+        !claim_name(builder, "input", name))
+        return NULL;
+    Fact fact = {.type = type};
+    attrs_parse(&builder->core, &(Op){.name = "an input", .fields = fields}, &fact, "shape", shape);
+    return (fr_value *)builder_input(&builder->core, name, &fact);
+}
+
+fr_value *fr_builder_constant(fr_builder *builder, const fr_tensor *tensor) {
+    if (!BUILDER_REQUIRE(builder, tensor && tensor->core.type <= FR_STRING))
+        return NULL;
+    fr_tensor *copy;
+    if (fr_tensor_clone(tensor, NULL, &copy, &builder->error) != FR_OK)
+        return NULL;
+    Value *value = builder_tensor(&builder->core, &copy->core);
+    fr_tensor_free(copy);
+    return (fr_value *)value;
+}
+
+static bool is_map_function(const char *name) {
+    for (MapFunction function = 0; function < MAP_FUNCTION_COUNT; function++)
+        if (strcmp(map_info(function)->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Subgraphs and regions cannot be written as text. */
+static bool is_public(const Op *op) {
+    for (const Field *field = op->fields; field && field->name; field++)
+        if (field->kind == FIELD_GRAPH || field->kind == FIELD_REGION)
+            return false;
+    return true;
+}
+
+static void read_attribute(Builder *b, const Op *op, void *attrs, const char *pair) {
+    size_t length = strcspn(pair, "=");
+    char *key = builder_allocate(b, length + 1, 1);
+    if (key && BUILDER_CHECK(b, pair[length], "attribute '%s' of %s has no value: write KEY=VALUE", pair, op->name))
+        attrs_parse(b, op, attrs, memcpy(key, pair, length), pair + length + 1);
+}
+
+static void add_node(fr_builder *builder, const Op *op, const void *attrs, int input_count, Value *const *inputs) {
+    Builder *b = &builder->core;
+    const Node *probe = builder_probe(b, op, attrs, input_count, inputs);
+    builder->results = builder_node(b, op, attrs, input_count, inputs);
+    builder->result_count = probe && builder->results ? probe->output_count : 0;
+}
+
+fr_value *fr_builder_op(fr_builder *builder, const char *op, const char *const *attributes, int input_count,
+                        fr_value *const *inputs) {
+    if (!BUILDER_REQUIRE(builder, op && (input_count == 0 || (input_count > 0 && inputs))))
+        return NULL;
+    Builder *b = &builder->core;
+    const Op *found = is_map_function(op) ? &op_map : op_named(op);
+    if (!found || !is_public(found))
+        return builder_fail(b, FR_UNSUPPORTED, "the builder has no op '%s'", op);
+    void *attrs = builder_allocate(b, 1, found->attrs_size);
+    if (is_map_function(op))
+        attrs_parse(b, found, attrs, "function", op);
+    for (; attributes && *attributes; attributes++)
+        read_attribute(b, found, attrs, *attributes);
+    Label name = label_printf("%s_%d", op, builder->node_count++);
+    b->name = name.chars;
+    add_node(builder, found, attrs, input_count, (Value *const *)inputs);
+    b->name = NULL;
+    if (builder->result_count)
+        builder_name(b, builder->results[0], name.chars);
+    return fr_builder_result(builder, 0);
+}
+
+fr_value *fr_builder_result(fr_builder *builder, int index) {
+    return BUILDER_REQUIRE(builder, index >= 0 && index < builder->result_count) ? (fr_value *)builder->results[index]
+                                                                                 : NULL;
+}
+
+void fr_builder_output(fr_builder *builder, const char *name, fr_value *value) {
+    if (BUILDER_REQUIRE(builder, name && value) && claim_name(builder, "output", name))
+        builder_output(&builder->core, name, (Value *)value);
+}
+
+fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_error *error) {
+    ENTER();
+    if (model)
+        *model = NULL;
+    if (!builder)
+        return fail_memory(error);
+    if (BUILDER_REQUIRE(builder, model))
+        BUILDER_CHECK(&builder->core, builder->core.graph->outputs.count, "the model has no outputs");
+    Graph *graph = builder_finish(&builder->core);
+    Source *source = NULL;
+    fr_status status = graph ? source_of_graph(graph, &source, error) : (*error = builder->error).status;
+    graph_release(graph);
+    map_free(&builder->names);
+    memory_free(builder);
+    return status == FR_OK ? api_model_adopt(source, model, error) : status;
+}
