@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.21)
 project(ferrule VERSION 0.1.0 LANGUAGES C)
 
+option(FERRULE_COMMAND "Build the ferrule command" ON)
+option(FERRULE_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 option(FERRULE_TESTS "Build the tests" OFF)
 
 set(CMAKE_C_STANDARD 17)
@@ -11,6 +13,9 @@ add_compile_options(-Wall -Wextra -Werror -Wshadow -Wvla -ffunction-sections -fd
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 
 find_package(Threads REQUIRED)
+if(FERRULE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+endif()
 include(cmake/library.cmake)
 
 add_library(ferrule_parts INTERFACE)
@@ -23,6 +28,13 @@ add_subdirectory(src)
 add_library(ferrule_internal STATIC)
 target_link_libraries(ferrule_internal PUBLIC ferrule_objects ferrule_parts)
 
+include(cmake/public.cmake)
+if(FERRULE_COMMAND)
+  add_subdirectory(cli)
+endif()
+if(FERRULE_PYTHON)
+  add_subdirectory(python)
+endif()
 if(FERRULE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,7 @@
+/* Checking a run's outputs against saved ones. */
+#pragma once
+
+#include "arrays.h"
+
+/* Prints a line for each array in the file. A `tolerance` of 0 picks one by the output's type. */
+fr_status check_expected(const char *path, const Arrays *outputs, double tolerance, bool *differs, fr_error *error);

@@ -1,0 +1,89 @@
+#include "session.h"
+
+#include "arrays.h"
+#include "inputs.h"
+#include "progress.h"
+
+#include <stdlib.h>
+
+fr_status session_load(Session *session, fr_error *error) {
+    const Arguments *arguments = &session->arguments;
+    TRY(fr_model_load(arguments->operands.at[0], strings_view(&arguments->load_options), &session->model, error));
+    session->input_count = fr_model_input_count(session->model);
+    session->output_count = fr_model_output_count(session->model);
+    session->inputs = tensors_new(session->input_count);
+    session->outputs = tensors_new(session->output_count);
+    return inputs_read(session->model, arguments, session->inputs, error);
+}
+
+fr_status session_require_inputs(const Session *session, fr_error *error) {
+    for (int i = 0; i < session->input_count; i++) {
+        const fr_port *port = fr_model_input(session->model, i);
+        if (!session->inputs[i] && !port->optional) {
+            set_message(error, "input '%s' is missing: pass --inputs X.npz or --input NAME=FILE", port->name);
+            return inputs_refuse(session->model, error);
+        }
+    }
+    return FR_OK;
+}
+
+fr_status session_invent_inputs(Session *session, fr_error *error) {
+    for (int i = 0; i < session->input_count; i++) {
+        const fr_port *port = fr_model_input(session->model, i);
+        if (!session->inputs[i] && !port->optional)
+            TRY(input_invent(port, &session->arguments.plan_options, &session->inputs[i], error));
+    }
+    return FR_OK;
+}
+
+void session_hint_shapes(Session *session) {
+    for (int i = 0; i < session->input_count; i++) {
+        const fr_tensor *input = session->inputs[i];
+        if (!input || fr_tensor_type(input) > FR_STRING)
+            continue;
+        char *shape = shape_text(input, ",");
+        const char *name = fr_model_input(session->model, i)->name;
+        strings_take(&session->arguments.plan_options, format_text("shape=%s=%s", name, shape));
+        free(shape);
+    }
+}
+
+fr_status session_prepare(Session *session, fr_error *error) {
+    session_hint_shapes(session);
+    Progress progress;
+    progress_begin(&progress, "preparing");
+    double start = now_ms();
+    fr_status status =
+        fr_plan_new(session->model, strings_view(&session->arguments.plan_options), &session->plan, error);
+    session->prepare_ms = now_ms() - start;
+    progress_end(&progress);
+    return status == FR_OK ? fr_state_new(session->plan, NULL, &session->state, error) : status;
+}
+
+fr_status session_run(Session *session, fr_error *error) {
+    return fr_state_run(session->state, session->input_count, session_inputs(session), session->output_count,
+                        session->outputs, 0, error);
+}
+
+fr_status session_report(const Session *session, __typeof__(fr_report_profile) *ask, json_t **report, fr_error *error) {
+    char *text;
+    Progress progress;
+    progress_begin(&progress, "running");
+    fr_status status = ask(session->plan, session->input_count, session_inputs(session),
+                           strings_view(&session->arguments.report_options), &text, error);
+    progress_end(&progress);
+    return status == FR_OK ? json_take_report(text, report, error) : status;
+}
+
+const fr_tensor *const *session_inputs(const Session *session) {
+    return (const fr_tensor *const *)session->inputs;
+}
+
+void session_free(Session *session) {
+    tensors_free(session->inputs, session->input_count);
+    tensors_free(session->outputs, session->output_count);
+    fr_state_free(session->state);
+    fr_plan_free(session->plan);
+    fr_model_free(session->model);
+    arguments_free(&session->arguments);
+}

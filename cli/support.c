@@ -1,0 +1,136 @@
+#include "support.h"
+
+#include "commands.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static _Noreturn void run_out_of_memory(void) {
+    fputs("ferrule: out of host memory\n", stderr);
+    exit(EXIT_DEVICE);
+}
+
+void set_message(fr_error *error, const char *format, ...) {
+    fr_error made = {.status = error->status};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(made.message, sizeof made.message, format, arguments);
+    va_end(arguments);
+    *error = made;
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory)
+        run_out_of_memory();
+    return memory;
+}
+
+void *reallocate(void *memory, size_t count, size_t size) {
+    if (count > SIZE_MAX / size || !(memory = realloc(memory, count * size)))
+        run_out_of_memory();
+    return memory;
+}
+
+static char *vformat_text(const char *format, va_list arguments) {
+    char *text;
+    if (vasprintf(&text, format, arguments) < 0)
+        run_out_of_memory();
+    return text;
+}
+
+char *format_text(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = vformat_text(format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void strings_take(Strings *list, char *string) {
+    list->at = reallocate(list->at, (size_t)list->count + 2, sizeof(char *));
+    list->at[list->count++] = string;
+    list->at[list->count] = NULL;
+}
+
+const char *const *strings_view(const Strings *list) {
+    return (const char *const *)list->at;
+}
+
+char *strings_join(const Strings *list, const char *separator) {
+    size_t size = 1;
+    for (int i = 0; i < list->count; i++)
+        size += strlen(list->at[i]) + strlen(separator);
+    char *joined = allocate(size, 1), *end = joined;
+    for (int i = 0; i < list->count; i++)
+        end = stpcpy(stpcpy(end, i ? separator : ""), list->at[i]);
+    return joined;
+}
+
+void strings_free(Strings *list) {
+    for (int i = 0; i < list->count; i++)
+        free(list->at[i]);
+    free(list->at);
+    *list = (Strings){0};
+}
+
+fr_status read_file(const char *path, Bytes *bytes, fr_error *error) {
+    *bytes = (Bytes){0};
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return fail(error, FR_FILE_ERROR, "cannot open %s: %s", path, strerror(errno));
+    for (size_t capacity = 1 << 16; !feof(file) && !ferror(file); capacity *= 2) {
+        bytes->at = reallocate(bytes->at, capacity + 1, 1);
+        bytes->size += fread(bytes->at + bytes->size, 1, capacity - bytes->size, file);
+        bytes->at[bytes->size] = '\0';
+    }
+    int cause = ferror(file) ? errno : 0;
+    fclose(file);
+    if (!cause)
+        return FR_OK;
+    free(bytes->at);
+    *bytes = (Bytes){0};
+    return fail(error, FR_FILE_ERROR, "cannot read %s: %s", path, strerror(cause));
+}
+
+bool bytes_start_with(const Bytes *bytes, const char *prefix) {
+    return bytes->size >= strlen(prefix) && memcmp(bytes->at, prefix, strlen(prefix)) == 0;
+}
+
+fr_status write_whole_file(const char *path, FileWriter write, const void *context, fr_error *error) {
+    struct stat existing;
+    bool is_special = lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode); /* a rename would replace it */
+    char *temporary = is_special ? NULL : format_text("%s.%ld.part", path, (long)getpid());
+    fr_status status = write(temporary ? temporary : path, context, error);
+    if (temporary && status == FR_OK && rename(temporary, path) != 0)
+        status = fail(error, FR_FILE_ERROR, "%s", strerror(errno));
+    if (temporary && status != FR_OK)
+        unlink(temporary);
+    free(temporary);
+    return status == FR_OK ? FR_OK : fail(error, status, "cannot write %s: %s", path, error->message);
+}
+
+void print_plain(FILE *stream, const char *text) {
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        fputc((*at < ' ' && *at != '\n') || *at == 0x7f ? '?' : *at, stream);
+}
+
+void printf_plain(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = vformat_text(format, arguments);
+    va_end(arguments);
+    print_plain(stdout, text);
+    free(text);
+}
+
+double now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}

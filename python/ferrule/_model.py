@@ -1,0 +1,101 @@
+"""Loading a model."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from . import _native
+from ._errors import ArgumentError
+from ._options import encode_options
+from ._plan import Plan
+from ._ports import Port
+
+
+class Model:
+    """A network as its file describes it. `load` makes one.
+
+    It pickles as its absolute path, or as the bytes that it was loaded from.
+
+    Attributes:
+        inputs: What it takes.
+        outputs: What it gives.
+    """
+
+    def __init__(self, source: str | bytes, options: tuple[bytes, ...]) -> None:
+        self._source, self._options = source, options
+        self._handle = _native.load(os.fsencode(source), isinstance(source, str), options)
+        self.inputs, self.outputs = (tuple(Port(*row) for row in rows) for rows in _native.model_ports(self._handle))
+
+    def prepare(
+        self,
+        device: str = "auto",
+        *,
+        threads: int | None = None,
+        precision: Literal["f32", "tf32", "f16", "bf16"] | None = None,
+        keep_f32: Iterable[str] = (),
+        strict_device: bool = False,
+        symbols: Mapping[str, int] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        **options: object,
+    ) -> Plan:
+        """Optimises the model, packs its weights and compiles its kernels. The plan takes inputs of any shape.
+
+        Args:
+            device: "cpu", "cuda", "cuda:1", "metal", "opencl" or "reference"; "auto" is a GPU if there is one.
+            threads: On the CPU. By default, as many as the process may use.
+            precision: What to compute in; by default as saved. Inputs and outputs keep their types.
+            keep_f32: Nodes to leave out of `precision`.
+            strict_device: Refuse to leave any node but shape arithmetic on the host.
+            symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
+            shapes: Likely shapes of inputs, to choose kernels for.
+            options: Any other option of `fr_plan_new`, such as `memory_limit=2**30` or `tune=False`.
+        """
+        named = {"device": device, "threads": threads, "precision": precision, "strict_device": strict_device}
+        return Plan(self, _plan_options(symbols, shapes, keep_f32=keep_f32, **named, **options))
+
+    def outline(self, device: str = "auto", **options: Any) -> dict[str, Any]:
+        """What `prepare` would make with these arguments, as `ferrule dump --json` prints it. Compiles nothing."""
+        return dict(json.loads(_native.report_outline(self._handle, _plan_options(device=device, **options))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._source, self._options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<ferrule.Model ({inputs}) -> ({outputs})>"
+
+
+def _plan_options(symbols: object = None, shapes: object = None, **options: object) -> tuple[bytes, ...]:
+    return encode_options(set=symbols, shape=shapes) + encode_options(**options)
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    select: Iterable[str] = (),
+    feed: Iterable[str] = (),
+    signature: str | None = None,
+) -> Model:
+    """Loads a model, whose format is known by its contents.
+
+    Args:
+        source: The path of a file or folder, or a file's contents.
+        select: Tensors to give as the outputs, in place of the file's.
+        feed: Inner tensors to take as inputs.
+        signature: The entry point, where the file has several.
+    """
+    options = encode_options(select=select, feed=feed, signature=signature)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(bytes(source), options)
+    path = os.path.join(os.getcwd(), source)
+    if "\0" in path:
+        raise ArgumentError("the path holds a null character")
+    return Model(path, options)
+
+
+def devices() -> dict[str, list[dict[str, Any]]]:
+    """The devices that were "found", and those "missing" with the reason, as `ferrule devices --json` prints them."""
+    return dict(json.loads(_native.report_devices()))

@@ -1,0 +1,92 @@
+"""A model prepared for one device."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._options import encode_options
+from ._ports import Port
+from ._state import State
+from ._values import input_handles
+
+if TYPE_CHECKING:
+    from ._model import Model
+    from ._native import TensorHandle
+
+
+class Plan:
+    """A model with its weights packed and its kernels compiled. `Model.prepare` makes one.
+
+    Any number of threads may run it at once. It pickles as its model and options, and is prepared anew when loaded.
+
+    Attributes:
+        model: What it was prepared from.
+        device: Where it runs, such as "cuda:0" or "cpu".
+        inputs: What a run takes.
+        outputs: What a run gives.
+    """
+
+    def __init__(self, model: Model, options: tuple[bytes, ...]) -> None:
+        self.model, self._options = model, options
+        self._handle = _native.prepare(model._handle, options)
+        self.device = _native.plan_device(self._handle)
+        self.inputs, self.outputs = (tuple(Port(*row) for row in rows) for rows in _native.plan_ports(self._handle))
+        self._idle: list[State] = []
+
+    def run(
+        self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None, on_device: bool | None = None
+    ) -> dict[str, Any]:
+        """Runs the model once, from its initial state, and returns its outputs by name.
+
+        Other threads run meanwhile, and Ctrl-C ends the run.
+
+        Args:
+            inputs: By name: NumPy arrays, lists, or anything with `__dlpack__`, such as PyTorch tensors. Host values
+                are cast to the model's types, but never so that an integer changes. A sequence is a list, a map is a
+                dict, and an empty optional is None.
+            out: Arrays to fill, by output name, in place of new ones.
+            on_device: Whether new outputs stay on a GPU, as `Tensor`s. By default they do if an input is there.
+        """
+        try:
+            state = self._idle.pop()
+        except IndexError:
+            state = self.state()
+        try:
+            return state._run(inputs, out, on_device, True)
+        finally:
+            self._idle.append(state)
+
+    def state(self, stream: int | None = None) -> State:
+        """A state of one's own, for a model that keeps values between runs, or to run on one's own stream.
+
+        Args:
+            stream: A CUDA stream, such as `torch.cuda.Stream().cuda_stream`, that outlives the state. A run whose
+                outputs stay on the device then returns once it is queued there.
+        """
+        return State(self._handle, self.inputs, self.outputs, stream or 0)
+
+    def trim(self) -> None:
+        """Gives back the working memory of `run`."""
+        self._idle.clear()
+
+    def profile(self, inputs: Mapping[str, Any], *, runs: int | None = None) -> dict[str, Any]:
+        """Times each kernel, as `ferrule profile --json` does."""
+        return dict(json.loads(_native.report_profile(self._handle, self._in_order(inputs), encode_options(runs=runs))))
+
+    def compare(self, inputs: Mapping[str, Any], *, tolerance: float | None = None) -> dict[str, Any]:
+        """Measures how far each node departs from the reference device, as `ferrule compare --json` does."""
+        options = encode_options(tolerance=tolerance)
+        return dict(json.loads(_native.report_compare(self._handle, self._in_order(inputs), options)))
+
+    def _in_order(self, inputs: Mapping[str, Any]) -> tuple[TensorHandle | None, ...]:
+        handles = input_handles(inputs, self.inputs, 0)
+        return tuple(handles.get(port.name) for port in self.inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.model, self._options)
+
+    def __repr__(self) -> str:
+        return f"<ferrule.Plan on {self.device} of {self.model!r}>"

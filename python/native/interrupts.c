@@ -1,0 +1,69 @@
+/* Python only notes a signal, and acts on it once native code returns. To end a long run at Ctrl-C, a handler goes in
+ * front of Python's: it cancels the main thread's run, and passes the signal on. */
+#include "native.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+static unsigned long main_thread;
+static void (*next_handler)(int);
+static _Atomic(fr_state *) watched;
+static atomic_int active_handlers;
+static atomic_bool was_interrupted;
+
+static void on_interrupt(int signal_number) {
+    atomic_fetch_add(&active_handlers, 1);
+    atomic_store(&was_interrupted, true);
+    fr_state_cancel(atomic_load(&watched));
+    atomic_fetch_sub(&active_handlers, 1);
+    next_handler(signal_number);
+}
+
+/* signal.signal removes our handler, as Jupyter does before each cell. Looking costs a system call, so a quick loop of
+ * runs looks only now and then. Only the first handler that was seen is ever wrapped: a later one may call ours. */
+static void keep_handler_installed(void) {
+    static long long last_period = -1;
+    const long long periods_per_second = 100;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    long long period = now.tv_sec * periods_per_second + now.tv_nsec * periods_per_second / 1000000000;
+    if (period == last_period)
+        return;
+    last_period = period;
+    struct sigaction action;
+    if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_flags & SA_SIGINFO || action.sa_handler == SIG_DFL ||
+        action.sa_handler == SIG_IGN || (next_handler && action.sa_handler != next_handler))
+        return;
+    next_handler = action.sa_handler;
+    action.sa_handler = on_interrupt;
+    sigaction(SIGINT, &action, NULL);
+}
+
+bool interrupts_init(void) {
+    PyObject *threading = PyImport_ImportModule("threading");
+    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
+    PyObject *identity = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+    main_thread = identity ? PyLong_AsUnsignedLong(identity) : 0;
+    Py_XDECREF(identity);
+    Py_XDECREF(thread);
+    Py_XDECREF(threading);
+    return !PyErr_Occurred();
+}
+
+void interrupts_watch(fr_state *state) {
+    if (PyThread_get_thread_ident() != main_thread)
+        return;
+    keep_handler_installed();
+    atomic_store(&was_interrupted, false);
+    atomic_store(&watched, state);
+}
+
+bool interrupts_unwatch(void) {
+    if (PyThread_get_thread_ident() != main_thread)
+        return false;
+    atomic_store(&watched, NULL);
+    while (atomic_load(&active_handlers)) { /* a handler on another thread may still hold the state */
+    }
+    return atomic_load(&was_interrupted);
+}

@@ -1,0 +1,221 @@
+/* States, and the run itself: from a dict of arrays to a dict of arrays in one call. */
+#include "native.h"
+
+#define RUNNER "ferrule.Runner"
+
+/* An input or output of the run in progress. */
+typedef struct Operand {
+    PyObject *name;
+    fr_type type;
+    PyObject *given; /* a reference to what the caller passed, or NULL */
+} Operand;
+
+typedef struct Runner {
+    fr_state *state;
+    bool is_busy; /* guarded by the interpreter's lock */
+    int input_count, count;
+    Operand *operands;   /* the inputs, then the outputs */
+    fr_tensor **tensors; /* one for each operand; the runner's own unless `given` is its capsule */
+} Runner;
+
+static void free_runner(Runner *runner) {
+    fr_state_free(runner->state);
+    for (int i = 0; runner->operands && i < runner->count; i++)
+        Py_XDECREF(runner->operands[i].name);
+    PyMem_Free(runner->operands);
+    PyMem_Free(runner->tensors);
+    PyMem_Free(runner);
+}
+
+static void destroy_runner(PyObject *capsule) {
+    free_runner(PyCapsule_GetPointer(capsule, RUNNER));
+}
+
+static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream) {
+    const fr_model *model = fr_plan_model(plan);
+    runner->input_count = fr_model_input_count(model);
+    runner->count = runner->input_count + fr_model_output_count(model);
+    runner->operands = PyMem_Calloc((size_t)runner->count, sizeof(Operand));
+    runner->tensors = PyMem_Calloc((size_t)runner->count, sizeof(fr_tensor *));
+    if (!runner->operands || !runner->tensors)
+        return PyErr_NoMemory();
+    for (int i = 0; i < runner->count; i++) {
+        const fr_port *port =
+            i < runner->input_count ? fr_model_input(model, i) : fr_model_output(model, i - runner->input_count);
+        runner->operands[i] = (Operand){.name = decode_name(port->name), .type = port->type};
+        if (!runner->operands[i].name)
+            return false;
+    }
+    fr_status status;
+    fr_error error;
+    UNLOCKED(fr_state_new(plan, stream, &runner->state, &error));
+    return status == FR_OK || raise_error(&error);
+}
+
+static PyObject *new_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_plan *plan;
+    unsigned long long stream;
+    if (!PyArg_ParseTuple(arguments, "O&K", as_plan, &plan, &stream))
+        return NULL;
+    Runner *runner = PyMem_Calloc(1, sizeof *runner);
+    if (!runner)
+        return PyErr_NoMemory();
+    void *handle = (void *)(uintptr_t)stream; /* NOLINT(performance-no-int-to-ptr): Python has it as a number */
+    PyObject *capsule = fill_runner(runner, plan, handle) ? PyCapsule_New(runner, RUNNER, destroy_runner) : NULL;
+    if (!capsule)
+        free_runner(runner);
+    return capsule;
+}
+
+static Runner *idle_runner(PyObject *capsule) {
+    Runner *runner = PyCapsule_GetPointer(capsule, RUNNER);
+    if (!runner || !runner->is_busy)
+        return runner;
+    raise_error(&(fr_error){FR_INVALID_ARGUMENT, "the state is in use by another thread: give each its own"});
+    return NULL;
+}
+
+/* False unless every entry of `values` names one of the operands, and can be used as it is. */
+static bool gather(Runner *runner, int first, int end, PyObject *values, bool will_write) {
+    if (values == Py_None)
+        return true;
+    if (!PyDict_Check(values))
+        return false;
+    Py_ssize_t unmatched = PyDict_Size(values);
+    for (int i = first; i < end; i++) {
+        Operand *operand = &runner->operands[i];
+        PyObject *value = PyDict_GetItem(values, operand->name);
+        if (!value)
+            continue;
+        operand->given = Py_NewRef(value);
+        if (!PyCapsule_CheckExact(value))
+            runner->tensors[i] = tensor_over_array(value, operand->type, will_write);
+        else if (!as_tensor(value, &runner->tensors[i]))
+            PyErr_Clear();
+        if (!runner->tensors[i])
+            return false;
+        unmatched--;
+    }
+    return unmatched <= 0;
+}
+
+static void clear_operands(Runner *runner) {
+    for (int i = 0; i < runner->count; i++) {
+        Operand *operand = &runner->operands[i];
+        if (!operand->given || !PyCapsule_CheckExact(operand->given))
+            fr_tensor_free(runner->tensors[i]);
+        runner->tensors[i] = NULL;
+        Py_CLEAR(operand->given);
+    }
+}
+
+/* A handler that swallows Ctrl-C did not mean to cancel the run, which is then made again. */
+static bool execute(Runner *runner, unsigned flags) {
+    fr_status status;
+    fr_error error;
+    bool was_interrupted;
+    do {
+        interrupts_watch(runner->state);
+        UNLOCKED(fr_state_run(runner->state, runner->input_count, (const fr_tensor *const *)runner->tensors,
+                              runner->count - runner->input_count, runner->tensors + runner->input_count, flags,
+                              &error));
+        was_interrupted = interrupts_unwatch() && status == FR_CANCELLED;
+        if (was_interrupted && PyErr_CheckSignals() != 0)
+            return false;
+    } while (was_interrupted);
+    return status == FR_OK || raise_error(&error);
+}
+
+static PyObject *take_output(Runner *runner, int index, PyObject *unwrap) {
+    if (runner->operands[index].given)
+        return Py_NewRef(runner->operands[index].given);
+    fr_tensor *tensor = runner->tensors[index];
+    runner->tensors[index] = NULL;
+    bool is_array = fits_array(tensor);
+    PyObject *capsule = tensor_capsule(FR_OK, tensor, NULL);
+    if (!capsule)
+        return NULL;
+    return is_array ? array_over_tensor(capsule) : PyObject_CallFunction(unwrap, "N", capsule);
+}
+
+static PyObject *take_outputs(Runner *runner, PyObject *unwrap) {
+    PyObject *outputs = PyDict_New();
+    for (int i = runner->input_count; outputs && i < runner->count; i++) {
+        PyObject *value = take_output(runner, i, unwrap);
+        if (!value || PyDict_SetItem(outputs, runner->operands[i].name, value) != 0)
+            Py_CLEAR(outputs);
+        Py_XDECREF(value);
+    }
+    return outputs;
+}
+
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    enum { STATE, INPUTS, OUTPUTS, FLAGS, AFRESH, UNWRAP, ARGUMENT_COUNT };
+    if (count != ARGUMENT_COUNT)
+        return PyErr_Format(PyExc_TypeError, "run takes %d arguments", ARGUMENT_COUNT);
+    unsigned flags = (unsigned)PyLong_AsUnsignedLong(arguments[FLAGS]);
+    Runner *runner = PyErr_Occurred() ? NULL : idle_runner(arguments[STATE]);
+    if (!runner)
+        return NULL;
+    runner->is_busy = true;
+    if (arguments[AFRESH] == Py_True)
+        fr_state_reset(runner->state);
+    PyObject *result = NULL;
+    if (!gather(runner, 0, runner->input_count, arguments[INPUTS], false) ||
+        !gather(runner, runner->input_count, runner->count, arguments[OUTPUTS], true))
+        result = Py_NewRef(Py_None);
+    else if (execute(runner, flags))
+        result = take_outputs(runner, arguments[UNWRAP]);
+    clear_operands(runner);
+    runner->is_busy = false;
+    return result;
+}
+
+static PyObject *wait_for(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    Runner *runner = idle_runner(capsule);
+    if (!runner)
+        return NULL;
+    fr_status status;
+    fr_error error;
+    runner->is_busy = true;
+    UNLOCKED(fr_state_wait(runner->state, &error));
+    runner->is_busy = false;
+    return status == FR_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+static PyObject *apply(Runner *runner, void (*action)(fr_state *state)) {
+    if (!runner)
+        return NULL;
+    action(runner->state);
+    Py_RETURN_NONE;
+}
+
+static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return apply(PyCapsule_GetPointer(capsule, RUNNER), fr_state_cancel);
+}
+
+static PyObject *reset(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return apply(idle_runner(capsule), fr_state_reset);
+}
+
+static PyObject *trim(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return apply(idle_runner(capsule), fr_state_trim);
+}
+
+static PyObject *native_stream(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    Runner *runner = PyCapsule_GetPointer(capsule, RUNNER);
+    return runner ? PyLong_FromVoidPtr(fr_state_stream(runner->state)) : NULL;
+}
+
+static PyObject *figure(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule;
+    const char *name;
+    Runner *runner = PyArg_ParseTuple(arguments, "Os", &capsule, &name) ? idle_runner(capsule) : NULL;
+    return runner ? PyFloat_FromDouble(fr_state_figure(runner->state, name)) : NULL;
+}
+
+PyMethodDef run_functions[] = {
+    FUNCTION(new_state, METH_VARARGS), FUNCTION(run, METH_FASTCALL),   FUNCTION(wait_for, METH_O),
+    FUNCTION(cancel, METH_O),          FUNCTION(reset, METH_O),        FUNCTION(trim, METH_O),
+    FUNCTION(native_stream, METH_O),   FUNCTION(figure, METH_VARARGS), {0},
+};

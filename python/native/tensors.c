@@ -1,0 +1,144 @@
+/* Tensors in capsules. */
+#include "native.h"
+
+int as_type(PyObject *name, fr_type *type) {
+    for (*type = FR_BOOL; PyUnicode_Check(name) && fr_type_name(*type); ++*type)
+        if (PyUnicode_CompareWithASCIIString(name, fr_type_name(*type)) == 0)
+            return true;
+    PyErr_Format(PyExc_ValueError, "unknown element type %R", name);
+    return false;
+}
+
+static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_tensor *tensor;
+    PyObject *shape = as_tensor(capsule, &tensor) ? PyTuple_New(fr_tensor_rank(tensor)) : NULL;
+    for (int axis = 0; shape && axis < fr_tensor_rank(tensor); axis++) {
+        PyObject *extent = PyLong_FromLongLong(fr_tensor_shape(tensor)[axis]);
+        if (!extent || PyTuple_SetItem(shape, axis, extent) != 0)
+            Py_CLEAR(shape);
+    }
+    if (!shape)
+        return NULL;
+    return Py_BuildValue("szN", fr_device_name(fr_tensor_device(tensor)), fr_type_name(fr_tensor_type(tensor)), shape);
+}
+
+static PyObject *print_tensor(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_tensor *tensor;
+    if (!as_tensor(capsule, &tensor))
+        return NULL;
+    fr_status status;
+    fr_error error;
+    char *text;
+    UNLOCKED(fr_tensor_print(tensor, &text, &error));
+    return take_text(status, text, &error);
+}
+
+static PyObject *clone_to(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_tensor *tensor, *clone;
+    fr_device *device;
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_tensor, &tensor, as_device, &device))
+        return NULL;
+    fr_status status;
+    fr_error error;
+    UNLOCKED(fr_tensor_clone(tensor, device, &clone, &error));
+    return tensor_capsule(status, clone, &error);
+}
+
+static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_tensor *tensor, *converted;
+    fr_type type;
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_tensor, &tensor, as_type, &type))
+        return NULL;
+    fr_status status;
+    fr_error error;
+    UNLOCKED(fr_tensor_convert(tensor, type, &converted, &error));
+    return tensor_capsule(status, converted, &error);
+}
+
+static bool view_strings(PyObject *tuple, char **strings, size_t *lengths) {
+    for (Py_ssize_t i = 0, length; i < PyTuple_Size(tuple); i++) {
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &strings[i], &length) != 0)
+            return false;
+        lengths[i] = (size_t)length;
+    }
+    return true;
+}
+
+static PyObject *reshaped_strings(int64_t count, char **strings, const size_t *lengths, PyObject *shape_tuple) {
+    int64_t shape[FR_MAX_RANK];
+    int rank = (int)PyTuple_Size(shape_tuple);
+    for (int axis = 0; axis < rank && axis < FR_MAX_RANK; axis++)
+        shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape_tuple, axis));
+    if (PyErr_Occurred())
+        return NULL;
+    fr_error error;
+    fr_tensor *flat, *shaped = NULL;
+    fr_status status = fr_tensor_new_strings(1, &count, (const char *const *)strings, lengths, &flat, &error);
+    if (status == FR_OK)
+        status = fr_tensor_reshape(flat, rank, shape, &shaped, &error);
+    fr_tensor_free(flat);
+    return tensor_capsule(status, shaped, &error);
+}
+
+static PyObject *from_strings(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tuple, *shape, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &tuple, &PyTuple_Type, &shape))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(tuple), *lengths = PyMem_Calloc(count, sizeof *lengths);
+    char **strings = PyMem_Calloc(count, sizeof *strings);
+    if (!strings || !lengths)
+        PyErr_NoMemory();
+    else if (view_strings(tuple, strings, lengths))
+        result = reshaped_strings((int64_t)count, strings, lengths, shape);
+    PyMem_Free(strings);
+    PyMem_Free(lengths);
+    return result;
+}
+
+static PyObject *string_at(const fr_tensor *tensor, Py_ssize_t index) {
+    size_t length = 0;
+    const char *string = fr_tensor_string(tensor, index, &length);
+    return PyUnicode_DecodeUTF8(string, (Py_ssize_t)length, "surrogateescape");
+}
+
+static PyObject *item_at(const fr_tensor *tensor, Py_ssize_t index) {
+    fr_error error;
+    fr_tensor *item;
+    fr_status status = fr_tensor_item(tensor, (int)index, &item, &error);
+    return tensor_capsule(status, item, &error);
+}
+
+static PyObject *contents(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_tensor *tensor;
+    if (!as_tensor(capsule, &tensor))
+        return NULL;
+    bool has_strings = fr_tensor_type(tensor) == FR_STRING;
+    Py_ssize_t count = has_strings ? (Py_ssize_t)fr_tensor_count(tensor) : fr_tensor_item_count(tensor);
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        PyObject *element = (has_strings ? string_at : item_at)(tensor, i);
+        if (!element || PyList_SetItem(list, i, element) != 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *container(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_type type;
+    PyObject *tuple;
+    const fr_tensor **items;
+    if (!PyArg_ParseTuple(arguments, "O&O", as_type, &type, &tuple) || !(items = borrow_tensors(tuple)))
+        return NULL;
+    fr_error error;
+    fr_tensor *tensor;
+    fr_status status = fr_tensor_new_container(type, (int)PyTuple_Size(tuple), items, &tensor, &error);
+    PyMem_Free((void *)items);
+    return tensor_capsule(status, tensor, &error);
+}
+
+PyMethodDef tensor_functions[] = {
+    FUNCTION(describe, METH_O),           FUNCTION(print_tensor, METH_O),
+    FUNCTION(clone_to, METH_VARARGS),     FUNCTION(convert, METH_VARARGS),
+    FUNCTION(from_strings, METH_VARARGS), FUNCTION(container, METH_VARARGS),
+    FUNCTION(contents, METH_O),           {0},
+};

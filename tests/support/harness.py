@@ -1,0 +1,49 @@
+"""What the Python tests share: where things are, the devices present, and seeded sampling of slow suites."""
+
+import functools
+import json
+import os
+import random
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import pytest
+
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("FERRULE_BUILD", ROOT / "build" / "release")).resolve()
+COMMAND = BUILD / "ferrule"
+SHARED = ROOT.parent / "shared"  # third-party cases, which a checkout may lack
+SEED = os.environ.get("FERRULE_TEST_SEED", "")
+FULL = "FERRULE_TEST_FULL" in os.environ
+
+
+def ferrule_command(*words: object, status: int | None = 0) -> subprocess.CompletedProcess[str]:
+    """Runs the command, and checks its exit status unless that is None."""
+    done = subprocess.run([COMMAND, *map(str, words)], capture_output=True, text=True, errors="replace", check=False)
+    assert status in (None, done.returncode), f"exit status {done.returncode}\n{done.stdout}{done.stderr}"
+    return done
+
+
+@functools.cache
+def _devices() -> dict[str, list[dict[str, str]]]:
+    return dict(json.loads(ferrule_command("devices", "--json").stdout))
+
+
+def require_device(kind: str) -> str:
+    """Skips the test, with the reason, unless there is such a device."""
+    for missing in _devices()["missing"]:
+        if missing["name"] == kind:
+            pytest.skip(missing["reason"])
+    return kind
+
+
+def sample(cases: Iterable[T], count: int) -> list[T]:
+    """A seeded choice of the cases, in their order; all of them in a full run."""
+    listed = list(cases)
+    if FULL or count >= len(listed):
+        return listed
+    return [listed[index] for index in sorted(random.Random(SEED).sample(range(len(listed)), count))]
