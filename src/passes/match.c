@@ -102,8 +102,8 @@ Layout layout_broadcast(const Value *value, const Shape *shape) {
     return layout;
 }
 
-bool layout_reshapes(const Shape *from, Layout layout, const Shape *to) {
-    Value input = {.fact.shape = *from, .layout = layout}, output = {.fact.shape = *to};
+bool layout_reshape(Layout *layout, const Shape *from, const Shape *to) {
+    Value input = {.fact.shape = *from, .layout = *layout}, output = {.fact.shape = *to};
     Value *inputs[] = {&input}, *outputs[] = {&output};
     Node probe = {.op = &op_reshape,
                   .name = "",
@@ -112,7 +112,24 @@ bool layout_reshapes(const Shape *from, Layout layout, const Shape *to) {
                   .output_count = 1,
                   .inputs = inputs,
                   .outputs = outputs};
-    return op_reshape.view(&probe, &layout);
+    return op_reshape.view(&probe, layout);
+}
+
+bool is_whole_storage(const Value *value) {
+    const Value *base = value->layout.base;
+    return (base->kind == VALUE_COMPUTED || base->kind == VALUE_INPUT) && value_is_dense(value) &&
+           dim_is(value->layout.offset, 0) && dim_same(shape_count(&value->fact.shape), shape_count(&base->fact.shape));
+}
+
+bool is_copying_reshape(const Value *value) {
+    return value_made_by(value, &op_reshape) && value->layout.base == value;
+}
+
+bool graph_may_have(const Graph *graph, const Op *op) {
+    for (int i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.at[i]->op == op)
+            return true;
+    return graph->depth > 0;
 }
 
 static Value *narrow_constant(Builder *b, Value *value) {

@@ -27,8 +27,16 @@ Shape shape_with_rank(const Shape *shape, int rank); /* by leading axes of exten
 /* The layout of a value when it is broadcast to `shape`. */
 Layout layout_broadcast(const Value *value, const Shape *shape);
 
-/* Whether strides alone can give a value of this shape and layout another shape. */
-bool layout_reshapes(const Shape *from, Layout layout, const Shape *to);
+/* Gives the layout of a value of shape `from` another shape, if strides alone can. */
+bool layout_reshape(Layout *layout, const Shape *from, const Shape *to);
+
+/* Whether it is all of a computed value's or an input's storage, in order. */
+bool is_whole_storage(const Value *value);
+
+/* A reshape that strides cannot express, so that it copies. Takes NULL. */
+bool is_copying_reshape(const Value *value);
+
+bool graph_may_have(const Graph *graph, const Op *op); /* true of any graph with subgraphs */
 
 /* The value without the repetition that a broadcast gave it: of the same rank, with extent 1 on repeated axes. */
 Value *build_narrowed(Builder *b, Value *value);

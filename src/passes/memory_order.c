@@ -16,6 +16,20 @@ const int64_t *typical_symbols(Builder *b) {
     return values;
 }
 
+Order order_identity(int rank) {
+    Order order = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        order.at[axis] = axis;
+    return order;
+}
+
+Shape shape_in_order(const Shape *shape, const Order *order) {
+    Shape ordered = {.rank = order->rank};
+    for (int axis = 0; axis < order->rank; axis++)
+        ordered.at[axis] = shape->at[order->at[axis]];
+    return ordered;
+}
+
 Order order_inverse(const Order *order) {
     Order inverse = {.rank = order->rank};
     for (int axis = 0; axis < order->rank; axis++)

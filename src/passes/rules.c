@@ -1,12 +1,15 @@
+/* The first rule that applies to a node wins, and the rules are then tried on what it gave. */
 #include "passes/rules.h"
 
-#include "graph/rewrite.h"
+#include "passes/stages.h"
 
 enum { MAX_ROUNDS = 4 };
 
-static Value *apply_first(Builder *b, const Rule *const *lists, const Node *node) {
-    for (; *lists; lists++) {
-        for (const Rule *rule = *lists; rule->apply; rule++) {
+static Value *apply_first(Builder *b, const Node *node) {
+    static const Rule *const lists[] = {algebra_rules,    broadcast_rules,     indexing_rules, padding_rules,
+                                        activation_rules, normalization_rules, rotary_rules};
+    for (int i = 0; i < COUNT_OF(lists); i++) {
+        for (const Rule *rule = lists[i]; rule->apply; rule++) {
             Value *better = !rule->op || rule->op == node->op ? rule->apply(b, node) : NULL;
             if (better || builder_failed(b))
                 return better;
@@ -21,7 +24,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     Value *const *results = rewrite_copy(r, node, inputs);
     Value *value = results ? results[0] : NULL;
     for (int round = 0; round < MAX_ROUNDS && value && value->producer && value->producer->output_count == 1; round++) {
-        Value *better = apply_first(r->b, r->context, value->producer);
+        Value *better = apply_first(r->b, value->producer);
         if (!better || better == value)
             break;
         /* Symbolic extents may be equal without looking it, and the nodes that follow were typed for these. */
@@ -32,6 +35,6 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     return true;
 }
 
-fr_status apply_rules(Graph **graph, const Rule *const *lists, bool keep_constants, fr_error *error) {
-    return graph_rewrite(graph, &(Pass){.visit = visit, .keep_constants = keep_constants}, (void *)lists, error);
+fr_status pass_rules(Graph **graph, const PortableOptions *options, fr_error *error) {
+    return graph_rewrite(graph, &(Pass){.visit = visit, .keep_constants = options->keep_constants}, NULL, error);
 }

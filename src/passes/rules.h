@@ -10,6 +10,3 @@ typedef struct Rule {
 
 extern const Rule algebra_rules[], broadcast_rules[], indexing_rules[], padding_rules[];
 extern const Rule activation_rules[], normalization_rules[], rotary_rules[];
-
-/* `lists` ends with NULL. The first rule that applies wins, and the rules are then tried on what it gave. */
-fr_status apply_rules(Graph **graph, const Rule *const *lists, bool keep_constants, fr_error *error);

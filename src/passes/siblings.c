@@ -20,6 +20,7 @@ typedef struct Family {
 } Family;
 
 typedef struct Merging {
+    bool merges_gated; /* it trades an epilogue for a wider launch */
     Users users;
     bool *merged; /* by node id */
 } Merging;
@@ -79,7 +80,7 @@ static Family find_family(const Merging *m, const Node *node) {
         if (user->id <= node->id || m->merged[user->id] || !has_constant_weights(user) || !are_alike(node, user))
             continue;
         Sibling s = describe(user);
-        if (is_gated(&family.at[0], &s) || is_gated(&s, &family.at[0]))
+        if (m->merges_gated && (is_gated(&family.at[0], &s) || is_gated(&s, &family.at[0])))
             return (Family){{family.at[0], s}, 2};
         if (!is_better_alone(&family.at[0]) && !is_better_alone(&s))
             family.at[family.count++] = s;
@@ -150,12 +151,17 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 }
 
 static void begin(Rewrite *r) {
-    Merging *m = r->context = builder_allocate(r->b, 1, sizeof *m);
-    if (m && users_find(r->b, r->old, &m->users))
-        m->merged = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof(bool));
+    Merging *m = builder_allocate(r->b, 1, sizeof *m);
+    if (!m || !users_find(r->b, r->old, &m->users))
+        return;
+    m->merges_gated = ((const Merging *)r->context)->merges_gated;
+    m->merged = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof(bool));
+    r->context = m;
 }
 
 fr_status pass_siblings(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    return capabilities->keep_constants ? FR_OK
-                                        : graph_rewrite(graph, &(Pass){.begin = begin, .visit = visit}, NULL, error);
+    if (capabilities->keep_constants)
+        return FR_OK;
+    return graph_rewrite(graph, &(Pass){.begin = begin, .visit = visit},
+                         &(Merging){.merges_gated = capabilities->is_gpu}, error);
 }

@@ -1,4 +1,4 @@
-/* The passes, in the order in which they run. Each has a file of its own name. */
+/* The passes, in the order in which they run. */
 #pragma once
 
 #include "passes/passes.h"
@@ -7,9 +7,18 @@ typedef fr_status PortablePass(Graph **graph, const PortableOptions *options, fr
 typedef fr_status DevicePass(Graph **graph, const Capabilities *capabilities, fr_error *error);
 
 PortablePass pass_fold;
+PortablePass pass_rules;
+PortablePass pass_attention;
+PortablePass pass_affine;
+PortablePass pass_precision;
 
-DevicePass pass_expand;      /* the ops that the device lacks, apart from the next pass's */
-DevicePass pass_expand_rows; /* softmax, norm and rotary */
+DevicePass pass_widen; /* in precision.c */
+DevicePass pass_quantized;
+DevicePass pass_expand; /* the ops that the device lacks, apart from pass_expand_rows's */
+DevicePass pass_upsampling;
+DevicePass pass_layout;
+DevicePass pass_siblings;
+DevicePass pass_expand_rows; /* softmax, norm and rotary; in expand.c */
 DevicePass pass_fuse_epilogues;
 DevicePass pass_fuse_regions;
 
