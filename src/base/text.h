@@ -12,6 +12,7 @@ typedef struct Text {
 void text_append(Text *text, const void *bytes, size_t size);
 void text_add(Text *text, const char *string);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2); /* no %f or %g: see text_add_real */
+void text_vprintf(Text *text, const char *format, va_list arguments);
 
 /* Digits that read back as the same number, whatever the locale: "0.5", "1e-05", "3", "inf", "nan". */
 void text_add_real(Text *text, double value);

@@ -7,8 +7,8 @@
 
 typedef struct DiskCache DiskCache;
 
-/* `folder` is NULL for the user's default and "" for none. `identity` is part of every key. */
-DiskCache *disk_cache_open(const char *folder, bool read_only, const char *identity);
+/* `folder` is NULL for the user's default and "" for none. `identity` is part of every key. `limit` is in bytes. */
+DiskCache *disk_cache_open(const char *folder, bool read_only, const char *identity, int64_t limit);
 void disk_cache_close(DiskCache *cache);
 
 bool disk_cache_get(DiskCache *cache, const char *key, Binary *record); /* the caller frees record->bytes */

@@ -28,6 +28,17 @@ Operand operand_axes(const Operand *operand, int first_axis, int end_axis); /* t
 Operand operand_move_axis(const Operand *operand, int from, int to);
 Operand operand_broadcast(const Operand *operand, const Shape *shape); /* by NumPy's rule */
 
+fr_type type_of_bits(size_t bytes);              /* the unsigned integer of that size */
+Operand operand_as_bits(const Operand *operand); /* the unsigned integers of its size, for moving it unchanged */
+
 /* Drops axes of extent 1 and joins neighbours that one stride can walk. Row-major positions keep their elements. */
 Operand operand_merged(const Operand *operand);
-bool operand_axes_join(const Operand *operand, int outer, int inner);
+Operand operand_merged_from(const Operand *operand, int first_axis); /* earlier axes stay as they are */
+
+static inline Dim operand_extent(const Operand *operand, int axis) { /* a negative axis counts from the end */
+    return operand->shape.at[axis < 0 ? axis + operand->shape.rank : axis];
+}
+
+static inline Dim operand_stride(const Operand *operand, int axis) {
+    return operand->strides[axis < 0 ? axis + operand->shape.rank : axis];
+}

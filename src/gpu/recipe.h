@@ -16,7 +16,7 @@ typedef void (*Writer)(Recipe *r, const Node *node, const void *choice);
 
 /* A kernel that runs `writer`'s recipes. `name` is static, and `choice` (a tile size, say) is copied. Its programs are
  * only queued: they are compiled together by gpu_build_queued, which gpu_compile calls last, or else by the first bind.
- * It gets the variant for `hints` and, if `other_sizes`, those for the smallest and for large shapes. */
+ * It gets the variant for `hints` and, if `other_sizes`, one for each size class, so that no later shape compiles. */
 typedef struct KernelOrder {
     const char *name;
     Writer writer;
@@ -30,6 +30,9 @@ fr_status gpu_kernel_new(GpuDevice *device, const Node *node, const KernelOrder 
 
 /* On several threads. A program that fails to compile fails the bind of the kernels that need it, and no others. */
 void gpu_build_queued(GpuDevice *device);
+
+/* Compiles the variants that a kernel from gpu_kernel_new has so far. Does nothing to any other kernel. */
+fr_status gpu_kernel_build(Kernel *kernel, fr_error *error);
 
 /* The portable writer, for any node that gpu_supports. It ignores `choice`. Other writers may fall back on it. */
 void write_portable(Recipe *r, const Node *node, const void *choice);
@@ -49,9 +52,14 @@ int64_t recipe_likely(const Recipe *r, Dim dim);
 /* The largest power of two, up to `most`, of elements that one aligned access can take along `axis`: it divides that
  * extent, the start and every other stride. 1 unless the axis has a stride of 1. */
 int recipe_vector_width(Recipe *r, const Operand *operand, int axis, int most);
+/* The same along the columns of stage_packs. */
+int recipe_pack_width(Recipe *r, const Operand *operand, int split, int most);
 
 /* Dense memory that lasts from one stage to the next, with arbitrary contents. */
 Operand recipe_scratch(Recipe *r, fr_type type, const Shape *shape);
+/* The constant input `index` with axis `from` moved to `to` in memory, still seen with the input's axes. Where the
+ * input is not a constant, or the constant is gone, that is the input itself. */
+Operand recipe_repacked(Recipe *r, const Node *node, int index, int from, int to);
 
 /* Declarations for the stage being written. Each name becomes a macro, which needs `env` in scope. */
 
@@ -64,14 +72,24 @@ void stage_divisor(Recipe *r, const char *name, Dim dim);
 /* NAME, a GLOBAL pointer to its first element; the types NAME_type (as stored) and NAME_value (f32 for halves); and
  * NAME_get(offset) and NAME_set(offset, value), which convert between the two. */
 void stage_operand(Recipe *r, const char *name, const Operand *operand);
-/* NAME_load(offset, values) and NAME_store(offset, values), for `width` adjacent elements of a declared operand, at an
- * offset that is a multiple of it. `values` is a PRIVATE array of NAME_value. */
+/* As stage_operand, and NAME_WIDTH, NAME_load(offset, values), NAME_load_if(wanted, offset, values) (else zeros) and
+ * NAME_store(offset, values), for `width` adjacent elements at an offset that is a multiple of it (or of 16 bytes).
+ * `values` is a PRIVATE array of NAME_value. */
 void stage_vectors(Recipe *r, const char *name, const Operand *operand, int width);
 /* NAME(position): the offset of the element at a row-major position among the axes [first_axis, end_axis). */
 void stage_offsets(Recipe *r, const char *name, const Operand *operand, int first_axis, int end_axis);
+/* As stage_operand, for any strides, seeing the axes before `split` as rows and the rest as columns. NAME_pack holds
+ * `width` adjacent columns as stored, in `at`, from a column that is a multiple of it:
+ * NAME_fetch(env, row, column, wanted) gives one (zeros unless wanted), and NAME_put(env, row, column, pack) stores. */
+void stage_packs(Recipe *r, const char *name, const Operand *operand, int split, int width);
+/* The part of that which needs no memory: NAME_place(i), the offset of column + i, where `row` and `column` are. */
+void stage_places(Recipe *r, const char *name, const Operand *operand, int split, int width);
+Label stage_integer(Recipe *r, Dim dim); /* an i64 expression */
+/* Launches the stage `times` times, and declares NAME as the count of those before. */
+void stage_repeat(Recipe *r, const char *name, Dim times);
 
 /* Source, which follows the declarations made so far. */
-void stage_source(Recipe *r, const char *source);
+void stage_source(Recipe *r, const char *source); /* static text; adding the same again does nothing */
 void stage_printf(Recipe *r, const char *format, ...) PRINTF_LIKE(2);
 
 /* The node's result, seen as [row, column] with its last axis as columns, through its epilogue if it has one. Declares
@@ -95,10 +113,10 @@ void stage_epilogue(Recipe *r, const Node *node, int width);
 void stage_end(Recipe *r, Dim groups, int threads);
 
 /* Ends a stage of a driver's own. `launch` may be NULL; otherwise it is called instead of the driver's, with the
- * kernel's `choice`. With no source in the stage there is no program, and `launch` may call a vendor's library on the
- * declared buffers and arguments. */
+ * kernel's `choice`. With no stage_source in the stage there is no program, and `launch` may call a vendor's library on
+ * the declared buffers and arguments. */
 typedef struct NativeStage {
-    Dim groups[3]; /* not folded: the writer keeps them within the limits */
+    Dim groups[3]; /* not folded: the writer keeps them within the limits. y and z may be left unset */
     int threads, shared_bytes;
     fr_status (*launch)(Stream *stream, const Call *call, const Launch *launch, const void *choice, fr_error *error);
 } NativeStage;

@@ -30,6 +30,7 @@
  *   multiply_high(u32, u32)
  *   quick_exp(x) quick_divide(x, y)   on f32, good to about 1e-6: for results that are rounded to halves, and softmax
  *   C's math functions under their plain names (exp, fma, rint, erf, rsqrt ...), overloaded for f32 and f64
+ * It may define quick_sigmoid, quick_silu, quick_gelu and quick_gelu_tanh, in place of those in map.h.
  *
  * The generator defines index_t (i32, or i64 for large operands), THREADS, Arguments, Env, PARAMETERS and BEGIN, which
  * declares `env`: the operands, symbolic extents, THREAD and GROUP. A function that needs those takes `Env env`. */
@@ -41,6 +42,7 @@ typedef u16 bf16;
 #define THREAD (env.thread_id)
 #define GROUP (env.group_id)
 #define UNROLL _Pragma("unroll")
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -53,23 +55,49 @@ typedef u16 bf16;
 #define AS_IS(x) (x)
 #define bf16_to_f32(x) bits_f32((u32)(x) << 16)
 
-/* The quotient by a divisor for which the host has worked out a multiplier and a shift. x is below 2^31. */
-#define QUICK_QUOTIENT(x, multiplier, shift) ((index_t)((multiply_high((u32)(x), multiplier) + (u32)(x)) >> (shift)))
+/* x / divisor for x below 2^31, by the multiplier and shift that the host has worked out and packed into `magic`. */
+#define QUICK_QUOTIENT(x, magic) ((index_t)((multiply_high((u32)(x), (u32)(magic)) + (u32)(x)) >> (u32)((magic) >> 32)))
 
-/* NAME_load and NAME_store move `count` elements in accesses of the type `Bits`. */
-#define DEFINE_VECTORS(name, Stored, Value, widen, narrow, count, Bits)                                                \
+/* `count` elements that move in accesses of the type `Bits`. `place(i)` is the offset of element i. */
+#define DEFINE_PACK_OF(Pack, Stored, count, Bits)                                                                      \
     typedef union {                                                                                                    \
         Bits bits[count * sizeof(Stored) / sizeof(Bits)];                                                              \
         Stored at[count];                                                                                              \
-    } name##_pack;                                                                                                     \
-    FUNCTION void name##_load_from(GLOBAL const Stored *from, PRIVATE Value *values) {                                 \
-        name##_pack pack;                                                                                              \
-        UNROLL for (int i = 0; i < (int)(sizeof(pack) / sizeof(Bits)); i++) pack.bits[i] =                             \
-            ((GLOBAL const Bits *)from)[i];                                                                            \
-        UNROLL for (int i = 0; i < count; i++) values[i] = widen(pack.at[i]);                                          \
+    } Pack
+#define EACH_ACCESS(pack) EACH(i_, (int)(sizeof(pack) / sizeof(pack.bits[0])))
+#define ACCESS(base, Bits, place) (*(GLOBAL Bits *)(base + place(i_ * (int)(sizeof(Bits) / sizeof(*base)))))
+#define READ_PACK(pack, wanted, base, Bits, place)                                                                     \
+    EACH_ACCESS(pack) {                                                                                                \
+        Bits bits = {0};                                                                                               \
+        if (wanted)                                                                                                    \
+            bits = ACCESS(base, Bits, place);                                                                          \
+        pack.bits[i_] = bits;                                                                                          \
+    }
+
+#define DEFINE_VECTORS(name, Bits)                                                                                     \
+    DEFINE_PACK_OF(name##_vector, name##_type, name##_WIDTH, Bits);                                                    \
+    FUNCTION void name##_load_from(bool wanted, GLOBAL name##_type *from, PRIVATE name##_value *values) {              \
+        name##_vector pack;                                                                                            \
+        READ_PACK(pack, wanted, from, Bits, AS_IS)                                                                     \
+        EACH(i, name##_WIDTH)                                                                                          \
+            values[i] = name##_widen(pack.at[i]);                                                                      \
     }                                                                                                                  \
-    FUNCTION void name##_store_to(GLOBAL Stored *to, PRIVATE const Value *values) {                                    \
+    FUNCTION void name##_store_to(GLOBAL name##_type *to, PRIVATE const name##_value *values) {                        \
+        name##_vector pack;                                                                                            \
+        EACH(i, name##_WIDTH)                                                                                          \
+            pack.at[i] = name##_narrow(values[i]);                                                                     \
+        EACH_ACCESS(pack)                                                                                              \
+            ACCESS(to, Bits, AS_IS) = pack.bits[i_];                                                                   \
+    }
+
+#define DEFINE_PACKS(name, count, Bits)                                                                                \
+    DEFINE_PACK_OF(name##_pack, name##_type, count, Bits);                                                             \
+    FUNCTION name##_pack name##_fetch(Env env, index_t row, index_t column, bool wanted) {                             \
         name##_pack pack;                                                                                              \
-        UNROLL for (int i = 0; i < count; i++) pack.at[i] = narrow(values[i]);                                         \
-        UNROLL for (int i = 0; i < (int)(sizeof(pack) / sizeof(Bits)); i++)((GLOBAL Bits *)to)[i] = pack.bits[i];      \
+        READ_PACK(pack, wanted, name, Bits, name##_place)                                                              \
+        return pack;                                                                                                   \
+    }                                                                                                                  \
+    FUNCTION void name##_put(Env env, index_t row, index_t column, name##_pack pack) {                                 \
+        EACH_ACCESS(pack)                                                                                              \
+            ACCESS(name, Bits, name##_place) = pack.bits[i_];                                                          \
     }

@@ -1,0 +1,199 @@
+/* Regions without reductions: element-wise work, copies and epilogues. */
+#include "base/arithmetic.h"
+#include "gpu/families.h"
+#include "gpu/fused.h"
+#include "gpu/sources.h"
+#include "gpu/types.h"
+
+#include <stdio.h>
+
+#define SHORTEST_TURNED_AXIS 8 /* below this a tile would be mostly empty, and strided reads share their lines */
+#define TILE_SIDE 64
+#define TILE_BUDGET_BYTES 7 /* for each position of a tile: 64 x 64 of them, and their padding, fit in 32 KB */
+
+static const char no_totals[] = "typedef struct {\n    int unused;\n} Totals;\n";
+
+static void declare_elementwise(Recipe *r, const Fused *fused) {
+    stage_fused_operands(r, fused);
+    stage_source(r, no_totals);
+    stage_emit(r, fused, "emit", false);
+    stage_constant(r, "WIDTH", fused->width);
+}
+
+static bool is_long(Dim extent) {
+    return !dim_is_constant(extent) || extent.value >= SHORTEST_TURNED_AXIS;
+}
+
+/* The axis of a merged operand, other than its last, along which its elements are adjacent; or -1. */
+static int turned_axis(const Operand *merged) {
+    int last = merged->shape.rank - 1;
+    if (last < 1 || dim_is(merged->strides[last], 0) || dim_is(merged->strides[last], 1) ||
+        !is_long(merged->shape.at[last]))
+        return -1;
+    for (int axis = 0; axis < last; axis++) {
+        if (dim_is(merged->strides[axis], 0))
+            return -1; /* a broadcast operand stays in the cache */
+    }
+    for (int axis = 0; axis < last; axis++)
+        if (dim_is(merged->strides[axis], 1) && is_long(merged->shape.at[axis]))
+            return axis;
+    return -1;
+}
+
+typedef struct Turn {
+    Shape shape; /* the merged shape of the turned inputs */
+    int axis, width, bytes;
+} Turn;
+
+/* Marks the inputs that are transposed in the way that the first such is. */
+static Turn find_turn(Recipe *r, Fused *fused) {
+    Turn turn = {.width = VECTOR_BYTES};
+    for (int i = 0; i <= FUSED_ANCHOR; i++) {
+        if (!fused->inputs[i].type)
+            continue;
+        Operand merged = operand_merged(&fused->inputs[i]);
+        int axis = turned_axis(&merged), size = (int)type_size(merged.type);
+        if (axis < 0 || (fused->turned && (axis != turn.axis || !shape_same(&merged.shape, &turn.shape) ||
+                                           turn.bytes + size > 2 * TILE_BUDGET_BYTES)))
+            continue;
+        fused->turned |= 1U << i;
+        turn.width = recipe_vector_width(r, &merged, axis, (int)min_i64(turn.width, VECTOR_BYTES / size));
+        turn = (Turn){merged.shape, axis, turn.width, turn.bytes + size};
+    }
+    return turn;
+}
+
+static void declare_turned(Recipe *r, const Fused *fused, const Turn *turn) {
+    for (int i = 0; i <= FUSED_ANCHOR; i++) {
+        if (!(fused->turned >> i & 1))
+            continue;
+        Operand bits = operand_as_bits(&fused->inputs[i]);
+        stage_vectors(r, label_printf("TURN%d", i).chars, &bits, turn->width);
+        stage_offsets(r, label_printf("TURN%d_offset", i).chars, &bits, 0, bits.shape.rank);
+    }
+    stage_printf(r, "#define TURNED(each)");
+    for (int i = 0; i <= FUSED_ANCHOR; i++)
+        if (fused->turned >> i & 1)
+            stage_printf(r, " each(TURN%d, IN%d)", i, i);
+    stage_printf(r, "\n");
+}
+
+static void write_tiles(Recipe *r, Fused *fused, Turn *turn) {
+    int last = turn->shape.rank - 1;
+    Dim across = turn->shape.at[turn->axis], along = turn->shape.at[last];
+    Dim between = shape_product(&turn->shape, turn->axis + 1, last);
+    int tile_across = turn->bytes > TILE_BUDGET_BYTES ? TILE_SIDE / 2 : TILE_SIDE;
+    int per_thread = tile_across * TILE_SIDE / GROUP_THREADS;
+    turn->width = (int)min_i64(turn->width, per_thread);
+    while (fused->width > per_thread || (fused->width > 1 && !recipe_multiple_of(r, along, fused->width)))
+        fused->width /= 2;
+
+    declare_elementwise(r, fused);
+    declare_turned(r, fused, turn);
+    stage_constant(r, "TURNED_WIDTH", turn->width);
+    stage_constant(r, "TILE_ACROSS", tile_across);
+    stage_constant(r, "TILE_ALONG", TILE_SIDE);
+    stage_dim(r, "ACROSS", across);
+    stage_dim(r, "ALONG", along);
+    stage_divisor(r, "BETWEEN", between);
+    stage_divisor(r, "TILES_ACROSS", dim_ceil_div(across, DIM(tile_across)));
+    stage_divisor(r, "TILES_ALONG", dim_ceil_div(along, DIM(TILE_SIDE)));
+    stage_source(r, gpu_region_tiles_h);
+    Dim matrices = dim_mul(shape_product(&turn->shape, 0, turn->axis), between);
+    stage_end_cover(r, cover_tiles(matrices, across, along, tile_across, TILE_SIDE));
+}
+
+static void write_vectors(Recipe *r, const Fused *fused) {
+    Dim count = shape_count(&fused->region->shape), vectors = dim_div(count, DIM(fused->width));
+    int bytes = fused->width * (int)type_size(fused->outputs[0].type);
+    Cover cover = cover_vectors(vectors, recipe_likely(r, vectors), bytes, &recipe_device(r)->limits);
+    declare_elementwise(r, fused);
+    stage_constant(r, "ITEMS", cover.items);
+    stage_dim(r, "COUNT", count);
+    stage_source(r, gpu_region_vectors_h);
+    stage_end_cover(r, cover);
+}
+
+void write_fused_elements(Recipe *r, Fused *fused) {
+    fused->split = 0;
+    fused->width = fused_width(r, fused);
+    Turn turn = find_turn(r, fused);
+    if (fused->turned)
+        write_tiles(r, fused, &turn);
+    else
+        write_vectors(r, fused);
+}
+
+void write_converted(Recipe *r, const Operand *to, const Operand *from) {
+    Step steps[] = {{.kind = STEP_INPUT, .type = from->type}, {.kind = STEP_CAST, .type = to->type}};
+    Region region = {.shape = to->shape, .input_count = 1, .step_count = 2, .output_count = 1, .steps = steps};
+    region.outputs[0] = to->type != from->type;
+    write_fused_elements(r, &(Fused){.region = &region, .inputs = {*from}, .outputs = {*to}});
+}
+
+void write_copy(Recipe *r, const Operand *to, const Operand *from) {
+    Operand to_bits = operand_as_bits(to), from_bits = operand_as_bits(from);
+    write_converted(r, &to_bits, &from_bits);
+}
+
+void write_region(Recipe *r, const Node *node) {
+    Fused fused = {.region = ATTRS(node, RegionAttrs)->region};
+    bool by_rows = region_has_reduction(fused.region);
+    for (int i = 0; i < node->input_count; i++)
+        fused.inputs[i] = operand_input(node, i);
+    for (int i = 0; i < node->output_count; i++) {
+        fused.outputs[i] = operand_output(node, i);
+        by_rows = by_rows || fused.region->per_row[i];
+    }
+    fused.split = (int)max_i64(fused.region->shape.rank - 1, 0);
+    if (by_rows)
+        write_fused_rows(r, &fused);
+    else
+        write_fused_elements(r, &fused);
+}
+
+fr_type anchor_type(const Node *node) {
+    for (int i = 0; node->epilogue && i < node->epilogue->step_count; i++)
+        if (node->epilogue->steps[i].kind == STEP_ANCHOR)
+            return node->epilogue->steps[i].type;
+    return value_type(node->outputs[0]);
+}
+
+/* The node's epilogue, or one that does nothing. */
+typedef struct Epilogue {
+    Step anchor;
+    Region plain;
+    Fused fused;
+} Epilogue;
+
+static void epilogue_begin(Epilogue *epilogue, const Node *node) {
+    Operand result = operand_output(node, 0);
+    epilogue->anchor = (Step){.kind = STEP_ANCHOR, .type = result.type};
+    epilogue->plain = (Region){.shape = result.shape, .step_count = 1, .output_count = 1, .steps = &epilogue->anchor};
+    epilogue->fused = (Fused){.region = node->epilogue ? node->epilogue : &epilogue->plain, .outputs = {result}};
+    for (int i = 0; i < epilogue->fused.region->input_count; i++)
+        epilogue->fused.inputs[i] = operand_input(node, node_own_input_count(node) + i);
+}
+
+void write_epilogue(Recipe *r, const Node *node, const Operand *anchor) {
+    Epilogue epilogue;
+    epilogue_begin(&epilogue, node);
+    epilogue.fused.inputs[FUSED_ANCHOR] = *anchor;
+    write_fused_elements(r, &epilogue.fused);
+}
+
+void stage_epilogue(Recipe *r, const Node *node, int width) {
+    Epilogue epilogue;
+    epilogue_begin(&epilogue, node);
+    Fused *fused = &epilogue.fused;
+    fused->split = (int)max_i64(fused->region->shape.rank - 1, 0);
+    fused->width = width;
+    (void)snprintf(fused->suffix, sizeof fused->suffix, "_%d", width);
+    stage_operand(r, "RESULT", &fused->outputs[0]);
+    stage_printf(r, "#define anchor_t %s\n", dialect_value(anchor_type(node)));
+    stage_fused_operands(r, fused);
+    stage_source(r, gpu_epilogue_h);
+    stage_printf(r, "EPILOGUE_HEAD(%d) {\n    EACH(i, %d) {\n", width, width);
+    stage_steps(r, fused, (Steps)1 << fused->region->outputs[0]);
+    stage_printf(r, "        results[i] = s%d;\n    }\n}\nDEFINE_EPILOGUE(%d)\n", fused->region->outputs[0], width);
+}
