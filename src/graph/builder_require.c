@@ -33,11 +33,19 @@ Dim builder_unify(Builder *b, Dim x, Dim y, const char *what) {
     return simpler(x, y);
 }
 
+/* Whether `part` is min(whole, n), as a slice of a table of n positions is. Then neither is 1 unless both are. */
+static bool is_capped(Dim part, Dim whole) {
+    int64_t cap = dim_highest(part);
+    return cap > 1 && cap < INT64_MAX && dim_same(part, dim_min(whole, DIM(cap)));
+}
+
 static Dim broadcast_extents(Builder *b, Dim x, Dim y) {
     if (dim_same(x, y) || dim_is(y, 1))
         return x;
     if (dim_is(x, 1))
         return y;
+    if (is_capped(x, y) || is_capped(y, x))
+        return builder_unify(b, x, y, "extents that broadcast must be equal or 1");
     Dim first = simpler(x, y), second = dim_same(first, x) ? y : x;
     Dim holds = dim_max(dim_equal(x, y), dim_max(dim_equal(first, DIM(1)), dim_equal(second, DIM(1))));
     builder_require(b, holds, x, y, "extents that broadcast must be equal or 1");
