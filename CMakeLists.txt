@@ -1,20 +1,24 @@
 cmake_minimum_required(VERSION 3.21)
-project(ferrule VERSION 0.1.0 LANGUAGES C)
+project(ferrule VERSION 0.1.0 DESCRIPTION "A small, self-contained neural-network inference engine" LANGUAGES C)
 
 option(FERRULE_COMMAND "Build the ferrule command" ON)
 option(FERRULE_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 option(FERRULE_TESTS "Build the tests" OFF)
 
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Werror -Wshadow -Wvla -ffunction-sections -fdata-sections)
+# A warning from a newer compiler must not stop a user's install.
+add_compile_options(-Wall -Wextra $<$<BOOL:${FERRULE_TESTS}>:-Werror> -Wshadow -Wvla -ffunction-sections -fdata-sections)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 
 find_package(Threads REQUIRED)
 if(FERRULE_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  include(cmake/python.cmake)
 endif()
 include(cmake/library.cmake)
 
@@ -25,7 +29,7 @@ target_link_libraries(ferrule_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS}
 add_subdirectory(src)
 
 # The library with its internal symbols, for the tests.
-add_library(ferrule_internal STATIC)
+add_library(ferrule_internal STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(ferrule_internal PUBLIC ferrule_objects ferrule_parts)
 
 include(cmake/public.cmake)
@@ -38,4 +42,9 @@ endif()
 if(FERRULE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()

@@ -1,9 +1,15 @@
 # The command carries its libraries, so that one file can be copied to another machine.
-find_package(PkgConfig REQUIRED)
+find_package(PkgConfig)
 if(NOT APPLE)
   set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
 endif()
-pkg_check_modules(COMMAND_LIBRARIES REQUIRED IMPORTED_TARGET minizip zlib jansson stb)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(COMMAND_LIBRARIES IMPORTED_TARGET minizip zlib jansson stb)
+endif()
+if(NOT COMMAND_LIBRARIES_FOUND)
+  message(WARNING "Leaving out the ferrule command: it needs pkg-config, libminizip-dev, libjansson-dev and libstb-dev")
+  return()
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(ferrule ${sources})

@@ -40,7 +40,7 @@ fr_status arrays_read(const char *path, Arrays *arrays, fr_error *error) {
     return status == FR_OK ? FR_OK : fail_within(error, path);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): containers nest three deep at most */
+/* Containers nest three deep at most */
 fr_status arrays_add_flattened(Arrays *arrays, const char *name, const fr_tensor *tensor, fr_error *error) {
     if (fr_tensor_type(tensor) <= FR_STRING) {
         fr_tensor *view;

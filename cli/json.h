@@ -16,11 +16,9 @@ bool json_has_text(const json_t *object, const char *key, const char *text);
 char *operation_text(const json_t *node); /* its op and what is fused into it: "conv{add,relu}" */
 
 /* `JSON_EACH(node, report, "nodes") ...` */
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define JSON_EACH(item, object, key)                                                                                   \
     for (size_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0)                                       \
         for (const json_t *item; (item = json_array_get(json_object_get(object, key), item##_index)); item##_index++)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct Scaled {
     char chars[24];

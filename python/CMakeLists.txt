@@ -18,5 +18,7 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS ferrule_python DESTINATION ferrule COMPONENT wheel)
-  install(TARGETS ferrule DESTINATION ferrule/bin COMPONENT wheel)
+  if(TARGET ferrule)
+    install(TARGETS ferrule DESTINATION ferrule/bin COMPONENT wheel)
+  endif()
 endif()

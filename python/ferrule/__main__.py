@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def main() -> None:
-    os.execv(Path(__file__).parent / "bin" / "ferrule", ["ferrule", *sys.argv[1:]])
+    command = Path(__file__).parent / "bin" / "ferrule"
+    if not command.exists():
+        sys.exit("ferrule: built without its command, which needs libminizip-dev, libjansson-dev and libstb-dev")
+    os.execv(command, ["ferrule", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

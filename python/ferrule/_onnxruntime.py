@@ -87,13 +87,15 @@ class InferenceSession:
         """Without `providers` it runs on the best device. Further keywords go to `Model.prepare`."""
         if isinstance(providers, str):
             raise ArgumentError("providers must be a list of names")
-        chosen = {
+        chosen: dict[str, Any] = {
             "device": _choose_device(providers, provider_options or ()) if providers else "auto",
             "threads": getattr(sess_options, "intra_op_num_threads", None),
         }
         self.plan = load(path_or_bytes).prepare(**(chosen | options))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> list[Any]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
         """Returns the named outputs, or all of them, in order."""
         known = [port.name for port in self.plan.outputs]
         if unknown := [name for name in output_names or () if name not in known]:

@@ -11,7 +11,6 @@ PyObject *raise_error(const fr_error *error) {
     return NULL;
 }
 
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define DEFINE_HANDLE(kind)                                                                                            \
     static void destroy_##kind(PyObject *capsule) {                                                                    \
         fr_##kind##_free(PyCapsule_GetPointer(capsule, "fr_" #kind));                                                  \
@@ -28,7 +27,6 @@ PyObject *raise_error(const fr_error *error) {
         *kind = object == Py_None ? NULL : PyCapsule_GetPointer(object, "fr_" #kind);                                  \
         return *kind || object == Py_None;                                                                             \
     }
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 DEFINE_HANDLE(device)
 DEFINE_HANDLE(tensor)

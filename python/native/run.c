@@ -60,7 +60,7 @@ static PyObject *new_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Runner *runner = PyMem_Calloc(1, sizeof *runner);
     if (!runner)
         return PyErr_NoMemory();
-    void *handle = (void *)(uintptr_t)stream; /* NOLINT(performance-no-int-to-ptr): Python has it as a number */
+    void *handle = (void *)(uintptr_t)stream;
     PyObject *capsule = fill_runner(runner, plan, handle) ? PyCapsule_New(runner, RUNNER, destroy_runner) : NULL;
     if (!capsule)
         free_runner(runner);

@@ -33,7 +33,7 @@ void pool_free(Pool *pool);                                   /* and leaves it e
 /* A growable array: `VECTOR(int) numbers = {0}; if (!VECTOR_PUSH(&numbers, 1)) ...; VECTOR_FREE(&numbers);` */
 #define VECTOR(type)                                                                                                   \
     struct {                                                                                                           \
-        type *at; /* NOLINT(bugprone-macro-parentheses) */                                                             \
+        type *at;                                                                                                      \
         int count, capacity;                                                                                           \
     }
 

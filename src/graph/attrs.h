@@ -4,8 +4,7 @@
 #include "graph/region.h"
 
 #define FOR_EACH_FIELD(field, op) for (const Field *field = (op)->fields; (field) && (field)->name; (field)++)
-#define FIELD_AT(attrs, field, type)                                                                                   \
-    (*(type *)((char *)(attrs) + (field)->offset)) /* NOLINT(bugprone-macro-parentheses) */
+#define FIELD_AT(attrs, field, type) (*(type *)((char *)(attrs) + (field)->offset))
 
 /* Counts, enumerations and Dims are sound, so that the functions here and a shape rule may read them. */
 fr_status attrs_check(const Op *op, const void *attrs, fr_error *error);

@@ -76,7 +76,7 @@ typedef struct Observer {
 } Observer;
 
 void state_observe(State *state, const Observer *observer); /* NULL ends it */
-const Graph *state_graph(const State *state); /* of the run in progress, for an observer */
+const Graph *state_graph(const State *state);               /* of the run in progress, for an observer */
 
 /* What prepare would make of a model, without compiling or allocating on the device. */
 typedef struct Outline {

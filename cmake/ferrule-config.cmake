@@ -1,0 +1,5 @@
+# Gives the targets ferrule::ferrule (shared) and ferrule::static.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_package(ZLIB QUIET) # which ferrule::static alone needs
+include(${CMAKE_CURRENT_LIST_DIR}/ferrule-targets.cmake)

@@ -1,0 +1,60 @@
+"""The layering rule: which folders of src/ a C file may include from."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+# A layer may include itself, the layers named here, and whatever those may.
+LAYERS: dict[str, list[str]] = {
+    "base": [],
+    "tensor": ["base"],
+    "graph": ["tensor"],
+    "ops": ["graph"],
+    "passes": ["ops"],
+    "formats": ["ops"],
+    "formats/common": ["formats"],
+    "formats/onnx": ["formats/common"],
+    "formats/tensorflow": ["formats/common"],
+    "formats/tflite": ["formats/common"],
+    "formats/nnef": ["formats/common"],
+    "runtime": ["passes"],
+    "cpu": ["runtime"],
+    "gpu": ["runtime"],
+    "gpu/cuda": ["gpu"],
+    "gpu/metal": ["gpu"],
+    "gpu/opencl": ["gpu"],
+}
+LAYERS["api"] = list(LAYERS)
+
+# These see ferrule.h and their own files alone.
+CLIENTS = ("include", "cli", "python", "examples")
+
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def layer_of(path: Path) -> str | None:
+    """The innermost layer that holds a path within src/."""
+    return next((folder.as_posix() for folder in path.parents if folder.as_posix() in LAYERS), None)
+
+
+def visible_from(layer: str) -> set[str]:
+    return {layer}.union(*map(visible_from, LAYERS[layer]))
+
+
+def layering_faults(root: Path, path: Path) -> Iterator[str]:
+    """`path` is relative to the root."""
+    top, sources = path.parts[0], root / "src"
+    if top != "src" and top not in CLIENTS:
+        return
+    layer = layer_of(path.relative_to("src")) if top == "src" else None
+    if top == "src" and not layer:
+        yield f"{path}: its folder is no layer: add it to tools/layers.py"
+        return
+    for number, line in enumerate((root / path).read_text().splitlines(), 1):
+        match = INCLUDE.match(line)
+        candidates = [(folder / match[1]).resolve() for folder in (root / path.parent, sources)] if match else []
+        target = next(filter(Path.is_file, candidates), None)
+        if target and target.is_relative_to(sources):
+            included = layer_of(target.relative_to(sources))
+            if not layer or included not in visible_from(layer):
+                yield f"{path}:{number}: {layer or top} may not include from {included}"
