@@ -174,15 +174,35 @@ static bool is_causal(const Site *s, const ScoreTerm *term, const Value *mask, b
            can_be_causal(s, hidden * term->number, is_only_term);
 }
 
+/* Adding select(condition, 0, -infinity) is the same as selecting. Any other term comes back as it is. */
+static ScoreTerm as_selection(ScoreTerm term) {
+    const Node *select = term.kind == TERM_ADD && term.number > 0 ? match_map(term.value, MAP_SELECT) : NULL;
+    for (int side = 1; select && side < 3; side++)
+        if (is_number(select->inputs[side], 0) && is_number(select->inputs[3 - side], -INFINITY))
+            return (ScoreTerm){TERM_SELECT, select->inputs[0], -INFINITY, side == 1, term.scores};
+    return term;
+}
+
+/* Leaves the other half of `causal AND padding`. */
+static bool split_off_causal(const Site *s, ScoreTerm *term, CausalMemo *memo) {
+    ScoreTerm rest = as_selection(*term);
+    const Node *both = rest.kind == TERM_SELECT ? match_map(rest.value, rest.shown ? MAP_AND : MAP_OR) : NULL;
+    for (int side = 0; both && side < 2; side++) {
+        if (is_causal(s, &rest, both->inputs[side], false, memo)) {
+            rest.value = both->inputs[1 - side];
+            *term = rest;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void extract_causal(Site *s, CausalMemo *memo) {
     AttentionMatch *m = &s->match;
     /* Only additions may follow it: a floor or a select would bring its keys back. */
     for (int i = 0; i < m->term_count && (i == 0 || m->terms[i - 1].kind == TERM_ADD) && !m->attrs.causal; i++) {
         ScoreTerm *term = &m->terms[i];
-        const Node *both = term->kind == TERM_SELECT ? match_map(term->value, term->shown ? MAP_AND : MAP_OR) : NULL;
-        for (int side = 0; both && side < 2 && !m->attrs.causal; side++)
-            if ((m->attrs.causal = is_causal(s, term, both->inputs[side], false, memo)))
-                term->value = both->inputs[1 - side];
+        m->attrs.causal = split_off_causal(s, term, memo);
         if (m->attrs.causal || !is_causal(s, term, term->value, m->term_count == 1, memo))
             continue;
         m->attrs.causal = true;

@@ -38,6 +38,37 @@ static Value *gather_by_range(Builder *b, const Node *node) {
     return part ? build_broadcast(b, build_reshape(b, part, &shape), &node->outputs[0]->fact.shape) : NULL;
 }
 
+static bool is_position_along(const IndexForm *form, int axis) {
+    return axis >= 0 && index_form_axis(form) == axis && form->steps[axis] == 1 && dim_is(form->offset, 0);
+}
+
+/* Whether it is row * width + column, over a grid that has only those two axes. The width may be symbolic. */
+static bool counts_through_grid(const Value *indices) {
+    const Shape *shape = &indices->fact.shape;
+    const Node *sum = match_map(indices, MAP_ADD);
+    for (int choice = 0; sum && choice < 4; choice++) {
+        const Node *scaled = match_map(sum->inputs[choice & 1], MAP_MUL);
+        IndexForm row, width, column;
+        if (!scaled || !index_form(scaled->inputs[choice >> 1], shape, &row) ||
+            !index_form(scaled->inputs[1 - (choice >> 1)], shape, &width) ||
+            !index_form(sum->inputs[1 - (choice & 1)], shape, &column))
+            continue;
+        int outer = index_form_axis(&row), inner = index_form_axis(&column);
+        if (is_position_along(&row, outer) && is_position_along(&column, inner) && outer < inner &&
+            index_form_axis(&width) == NO_AXIS && dim_same(width.offset, shape->at[inner]) &&
+            dim_same(shape_count(shape), dim_mul(shape->at[outer], shape->at[inner])))
+            return true;
+    }
+    return false;
+}
+
+/* x[rows, columns] again, as it is spelled without gather_nd. */
+static Value *gather_by_flat_ranges(Builder *b, const Node *node) {
+    Dim extent = value_extent(node->inputs[0], (int)ATTRS(node, AxisAttrs)->axis);
+    bool takes_all = dim_same(extent, shape_count(&node->inputs[1]->fact.shape)) && counts_through_grid(node->inputs[1]);
+    return takes_all ? build_reshape(b, node->inputs[0], &node->outputs[0]->fact.shape) : NULL;
+}
+
 static Value *gather_elements_by_range(Builder *b, const Node *node) {
     const Shape *shape = &node->outputs[0]->fact.shape;
     int axis = (int)ATTRS(node, AxisAttrs)->axis;
@@ -92,6 +123,7 @@ static Value *view_of_uniform(Builder *b, const Node *node) {
 const Rule indexing_rules[] = {
     {&op_map, decided_comparison},
     {&op_gather, gather_by_range},
+    {&op_gather, gather_by_flat_ranges},
     {&op_gather_elements, gather_elements_by_range},
     {&op_gather_nd, gather_nd_by_ranges},
     {NULL, view_of_uniform},

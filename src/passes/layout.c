@@ -29,7 +29,7 @@ static Value *in_order(Builder *b, Value *x, const Order *order) {
 }
 
 /* What running in an operand's frame gains, from least to most. */
-typedef enum Gain { NOTHING, READS_IN_ORDER, SAVES_COPY, JOINS_REGION, JOINS_PRODUCT } Gain;
+typedef enum Gain { NOTHING, READS_IN_ORDER, JOINS_REGION, SAVES_COPY, JOINS_PRODUCT } Gain;
 
 static Gain gain_of(const Value *x, const Shape *shape) {
     Shape own = shape_with_rank(&x->fact.shape, shape->rank);
@@ -133,7 +133,7 @@ static Value *run_near_operand(Rewrite *r, const Node *node, Value *const *input
     if (leader && !(leader = build_to_rank(b, leader, shape->rank)))
         return NULL;
     Frame frame = frame_in(shape, leader ? order_in_memory(leader, layouts->typical) : order_identity(shape->rank));
-    const Value *stored = gain >= SAVES_COPY ? in_order(b, leader, &frame.order) : NULL;
+    const Value *stored = gain >= JOINS_REGION ? in_order(b, leader, &frame.order) : NULL;
     if (stored && is_whole_storage(stored)) {
         const Value *base = stored->layout.base;
         Frame own = frame;
