@@ -28,10 +28,10 @@ static bool can_lower_again(const Lowering *lowering) {
     return lowering->inputs != NULL;
 }
 
-static fr_status lower_once(Lowering *lowering, Graph **graph, fr_error *error) {
+static fr_status lower_once(Lowering *lowering, Symbols *symbols, Graph **graph, fr_error *error) {
     const Source *source = lowering->source;
     Builder b;
-    builder_begin(&b, source->symbols, error);
+    builder_begin(&b, symbols, error);
     b.lowering = lowering;
     b.keep_constants = lowering->keep_constants;
     lowering->demanded = false;
@@ -44,6 +44,43 @@ static fr_status lower_once(Lowering *lowering, Graph **graph, fr_error *error) 
     return error->status;
 }
 
+static bool cannot_be_zero(const Graph *graph, int symbol) {
+    for (int i = 0; i < graph->requirements.count; i++) {
+        Dim holds = graph->requirements.at[i].holds;
+        if (dim_mentions(holds, symbol) && dim_is(dim_substitute(holds, symbol, DIM(0)), 0))
+            return true;
+    }
+    return false;
+}
+
+/* Bounds each input's extent that the graph refuses to have empty, as it does a convolution's. Binding checks it. */
+static bool rule_out_empty_extents(const Graph *graph) {
+    bool found = false;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        for (int axis = 0; axis < value_rank(graph->inputs.at[i]); axis++) {
+            Dim extent = value_extent(graph->inputs.at[i], axis);
+            if (dim_symbol(extent) < 0 || dim_lowest(extent) != 0 || !cannot_be_zero(graph, dim_symbol(extent)))
+                continue;
+            symbols_narrow(graph->symbols, dim_symbol(extent), 1, INT64_MAX);
+            found = true;
+        }
+    }
+    return found;
+}
+
+/* Exporters clamp and divide extents in ways that simplify only if those are known not to be 0. That may show late in
+ * the model, so it is lowered again with the knowledge. */
+static fr_status lower_with_bounds(Lowering *lowering, Graph **graph, fr_error *error) {
+    TRY(lower_once(lowering, lowering->source->symbols, graph, error));
+    if (lowering->source->symbols || !rule_out_empty_extents(*graph))
+        return FR_OK;
+    Symbols *bounded = symbols_retain((*graph)->symbols);
+    graph_release(*graph);
+    fr_status status = lower_once(lowering, bounded, graph, error);
+    symbols_release(bounded);
+    return status;
+}
+
 fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error) {
     *graph = NULL;
     for (int i = 0; i < lowering->fixed_count; i++)
@@ -51,7 +88,7 @@ fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error) {
             return fail(error, FR_INVALID_ARGUMENT, "the symbol '%s' cannot be %" PRId64 ": it must not be negative",
                         lowering->fixed[i].name, lowering->fixed[i].value);
     do {
-        fr_status status = lower_once(lowering, graph, error);
+        fr_status status = lower_with_bounds(lowering, graph, error);
         if (status == FR_OK || !lowering->demanded)
             return status;
     } while (can_lower_again(lowering));

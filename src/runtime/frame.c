@@ -57,6 +57,8 @@ static fr_status fail_extent(const Frame *frame, int index, int axis, bool *conf
     Label detail = {""};
     if (*conflict)
         detail = label_printf(", and %s is %" PRId64 " elsewhere", dim_label(extent).chars, expected);
+    else if (!dim_is_constant(extent) && frame->inputs[index]->shape[axis] < dim_lowest(extent))
+        detail = label_printf(", and %s is at least %" PRId64, dim_label(extent).chars, dim_lowest(extent));
     return fail_input(input, frame->inputs[index], detail.chars, error);
 }
 
