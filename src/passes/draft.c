@@ -20,10 +20,6 @@ bool draft_takes(const Node *node) {
     return type_is_common(value_type(node->outputs[0]));
 }
 
-const Shape *draft_shape_of(const Node *node) {
-    return &(node->op == &op_reduce ? node->inputs[0] : node->outputs[0])->fact.shape;
-}
-
 static bool leaf_step(const Value *value, const Shape *shape, Step *step) {
     const Value *base = value->layout.base;
     double number = 0;

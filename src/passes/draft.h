@@ -12,9 +12,8 @@ typedef struct Draft {
     bool overflowed; /* past a REGION_MAX_ limit; nothing else then means anything */
 } Draft;
 
-bool draft_takes(const Node *node);            /* a map, cast, iota, dims or row reduction, on common types */
-bool draft_computes(const Value *value);       /* a number, an extent or a position, which needs no input */
-const Shape *draft_shape_of(const Node *node); /* what the node runs over */
+bool draft_takes(const Node *node);      /* a map, cast, iota, dims or row reduction, on common types */
+bool draft_computes(const Value *value); /* a number, an extent or a position, which needs no input */
 
 void draft_begin(Draft *draft, const Shape *shape);
 void draft_anchor(Draft *draft, const Value *result);

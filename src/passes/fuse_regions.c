@@ -44,7 +44,7 @@ static bool is_read_outside(const Group *group, const Value *value) {
 
 /* The first member is never one that has a value for each row alone, so it has the group's shape. */
 static const Shape *shape_of(const Member *first) {
-    return draft_shape_of(first->node);
+    return node_domain(first->node);
 }
 
 static void write_draft(const Group *group, Draft *draft) {

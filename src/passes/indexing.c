@@ -65,7 +65,8 @@ static bool counts_through_grid(const Value *indices) {
 /* x[rows, columns] again, as it is spelled without gather_nd. */
 static Value *gather_by_flat_ranges(Builder *b, const Node *node) {
     Dim extent = value_extent(node->inputs[0], (int)ATTRS(node, AxisAttrs)->axis);
-    bool takes_all = dim_same(extent, shape_count(&node->inputs[1]->fact.shape)) && counts_through_grid(node->inputs[1]);
+    bool takes_all =
+        dim_same(extent, shape_count(&node->inputs[1]->fact.shape)) && counts_through_grid(node->inputs[1]);
     return takes_all ? build_reshape(b, node->inputs[0], &node->outputs[0]->fact.shape) : NULL;
 }
 
@@ -85,19 +86,21 @@ static Value *gather_elements_by_range(Builder *b, const Node *node) {
 
 /* x[rows, columns, ...], where each index is a range along an axis of its own, in order. */
 static Value *gather_nd_by_ranges(Builder *b, const Node *node) {
-    const Node *tuple = value_made_by(build_narrowed(b, node->inputs[1]), &op_concat);
     int last = value_rank(node->inputs[1]) - 1, previous = NO_AXIS;
-    if (!tuple || ATTRS(node, GatherNdAttrs)->batch_axes != 0 || ATTRS(tuple, AxisAttrs)->axis != last ||
-        !dim_is(value_extent(node->inputs[1], last), tuple->input_count))
+    const Node *tuple = value_made_by(build_narrowed(b, node->inputs[1]), &op_concat);
+    if (tuple && ATTRS(tuple, AxisAttrs)->axis != last)
+        tuple = NULL;
+    int count = tuple ? tuple->input_count : 1;
+    Value *const *indices = tuple ? tuple->inputs : &node->inputs[1];
+    if (ATTRS(node, GatherNdAttrs)->batch_axes != 0 || !dim_is(value_extent(node->inputs[1], last), count))
         return NULL;
     Value *part = node->inputs[0];
     Shape shape = node->outputs[0]->fact.shape;
     for (int axis = 0; axis < last; axis++)
         shape.at[axis] = DIM(1);
-    for (int i = 0; i < tuple->input_count; i++) {
+    for (int i = 0; i < count; i++) {
         IndexForm form;
-        if (!dim_is(value_extent(tuple->inputs[i], last), 1) ||
-            !index_form(tuple->inputs[i], &tuple->inputs[i]->fact.shape, &form))
+        if (!dim_is(value_extent(indices[i], last), 1) || !index_form(indices[i], &indices[i]->fact.shape, &form))
             return NULL;
         int along = index_form_axis(&form);
         if ((along != NO_AXIS && along <= previous) || !(part = slice_by_form(b, part, i, &form)))

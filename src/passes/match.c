@@ -79,6 +79,10 @@ bool node_is_row_reduction(const Node *node) {
     return rank > 0 && attrs->axes == INT64_C(1) << (rank - 1) && attrs->function < REDUCE_ARGMIN;
 }
 
+const Shape *node_domain(const Node *node) {
+    return &(node->op == &op_reduce ? node->inputs[0] : node->outputs[0])->fact.shape;
+}
+
 bool same_shape(const Value *a, const Value *b) {
     return shape_same(&a->fact.shape, &b->fact.shape);
 }

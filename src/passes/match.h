@@ -20,6 +20,7 @@ Value *skip_copy(Value *value);
 bool node_is_elementwise(const Node *node); /* a map or cast; takes NULL */
 bool node_is_product(const Node *node);     /* an op that may have an epilogue; takes NULL */
 bool node_is_row_reduction(const Node *node);
+const Shape *node_domain(const Node *node); /* what it runs over: a reduction's operand, or else its result */
 
 bool same_shape(const Value *a, const Value *b);
 Shape shape_with_rank(const Shape *shape, int rank); /* by leading axes of extent 1 */

@@ -11,20 +11,37 @@ static Value *match_reduce(const Value *value, ReduceFunction function, int64_t 
     return node->inputs[0];
 }
 
-static Value *sum_over_count(Builder *b, const Node *node) {
-    double factor = 0, count = 1;
-    int64_t axes = 0;
-    Value *x = match_reduce(match_scaled(node->outputs[0], &factor), REDUCE_SUM, &axes);
-    for (int axis = 0; x && axis < value_rank(x); axis++)
+/* 0 unless it is fixed. */
+static double reduced_count(const Value *x, int64_t axes) {
+    double count = 1;
+    for (int axis = 0; axis < value_rank(x); axis++)
         if (axes >> axis & 1)
             count *= dim_is_constant(value_extent(x, axis)) ? (double)value_extent(x, axis).value : 0;
-    return x && is_close(factor * count, 1, value_type(x)) ? build_reduce(b, REDUCE_MEAN, x, axes, true) : NULL;
+    return count;
+}
+
+static Value *sum_over_count(Builder *b, const Node *node) {
+    double factor = 0;
+    int64_t axes = 0;
+    Value *x = match_reduce(match_scaled(node->outputs[0], &factor), REDUCE_SUM, &axes);
+    return x && is_close(factor * reduced_count(x, axes), 1, value_type(x))
+               ? build_reduce(b, REDUCE_MEAN, x, axes, true)
+               : NULL;
 }
 
 static Value *mean_of_squares(Builder *b, const Node *node) {
     int64_t axes = 0;
     Value *x = match_unary(match_reduce(node->outputs[0], REDUCE_MEAN, &axes), MAP_SQUARE);
     return x && type_is_float(value_type(x)) ? build_reduce(b, REDUCE_MEAN_SQUARE, x, axes, true) : NULL;
+}
+
+/* A region reduces rows alone, so over other axes the squares would have to be stored. */
+static Value *sum_of_squares(Builder *b, const Node *node) {
+    int64_t axes = 0;
+    Value *x = match_unary(match_reduce(node->outputs[0], REDUCE_SUM, &axes), MAP_SQUARE);
+    if (!x || value_type(x) != FR_F32 || node_is_row_reduction(node) || reduced_count(x, axes) == 0)
+        return NULL;
+    return build_with(b, MAP_MUL, build_reduce(b, REDUCE_MEAN_SQUARE, x, axes, true), reduced_count(x, axes));
 }
 
 /* The x of x - reduce(x). */
@@ -92,5 +109,7 @@ static Value *softmax(Builder *b, const Node *node) {
 }
 
 const Rule normalization_rules[] = {
-    {&op_map, sum_over_count}, {&op_reduce, mean_of_squares}, {&op_map, norm}, {&op_map, softmax}, {NULL, NULL},
+    {&op_map, sum_over_count},    {&op_reduce, mean_of_squares},
+    {&op_reduce, sum_of_squares}, {&op_map, norm},
+    {&op_map, softmax},           {NULL, NULL},
 };
