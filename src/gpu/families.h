@@ -44,7 +44,8 @@ static inline int widest_vector(fr_type type) {
 
 /* Defines NAME(each) as each(PREFIX0) each(PREFIX1) ... */
 void stage_list(Recipe *r, const char *name, const char *prefix, int count);
-void stage_type(Recipe *r, const char *name, fr_type type); /* as it is computed on */
+void stage_number(Recipe *r, const char *name, fr_type type, double value); /* cast to the type */
+void stage_type(Recipe *r, const char *name, fr_type type);                 /* as it is computed on */
 
 void stage_end_cover(Recipe *r, Cover cover);
 /* Ends the stage with `source`, and a thread for each `width` of COUNT = `count` elements. */

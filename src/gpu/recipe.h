@@ -69,8 +69,8 @@ void stage_dim(Recipe *r, const char *name, Dim dim);            /* an index_t *
 /* As stage_dim, and NAME_div(x) and NAME_mod(x) for x >= 0, which use no division instruction. */
 void stage_divisor(Recipe *r, const char *name, Dim dim);
 
-/* NAME, a GLOBAL pointer to its first element; the types NAME_type (as stored) and NAME_value (f32 for halves); and
- * NAME_get(offset) and NAME_set(offset, value), which convert between the two. */
+/* NAME or NAME_address, a GLOBAL pointer to its first element; the types NAME_type (as stored) and NAME_value (f32 for
+ * halves); and NAME_get(offset) and NAME_set(offset, value), which convert between the two. */
 void stage_operand(Recipe *r, const char *name, const Operand *operand);
 /* As stage_operand, and NAME_WIDTH, NAME_load(offset, values), NAME_load_if(wanted, offset, values) (else zeros) and
  * NAME_store(offset, values), for `width` adjacent elements at an offset that is a multiple of it (or of 16 bytes).

@@ -75,8 +75,13 @@ void stage_constant(Recipe *r, const char *name, int64_t value) {
     stage_printf(r, value < 0 ? "#define %s (%" PRId64 ")\n" : "#define %s %" PRId64 "\n", name, value);
 }
 
+void stage_number(Recipe *r, const char *name, fr_type type, double value) {
+    Scalar number = scalar_cast((Scalar){.real = value}, FR_F64, type);
+    stage_printf(r, "#define %s %s\n", name, dialect_literal(type, number).chars);
+}
+
 void stage_real(Recipe *r, const char *name, double value) {
-    stage_printf(r, "#define %s %s\n", name, dialect_literal(FR_F32, (Scalar){.real = value}).chars);
+    stage_number(r, name, FR_F32, value);
 }
 
 void stage_type(Recipe *r, const char *name, fr_type type) {
@@ -135,7 +140,9 @@ static void need_operand_reach(Recipe *r, const Operand *operand) {
 void stage_operand(Recipe *r, const char *name, const Operand *operand) {
     need_operand_reach(r, operand);
     fr_type type = operand->type;
-    stage_printf(r, "#define %s ((GLOBAL %s *)env.b%d)\n", name, dialect_stored(type), binding_slot(r, operand));
+    stage_printf(r, "#define %s_address ((GLOBAL %s *)env.b%d)\n", name, dialect_stored(type),
+                 binding_slot(r, operand));
+    stage_printf(r, "#define %s %s_address\n", name, name);
     stage_printf(r, "#define %s_type %s\n", name, dialect_stored(type));
     stage_printf(r, "#define %s_value %s\n", name, dialect_value(type));
     stage_printf(r, "#define %s_widen %s\n", name, dialect_widen(type));

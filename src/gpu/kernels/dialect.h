@@ -42,6 +42,8 @@ typedef u16 bf16;
 #define THREAD (env.thread_id)
 #define GROUP (env.group_id)
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_8 _Pragma("unroll 8")
+#define NO_UNROLL _Pragma("unroll 1")
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 #define JOIN_(a, b) a##b
@@ -68,7 +70,11 @@ typedef u16 bf16;
 #define ACCESS(base, Bits, place) (*(GLOBAL Bits *)(base + place(i_ * (int)(sizeof(Bits) / sizeof(*base)))))
 #define READ_PACK(pack, wanted, base, Bits, place)                                                                     \
     EACH_ACCESS(pack) {                                                                                                \
-        Bits bits = {0};                                                                                               \
+        const union {                                                                                                  \
+            u64 words[2];                                                                                              \
+            Bits bits;                                                                                                 \
+        } none = {{0, 0}};                                                                                             \
+        Bits bits = none.bits;                                                                                         \
         if (wanted)                                                                                                    \
             bits = ACCESS(base, Bits, place);                                                                          \
         pack.bits[i_] = bits;                                                                                          \
@@ -76,9 +82,13 @@ typedef u16 bf16;
 
 #define DEFINE_VECTORS(name, Bits)                                                                                     \
     DEFINE_PACK_OF(name##_vector, name##_type, name##_WIDTH, Bits);                                                    \
-    FUNCTION void name##_load_from(bool wanted, GLOBAL name##_type *from, PRIVATE name##_value *values) {              \
+    FUNCTION name##_vector name##_read(bool wanted, GLOBAL name##_type *from) {                                        \
         name##_vector pack;                                                                                            \
         READ_PACK(pack, wanted, from, Bits, AS_IS)                                                                     \
+        return pack;                                                                                                   \
+    }                                                                                                                  \
+    FUNCTION void name##_load_from(bool wanted, GLOBAL name##_type *from, PRIVATE name##_value *values) {              \
+        const name##_vector pack = name##_read(wanted, from);                                                          \
         EACH(i, name##_WIDTH)                                                                                          \
             values[i] = name##_widen(pack.at[i]);                                                                      \
     }                                                                                                                  \

@@ -1,12 +1,12 @@
 /* A region without reductions, some of whose inputs are transposed. The elements are seen as [_, ACROSS, BETWEEN,
  * ALONG]: results are adjacent along the last of these axes, and the TURNED inputs along the second. Those are read
  * in their own order into shared memory, a tile at a time. */
-#define PITCH(name) (TILE_ACROSS + CEIL_DIV(4, (int)sizeof(name##_type)))
+#define PITCH(Stored) (TILE_ACROSS + CEIL_DIV(4, (int)sizeof(Stored)))
 #define POSITION(across, along) (base + (across) * (BETWEEN * ALONG) + (along))
 #define READS (TILE_ACROSS * TILE_ALONG / (TURNED_WIDTH * THREADS))
 #define WRITES (TILE_ACROSS * TILE_ALONG / (WIDTH * THREADS))
 
-#define DECLARE_TILE(name, field) SHARED name##_type name##_tile[TILE_ALONG * PITCH(name)];
+#define DECLARE_TILE(name, field) SHARED name##_type name##_tile[TILE_ALONG * PITCH(name##_type)];
 #define FILL_TILE(name, field)                                                                                         \
     {                                                                                                                  \
         name##_value values[READS][TURNED_WIDTH];                                                                      \
@@ -18,7 +18,7 @@
         }                                                                                                              \
         EACH(item, READS) {                                                                                            \
             EACH(i, TURNED_WIDTH)                                                                                      \
-                name##_tile[(along + item * step) * PITCH(name) + across + i] = values[item][i];                       \
+                name##_tile[(along + item * step) * PITCH(name##_type) + across + i] = values[item][i];                \
         }                                                                                                              \
     }
 #define TAKE_FROM_TILE(name, field)                                                                                    \
@@ -27,7 +27,7 @@
             name##_type bits;                                                                                          \
             field##_type element;                                                                                      \
         } same;                                                                                                        \
-        same.bits = name##_tile[(along + i) * PITCH(name) + across];                                                   \
+        same.bits = name##_tile[(along + i) * PITCH(name##_type) + across];                                            \
         fetched.field##_part.at[i] = same.element;                                                                     \
     }
 

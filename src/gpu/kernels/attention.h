@@ -1,0 +1,61 @@
+/* What the attention kernels share: which keys a query sees, and its scores. Q, K and V are factors whose batches are
+ * heads. The lines of Q and K are positions, and those of V are features. */
+#define HIDDEN (-F32_INFINITY)
+
+typedef struct {
+    index_t number, key_number; /* among the query heads, and the key heads, of all batch items */
+    index_t keys;
+} Head;
+
+FUNCTION Head head_of(Env env, index_t number) {
+    Head head;
+    head.number = number;
+    head.key_number = HEADS_PER_KEY_div(number);
+    head.keys = K_LINES;
+#ifdef LENGTHS
+    const i32 length = LENGTHS[HEADS_div(number) * LENGTH_PITCH];
+    head.keys = MIN(MAX(length, 0), head.keys);
+#endif
+    return head;
+}
+
+FUNCTION index_t end_key(Env env, Head head, index_t query) {
+    return CAUSAL ? MAX(MIN(query + 1 - Q_LINES, 0) + head.keys, 0) : head.keys;
+}
+
+FUNCTION index_t first_key(Env env, Head head, index_t query) {
+    return WINDOW ? MAX(end_key(env, head, query) - WINDOW, 0) : 0;
+}
+
+FUNCTION f32 score_of(Env env, Head head, index_t query, index_t key, f32 product) {
+    const bool visible = query < Q_LINES && key >= first_key(env, head, query) && key < end_key(env, head, query);
+    const index_t row = head.number * Q_LINES + query;
+#ifdef SOFTCAP
+    f32 score = SOFTCAP * tanh(product * (SCALE / SOFTCAP));
+#else
+    f32 score = product * SCALE;
+#endif
+#ifdef RELATIVE
+    const index_t column = RELATIVE_OFFSET + key - query;
+    if (visible && (size_index_t)column < (size_index_t)DISTANCES)
+        score += RELATIVE_SCALE * RELATIVE_get(RELATIVE_ROW(row) + column * RELATIVE_PITCH);
+#endif
+#ifdef BIAS
+    const BIAS_value bias = visible ? BIAS_get(BIAS_ROW(row) + key * BIAS_PITCH) : 0;
+    score = !BIAS_IS_MASK ? score + bias : bias != 0 ? score : HIDDEN;
+#endif
+    return visible ? score : HIDDEN;
+}
+
+/* exp(score - peak), where a row with nothing visible so far has no weight. */
+FUNCTION f32 weight_of(f32 score, f32 peak) {
+    return quick_exp(score - (peak == HIDDEN ? 0 : peak));
+}
+
+FUNCTION f32 normalised(f32 sum, f32 total) {
+    return total == 0 ? 0 : sum / total;
+}
+
+FUNCTION index_t result_row(Env env, index_t head, index_t query) {
+    return (HEADS_div(head) * Q_LINES + query) * HEADS + HEADS_mod(head);
+}

@@ -1,0 +1,53 @@
+/* A convolution whose groups are too small for tiles. A thread computes WIDTH adjacent channels of PIXELS adjacent
+ * pixels, whose windows overlap, so that it loads each pixel of the image once. Its channels are of one group, or, if
+ * A_WIDTH is above 1, each of a group of its own. */
+#define REACH ((PIXELS - 1) * ROW_STRIDE + ROW_TAPS)
+
+FUNCTION void add_row(Env env, A_Line image, B_Line kernels, index_t row, index_t channel, PRIVATE sum_t *sums) {
+    sum_t pixels[REACH][A_WIDTH];
+    EACH(tap, ROW_TAPS) {
+        const index_t k = (row * ROW_TAPS + tap) * GROUP_CHANNELS + channel;
+        sum_t weights[WIDTH];
+        B_decode(kernels, B_fetch(env, kernels, k, true), weights);
+        EACH(pixel, PIXELS) {
+            const int at = pixel * ROW_STRIDE + tap;
+            if (tap < ROW_STRIDE || pixel == PIXELS - 1) {
+                A_Line moved = image;
+                moved.place.origins[0] += pixel * ROW_STRIDE;
+                A_decode(moved, A_fetch(env, moved, k, true), pixels[at]);
+            }
+            EACH(i, WIDTH)
+                sums[pixel * WIDTH + i] += pixels[at][i % A_WIDTH] * weights[i];
+        }
+    }
+}
+
+KERNEL {
+    BEGIN;
+    const index_t position = (GROUP * THREADS + THREAD) * WIDTH;
+    const index_t column = CHANNELS_mod(position), run = CHANNELS_div(position);
+    const index_t first = RUNS_mod(run) * PIXELS, row = RUNS_div(run) * OUTPUT0 + first;
+    sum_t sums[PIXELS * WIDTH];
+    EACH(i, PIXELS * WIDTH)
+        sums[i] = 0;
+    WAIT_FOR_INPUTS();
+    if (position >= COUNT)
+        return;
+
+    const A_Line image = A_line(env, GROUP_RESULTS_div(column), row);
+    const B_Line kernels = B_line(env, 0, column);
+#if UNROLLED
+    UNROLL
+#endif
+    for (index_t i = 0; i < KERNEL_ROWS; i++)
+        for (index_t channel = 0; channel < GROUP_CHANNELS; channel++)
+            add_row(env, image, kernels, i, channel, sums);
+
+    EACH(pixel, PIXELS) {
+        anchor_t results[WIDTH];
+        EACH(i, WIDTH)
+            results[i] = (anchor_t)sums[pixel * WIDTH + i];
+        if (first + pixel < OUTPUT0)
+            finish(env, row + pixel, column, results);
+    }
+}

@@ -1,0 +1,36 @@
+/* A block-quantised matrix as the second factor of a product. A read takes B_WIDTH codes of one block. */
+typedef index_t B_Line; /* the number of its first block */
+
+typedef struct {
+    CODES_pack codes;
+    SCALES_type scale;
+    sum_t zero;
+    int shift; /* where a byte holds a code from each half of the block */
+} B_Raw;
+
+FUNCTION B_Line B_line(Env env, index_t batch, index_t line) {
+    return MIN(line, B_LINES - 1) * BLOCKS;
+}
+
+FUNCTION B_Raw B_fetch(Env env, B_Line line, index_t k, bool wanted) {
+    const index_t block = line + BLOCK_div(k), within = BLOCK_mod(k);
+    const bool upper = SPLIT_NIBBLES && within >= BLOCK / 2;
+    const index_t byte = !SPLIT_NIBBLES ? within / (8 / BITS) : upper ? within - BLOCK / 2 : within;
+    B_Raw raw;
+    raw.codes = CODES_fetch(env, block, byte, wanted);
+    raw.scale = wanted ? SCALES[SCALE_OFFSET(block)] : 0;
+#ifdef ZEROS
+    raw.zero = wanted ? (sum_t)ZEROS_get(ZERO_OFFSET(block)) : 0;
+#else
+    raw.zero = 1 << (BITS - 1);
+#endif
+    raw.shift = upper ? 4 : 0;
+    return raw;
+}
+
+FUNCTION void B_decode(B_Line line, B_Raw raw, PRIVATE sum_t *values) {
+    EACH(i, B_WIDTH) {
+        const u32 bits = SPLIT_NIBBLES ? raw.codes.at[i] >> raw.shift : raw.codes.at[i * BITS / 8] >> i * BITS % 8;
+        values[i] = ((sum_t)(bits & ((1 << BITS) - 1)) - raw.zero) * (sum_t)SCALES_widen(raw.scale);
+    }
+}

@@ -1,0 +1,76 @@
+/* A thread pools X_WIDTH channels at one place of the window. */
+
+#define COUNT_PADDED(axis)                                                                                             \
+    count *= MIN(TAPS##axis, CEIL_DIV(MAX(INPUT##axis + AFTER##axis - place.origins[axis], 0), DILATION##axis));
+
+/* The taps that fall on the image or its padding, but not on the overhang. */
+FUNCTION index_t padded_taps(Env env, Place place) {
+    index_t count = 1;
+    SPATIAL(COUNT_PADDED)
+    return count;
+}
+
+#define ADD_COORDINATE(axis)                                                                                           \
+    pixel += (place.origins[axis] + TAPS##axis##_mod(tap) * DILATION##axis) * step;                                    \
+    step *= INPUT##axis;                                                                                               \
+    tap = TAPS##axis##_div(tap);
+
+FUNCTION index_t pixel_under(Env env, Place place, index_t tap) {
+    index_t pixel = 0, step = 1;
+    SPATIAL(ADD_COORDINATE)
+    return pixel;
+}
+
+FUNCTION FOLD_type average(FOLD_type sum, index_t count) {
+    const FOLD_type divisor = (FOLD_type)MAX(count, 1);
+#if INTEGERS
+    const FOLD_type rest = sum % divisor;
+    return sum / divisor + (2 * rest >= divisor ? 1 : 0) - (rest < 0 && -2 * rest >= divisor ? 1 : 0);
+#else
+    return sum / divisor;
+#endif
+}
+
+KERNEL {
+    BEGIN;
+    const index_t position = (GROUP * THREADS + THREAD) * X_WIDTH;
+    Place place = place_of(env, CHANNELS_div(position));
+    place.offset += CHANNELS_mod(position) * CHANNEL_PITCH;
+    FOLD_type totals[X_WIDTH];
+    index_t best[X_WIDTH], count = 0;
+    EACH(i, X_WIDTH) {
+        totals[i] = FOLD_identity;
+        best[i] = -1;
+    }
+    WAIT_FOR_INPUTS();
+    if (position >= COUNT)
+        return;
+
+#if UNROLLED
+    UNROLL
+#endif
+    for (index_t tap = 0; tap < ALL_TAPS; tap++) {
+        index_t offset;
+        const bool inside = follow_tap(env, place, tap, &offset);
+        X_value values[X_WIDTH];
+        X_load_if(inside, offset, values);
+        count += inside ? 1 : 0;
+        EACH(i, X_WIDTH) {
+            const FOLD_type total = totals[i], value = inside ? (FOLD_type)values[i] : FOLD_identity;
+            if (inside && (best[i] < 0 || value > total || (value != value && total == total)))
+                best[i] = tap;
+            totals[i] = FOLD_combine(total, value);
+        }
+    }
+
+    Y_value results[X_WIDTH];
+    if (COUNTS_PADDING)
+        count = padded_taps(env, place);
+    EACH(i, X_WIDTH)
+        results[i] = (Y_value)(AVERAGES ? average(totals[i], count) : totals[i]);
+    Y_store(position, results);
+#ifdef FOUND
+    EACH(i, X_WIDTH)
+        FOUND[position + i] = best[i] < 0 ? 0 : pixel_under(env, place, best[i]);
+#endif
+}
