@@ -51,6 +51,8 @@ void report_node_identity(Text *json, const Node *node) {
     report_text(json, "op", node->op->name);
     const Region *region = node->op == &op_region ? ATTRS(node, RegionAttrs)->region : node->epilogue;
     report_open(json, "fused", '[');
+    if (node->op == &op_attention && node_input(node, ATTENTION_RELATIVE))
+        report_text(json, NULL, op_diag_gather.name);
     for (int i = 0; region && i < region->step_count; i++) {
         const Step *step = &region->steps[i];
         if (step->kind == STEP_MAP)

@@ -67,11 +67,11 @@ static Shape with_matrix_of(const Shape *batch, const Value *matrices) {
 static Value *build_all_matrices(Site *s, const Operand *operand, const Node *product, int side) {
     Builder *b = s->r->b;
     Value *x = rewrite_get(s->r, operand->value);
-    Shape own = with_matrix_of(&product->inputs[side]->fact.shape, operand->value);
-    Shape all = with_matrix_of(&product->outputs[0]->fact.shape, operand->value);
-    if (!dim_same(shape_count(&own), shape_count(&all)))
-        x = build_broadcast(b, build_reshape(b, x, &own), &all);
-    return operand->transposed ? build_swap_axes(b, x, -1, -2) : x;
+    if (!(x = operand->transposed ? build_swap_axes(b, x, -1, -2) : x))
+        return NULL;
+    Shape own = with_matrix_of(&product->inputs[side]->fact.shape, x);
+    Shape all = with_matrix_of(&product->outputs[0]->fact.shape, x);
+    return dim_same(shape_count(&own), shape_count(&all)) ? x : build_broadcast(b, build_reshape(b, x, &own), &all);
 }
 
 /* How many heads in a row read the same matrix. */
@@ -98,11 +98,26 @@ static Value *build_heads(const Site *s, Value *matrices, int64_t repeats) {
     return build_swap_axes(b, build_reshape(b, matrices, &shape), 1, 2);
 }
 
+/* Where a copy folded the heads of wider rows into the batch, their number; else 0. */
+static int64_t folded_heads(const Value *q, Dim count) {
+    const Value *copy = q->layout.base;
+    if (!is_copying_reshape(copy) || value_rank(copy->producer->inputs[0]) == 0)
+        return 0;
+    Dim row = value_extent(copy->producer->inputs[0], -1), features = value_extent(q, -1);
+    if (!dim_is_constant(row) || !dim_is_constant(features) || features.value == 0 || row.value <= features.value)
+        return 0;
+    int64_t heads = row.value / features.value;
+    return dim_known_factor(count) % heads == 0 ? heads : 0;
+}
+
 /* Any split of the stack into batch and heads is right. The one that the queries lie in needs no copies. */
 static Shape choose_scores_shape(const Site *s, const Operand *q, const int64_t *typical) {
     const Value *scores = s->match.product->outputs[0];
     const Shape *like = &(s->match.by_heads ? s->match.by_heads : scores)->fact.shape;
     Dim count = shape_product(like, 0, like->rank - 2);
+    int64_t heads = like->rank == 3 ? folded_heads(q->value, count) : 0;
+    if (heads)
+        return (Shape){4, {dim_div(count, DIM(heads)), DIM(heads), value_extent(scores, -2), value_extent(scores, -1)}};
     if (like->rank == 3 && value_rank(q->value) == 4 && dim_same(shape_product(&q->value->fact.shape, 0, 2), count))
         like = &q->value->fact.shape;
     int batch_axes = like->rank - 3;
