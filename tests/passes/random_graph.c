@@ -213,7 +213,8 @@ static Value *attention(Garden *g, Value *x) {
         return build_unary(g->b, MAP_TANH, scores);
     if (toss(g->c))
         scores = either_way(g->c, MAP_ADD, scores, operand_for(g, scores));
-    if (toss(g->c))
+    /* A half's lowest number does not swallow the scores of a row that is all hidden, as a float's does. */
+    if (toss(g->c) && g->c->options.precision == PRECISION_AS_SAVED)
         scores = build_select(g->b, condition_for(g, scores), scores, build_like(g->b, x, -FLT_MAX));
     return build_matmul(g->b, build_softmax(g->b, scores, -1, false), same_shaped(g, x));
 }

@@ -24,7 +24,9 @@ static void fuzz(const char *name, int quick, int full, void (*check)(Case *c, D
         current.random = &random;
         case_begin(&current);
         current.options.keep_constants = current.device.keep_constants = pick(&current, 0, 9) == 0;
-        current.tolerance = 5e-4;
+        bool in_halves = pick(&current, 0, 7) == 0;
+        current.options.precision = in_halves ? PRECISION_F16 : PRECISION_AS_SAVED;
+        current.tolerance = in_halves ? 5e-2 : 5e-4;
         grow_random_graph(&current, (int)pick(&current, 2, 40));
         check(&current, device);
         case_end(&current);
@@ -66,11 +68,7 @@ static void check_imagined_device(Case *c, Device *unused) {
     c->device.is_gpu = toss(c);
     if (toss(c))
         c->device.supports = toss(c) ? supports_little : supports_everything;
-    if (pick(c, 0, 7) == 0) {
-        c->options.precision = PRECISION_F16;
-        c->device.widens_halves = toss(c);
-        c->tolerance = 0.1;
-    }
+    c->device.widens_halves = toss(c);
     check_all_passes(c, NULL);
 }
 
