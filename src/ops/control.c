@@ -80,22 +80,6 @@ static bool check_single(Builder *b, const Value *value, fr_type type, const cha
                          fact_label(&value->fact).chars);
 }
 
-/* What holds of the items of both sequences. Either may be unknown. */
-static const Fact *join_items(Builder *b, const Fact *x, const Fact *y) {
-    if (!x || !y || x->shape.rank != y->shape.rank)
-        return !x || (y && y->shape.rank > x->shape.rank) ? y : x;
-    Fact *joined = builder_allocate(b, 1, sizeof *joined);
-    if (!joined || !BUILDER_CHECK(b, x->type == y->type, "items are %s on one side and %s on the other",
-                                  type_name(x->type), type_name(y->type)))
-        return NULL;
-    *joined = *x;
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (!dim_is_constant(x->shape.at[axis]) || !dim_same(x->shape.at[axis], y->shape.at[axis]))
-            joined->shape.at[axis] = DIM(-1);
-    joined->item = join_items(b, x->item, y->item);
-    return joined;
-}
-
 static void infer_branch_results(Builder *b, const Body *branches) {
     int count = branches[0].graph->outputs.count;
     if (!BUILDER_CHECK(b, count == branches[1].graph->outputs.count, "one branch gives %d results and the other %d",
