@@ -1,0 +1,109 @@
+/* The back-end table. What no CpuOp supports is expanded into ops that one does, or left to the reference loops. */
+#include "cpu/cpu.h"
+#include "cpu/ops/ops.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_THREADS = 1024 };
+
+/* In order of preference. */
+static const CpuOp *const ops[] = {
+    &cpu_region,       &cpu_matmul, &cpu_depthwise,   &cpu_winograd, &cpu_conv,   &cpu_depthwise_deconv,
+    &cpu_deconv,       &cpu_pool,   &cpu_copy,        &cpu_assign,   &cpu_concat, &cpu_attention,
+    &cpu_block_matmul, &cpu_reduce, &cpu_recurrent,   &cpu_resize,   &cpu_gather, &cpu_gather_nd,
+    &cpu_diag_gather,  &cpu_pad,    &cpu_block_gather};
+
+const CpuOp *cpu_op_for(const CpuDevice *device, const Node *node, const int64_t *hints) {
+    for (int i = 0; i < COUNT_OF(ops); i++) {
+        const CpuOp *op = ops[i];
+        if (op->op == node->op && op->supports(device, node) && (!op->pays || (hints && op->pays(device, node, hints))))
+            return op;
+    }
+    return NULL;
+}
+
+static fr_status find_kernel_set(const char *name, const KernelSet **set, fr_error *error) {
+    char known[128] = "";
+    for (int i = 0; (*set = kernel_set_at(i)); i++) {
+        if (!name || strcmp(name, (*set)->name) == 0)
+            return FR_OK;
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", (*set)->name);
+    }
+    return fail(error, FR_DEVICE_UNAVAILABLE, "this processor has no kernel set '%s': it runs %s", name, known);
+}
+
+static fr_status open_device(const DeviceOptions *options, Device **device, fr_error *error) {
+    if (options->index != 0)
+        return fail(error, FR_DEVICE_UNAVAILABLE, "there is only one cpu device");
+    if (options->threads < 0 || options->threads > MAX_THREADS)
+        return fail(error, FR_INVALID_ARGUMENT, "threads must be from 0 to %d, not %d", MAX_THREADS, options->threads);
+    const KernelSet *set;
+    TRY(find_kernel_set(options->kernels, &set, error));
+    CpuDevice *cpu = NEW(CpuDevice);
+    if (!cpu)
+        return fail_memory(error);
+    cpu->set = set;
+    cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
+    cpu->device.widens_halves = true;
+    snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", set->name, cpu->threads,
+             cpu->threads == 1 ? "" : "s");
+    *device = &cpu->device;
+    return FR_OK;
+}
+
+static void close_device(Device *device) {
+    memory_free(device);
+}
+
+static bool supports(const Device *device, const Node *node) {
+    return cpu_op_for((const CpuDevice *)device, node, NULL) != NULL;
+}
+
+static bool takes_layout(const Device *device, const Node *node, int input) {
+    const CpuOp *op = cpu_op_for((const CpuDevice *)device, node, NULL);
+    return op && (!op->takes_layout || input >= node_own_input_count(node) || op->takes_layout(node, input));
+}
+
+static fr_status open_stream(Device *device, void *native, Stream **stream, fr_error *error) {
+    (void)native;
+    CpuStream *opened = NEW(CpuStream);
+    if (!opened || !(opened->threads = threads_new(((CpuDevice *)device)->threads))) {
+        memory_free(opened);
+        return fail_memory(error);
+    }
+    opened->stream.device = device;
+    *stream = &opened->stream;
+    return FR_OK;
+}
+
+static void close_stream(Stream *stream) {
+    threads_free(((CpuStream *)stream)->threads);
+    memory_free(stream);
+}
+
+static fr_status begin_run(Stream *stream, fr_error *error) {
+    (void)error;
+    ((CpuStream *)stream)->callers_float_mode = float_mode_enter();
+    return FR_OK;
+}
+
+static void end_run(Stream *stream) {
+    threads_rest(((CpuStream *)stream)->threads);
+    float_mode_restore(((CpuStream *)stream)->callers_float_mode);
+}
+
+const Backend cpu_backend = {
+    .name = "cpu",
+    .on_host = true,
+    .open = open_device,
+    .close = close_device,
+    .supports = supports,
+    .takes_layout = takes_layout,
+    .compile = cpu_compile,
+    .open_stream = open_stream,
+    .close_stream = close_stream,
+    .begin_run = begin_run,
+    .end_run = end_run,
+};

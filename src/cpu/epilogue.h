@@ -1,0 +1,33 @@
+/* A product's epilogue: its head in the kernel's registers, and the rest as a script. */
+#pragma once
+
+#include "cpu/script.h"
+
+/* Sets the kernel's head and script. `sums` is FR_F32 or FR_I32. False if out of memory. */
+bool epilogue_compile(CpuKernel *kernel, fr_type sums);
+
+/* Returns the bytes of registers that a thread needs for it. */
+size_t epilogue_bind(Call *call);
+
+/* Whether sums can be stored in the result, and finished there. */
+static inline bool result_holds_sums(const Node *node) {
+    return type_size(value_type(node->outputs[0])) == sizeof(float);
+}
+
+/* The head's parts, from this element of a row of the result, or of the whole result. */
+static inline const void *head_bias(const Call *call, int64_t column) {
+    int bias = cpu_kernel(call)->head.bias;
+    return bias < 0 ? NULL : (const float *)call->in[bias].data + column;
+}
+
+static inline Finish head_finish(const Call *call, int64_t element) {
+    const Head *head = &cpu_kernel(call)->head;
+    return (Finish){head->addend < 0 ? NULL : (const float *)call->in[head->addend].data + element, head->clamps,
+                    head->low, head->high};
+}
+
+/* Runs the script, if there is one, on sums whose rows are `step` words apart. */
+static inline void epilogue_run(const Call *call, const Area *area, void *sums, ptrdiff_t step, char *registers) {
+    if (cpu_kernel(call)->script)
+        script_run(call, area, &(Plane){sums, step * 4, 4}, registers);
+}

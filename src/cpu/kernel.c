@@ -1,0 +1,105 @@
+#include "cpu/kernel.h"
+
+#include "cpu/script.h"
+
+/* Handing a job to other threads, and its data to their caches, costs a few thousand cycles. */
+enum { CYCLES_PER_TASK = 8000, TASKS_PER_THREAD = 4, WEIGHTS_WORTH_THREADS = 1 << 20 };
+
+#define HUGE_ROOM ((size_t)PTRDIFF_MAX / 2 + 1)
+
+bool value_is_unit_stride(const Value *value, int axis) {
+    axis += axis < 0 ? value_rank(value) : 0;
+    return dim_is(value->layout.strides[axis], 1) || dim_is(value_extent(value, axis), 1);
+}
+
+int64_t task_count(const Call *call, double cycles, int64_t most) {
+    int64_t threads = cpu_kernel(call)->threads, count = threads * TASKS_PER_THREAD;
+    if (threads == 1)
+        return 1;
+    if (cycles < (double)(count * CYCLES_PER_TASK))
+        count = (int64_t)cycles / CYCLES_PER_TASK;
+    return max_i64(1, min_i64(count > threads ? count / threads * threads : count, most));
+}
+
+size_t room_take(size_t *size, int64_t count, size_t element_size) {
+    size_t offset = *size, bytes;
+    bool fits = !__builtin_mul_overflow(count, element_size, &bytes) && bytes < HUGE_ROOM - offset;
+    *size = fits ? (offset + bytes + MEMORY_ALIGNMENT - 1) / MEMORY_ALIGNMENT * MEMORY_ALIGNMENT : HUGE_ROOM;
+    return offset;
+}
+
+void rooms_reserve(Call *call, const Rooms *rooms, int64_t tasks) {
+    call->scratch_bytes = rooms->shared ? rooms->shared : MEMORY_ALIGNMENT; /* never none, so that it has an address */
+    room_take(&call->scratch_bytes, tasks > 1 ? cpu_kernel(call)->threads : 1, rooms->each);
+}
+
+static fr_status bind(const Kernel *kernel, Call *call, fr_error *error) {
+    (void)error;
+    ((const CpuKernel *)kernel)->op->bind(call);
+    return FR_OK;
+}
+
+static void destroy(Kernel *base) {
+    CpuKernel *kernel = (CpuKernel *)base;
+    buffer_release(kernel->weight_block);
+    memory_free(kernel->script);
+    memory_free(kernel);
+}
+
+static bool compile_node(const CpuDevice *device, const Node *node, const int64_t *hints, Kernel **result) {
+    const CpuOp *op = cpu_op_for(device, node, hints);
+    CpuKernel *kernel = memory_zeroed(1, op->kernel_size ? op->kernel_size : sizeof(CpuKernel));
+    if (!kernel)
+        return false;
+    *result = &kernel->kernel;
+    *kernel = (CpuKernel){.kernel = {op->name, op->params_size, 0, op->bind ? bind : NULL, op->launch, destroy},
+                          .op = op,
+                          .node = node,
+                          .simd = device->set->kernels,
+                          .set = device->set,
+                          .threads = device->threads,
+                          .head = {.bias = -1, .addend = -1}};
+    if (op->compile && !op->compile(kernel, device, hints))
+        return false;
+    if (kernel->script)
+        kernel->kernel.params_size = walk_offset(op) + walk_size(kernel->script);
+    return true;
+}
+
+static void pack_kernel(const void *kernels, int64_t index, int thread) {
+    (void)thread;
+    CpuKernel *kernel = ((CpuKernel *const *)kernels)[index];
+    if (kernel->weights)
+        kernel->op->pack(kernel);
+}
+
+static fr_status pack_weights(const CpuDevice *device, int count, CpuKernel **kernels, fr_error *error) {
+    size_t total = 0, used = 0;
+    for (int i = 0; i < count; i++)
+        room_take(&total, 1, kernels[i]->weight_bytes);
+    if (total == 0)
+        return FR_OK;
+    Buffer *block;
+    TRY(buffer_allocate(total, &block, error));
+    for (int i = 0; i < count; i++) {
+        if (kernels[i]->weight_bytes == 0)
+            continue;
+        kernels[i]->weights = block->host + room_take(&used, 1, kernels[i]->weight_bytes);
+        kernels[i]->weight_block = buffer_retain(block);
+    }
+    buffer_release(block);
+    Threads *threads = total >= WEIGHTS_WORTH_THREADS ? threads_new(device->threads) : NULL;
+    uint64_t mode = float_mode_enter();
+    threads_run(threads, count, pack_kernel, (const void *)kernels);
+    float_mode_restore(mode);
+    threads_free(threads);
+    return FR_OK;
+}
+
+fr_status cpu_compile(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
+                      fr_error *error) {
+    for (int i = 0; i < count; i++)
+        if (!compile_node((CpuDevice *)device, nodes[i], hints, &kernels[i]))
+            return fail_memory(error);
+    return pack_weights((CpuDevice *)device, count, (CpuKernel **)kernels, error);
+}

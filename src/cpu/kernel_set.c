@@ -1,0 +1,61 @@
+#include "cpu/kernel_set.h"
+
+#include "cpu/cpu.h"
+
+static bool always(void) {
+    return true;
+}
+
+#if defined(__x86_64__)
+static bool has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
+static bool has_vnni(void) {
+    return has_avx512() && __builtin_cpu_supports("avx512vnni");
+}
+
+static bool has_bf16(void) {
+    return has_vnni() && __builtin_cpu_supports("avx512bf16");
+}
+#elif defined(__aarch64__) && defined(__APPLE__)
+static bool has_dot(void) {
+    return true; /* every Mac with an ARM processor */
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static bool has_dot(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
+#endif
+
+static const KernelSet sets[] = {
+#if defined(__x86_64__)
+    {"avx512_bf16", has_bf16, &avx512_kernels, &avx512_quads, &avx512_bf16, avx512_codes_by_quads},
+    {"avx512_vnni", has_vnni, &avx512_kernels, &avx512_quads, NULL, avx512_codes_by_quads},
+    {"avx512", has_avx512, &avx512_kernels, NULL, NULL, NULL},
+    {"avx2", has_avx2, &avx2_kernels, NULL, NULL, NULL},
+#elif defined(__aarch64__)
+    {"neon_dot", has_dot, &neon_kernels, &neon_quads, NULL, neon_codes_by_quads},
+    {"neon", always, &neon_kernels, NULL, NULL, NULL},
+#endif
+    {"portable", always, &portable_kernels, NULL, NULL, NULL},
+};
+
+const KernelSet *kernel_set_at(int index) {
+    for (int i = 0; i < COUNT_OF(sets); i++)
+        if (sets[i].runs_here() && index-- == 0)
+            return &sets[i];
+    return NULL;
+}
+
+const char *cpu_kernel_set_name(int index) {
+    const KernelSet *set = kernel_set_at(index);
+    return set ? set->name : NULL;
+}

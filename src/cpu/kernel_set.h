@@ -1,0 +1,162 @@
+/* The inner loops, compiled once for each instruction set from the templates in simd/. They know nothing of nodes or
+ * threads, allocate nothing, and touch no byte outside what they are given. */
+#pragma once
+
+#include "ops/map.h"
+#include "ops/reduce.h"
+
+enum { MAX_LANES = 16, MAX_PANEL = 64, TILE_ROWS = 6 };
+
+/* What happens to a float sum on its way from registers to memory. */
+typedef struct Finish {
+    const float *addend; /* laid out like the result, or NULL */
+    bool clamps;         /* NaN stays */
+    float low, high;
+} Finish;
+
+/* Matrix products count in 32-bit words, each of which holds one, two or four steps along the summed axis. */
+typedef enum Packing { PACK_F32, PACK_BF16_PAIRS, PACK_I16_PAIRS, PACK_BYTE_QUADS } Packing;
+
+/* c = start + a b for one panel of b: `depth` rows of `columns` words, each padded to whole vectors.
+ * A single row of a may also take several whole panels, `panel_step` words apart. */
+typedef struct Strip {
+    const void *a, *b, *start; /* start may be NULL for zeros, or c itself */
+    void *c;
+    ptrdiff_t a_step, panel_step, start_step, c_step;
+    int64_t rows, columns, depth;
+    Finish finish;
+    uintptr_t ahead; /* memory to fetch meanwhile, about as much as the panel: the one that comes next */
+} Strip;
+
+typedef struct Multiplier {
+    Packing packing;
+    int lanes, panel;
+    fr_type byte_type; /* PACK_BYTE_QUADS: of a's bytes. Those of b are signed */
+    void (*multiply)(const Strip *strip);
+    /* Turns a row of a into words, less the zero point for pairs, and pads the last word with zeros. */
+    void (*convert)(void *to, const void *from, fr_type type, int32_t zero, int64_t count);
+} Multiplier;
+
+/* Rows and columns of values, with steps in bytes. In a plane of lanes, f16 and bf16 are held as f32, and bools and
+ * integers of up to 32 bits as i32. Its `step` is 4, or 0 where a row is one value, which is then stored MAX_LANES
+ * times over. */
+typedef struct Plane {
+    void *data;
+    ptrdiff_t row_step, step;
+} Plane;
+
+typedef void PlaneKernel(const Plane *out, const Plane *in, int64_t rows, int64_t columns);
+
+/* A run of channels-last pixels that all use the same taps of a window. Steps and offsets count elements. */
+typedef struct TapRun {
+    const void *in, *weights;
+    const void *start; /* for each channel, or NULL */
+    void *out;
+    ptrdiff_t in_step, out_step;
+    const ptrdiff_t *in_offsets, *weight_offsets;
+    int64_t taps, pixels, channels;
+    float divisor; /* of TAPS_SUM */
+    int32_t zero;  /* of integer inputs, whose weights are i16 in the low halves of words */
+    Finish finish;
+} TapRun;
+
+typedef enum TapFunction { TAPS_WEIGHTED, TAPS_SUM, TAPS_MAX, TAPS_U8, TAPS_I8, TAP_FUNCTION_COUNT } TapFunction;
+
+/* Winograd's F(size x size, 3 x 3). A transformed tile has (size + 2)^2 positions, `step` floats apart. */
+typedef struct WinogradKernels {
+    int size;
+    void (*weights)(float *to, ptrdiff_t step, const float *taps, int64_t count); /* 9 rows of `count` */
+    void (*input)(float *to, ptrdiff_t step, const float *const *pixels, int64_t channels);
+    /* Stores the pixels whose offset, into `out` and the addend, is not negative. */
+    void (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
+                   const Finish *finish, int64_t channels);
+} WinogradKernels;
+
+/* A block-quantised matrix, packed for one instruction set. A band is CODE_VECTORS vectors of the product's columns.
+ * For each of its blocks in turn it holds the scales, the zero points if there are any, and rows of words. A word has
+ * the codes of four steps of depth in its bytes, or of eight: then the first four are in the low nibbles. */
+typedef struct CodeMatrix {
+    const char *data;
+    int bits; /* 4 or 8 */
+    bool half_scales, has_zeros;
+    float zero; /* of every block, if they have none of their own */
+    int64_t blocks, block_words, group_words;
+    ptrdiff_t block_bytes;
+} CodeMatrix;
+
+enum { CODE_VECTORS = 2, MAX_GROUP_WORDS = 4 };
+
+/* A few steps of one row of the first factor: they are `scale` times their values, which add up to `sum`. */
+typedef struct Group {
+    float scale, sum;
+} Group;
+
+/* c = start + a b for `columns` from the matrix's first band on. Rows of a are padded with zeros to whole blocks. */
+typedef struct CodeStrip {
+    CodeMatrix b;
+    const char *a;
+    const Group *groups;
+    const float *start; /* for each column, or NULL */
+    float *c;
+    ptrdiff_t a_step, group_step, c_step; /* the first in bytes */
+    int64_t rows, columns;
+    Finish finish;
+} CodeStrip;
+
+typedef void CodeKernel(const CodeStrip *strip);
+
+typedef struct CodeKernels {
+    CodeKernel *by_floats, *by_bytes; /* the second takes 4-bit codes only */
+    /* Each makes `groups` groups of `size` floats, or signed bytes, from a row of `count` floats. */
+    void (*group_floats)(void *to, Group *groups, const float *from, int64_t count, int64_t size, int64_t group_count);
+    void (*group_bytes)(void *to, Group *groups, const float *from, int64_t count, int64_t size, int64_t group_count);
+    /* Writes floats for whole words of depth, from a step that begins one, and for one vector of the columns. */
+    void (*decode)(float *to, ptrdiff_t step, const CodeMatrix *matrix, int64_t vector, int64_t first, int64_t depth);
+} CodeKernels;
+
+/* Rows of floats. */
+typedef struct RowKernels {
+    void (*scale)(float *to, const float *from, float factor, int64_t count);
+    void (*add_scaled)(float *to, const float *from, float factor, int64_t count);
+    void (*hide)(float *row, const uint8_t *visible, int64_t count); /* with minus infinity */
+    float (*largest)(const float *row, int64_t count);               /* may pass over NaN */
+    float (*exponentiate)(float *row, float top, int64_t count);     /* exp(x - top) in place; returns the sum */
+    /* to[i] = x . rows[i], and to += the sum of weights[i] * rows[i]. */
+    void (*dots)(float *to, const float *x, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
+    void (*mix)(float *to, const float *weights, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
+    /* Of any 32-bit words: to[r][c] = from[c][r]. */
+    void (*transpose)(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
+                      int64_t columns);
+    /* One step of an LSTM from its gates i, o, f and c, which are `step` apart. */
+    void (*lstm)(float *hidden, float *cell, const float *gates, ptrdiff_t step, int64_t count);
+} RowKernels;
+
+/* An entry of a table is NULL where only the scalar loops serve. */
+typedef struct Kernels {
+    int lanes;
+    Multiplier floats, pairs;
+    PlaneKernel *const *float_maps, *const *integer_maps; /* by MapFunction */
+    PlaneKernel *const *reductions;                       /* of floats, by ReduceFunction */
+    PlaneKernel *const *from_float, *const *from_integer; /* casts of lanes, by the fr_type that they give */
+    PlaneKernel *const *widen, *const *narrow;            /* dense rows of an fr_type to lanes, and back */
+    PlaneKernel *copy;                                    /* of dense rows of words */
+    void (*const *taps)(const TapRun *run);               /* by TapFunction */
+    const WinogradKernels *winograd;                      /* for sizes 2 and 4 */
+    const RowKernels *rows;
+    const CodeKernels *codes;
+} Kernels;
+
+typedef struct KernelSet {
+    const char *name;
+    bool (*runs_here)(void);
+    const Kernels *kernels;
+    const Multiplier *quads, *bf16; /* NULL without the instructions, as is the next */
+    CodeKernel *codes_by_quads;
+} KernelSet;
+
+/* Those that this processor runs, best first; NULL past the last. */
+const KernelSet *kernel_set_at(int index);
+
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels;
+extern const Multiplier avx512_quads, avx512_bf16, neon_quads;
+CodeKernel avx512_codes_by_quads, neon_codes_by_quads;

@@ -1,0 +1,5 @@
+#include "cpu/neon/vector.h"
+
+#include "cpu/simd/kernels.h"
+
+const Kernels neon_kernels = KERNELS;

@@ -1,0 +1,53 @@
+/* Ops that only move elements. */
+#include "cpu/copy.h"
+#include "cpu/ops/ops.h"
+#include "ops/loops.h"
+#include "ops/movement.h"
+#include "ops/quantized.h"
+
+static bool supports(const CpuDevice *device, const Node *node) {
+    (void)device;
+    return !node->epilogue && !type_is_boxed(value_type(node->outputs[0]));
+}
+
+/* An assignment's value is its second input. */
+static fr_status launch_copy(Stream *stream, const Call *call, fr_error *error) {
+    (void)error;
+    copy_in_parallel(stream, call, &call->out[0], &call->in[call->node->input_count - 1]);
+    return FR_OK;
+}
+
+static fr_status launch_concat(Stream *stream, const Call *call, fr_error *error) {
+    (void)error;
+    int axis = (int)ATTRS(call->node, AxisAttrs)->axis;
+    int64_t start = 0;
+    for (int i = 0; i < call->node->input_count; start += call->in[i++].shape[axis]) {
+        Tensor place = slice_view(&call->out[0], axis, start, call->in[i].shape[axis]);
+        copy_in_parallel(stream, call, &place, &call->in[i]);
+    }
+    return FR_OK;
+}
+
+/* For ops whose own loops already copy whole runs, and beat what they would expand to. */
+static fr_status launch_plainly(Stream *stream, const Call *call, fr_error *error) {
+    (void)stream;
+    Evaluation evaluation = {
+        .node = call->node, .in = call->in, .out = call->out, .symbols = call->symbols, .error = error};
+    return call->node->op->evaluate(&evaluation);
+}
+
+static bool plainly_takes_layout(const Node *node, int input) {
+    (void)input;
+    return node->op->flags & OP_ANY_STRIDES;
+}
+
+#define PLAINLY .supports = supports, .takes_layout = plainly_takes_layout, .launch = launch_plainly
+
+const CpuOp cpu_gather = {.name = "gather", .op = &op_gather, PLAINLY};
+const CpuOp cpu_gather_nd = {.name = "gather_nd", .op = &op_gather_nd, PLAINLY};
+const CpuOp cpu_diag_gather = {.name = "diag_gather", .op = &op_diag_gather, PLAINLY};
+const CpuOp cpu_block_gather = {.name = "block_gather", .op = &op_block_gather, PLAINLY};
+const CpuOp cpu_pad = {.name = "pad", .op = &op_pad, PLAINLY};
+const CpuOp cpu_copy = {.name = "copy", .op = &op_copy, .supports = supports, .launch = launch_copy};
+const CpuOp cpu_assign = {.name = "assign", .op = &op_assign, .supports = supports, .launch = launch_copy};
+const CpuOp cpu_concat = {.name = "concat", .op = &op_concat, .supports = supports, .launch = launch_concat};

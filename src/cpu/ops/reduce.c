@@ -1,0 +1,110 @@
+/* Reductions of floats over neighbouring axes: the input is [outer, reduced, inner]. One along the last axis alone is
+ * a region's work. */
+#include "cpu/ops/ops.h"
+
+#include <math.h>
+
+enum { COLUMNS = 256, STRETCH = 256 /* rows that are summed apart, so that the error stays small */ };
+
+typedef struct ReduceParams {
+    int64_t outer, reduced, inner, spans, tasks;
+} ReduceParams;
+
+static bool is_reduced(const Node *node, int axis) {
+    return ATTRS(node, ReduceAttrs)->axes >> axis & 1;
+}
+
+static bool supports(const CpuDevice *device, const Node *node) {
+    const Value *x = node->inputs[0];
+    int runs = 0;
+    for (int axis = 0, inside = false; axis < value_rank(x); axis++) {
+        if (dim_is(value_extent(x, axis), 1))
+            continue;
+        runs += is_reduced(node, axis) && !inside;
+        inside = is_reduced(node, axis);
+    }
+    const ReduceAttrs *attrs = node->attrs;
+    return !node->epilogue && value_type(x) == FR_F32 && runs <= 1 && attrs->axes * 2 != 1 << value_rank(x) &&
+           device->set->kernels->reductions[attrs->function];
+}
+
+static bool takes_layout(const Node *node, int input) {
+    (void)node, (void)input;
+    return false;
+}
+
+static void bind(Call *call) {
+    const Tensor *x = &call->in[0];
+    ReduceParams *p = call->params;
+    *p = (ReduceParams){1, 1, 1, 0, 0};
+    for (int axis = 0; axis < x->rank; axis++)
+        *(is_reduced(call->node, axis) ? &p->reduced : p->reduced == 1 ? &p->outer : &p->inner) *= x->shape[axis];
+    p->spans = ceil_div(p->inner, COLUMNS);
+    p->tasks = task_count(call, (double)tensor_count(x) / 4, p->outer * p->spans);
+}
+
+static void fill(float *row, float value, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        row[i] = value;
+}
+
+static void reduce_columns(const Call *call, const float *from, float *to, int64_t count) {
+    const ReduceParams *p = call->params;
+    const Kernels *simd = cpu_kernel(call)->simd;
+    const ReduceFunction function = ATTRS(call->node, ReduceAttrs)->function;
+    PlaneKernel *join = simd->float_maps[function == REDUCE_MIN ? MAP_MIN : function == REDUCE_MAX ? MAP_MAX : MAP_ADD];
+    const float identity = function == REDUCE_MIN ? INFINITY : function == REDUCE_MAX ? -INFINITY : 0;
+    float partial[COLUMNS], squares[COLUMNS];
+    const Plane so_far = {partial, 0, 4}, total = {to, 0, 4}, squared = {squares, 0, 4};
+    fill(to, identity, count);
+    for (int64_t first = 0; first < p->reduced; first += STRETCH) {
+        int64_t rows = min_i64(STRETCH, p->reduced - first);
+        Plane stretch = {(float *)from + first * p->inner, (ptrdiff_t)p->inner * 4, 4};
+        fill(partial, identity, count);
+        if (function != REDUCE_MEAN_SQUARE)
+            join(&so_far, (Plane[]){so_far, stretch}, rows, count);
+        for (; function == REDUCE_MEAN_SQUARE && rows > 0; rows--, stretch.data = (float *)stretch.data + p->inner) {
+            simd->float_maps[MAP_SQUARE](&squared, &stretch, 1, count);
+            join(&so_far, (Plane[]){so_far, squared}, 1, count);
+        }
+        join(&total, (Plane[]){total, so_far}, 1, count);
+    }
+    if (function == REDUCE_MEAN || function == REDUCE_MEAN_SQUARE) {
+        fill(partial, (float)p->reduced, MAX_LANES);
+        simd->float_maps[MAP_DIV](&total, (Plane[]){total, {partial, 0, 0}}, 1, count);
+    }
+}
+
+static void run_task(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Call *call = context;
+    const ReduceParams *p = call->params;
+    PlaneKernel *reduce_row = cpu_kernel(call)->simd->reductions[ATTRS(call->node, ReduceAttrs)->function];
+    int64_t span, end;
+    for (task_range(task, p->tasks, p->outer * p->spans, &span, &end); span < end; span++) {
+        int64_t outer = span / p->spans, column = span % p->spans * COLUMNS;
+        float *from = (float *)call->in[0].data + outer * p->reduced * p->inner + column, lanes[MAX_LANES];
+        float *to = (float *)call->out[0].data + outer * p->inner + column;
+        if (p->inner > 1) {
+            reduce_columns(call, from, to, min_i64(COLUMNS, p->inner - column));
+            continue;
+        }
+        reduce_row(&(Plane){lanes, 0, 4}, &(Plane){from, 0, 4}, 1, p->reduced);
+        *to = lanes[0];
+    }
+}
+
+static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
+    (void)error;
+    return run_tasks(stream, ((const ReduceParams *)call->params)->tasks, run_task, call);
+}
+
+const CpuOp cpu_reduce = {
+    .name = "reduce",
+    .op = &op_reduce,
+    .params_size = sizeof(ReduceParams),
+    .supports = supports,
+    .takes_layout = takes_layout,
+    .bind = bind,
+    .launch = launch,
+};

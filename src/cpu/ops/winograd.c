@@ -1,0 +1,267 @@
+/* 3x3 convolution by Winograd's minimal filtering: tiles of the image are transformed, multiplied position by position
+ * with transformed weights, and transformed back. Tiles of 2x2 take 4/9 of the multiplications, and 4x4 a quarter. */
+#include "cpu/image.h"
+#include "cpu/ops/ops.h"
+#include "cpu/product.h"
+
+#include <string.h>
+
+enum {
+    MAX_POSITIONS = 36,
+    TAPS = 9,
+    FEWEST_CHANNELS = 8,
+    BLOCK_FLOATS = 96 << 10, /* of transformed tiles and their products, to stay in the second-level cache */
+    CYCLES_PER_FETCHED_VECTOR = 20,
+    CYCLES_PER_TRANSFORMED_VECTOR = 9
+};
+
+typedef struct WinogradKernel {
+    CpuKernel base;
+    const WinogradKernels *transforms;
+    int64_t positions, depth, columns;
+    const float *zeros; /* a pixel of padding */
+} WinogradKernel;
+
+typedef struct WinogradParams {
+    int64_t top, left;           /* padding */
+    int64_t across, down, tiles; /* the last counts those of the whole batch */
+    int64_t block, tile_parts, column_parts;
+    ptrdiff_t pitch, input_step, product_step; /* between tiles of the transformed input; between positions */
+    size_t products_at, registers_at;
+    Rooms rooms;
+} WinogradParams;
+
+static bool supports(const CpuDevice *device, const Node *node) {
+    const ConvAttrs *attrs = node->attrs;
+    const Tensor *w = node->inputs[1]->constant;
+    if (!w || w->type != FR_F32 || w->rank != 4 || attrs->groups != 1 || !result_holds_sums(node) ||
+        multiplier_for(device, node)->packing != PACK_F32)
+        return false;
+    for (int axis = 0; axis < 2; axis++)
+        if (w->shape[1 + axis] != 3 || attrs->window.strides.at[axis] != 1 || attrs->window.dilations.at[axis] != 1)
+            return false;
+    return w->shape[0] >= FEWEST_CHANNELS && w->shape[3] >= FEWEST_CHANNELS;
+}
+
+static double likely_extent(const Node *node, int axis, const int64_t *hints) {
+    int64_t extent = 1;
+    return dim_try_evaluate(value_extent(node->outputs[0], axis), hints, &extent) ? (double)max_i64(extent, 1) : 1;
+}
+
+/* Estimated cycles, where a size of 1 stands for the direct method. Few tiles cannot pay for fetching larger weights.
+ */
+static double cost_of(const Node *node, const int64_t *hints, int lanes, int size) {
+    const Tensor *w = node->inputs[1]->constant;
+    double tiles = likely_extent(node, 0, hints), positions = (size + 2) * (size + 2);
+    for (int axis = 1; axis <= 2; axis++)
+        tiles *= (double)ceil_div((int64_t)likely_extent(node, axis, hints), size);
+    double outputs = (double)ceil_div(w->shape[0], lanes), inputs = (double)ceil_div(w->shape[3], lanes);
+    double each_weight = tiles > CYCLES_PER_FETCHED_VECTOR ? tiles : CYCLES_PER_FETCHED_VECTOR;
+    double moving = size == 1 ? 2 * inputs : CYCLES_PER_TRANSFORMED_VECTOR * (inputs + outputs);
+    return positions * (each_weight * outputs * (double)w->shape[3] + tiles * moving);
+}
+
+static int best_size(const Node *node, const int64_t *hints, int lanes) {
+    int best = 1;
+    for (int size = 2; size <= 4; size += 2)
+        best = cost_of(node, hints, lanes, size) < cost_of(node, hints, lanes, best) ? size : best;
+    return best;
+}
+
+static bool pays(const CpuDevice *device, const Node *node, const int64_t *hints) {
+    return best_size(node, hints, device->set->kernels->lanes) > 1;
+}
+
+static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hints) {
+    (void)device;
+    WinogradKernel *kernel = (WinogradKernel *)base;
+    const Tensor *weights = base->node->inputs[1]->constant;
+    int size = best_size(base->node, hints, base->simd->lanes);
+    kernel->transforms = &base->simd->winograd[size == 4];
+    kernel->positions = (int64_t)(size + 2) * (size + 2);
+    kernel->depth = weights->shape[3];
+    kernel->columns = weights->shape[0];
+    absorb_weights(base, kernel->depth * (1 + kernel->positions * round_up(kernel->columns, base->simd->lanes)));
+    return epilogue_compile(base, FR_F32);
+}
+
+/* Sets `taps` to [tap][width] for one input channel of a panel. */
+static void read_taps(const Kernels *simd, const Tensor *w, int64_t first, int64_t columns, int64_t channel,
+                      float *taps) {
+    const float *from = (const float *)w->data + first * w->strides[0] + channel * w->strides[3];
+    ptrdiff_t width = (ptrdiff_t)round_up(columns, simd->lanes);
+    if (w->strides[1] == 3 && w->strides[2] == 1) {
+        simd->rows->transpose(taps, width, from, (ptrdiff_t)w->strides[0], TAPS, columns);
+        return;
+    }
+    for (int tap = 0; tap < TAPS; tap++)
+        for (int64_t c = 0; c < columns; c++)
+            taps[tap * width + c] = from[c * w->strides[0] + tap / 3 * w->strides[1] + tap % 3 * w->strides[2]];
+}
+
+/* As [panel][position][input channel][output channel], after which come the zeros. */
+static void pack(CpuKernel *base) {
+    WinogradKernel *kernel = (WinogradKernel *)base;
+    float taps[TAPS * MAX_PANEL] = {0}, *to = base->weights;
+    for (int64_t first = 0, panel = base->simd->floats.panel; first < kernel->columns; first += panel) {
+        int64_t columns = min_i64(panel, kernel->columns - first), width = round_up(columns, base->simd->lanes);
+        for (int64_t channel = 0; channel < kernel->depth; channel++) {
+            read_taps(base->simd, base->node->inputs[1]->constant, first, columns, channel, taps);
+            kernel->transforms->weights(to + channel * width, (ptrdiff_t)(kernel->depth * width), taps, width);
+        }
+        to += kernel->positions * kernel->depth * width;
+    }
+    kernel->zeros = memset(to, 0, (size_t)kernel->depth * sizeof(float));
+}
+
+static void bind(Call *call) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const Window *window = &ATTRS(call->node, ConvAttrs)->window;
+    const Tensor *y = &call->out[0];
+    const int64_t size = kernel->transforms->size, panel = kernel->base.simd->floats.panel;
+    WinogradParams *p = call->params;
+    p->top = dim_evaluate(window->before.at[0], call->symbols);
+    p->left = dim_evaluate(window->before.at[1], call->symbols);
+    p->down = ceil_div(y->shape[1], size);
+    p->across = ceil_div(y->shape[2], size);
+    p->tiles = y->shape[0] * p->down * p->across;
+
+    double cycles = (double)(p->tiles * kernel->positions) * (double)(kernel->depth * kernel->columns) / MAX_LANES;
+    int64_t threads = task_count(call, cycles, kernel->base.threads), panels = ceil_div(kernel->columns, panel);
+    int64_t tallest = clamp_i64(BLOCK_FLOATS / (kernel->positions * (kernel->depth + panel)), 24, 96);
+    p->tile_parts = max_i64(1, (p->tiles + tallest / 2) / tallest);
+    p->column_parts = p->tile_parts % threads && p->tile_parts < 2 * threads ? min_i64(panels, threads) : 1;
+    while (p->tile_parts * p->column_parts % threads)
+        p->tile_parts++;
+    p->tile_parts = min_i64(p->tile_parts, ceil_div(p->tiles, TILE_ROWS));
+    p->block = ceil_div(ceil_div(p->tiles, TILE_ROWS), p->tile_parts) * TILE_ROWS;
+
+    /* Odd numbers of cache lines, since a transform touches the same place of every position. */
+    p->pitch = (ptrdiff_t)round_up(kernel->depth, MAX_LANES);
+    p->input_step = (ptrdiff_t)(p->block * p->pitch) | MAX_LANES;
+    p->product_step = (ptrdiff_t)round_up(p->block * panel, MAX_LANES) | MAX_LANES;
+    room_take(&p->rooms.each, kernel->positions * p->input_step, sizeof(float));
+    p->products_at = room_take(&p->rooms.each, kernel->positions * p->product_step, sizeof(float));
+    p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
+    rooms_reserve(call, &p->rooms, p->tile_parts * p->column_parts);
+    call->variant = size == 4 ? "winograd_4x4" : "winograd_2x2";
+}
+
+typedef struct Corner {
+    int64_t item, y, x;
+} Corner;
+
+static Corner corner_of(const Call *call, int64_t tile) {
+    const WinogradParams *p = call->params;
+    int64_t size = KERNEL_OF(call, WinogradKernel)->transforms->size, line = tile / p->across;
+    return (Corner){line / p->down, line % p->down * size, tile % p->across * size};
+}
+
+static void transform_input(const Call *call, int64_t tile, float *to) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const WinogradParams *p = call->params;
+    const Tensor *x = &call->in[0];
+    const Corner corner = corner_of(call, tile);
+    const int side = kernel->transforms->size + 2;
+    const float *pixels[MAX_POSITIONS], **pixel = pixels;
+    for (int64_t row = corner.y - p->top; row < corner.y - p->top + side; row++)
+        for (int64_t column = corner.x - p->left; column < corner.x - p->left + side; column++) {
+            bool inside = (uint64_t)row < (uint64_t)x->shape[1] && (uint64_t)column < (uint64_t)x->shape[2];
+            int64_t offset = corner.item * x->strides[0] + row * x->strides[1] + column * x->strides[2];
+            *pixel++ = inside ? (const float *)x->data + offset : kernel->zeros;
+        }
+    kernel->transforms->input(to, p->input_step, pixels, kernel->depth);
+}
+
+static void transform_output(const Call *call, int64_t tile, const float *from, int64_t first, int64_t columns) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const Tensor *y = &call->out[0];
+    const Corner corner = corner_of(call, tile);
+    const int size = kernel->transforms->size;
+    ptrdiff_t offsets[MAX_POSITIONS], *offset = offsets;
+    for (int64_t row = corner.y; row < corner.y + size; row++)
+        for (int64_t column = corner.x; column < corner.x + size; column++) {
+            int64_t place = (corner.item * y->shape[1] + row) * y->shape[2] + column;
+            *offset++ = row < y->shape[1] && column < y->shape[2] ? (ptrdiff_t)(place * kernel->columns) : -1;
+        }
+    Finish finish = head_finish(call, first);
+    kernel->transforms->output((float *)y->data + first, offsets, from, ((WinogradParams *)call->params)->product_step,
+                               head_bias(call, first), &finish, columns);
+}
+
+/* On each line of each run of neighbouring tiles. */
+static void run_script(const Call *call, int64_t tile, int64_t end, int64_t first, int64_t columns, char *registers) {
+    const WinogradParams *p = call->params;
+    const Tensor *y = &call->out[0];
+    const int64_t size = KERNEL_OF(call, WinogradKernel)->transforms->size;
+    for (int64_t count; tile < end; tile += count) {
+        Corner corner = corner_of(call, tile);
+        count = min_i64(end - tile, p->across - tile % p->across);
+        for (int64_t row = corner.y; row < min_i64(corner.y + size, y->shape[1]); row++) {
+            Area area = {(corner.item * y->shape[1] + row) * y->shape[2] + corner.x,
+                         min_i64(count * size, y->shape[2] - corner.x), first, columns};
+            epilogue_run(call, &area, (float *)y->data + area.row * y->shape[3] + first, (ptrdiff_t)y->shape[3],
+                         registers);
+        }
+    }
+}
+
+static void multiply_positions(const Call *call, char *room, int64_t tiles, int64_t first, int64_t columns) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const WinogradParams *p = call->params;
+    const Multiplier *m = &kernel->base.simd->floats;
+    const int64_t each = kernel->depth * round_up(columns, m->lanes);
+    const float *weights = (const float *)kernel->base.weights + first * kernel->positions * kernel->depth;
+    Strip strip = {.a_step = p->pitch, .c_step = m->panel, .rows = tiles, .columns = columns, .depth = kernel->depth};
+    for (int64_t position = 0; position < kernel->positions; position++, weights += each) {
+        strip.a = (float *)room + position * p->input_step;
+        strip.b = weights;
+        strip.c = (float *)(room + p->products_at) + position * p->product_step;
+        strip.ahead = (uintptr_t)(weights + each);
+        m->multiply(&strip);
+    }
+}
+
+static void run_task(const void *context, int64_t task, int thread) {
+    const Call *call = context;
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const WinogradParams *p = call->params;
+    const int64_t panel = kernel->base.simd->floats.panel;
+    char *room = room_of(call, &p->rooms, thread);
+    int64_t first_tile, end, first_panel, end_panel;
+    task_range(task % p->tile_parts, p->tile_parts, ceil_div(p->tiles, TILE_ROWS), &first_tile, &end);
+    task_range(task / p->tile_parts, p->column_parts, ceil_div(kernel->columns, panel), &first_panel, &end_panel);
+    first_tile *= TILE_ROWS;
+    int64_t tiles = min_i64(end * TILE_ROWS, p->tiles) - first_tile;
+    for (int64_t i = 0; i < tiles; i++)
+        transform_input(call, first_tile + i, (float *)room + i * p->pitch);
+    for (int64_t first = first_panel * panel; first < end_panel * panel; first += panel) {
+        int64_t columns = min_i64(panel, kernel->columns - first);
+        multiply_positions(call, room, tiles, first, columns);
+        for (int64_t i = 0; i < tiles; i++)
+            transform_output(call, first_tile + i, (float *)(room + p->products_at) + i * panel, first, columns);
+    }
+    if (kernel->base.script)
+        run_script(call, first_tile, first_tile + tiles, first_panel * panel,
+                   min_i64(end_panel * panel, kernel->columns) - first_panel * panel, room + p->registers_at);
+}
+
+static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
+    (void)error;
+    const WinogradParams *p = call->params;
+    return run_tasks(stream, p->tile_parts * p->column_parts, run_task, call);
+}
+
+const CpuOp cpu_winograd = {
+    .name = "winograd",
+    .op = &op_conv,
+    .kernel_size = sizeof(WinogradKernel),
+    .params_size = sizeof(WinogradParams),
+    .supports = supports,
+    .pays = pays,
+    .takes_layout = image_takes_layout,
+    .compile = compile,
+    .pack = pack,
+    .bind = bind,
+    .launch = launch,
+};

@@ -1,0 +1,94 @@
+#include "cpu/packing.h"
+
+#include "cpu/copy.h"
+#include "ops/loops.h"
+
+#include <string.h>
+
+static bool is_byte(const Value *value) {
+    return value_type(value) == FR_I8 || value_type(value) == FR_U8;
+}
+
+bool product_types_supported(const Node *node) {
+    const Value *x = node->inputs[0], *weights = node->inputs[1];
+    const Value *zero = node_input(node, 2), *zeros = node_input(node, 3);
+    if (value_type(x) == FR_F32)
+        return true;
+    return is_byte(x) && is_byte(weights) && weights->constant && (!zeros || zeros->constant) &&
+           (!zero || dim_is(shape_count(&zero->fact.shape), 1));
+}
+
+/* Whether the weights less their zero points are signed bytes. */
+static bool is_centred(const Node *node) {
+    const Tensor *zeros = weight_zeros(node);
+    int32_t centre = value_type(node->inputs[1]) == FR_U8 ? 128 : 0;
+    for (int64_t i = 0; i < (zeros ? tensor_count(zeros) : 1); i++)
+        if (zero_point_at(zeros, i) != centre)
+            return false;
+    return true;
+}
+
+const Multiplier *multiplier_for(const CpuDevice *device, const Node *node) {
+    const KernelSet *set = device->set;
+    if (value_type(node->inputs[0]) == FR_F32)
+        return device->device.options.bf16_products && set->bf16 ? set->bf16 : &set->kernels->floats;
+    return set->quads && is_centred(node) ? set->quads : &set->kernels->pairs;
+}
+
+int64_t packed_words(const Multiplier *multiplier, int64_t depth, int64_t columns) {
+    int64_t rows = ceil_div(depth, steps_per_word(multiplier)) + (multiplier->packing == PACK_BYTE_QUADS);
+    return rows * round_up(columns, multiplier->lanes);
+}
+
+static void pack_floats(const Kernels *simd, float *to, int64_t width, const Tensor *panel) {
+    Tensor target = *panel;
+    target.data = to;
+    target.strides[0] = 1;
+    for (int64_t axis = panel->rank - 1, stride = width; axis > 0; stride *= panel->shape[axis--])
+        target.strides[axis] = stride;
+    copy_tensor(simd, &target, panel);
+}
+
+/* Spreads one column over words that are `width` apart, and returns its sum. */
+static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const Tensor *column, int32_t zero) {
+    int64_t position[FR_MAX_RANK] = {0}, k = 0, last = column->rank - 1;
+    uint32_t sum = 0;
+    do {
+        int64_t at = offset_of(column, (int)last, position);
+        for (int64_t i = 0; i < column->shape[last]; i++, k++, at += column->strides[last]) {
+            int32_t value = column->type == FR_F32  ? f32_to_bf16(((const float *)column->data)[at])
+                            : column->type == FR_U8 ? ((const uint8_t *)column->data)[at] - zero
+                                                    : ((const int8_t *)column->data)[at] - zero;
+            if (packing == PACK_BYTE_QUADS)
+                to[k / 4 * width] |= (uint32_t)(uint8_t)value << k % 4 * 8;
+            else
+                to[k / 2 * width] |= (uint32_t)(uint16_t)value << k % 2 * 16;
+            sum += (uint32_t)value;
+        }
+    } while (next_position((int)last, column->shape, position));
+    return sum;
+}
+
+void pack_matrix(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
+                 const Tensor *zeros, int64_t first_zero) {
+    int64_t columns = weights->shape[0], depth = columns ? tensor_count(weights) / columns : 0;
+    int64_t words = ceil_div(depth, steps_per_word(multiplier));
+    uint32_t *sums = (uint32_t *)to + words * round_up(columns, multiplier->lanes);
+    if (multiplier->packing != PACK_F32)
+        memset(to, 0, (size_t)packed_words(multiplier, depth, columns) * sizeof(uint32_t));
+    for (int64_t first = 0; first < columns && depth > 0; first += multiplier->panel) {
+        Tensor panel = slice_view(weights, 0, first, min_i64(multiplier->panel, columns - first));
+        int64_t width = round_up(panel.shape[0], multiplier->lanes);
+        if (multiplier->packing == PACK_F32) {
+            pack_floats(simd, (float *)to + first * words, width, &panel);
+            continue;
+        }
+        for (int64_t c = 0; c < panel.shape[0]; c++) {
+            Tensor column = slice_view(&panel, 0, c, 1);
+            uint32_t sum = pack_column(multiplier->packing, (uint32_t *)to + first * words + c, width, &column,
+                                       zero_point_at(zeros, first_zero + first + c));
+            if (multiplier->packing == PACK_BYTE_QUADS)
+                sums[first + c] = sum;
+        }
+    }
+}

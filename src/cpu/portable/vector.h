@@ -1,0 +1,56 @@
+/* The vector layer in plain C, for whatever the compiler makes of it. */
+#pragma once
+
+#define LANES 4
+#define TILE_VECTORS 2
+#include "cpu/simd/four_lanes.h"
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+    return a * b + c;
+}
+
+INLINE Floats lesser(Floats a, Floats b) {
+    return choose(a < b, a, b);
+}
+
+INLINE Floats greater(Floats a, Floats b) {
+    return choose(a > b, a, b);
+}
+
+INLINE Floats square_root(Floats x) {
+    return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+
+INLINE Floats round_even(Floats x) {
+    Floats size = magnitude(x);
+    return choose(size < 0x1p23f, with_sign_of(size + 0x1p23f - 0x1p23f, x), x);
+}
+
+INLINE Words least(Words a, Words b) {
+    return (Words)choose(a < b, (Floats)a, (Floats)b);
+}
+
+INLINE Words most(Words a, Words b) {
+    return (Words)choose(a > b, (Floats)a, (Floats)b);
+}
+
+INLINE Words add_pair_products(Words sum, Words a, Words b) {
+    Words low = ((Words)((Bits)a << 16) >> 16) * ((Words)((Bits)b << 16) >> 16), high = (a >> 16) * (b >> 16);
+    return (Words)((Bits)sum + (Bits)low + (Bits)high);
+}
+
+INLINE Words rounded_high_product(Words a, Words b) {
+    for (int lane = 0; lane < LANES; lane++)
+        a[lane] = (int32_t)(((int64_t)a[lane] * b[lane] + (1 << 30)) >> 31);
+    return a;
+}
+
+INLINE Floats load_f16(const void *from) {
+    const uint16_t *halves = from;
+    return (Floats){f16_to_f32(halves[0]), f16_to_f32(halves[1]), f16_to_f32(halves[2]), f16_to_f32(halves[3])};
+}
+
+INLINE void store_f16(void *to, Floats x) {
+    for (int lane = 0; lane < LANES; lane++)
+        ((uint16_t *)to)[lane] = f32_to_f16(x[lane]);
+}

@@ -1,0 +1,59 @@
+/* The blocked, threaded matrix product under matmul, convolution and recurrent cells. An op says where rows of the
+ * first factor come from, and where panels of the second do unless they were packed at compile. */
+#pragma once
+
+#include "cpu/epilogue.h"
+#include "cpu/packing.h"
+
+/* Part of one product of the batch. */
+typedef struct Slab {
+    int64_t batch, row, rows, column, columns, first_step, depth;
+} Slab;
+
+/* Returns the slab's dense rows of the first factor: where they lie, or gathered in `room`, a plane that fits them. */
+typedef Plane LeftSource(const Call *call, const Slab *slab, const Plane *room);
+
+/* Writes the slab's one panel of f32 to `room`. */
+typedef void RightSource(const Call *call, const Slab *slab, const Plane *room);
+
+typedef struct Product {
+    /* The op sets these. */
+    const Multiplier *multiplier;
+    int64_t batches, rows, columns, depth;
+    bool side_by_side; /* the batch's results are groups of columns, with weights of their own, not groups of rows */
+    bool bare;         /* the op applies the epilogue later */
+    bool gathers;      /* `left` uses its room */
+    LeftSource *left;
+    RightSource *right; /* NULL for packed weights */
+    Rooms rooms;        /* may hold what the op needs besides */
+
+    /* product_bind sets these. */
+    int64_t row_parts, column_parts, tasks;
+    int64_t row_block, depth_block, span; /* a span is the columns that the epilogue takes at once */
+    bool in_result;                       /* where sums gather */
+    size_t start_at, gathered_at, converted_at, panel_at, sums_at, registers_at;
+} Product;
+
+void product_bind(Call *call, Product *product);
+
+/* One run of a product. */
+typedef struct ProductJob {
+    const Call *call;
+    const Product *product;
+    const void *weights;
+    void *result;
+    const void *start; /* added to the sums: rows `start_step` words apart, or NULL */
+    ptrdiff_t start_step;
+    int32_t zero; /* of the first factor */
+} ProductJob;
+
+void product_run(Stream *stream, const ProductJob *job);
+
+/* Runs the product that begins the call's parameters, on the kernel's weights and into the call's result. */
+fr_status product_launch(Stream *stream, const Call *call, fr_error *error);
+
+/* The zero point of a matmul's or convolution's first factor. */
+static inline int32_t input_zero(const Call *call) {
+    bool has_one = call->in[0].type != FR_F32 && call_input(call, 2);
+    return has_one ? (int32_t)tensor_integer(&call->in[2], 0) : 0;
+}

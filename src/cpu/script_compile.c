@@ -1,0 +1,175 @@
+/* Turns a region's steps into commands, and gives them registers. */
+#include "cpu/script.h"
+
+#include <string.h>
+
+enum { KERNEL_COST = 3, SCALAR_COST = 100 };
+
+typedef struct Compiler {
+    Script *script;
+    int command_of[REGION_MAX_STEPS]; /* -1 until it is needed */
+    int anchor;
+} Compiler;
+
+static fr_type held_as(fr_type type) {
+    static const fr_type lanes[TYPE_COUNT] = {[FR_F16] = FR_F32, [FR_BF16] = FR_F32, [FR_BOOL] = FR_I32,
+                                              [FR_I8] = FR_I32,  [FR_U8] = FR_I32,   [FR_I16] = FR_I32};
+    return lanes[type] ? lanes[type] : type;
+}
+
+static Command command_for(CommandKind kind, const Step *step) {
+    return (Command){.kind = kind,
+                     .step = step,
+                     .type = step->type,
+                     .held = held_as(step->type),
+                     .operand = NO_OPERAND,
+                     .output = NO_OPERAND};
+}
+
+static int emit(Script *script, Command command) {
+    if (command.kind == DO_KERNEL && !command.kernel)
+        command.kind = DO_SCALARS;
+    script->cost += command.kind == DO_SCALARS || command.kind == DO_COUNT ? SCALAR_COST : KERNEL_COST;
+    script->element_size = (int)max_i64(script->element_size, (int64_t)type_size(command.held));
+    script->commands[script->count] = command;
+    return script->count++;
+}
+
+static int emit_constant(Script *script, const Step *step, Scalar value) {
+    Command command = command_for(DO_CONSTANT, step);
+    size_t size = type_size(command.held);
+    for (size_t at = 0; at < sizeof command.constant; at += size)
+        scalar_store(command.held, (char *)&command.constant + at, value);
+    return emit(script, command);
+}
+
+static int compile_step(Compiler *c, int index);
+
+static Command with_arguments(Compiler *c, const Step *step, int arity) {
+    Command command = command_for(DO_KERNEL, step);
+    for (; command.arity < arity; command.arity++)
+        command.args[command.arity] = compile_step(c, step->args[command.arity]);
+    return command;
+}
+
+static fr_type argument_type(const Script *script, const Step *step, int argument) {
+    return script->region->steps[step->args[argument]].type;
+}
+
+static int compile_cast(Compiler *c, const Step *step) {
+    Command command = with_arguments(c, step, 1);
+    fr_type from = held_as(argument_type(c->script, step, 0));
+    if (from == step->type)
+        return command.args[0];
+    if (from == FR_F32 || from == FR_I32)
+        command.kernel = (from == FR_F32 ? c->script->simd->from_float : c->script->simd->from_integer)[step->type];
+    return emit(c->script, command);
+}
+
+static bool may_leave_range(MapFunction function) {
+    return function == MAP_ABS || function == MAP_NEG || function == MAP_NOT || function == MAP_ADD ||
+           function == MAP_SUB || function == MAP_MUL;
+}
+
+static int compile_map(Compiler *c, const Step *step) {
+    Script *script = c->script;
+    MapFunction function = (MapFunction)step->index;
+    Command command = with_arguments(c, step, map_info(function)->arity);
+    fr_type type = argument_type(script, step, command.arity - 1), held = held_as(type);
+    if (type == FR_BOOL && function == MAP_NOT) {
+        function = MAP_XOR;
+        command.args[command.arity++] = emit_constant(script, step, (Scalar){.integer = 1});
+    }
+    if (held == FR_F32 || held == FR_I32)
+        command.kernel = (held == FR_F32 ? script->simd->float_maps : script->simd->integer_maps)[function];
+    int result = emit(script, command);
+    if (!command.kernel || held != FR_I32 || type == FR_I32 || !may_leave_range(function))
+        return result;
+    command.kernel = script->simd->from_integer[type];
+    command.arity = 1;
+    command.args[0] = result;
+    return emit(script, command);
+}
+
+static int compile_reduction(Compiler *c, const Step *step) {
+    Command command = with_arguments(c, step, 1);
+    command.reduces = c->script->reduces = true;
+    command.kernel = command.held == FR_F32 ? c->script->simd->reductions[step->index] : NULL;
+    c->script->commands[command.args[0]].spread |= VARIES_BY_COLUMN;
+    return emit(c->script, command);
+}
+
+static int compile_source(Script *script, const Step *step) {
+    if (step->kind == STEP_CONSTANT)
+        return emit_constant(script, step, step->constant);
+    Command command = command_for(step->kind == STEP_INPUT ? DO_LOAD : DO_COUNT, step);
+    command.operand = step->kind == STEP_INPUT ? step->index : script->operand_count++;
+    command.kernel = script->simd->widen[step->type];
+    return emit(script, command);
+}
+
+/* Depth first from the outputs, which leaves out dead steps and keeps few values alive at once. */
+static int compile_step(Compiler *c, int index) {
+    const Step *step = &c->script->region->steps[index];
+    if (c->command_of[index] < 0)
+        c->command_of[index] = index == c->anchor          ? emit(c->script, command_for(DO_ANCHOR, step))
+                               : step->kind == STEP_CAST   ? compile_cast(c, step)
+                               : step->kind == STEP_MAP    ? compile_map(c, step)
+                               : step->kind == STEP_REDUCE ? compile_reduction(c, step)
+                                                           : compile_source(c->script, step);
+    return c->command_of[index];
+}
+
+/* A command writes straight to an output that holds its values as a register would. */
+static void compile_output(Compiler *c, int index) {
+    Script *script = c->script;
+    const Region *region = script->region;
+    const Step *step = &region->steps[region->outputs[index]];
+    int value = compile_step(c, region->outputs[index]);
+    Command *maker = &script->commands[value], store = command_for(DO_STORE, step);
+    bool computes = (maker->kind == DO_KERNEL || maker->kind == DO_SCALARS) && !maker->reduces;
+    if (computes && !region->per_row[index] && maker->output == NO_OPERAND && maker->held == step->type) {
+        maker->output = region->input_count + index;
+        maker->spread = VARIES_BY_ROW | VARIES_BY_COLUMN;
+        return;
+    }
+    store.operand = region->input_count + index;
+    store.kernel = script->simd->narrow[step->type];
+    store.arity = 1;
+    store.args[0] = value;
+    emit(script, store);
+}
+
+/* A result never shares a register with its own arguments, whose rows may be laid out differently. */
+static void assign_registers(Script *script) {
+    int last_use[MAX_COMMANDS] = {0}, busy_until[MAX_COMMANDS] = {0};
+    for (int i = 0; i < script->count; i++)
+        for (int a = 0; a < script->commands[i].arity; a++)
+            last_use[script->commands[i].args[a]] = i;
+    for (int i = 0; i < script->count; i++) {
+        Command *command = &script->commands[i];
+        if (command->kind == DO_STORE || command->kind == DO_ANCHOR || command->output != NO_OPERAND)
+            continue;
+        while (command->place < script->register_count && busy_until[command->place] >= i)
+            command->place++;
+        script->register_count += command->place == script->register_count;
+        busy_until[command->place] = last_use[i];
+    }
+}
+
+Script *script_compile(const Kernels *simd, const Region *region, int first_input, int anchor) {
+    size_t most = 2 * (size_t)region->step_count + (size_t)region->output_count;
+    Compiler c = {.script = memory_zeroed(1, sizeof(Script) + most * sizeof(Command)), .anchor = anchor};
+    if (!c.script)
+        return NULL;
+    *c.script = (Script){.region = region,
+                         .simd = simd,
+                         .first_input = first_input,
+                         .operand_count = region->input_count + region->output_count,
+                         .element_size = sizeof(float)};
+    memset(c.command_of, -1, sizeof c.command_of);
+    for (int i = 0; i < region->output_count; i++)
+        compile_output(&c, i);
+    assign_registers(c.script);
+    return c.script;
+}

@@ -1,0 +1,146 @@
+/* Elementary functions on vectors, good to a few units in the last place. Polynomials are minimax fits, highest power
+ * first. All keep NaN. */
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+#define LOG2_E 1.44269504f
+#define LN2_HIGH 0.693359375f /* short enough that its small multiples are exact */
+#define LN2_LOW (-2.12194440e-4f)
+#define ROUNDER 0x1.8p23f /* adding it rounds to an integer, which the low bits then hold */
+
+INLINE Floats horner(Floats x, const float *coefficients, int count) {
+    Floats sum = splat(coefficients[0]);
+    UNROLLED
+    for (int i = 1; i < count; i++)
+        sum = multiply_add(sum, x, splat(coefficients[i]));
+    return sum;
+}
+
+#define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, COUNT_OF(((const float[]){__VA_ARGS__})))
+
+/* 2^n for n in the low bits, from -127 (which gives zero) to 128 (infinity). */
+INLINE Floats power_of_two(Bits n) {
+    return (Floats)((n + 127) << 23);
+}
+
+/* 2^x for x up to 128. */
+INLINE Floats exp2_quick(Floats x) {
+    x = greater(splat(-127), x);
+    Floats shifted = x + ROUNDER, r = x - (shifted - ROUNDER);
+    return POLYNOMIAL(r, 0.00132647425f, 0.009671518f, 0.0555073376f, 0.24022242f, 0.693146978f, 1) *
+           power_of_two((Bits)shifted);
+}
+
+/* Splits e^x into 2^n (1 + the result). */
+INLINE Floats exp_reduced(Floats x, Words *n) {
+    Floats shifted = multiply_add(x, splat(LOG2_E), splat(ROUNDER)), whole = shifted - ROUNDER;
+    Floats r = multiply_add(whole, splat(-LN2_LOW), multiply_add(whole, splat(-LN2_HIGH), x));
+    *n = (Words)((Bits)shifted - (Bits)splat(ROUNDER));
+    return multiply_add(POLYNOMIAL(r, 0.00138825298f, 0.00836652227f, 0.0416671998f, 0.166665436f, 0.5f), r * r, r);
+}
+
+INLINE Floats exponential(Floats x) {
+    Words n;
+    Floats fraction = exp_reduced(clamp(x, splat(-104), splat(89)), &n) + 1;
+    return fraction * power_of_two((Bits)(n >> 1)) * power_of_two((Bits)(n - (n >> 1)));
+}
+
+/* e^x - 1 for x from -87 to 88. */
+INLINE Floats expm1_bounded(Floats x) {
+    Words n;
+    Floats fraction = exp_reduced(x, &n), scale = power_of_two((Bits)n);
+    return multiply_add(fraction, scale, scale - 1);
+}
+
+INLINE Floats logarithm(Floats x) {
+    Words exponent = (Words)((Bits)x - 0x3f3504f3) >> 23; /* leaves a mantissa between sqrt(1/2) and sqrt(2) */
+    Floats mantissa = (Floats)((Bits)x - ((Bits)exponent << 23)), e = to_floats(exponent);
+    Floats s = (mantissa - 1) / (mantissa + 1), square = s * s;
+    Floats series = multiply_add(POLYNOMIAL(square, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3), square * s, s + s);
+    Floats result = multiply_add(e, splat(LN2_HIGH), multiply_add(e, splat(LN2_LOW), series));
+    result = choose(x < INFINITY, result, x);
+    return choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), result));
+}
+
+INLINE Floats log_one_plus(Floats x) {
+    Floats sum = x + 1; /* the quotient makes up for its rounding */
+    return choose((sum == 1) | (x == INFINITY), x, logarithm(sum) * (x / (sum - 1)));
+}
+
+INLINE Floats hyperbolic_tangent(Floats x) {
+    Floats e = expm1_bounded(lesser(splat(10), magnitude(x)) * 2);
+    return with_sign_of(e / (e + 2), x);
+}
+
+/* numerator / (1 + 2^exponent) */
+INLINE Floats logistic(Floats numerator, Floats exponent) {
+    return numerator / (exp2_quick(lesser(splat(128), exponent)) + 1);
+}
+
+INLINE Floats sigmoid(Floats x) {
+    return logistic(splat(1), x * -LOG2_E);
+}
+
+INLINE Floats error_function(Floats x) {
+    Floats a = lesser(splat(4), magnitude(x));
+    Floats log_of_tail = a * POLYNOMIAL(a, -4.06505928e-05f, 0.000380568766f, -0.00125048791f, -0.000207518898f,
+                                        0.0193230467f, -0.102814894f, -0.636616423f, -1.12837921f);
+    return with_sign_of(magnitude(expm1_bounded(log_of_tail)), x);
+}
+
+/* max(x, 0) - |x| Phi(-|x|), from a fit of the tail's logarithm, which needs no division. */
+INLINE Floats gelu(Floats x) {
+    Floats a = lesser(splat(14), magnitude(x));
+    Floats tail = exp2_quick(POLYNOMIAL(a, 2.38612156e-05f, -0.000689337933f, 0.00782349325f, -0.0530276498f,
+                                        -0.459041526f, -1.15112184f, -1));
+    return multiply_add(-a, tail, greater(splat(0), x));
+}
+
+INLINE Floats gelu_tanh(Floats x) {
+    const float factor = -2 * LOG2_E * 0.797884561f;
+    return logistic(x, x * POLYNOMIAL(x * x, factor * 0.044715f, factor));
+}
+
+static __attribute__((noinline, unused)) Floats sine_of_large(Floats x, bool cosine) {
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return x;
+}
+
+INLINE Floats sine(Floats x, bool cosine) {
+    const float half = cosine ? 0.5f : 0;
+    Floats shifted = multiply_add(x, splat(0.318309886f), splat(half)) + ROUNDER, turns = shifted - ROUNDER - half;
+    Floats r = multiply_add(turns, splat(-3.140625f), x); /* pi in parts whose multiples are exact */
+    r = multiply_add(turns, splat(-0.0009670257568359375f), r);
+    r = multiply_add(turns, splat(-6.2771141529083251953e-07f), r);
+    r = multiply_add(turns, splat(-1.2154201256553420762e-10f), r);
+    Floats square = r * r,
+           series = POLYNOMIAL(square, 2.60497495e-06f, -0.000198092576f, 0.00833306183f, -0.166666594f);
+    Floats result = (Floats)((Bits)multiply_add(series, square * r, r) ^ (Bits)shifted << 31);
+    Words large = magnitude(x) > 8192;
+    return any(large) ? choose(large, sine_of_large(x, cosine), result) : result;
+}
+
+INLINE Floats round_down(Floats x) {
+    Floats nearest = round_even(x);
+    return choose(nearest > x, nearest - 1, nearest);
+}
+
+INLINE Floats round_away(Floats x) {
+    Floats size = magnitude(x), nearest = round_even(size);
+    return with_sign_of(choose(size - nearest == 0.5f, nearest + 1, nearest), x);
+}
+
+INLINE Words is_nan(Floats x) {
+    return (Words)magnitude(x) > 0x7f800000;
+}
+
+/* NaN if either is, as is `maximum`. */
+INLINE Floats minimum(Floats a, Floats b) {
+    return choose(is_nan(a), a, lesser(a, b));
+}
+
+INLINE Floats maximum(Floats a, Floats b) {
+    return choose(is_nan(a), a, greater(a, b));
+}

@@ -1,0 +1,43 @@
+/* Every template that needs only the vector layer, and the table of them. */
+#pragma once
+
+#include "cpu/simd/casts.h"
+#include "cpu/simd/codes.h"
+#include "cpu/simd/maps.h"
+#include "cpu/simd/multiply.h"
+#include "cpu/simd/reductions.h"
+#include "cpu/simd/rows.h"
+#include "cpu/simd/taps.h"
+#include "cpu/simd/winograd.h"
+
+INLINE Floats add_pairs(Floats a, Floats b, Floats sum) {
+    return (Floats)add_pair_products((Words)sum, (Words)a, (Words)b);
+}
+
+DEFINE_MULTIPLY(multiply_floats, multiply_add, true)
+DEFINE_MULTIPLY(multiply_pairs, add_pairs, false)
+
+INLINE void subtract_bytes(int16_t *to, const uint8_t *from, uint8_t flip, int16_t zero, int count) {
+    for (int i = 0; i < count; i++)
+        to[i] = (int16_t)((from[i] ^ flip) - zero);
+}
+
+static void convert_to_pairs(void *restrict to, const void *restrict from, fr_type type, int32_t zero, int64_t count) {
+    uint8_t flip = type == FR_I8 ? 0x80 : 0;
+    int16_t *halves = to, offset = (int16_t)(zero + flip);
+    const uint8_t *bytes = from;
+    for (; count >= 16; count -= 16, halves += 16, bytes += 16)
+        subtract_bytes(halves, bytes, flip, offset, 16);
+    subtract_bytes(halves, bytes, flip, offset, (int)count);
+    if (count % 2)
+        halves[count] = 0;
+}
+
+#define KERNELS                                                                                                        \
+    {                                                                                                                  \
+        .lanes = LANES, .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL},                         \
+        .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, convert_to_pairs},                         \
+        .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
+        .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .taps = tap_kernels,       \
+        .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels                                     \
+    }

@@ -1,0 +1,121 @@
+/* Element-wise functions on planes of lanes. */
+#pragma once
+
+#include "cpu/simd/functions.h"
+
+typedef Floats LaneFunction(Floats x, Floats y, Floats z);
+
+INLINE void map_plane(const Plane *out, const Plane *in, int64_t rows, int64_t columns, int arity,
+                      LaneFunction *function) {
+    const Plane to = *out, x = in[0], y = in[arity > 1], z = in[arity - 1];
+    for (int64_t r = 0; r < rows; r++) {
+        char *result = (char *)to.data + r * to.row_step;
+        const char *xs = (char *)x.data + r * x.row_step, *ys = (char *)y.data + r * y.row_step;
+        const char *zs = (char *)z.data + r * z.row_step;
+        FOR_VECTORS(columns, {
+            Floats first = load_part(xs + i * x.step, n), second = arity > 1 ? load_part(ys + i * y.step, n) : first;
+            store_part(result + i * 4, function(first, second, arity > 2 ? load_part(zs + i * z.step, n) : first), n);
+        });
+    }
+}
+
+/* Defines the PlaneKernel `name` from an expression of x, y and z, which have the given vector type. */
+#define DEFINE_MAP(name, type, arity, expression)                                                                      \
+    INLINE Floats name##_lanes(Floats first, Floats second, Floats third) {                                            \
+        type x = (type)first, y __attribute__((unused)) = (type)second, z __attribute__((unused)) = (type)third;       \
+        return (Floats)(expression);                                                                                   \
+    }                                                                                                                  \
+    static void name(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {                               \
+        map_plane(out, in, rows, columns, arity, name##_lanes);                                                        \
+    }
+
+/* x / 2^count, with ties away from zero. */
+INLINE Words rounded_shift(Words x, Words count) {
+    Words mask = (Words)(((Bits)splat_word(1) << (Bits)count) - 1);
+    return (x >> count) - ((x & mask) > (mask >> 1) - (x >> 31));
+}
+
+INLINE Words rescale(Words x, Words multiplier, Words shift) {
+    Words zero = {0}, left = least(most(shift, zero), zero + 31), right = -most(least(shift, zero), zero - 31);
+    x = (Words)((Bits)x << (Bits)left);
+    Words overflows = (x == INT32_MIN) & (multiplier == INT32_MIN);
+    Words product = (Words)choose(overflows, (Floats)(zero + INT32_MAX), (Floats)rounded_high_product(x, multiplier));
+    return rounded_shift(product, right);
+}
+
+#define COMPARISONS(X)                                                                                                 \
+    X(EQUAL, 2, (x == y) & 1)                                                                                          \
+    X(NOT_EQUAL, 2, (x != y) & 1)                                                                                      \
+    X(LESS, 2, (x < y) & 1)                                                                                            \
+    X(LESS_EQUAL, 2, (x <= y) & 1)                                                                                     \
+    X(GREATER, 2, (x > y) & 1)                                                                                         \
+    X(GREATER_EQUAL, 2, (x >= y) & 1)
+
+#define FLOAT_MAPS(X)                                                                                                  \
+    X(ABS, 1, magnitude(x))                                                                                            \
+    X(NEG, 1, -x)                                                                                                      \
+    X(SQUARE, 1, (x * x))                                                                                              \
+    X(SQRT, 1, square_root(x))                                                                                         \
+    X(RSQRT, 1, 1 / square_root(x))                                                                                    \
+    X(RECIP, 1, 1 / x)                                                                                                 \
+    X(EXP, 1, exponential(x))                                                                                          \
+    X(LOG, 1, logarithm(x))                                                                                            \
+    X(LOG1P, 1, log_one_plus(x))                                                                                       \
+    X(CEIL, 1, -round_down(-x))                                                                                        \
+    X(FLOOR, 1, round_down(x))                                                                                         \
+    X(TRUNC, 1, with_sign_of(round_down(magnitude(x)), x))                                                             \
+    X(ROUND, 1, round_away(x))                                                                                         \
+    X(ROUND_EVEN, 1, round_even(x))                                                                                    \
+    X(SIN, 1, sine(x, false))                                                                                          \
+    X(COS, 1, sine(x, true))                                                                                           \
+    X(TANH, 1, hyperbolic_tangent(x))                                                                                  \
+    X(ERF, 1, error_function(x))                                                                                       \
+    X(RELU, 1, greater(splat(0), x))                                                                                   \
+    X(SIGMOID, 1, sigmoid(x))                                                                                          \
+    X(SILU, 1, logistic(x, (x * -LOG2_E)))                                                                             \
+    X(SOFTPLUS, 1, greater(splat(0), x) + log_one_plus(exponential(-magnitude(x))))                                    \
+    X(HARD_SWISH, 1, (x * (clamp(x + 3, splat(0), splat(6)) * (1.f / 6))))                                             \
+    X(GELU, 1, gelu(x))                                                                                                \
+    X(GELU_TANH, 1, gelu_tanh(x))                                                                                      \
+    X(EXPM1, 1, choose(magnitude(x) < 16, expm1_bounded(clamp(x, splat(-16), splat(16))), exponential(x) - 1))         \
+    X(IS_NAN, 1, is_nan(x) & 1)                                                                                        \
+    X(IS_INF, 1, (magnitude(x) == INFINITY) & 1)                                                                       \
+    X(ADD, 2, x + y)                                                                                                   \
+    X(SUB, 2, x - y)                                                                                                   \
+    X(MUL, 2, (x * y))                                                                                                 \
+    X(DIV, 2, x / y)                                                                                                   \
+    X(MIN, 2, minimum(x, y))                                                                                           \
+    X(MAX, 2, maximum(x, y))                                                                                           \
+    X(PRELU, 2, choose(x < 0, (x * y), x))                                                                             \
+    X(SELECT, 3, choose((Words)x != 0, y, z))                                                                          \
+    X(CLAMP, 3, minimum(z, maximum(y, x)))                                                                             \
+    COMPARISONS(X)
+
+/* As on i32. A narrower type's result must still be wrapped, and "not" is bitwise. */
+#define INTEGER_MAPS(X)                                                                                                \
+    X(ABS, 1, most(x, (Words) - (Bits)x))                                                                              \
+    X(NEG, 1, -(Bits)x)                                                                                                \
+    X(NOT, 1, ~x)                                                                                                      \
+    X(ADD, 2, (Bits)x + (Bits)y)                                                                                       \
+    X(SUB, 2, (Bits)x - (Bits)y)                                                                                       \
+    X(MUL, 2, ((Bits)x * (Bits)y))                                                                                     \
+    X(MIN, 2, least(x, y))                                                                                             \
+    X(MAX, 2, most(x, y))                                                                                              \
+    X(AND, 2, (x & y))                                                                                                 \
+    X(OR, 2, x | y)                                                                                                    \
+    X(XOR, 2, x ^ y)                                                                                                   \
+    X(SELECT, 3, choose(x != 0, (Floats)y, (Floats)z))                                                                 \
+    X(CLAMP, 3, least(most(x, y), z))                                                                                  \
+    X(RESCALE, 3, rescale(x, y, z))                                                                                    \
+    COMPARISONS(X)
+
+#define DEFINE_FLOAT_MAP(function, arity, expression) DEFINE_MAP(float_##function, Floats, arity, expression)
+#define DEFINE_INTEGER_MAP(function, arity, expression) DEFINE_MAP(integer_##function, Words, arity, expression)
+#define LIST_FLOAT_MAP(function, arity, expression) [MAP_##function] = float_##function,
+#define LIST_INTEGER_MAP(function, arity, expression) [MAP_##function] = integer_##function,
+
+FLOAT_MAPS(DEFINE_FLOAT_MAP)
+INTEGER_MAPS(DEFINE_INTEGER_MAP)
+
+static PlaneKernel *const float_maps[MAP_FUNCTION_COUNT] = {FLOAT_MAPS(LIST_FLOAT_MAP)};
+static PlaneKernel *const integer_maps[MAP_FUNCTION_COUNT] = {INTEGER_MAPS(LIST_INTEGER_MAP)};

@@ -1,0 +1,153 @@
+/* The register-tiled matrix product, for any instruction that adds products of 32-bit words to a lane.
+ * Each sum runs in order of depth whatever the tile, so cutting a product differently changes no bit of it. */
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+enum {
+    DEPTH_UNROLL = 8 / TILE_VECTORS,
+    ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
+};
+
+INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const float *const a[2], ptrdiff_t a_step, const float *b,
+                      int k, int height, int width, Accumulate *accumulate) {
+    Floats columns[TILE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < width; v++)
+        columns[v] = load(b + (k * width + v) * LANES);
+    UNROLLED
+    for (int r = 0; r < height; r++) {
+        Floats x = splat_bits(a[r / 3] + r % 3 * a_step + k);
+        UNROLLED
+        for (int v = 0; v < width; v++)
+            sums[r][v] = accumulate(x, columns[v], sums[r][v]);
+    }
+}
+
+#define FOR_TILE(...)                                                                                                  \
+    UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int v = 0; v < width; v++) {                               \
+        const int64_t n __attribute__((unused)) = v == width - 1 ? last : LANES;                                       \
+        __VA_ARGS__;                                                                                                   \
+    }
+
+/* `height` rows from `row` on, by `width` vectors. Each turn of the main loop fetches one more line ahead. */
+INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
+                          Accumulate *accumulate, bool finishes) {
+    const int64_t last = strip->columns - (width - 1) * LANES;
+    Floats sums[TILE_ROWS][TILE_VECTORS];
+    if (strip->start) {
+        const float *start = (const float *)strip->start + row * strip->start_step;
+        FOR_TILE(sums[r][v] = load_part(start + r * strip->start_step + v * LANES, n))
+    } else {
+        FOR_TILE(sums[r][v] = splat(0))
+    }
+
+    const ptrdiff_t a_step = strip->a_step;
+    const float *first = (const float *)strip->a + row * a_step, *b = strip->b;
+    const float *a[2] = {first, height > 3 ? first + 3 * a_step : first};
+    int64_t left = strip->depth;
+    for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL, ahead += ahead_step) {
+        __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): may be no object */
+        UNROLLED
+        for (int k = 0; k < DEPTH_UNROLL; k++)
+            tile_step(sums, a, a_step, b, k, height, width, accumulate);
+        a[0] += DEPTH_UNROLL, a[1] += DEPTH_UNROLL, b += DEPTH_UNROLL * width * LANES;
+    }
+    for (; left > 0; left--, a[0]++, a[1]++, b += width * LANES)
+        tile_step(sums, a, a_step, b, 0, height, width, accumulate);
+
+    const ptrdiff_t c_step = strip->c_step;
+    if (finishes && strip->finish.addend) {
+        const float *addend = strip->finish.addend + row * c_step;
+        FOR_TILE(sums[r][v] += load_part(addend + r * c_step + v * LANES, n))
+    }
+    if (finishes && strip->finish.clamps) {
+        Floats low = splat(strip->finish.low), high = splat(strip->finish.high);
+        FOR_TILE(sums[r][v] = clamp(sums[r][v], low, high))
+    }
+    float *c = (float *)strip->c + row * c_step;
+    FOR_TILE(store_part(c + r * c_step + v * LANES, sums[r][v], n))
+}
+
+/* One row by ROW_PANELS whole panels. */
+INLINE void multiply_row(const Strip *strip, Accumulate *accumulate, bool finishes) {
+    Floats sums[ROW_PANELS * TILE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < COUNT_OF(sums); v++)
+        sums[v] = strip->start ? load((const float *)strip->start + v * LANES) : splat(0);
+    const float *b = strip->b;
+    for (int64_t k = 0; k < strip->depth; k++, b += PANEL) {
+        Floats x = splat_bits((const float *)strip->a + k);
+        UNROLLED
+        for (int v = 0; v < COUNT_OF(sums); v++)
+            sums[v] = accumulate(x, load(b + v / TILE_VECTORS * strip->panel_step + v % TILE_VECTORS * LANES), sums[v]);
+    }
+    UNROLLED
+    for (int v = 0; v < COUNT_OF(sums); v++)
+        store((float *)strip->c + v * LANES,
+              finishes ? finish_lanes(&strip->finish, sums[v], v * LANES, LANES) : sums[v]);
+}
+
+typedef void TileKernel(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step);
+
+static void strip_skip_panels(Strip *strip, int panels) {
+    int64_t columns = (int64_t)panels * PANEL;
+    strip->b = (const float *)strip->b + panels * strip->panel_step;
+    strip->c = (float *)strip->c + columns;
+    strip->start = strip->start ? (const float *)strip->start + columns : NULL;
+    strip->finish.addend = strip->finish.addend ? strip->finish.addend + columns : NULL;
+    strip->columns -= columns;
+}
+
+static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_ROWS]) {
+    uintptr_t width = (uintptr_t)(strip->columns + LANES - 1) / LANES, ahead = strip->ahead;
+    uint32_t count = (uint32_t)(strip->rows + TILE_ROWS - 1) / TILE_ROWS;
+    uintptr_t step = (uintptr_t)min_i64(64, ((uint32_t)(DEPTH_UNROLL * width * sizeof(Floats)) + count - 1) / count);
+    for (int64_t row = 0; row < strip->rows; ahead += step * (uintptr_t)(strip->depth / DEPTH_UNROLL)) {
+        /* A short tile has too few sums to hide their latency, so the last two share their rows evenly. */
+        int64_t left = strip->rows - row, height = left <= TILE_ROWS ? left : min_i64(TILE_ROWS, (left + 1) / 2);
+        tiles[width - 1][height - 1](strip, row, ahead, step);
+        row += height;
+    }
+}
+
+static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_ROWS], void (*row)(const Strip *strip)) {
+    if (strip->columns <= PANEL) {
+        multiply_panel(strip, tiles);
+        return;
+    }
+    Strip rest = *strip;
+    for (; rest.columns >= ROW_PANELS * PANEL; strip_skip_panels(&rest, ROW_PANELS))
+        row(&rest);
+    for (int64_t left = rest.columns; left > 0; left -= PANEL, strip_skip_panels(&rest, 1)) {
+        rest.columns = PANEL;
+        multiply_panel(&rest, tiles);
+    }
+}
+
+#define EACH_HEIGHT(X, ...)                                                                                            \
+    X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)
+#if TILE_VECTORS == 2
+#define EACH_TILE(X, ...) EACH_HEIGHT(X, 1, __VA_ARGS__) EACH_HEIGHT(X, 2, __VA_ARGS__)
+#else
+#define EACH_TILE(X, ...)                                                                                              \
+    EACH_HEIGHT(X, 1, __VA_ARGS__)                                                                                     \
+    EACH_HEIGHT(X, 2, __VA_ARGS__) EACH_HEIGHT(X, 3, __VA_ARGS__) EACH_HEIGHT(X, 4, __VA_ARGS__)
+#endif
+
+#define DEFINE_TILE(height, width, name, accumulate, finishes)                                                         \
+    static void name##_##height##x##width(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step) {    \
+        multiply_tile(strip, row, ahead, ahead_step, height, width, accumulate, finishes);                             \
+    }
+#define LIST_TILE(height, width, name) [(width)-1][(height)-1] = name##_##height##x##width,
+
+/* Defines `name`, a Multiplier's function. It heeds the strip's Finish only if it `finishes`. */
+#define DEFINE_MULTIPLY(name, accumulate, finishes)                                                                    \
+    EACH_TILE(DEFINE_TILE, name, accumulate, finishes)                                                                 \
+    static void name##_row(const Strip *strip) {                                                                       \
+        multiply_row(strip, accumulate, finishes);                                                                     \
+    }                                                                                                                  \
+    static void name(const Strip *strip) {                                                                             \
+        static TileKernel *const tiles[TILE_VECTORS][TILE_ROWS] = {EACH_TILE(LIST_TILE, name)};                        \
+        multiply_strip(strip, tiles, name##_row);                                                                      \
+    }

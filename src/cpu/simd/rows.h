@@ -1,0 +1,120 @@
+/* RowKernels. */
+#pragma once
+
+#include "cpu/simd/reductions.h"
+
+static void row_scale(float *to, const float *from, float factor, int64_t count) {
+    FOR_VECTORS(count, store_part(to + i, load_part(from + i, n) * factor, n));
+}
+
+static void row_add_scaled(float *to, const float *from, float factor, int64_t count) {
+    FOR_VECTORS(count,
+                store_part(to + i, multiply_add(load_part(from + i, n), splat(factor), load_part(to + i, n)), n));
+}
+
+static void row_hide(float *row, const uint8_t *visible, int64_t count) {
+    FOR_VECTORS(count, {
+        Words hidden = load_bytes(visible + i, false, n) == 0;
+        store_part(row + i, choose(hidden, splat(-INFINITY), load_part(row + i, n)), n);
+    });
+}
+
+static float row_largest(const float *row, int64_t count) {
+    return join_lanes(fold_row(row, count, -INFINITY, greater, greater), greater);
+}
+
+static float row_exponentiate(float *row, float top, int64_t count) {
+    Floats sum = {0};
+    FOR_VECTORS(count, {
+        Floats x = exp2_quick((load_part(row + i, n) - top) * LOG2_E);
+        store_part(row + i, x, n);
+        sum += n == LANES ? x : choose(first_lanes(n), x, splat(0));
+    });
+    return lane_sum(sum);
+}
+
+INLINE void dot_some(float *to, const float *x, const float *rows, ptrdiff_t step, int count, int64_t length) {
+    Floats sums[4] = {0};
+    FOR_VECTORS(length, {
+        Floats common = load_part(x + i, n);
+        UNROLLED
+        for (int r = 0; r < count; r++)
+            sums[r] = multiply_add(common, load_part(rows + r * step + i, n), sums[r]);
+    });
+    UNROLLED
+    for (int r = 0; r < count; r++)
+        to[r] = lane_sum(sums[r]);
+}
+
+static void row_dots(float *to, const float *x, const float *rows, ptrdiff_t step, int64_t count, int64_t length) {
+    int64_t r = 0;
+    for (; r + 4 <= count; r += 4)
+        dot_some(to + r, x, rows + r * step, step, 4, length);
+    for (; r < count; r++)
+        dot_some(to + r, x, rows + r * step, step, 1, length);
+}
+
+INLINE void mix_some(float *to, const float *weights, const float *rows, ptrdiff_t step, int64_t count, int vectors,
+                     int64_t n) {
+    Floats sums[8];
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        sums[v] = load_part(to + v * LANES, n);
+    for (int64_t r = 0; r < count; r++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[v] = multiply_add(splat(weights[r]), load_part(rows + r * step + v * LANES, n), sums[v]);
+    }
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        store_part(to + v * LANES, sums[v], n);
+}
+
+static void row_mix(float *to, const float *weights, const float *rows, ptrdiff_t step, int64_t count, int64_t length) {
+    int64_t done = 0;
+    for (; done + 8 * LANES <= length; done += 8 * LANES)
+        mix_some(to + done, weights, rows + done, step, count, 8, LANES);
+    for (; done + 4 * LANES <= length; done += 4 * LANES)
+        mix_some(to + done, weights, rows + done, step, count, 4, LANES);
+    FOR_VECTORS(length - done, mix_some(to + done + i, weights, rows + done + i, step, count, 1, n));
+}
+
+INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptrdiff_t from_step, int64_t rows,
+                            int64_t columns) {
+    Floats square[LANES];
+    UNROLLED
+    for (int c = 0; c < LANES; c++)
+        square[c] = c < columns ? load_part(from + c * from_step, rows) : splat(0);
+    transpose_square(square);
+    UNROLLED
+    for (int r = 0; r < LANES; r++)
+        if (r < rows)
+            store_part(to + r * to_step, square[r], columns);
+}
+
+static void row_transpose(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
+                          int64_t columns) {
+    for (int64_t r = 0; r < rows; r += LANES)
+        for (int64_t c = 0; c < columns; c += LANES) {
+            float *target = (float *)to + r * to_step + c;
+            const float *source = (const float *)from + c * from_step + r;
+            if (r + LANES <= rows && c + LANES <= columns)
+                transpose_block(target, to_step, source, from_step, LANES, LANES);
+            else
+                transpose_block(target, to_step, source, from_step, min_i64(LANES, rows - r),
+                                min_i64(LANES, columns - c));
+        }
+}
+
+static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t step, int64_t count) {
+    FOR_VECTORS(count, {
+        Floats kept = logistic(load_part(cell + i, n), load_part(gates + 2 * step + i, n) * -LOG2_E);
+        Floats fresh = hyperbolic_tangent(load_part(gates + 3 * step + i, n));
+        Floats state = kept + logistic(fresh, load_part(gates + i, n) * -LOG2_E);
+        store_part(cell + i, state, n);
+        store_part(hidden + i, logistic(hyperbolic_tangent(state), load_part(gates + step + i, n) * -LOG2_E), n);
+    });
+}
+
+static const RowKernels row_kernels = {row_scale, row_add_scaled, row_hide,      row_largest, row_exponentiate,
+                                       row_dots,  row_mix,        row_transpose, row_lstm};

@@ -1,0 +1,126 @@
+/* The vector layer, on the compiler's vector types, which bring the arithmetic and comparison operators.
+ *
+ * An instruction set's vector.h defines LANES and TILE_VECTORS (a product's tile is TILE_ROWS by that many registers),
+ * includes this file, and defines the functions that it declares. */
+#pragma once
+
+#include "base/arithmetic.h"
+#include "cpu/kernel_set.h"
+
+#include <math.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline, unused))
+
+/* Unrolling keeps arrays of vectors in registers. Under a sanitizer it would only cost minutes of compiling. */
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+enum { PANEL = LANES * TILE_VECTORS };
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Words __attribute__((vector_size(4 * LANES))); /* a comparison gives -1 or 0 in each */
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES))); /* for arithmetic that wraps */
+typedef int16_t Halves __attribute__((vector_size(4 * LANES)));
+
+/* Adds products of the words of a and b to each lane, whatever the words hold. */
+typedef Floats Accumulate(Floats a, Floats b, Floats sum);
+
+INLINE Floats splat(float x);
+INLINE Floats load_part(const void *from, int64_t count); /* 1 to LANES words, then zeros */
+INLINE void store_part(void *to, Floats x, int64_t count);
+INLINE Floats multiply_add(Floats a, Floats b, Floats c);
+INLINE Floats lesser(Floats a, Floats b); /* NaN if b is, as is `greater` */
+INLINE Floats greater(Floats a, Floats b);
+INLINE Floats choose(Words mask, Floats if_set, Floats if_clear);
+INLINE bool any(Words mask);
+INLINE Floats square_root(Floats x);
+INLINE Floats round_even(Floats x);
+INLINE float lane_sum(Floats x);
+INLINE void transpose_square(Floats rows[LANES]);
+INLINE Words least(Words a, Words b);
+INLINE Words most(Words a, Words b);
+INLINE Words add_pair_products(Words sum, Words a, Words b); /* of the two i16 in each word */
+INLINE Halves byte_pair_products(Words codes, Words x);      /* of bytes below 128 and signed bytes, two to each i16 */
+INLINE Words rounded_high_product(Words a, Words b);         /* (a * b + 2^30) >> 31, in 64 bits */
+INLINE Words load_u8(const void *from);
+INLINE Words load_i8(const void *from);
+INLINE void store_low_bytes(void *to, Words x);
+INLINE Floats load_f16(const void *from);
+INLINE void store_f16(void *to, Floats x);
+
+INLINE Floats load(const void *from) {
+    Floats x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store(void *to, Floats x) {
+    memcpy(to, &x, sizeof x);
+}
+
+INLINE Floats splat_bits(const void *word) {
+    float x;
+    memcpy(&x, word, sizeof x);
+    return splat(x);
+}
+
+INLINE Words splat_word(int32_t x) {
+    return (Words){0} + x;
+}
+
+INLINE Words lane_numbers(void) {
+    static const int32_t numbers[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (Words)load(numbers);
+}
+
+INLINE Words first_lanes(int64_t count) {
+    return lane_numbers() < splat_word((int32_t)count);
+}
+
+INLINE Floats to_floats(Words x) {
+    return __builtin_convertvector(x, Floats);
+}
+
+INLINE Floats magnitude(Floats x) {
+    return (Floats)((Words)x & INT32_MAX);
+}
+
+INLINE Floats with_sign_of(Floats positive, Floats x) {
+    return (Floats)((Words)positive | ((Words)x & INT32_MIN));
+}
+
+INLINE Floats clamp(Floats x, Floats low, Floats high) {
+    return lesser(high, greater(low, x));
+}
+
+/* The first `count` of a vector's worth of bytes, widened. */
+INLINE Words load_bytes(const void *from, bool is_signed, int64_t count) {
+    uint8_t padded[LANES];
+    if (count < LANES)
+        from = memcpy(memset(padded, 0, LANES), from, (size_t)count);
+    return is_signed ? load_i8(from) : load_u8(from);
+}
+
+INLINE Floats finish_lanes(const Finish *finish, Floats sum, ptrdiff_t offset, int64_t count) {
+    if (finish->addend)
+        sum += load_part(finish->addend + offset, count);
+    return finish->clamps ? clamp(sum, splat(finish->low), splat(finish->high)) : sum;
+}
+
+/* Runs the statement for each vector of a row, with `i` its first place and `n` its length, a constant but for the
+ * last. Every element so meets the same instructions, however rows are cut. */
+#define FOR_VECTORS(count, ...)                                                                                        \
+    do {                                                                                                               \
+        int64_t i = 0;                                                                                                 \
+        for (const int64_t n = LANES; i + n <= (count); i += n) {                                                      \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+        const int64_t n = (count)-i;                                                                                   \
+        if (n > 0) {                                                                                                   \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+    } while (0)

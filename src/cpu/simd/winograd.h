@@ -1,0 +1,108 @@
+/* Winograd's transforms, on a vector of channels at a time. F(2, 3) interpolates at 0, 1, -1 and infinity. F(4, 3) does
+ * so at 0, +-NEAR, +-FAR and infinity, which round several times less than the customary 1 and 2. */
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+#define NEAR 0.625f
+#define FAR 1.5f
+#define NEAR2 (NEAR * NEAR)
+#define FAR2 (FAR * FAR)
+
+/* Transforms one row or column of a tile. */
+typedef void LineTransform(Floats *to, const Floats *from, int size);
+
+INLINE Floats plus_times(Floats x, float factor, Floats y) {
+    return multiply_add(splat(factor), y, x);
+}
+
+INLINE void weight_line(Floats *to, const Floats *g, int size) {
+    to[0] = g[0] * (size == 2 ? 1 : 1 / (NEAR2 * FAR2));
+    to[size + 1] = g[2];
+    UNROLLED
+    for (int i = 1; i < size; i += 2) {
+        float point = size == 2 ? 1 : i == 1 ? NEAR : FAR, square = point * point;
+        float scale = size == 2 ? 0.5f : 0.5f / (square * (2 * square - NEAR2 - FAR2));
+        Floats even = plus_times(g[0], square, g[2]);
+        to[i] = plus_times(even, point, g[1]) * scale;
+        to[i + 1] = plus_times(even, -point, g[1]) * scale;
+    }
+}
+
+INLINE void input_line(Floats *to, const Floats *d, int size) {
+    if (size == 2) {
+        to[0] = d[0] - d[2], to[1] = d[1] + d[2], to[2] = d[2] - d[1], to[3] = d[3] - d[1];
+        return;
+    }
+    Floats near_even = plus_times(d[4], -FAR2, d[2]), near_odd = plus_times(d[3], -FAR2, d[1]);
+    Floats far_even = plus_times(d[4], -NEAR2, d[2]), far_odd = plus_times(d[3], -NEAR2, d[1]);
+    to[0] = plus_times(plus_times(d[4], -(NEAR2 + FAR2), d[2]), NEAR2 * FAR2, d[0]);
+    to[1] = plus_times(near_even, NEAR, near_odd), to[2] = plus_times(near_even, -NEAR, near_odd);
+    to[3] = plus_times(far_even, FAR, far_odd), to[4] = plus_times(far_even, -FAR, far_odd);
+    to[5] = plus_times(plus_times(d[5], -(NEAR2 + FAR2), d[3]), NEAR2 * FAR2, d[1]);
+}
+
+INLINE void output_line(Floats *to, const Floats *m, int size) {
+    Floats near_sum = m[1] + m[2], near_difference = m[1] - m[2];
+    if (size == 2) {
+        to[0] = m[0] + near_sum, to[1] = near_difference + m[3];
+        return;
+    }
+    Floats far_sum = m[3] + m[4], far_difference = m[3] - m[4];
+    to[0] = m[0] + near_sum + far_sum;
+    to[1] = plus_times(near_difference * NEAR, FAR, far_difference);
+    to[2] = plus_times(near_sum * NEAR2, FAR2, far_sum);
+    to[3] = plus_times(plus_times(m[5], NEAR2 * NEAR, near_difference), FAR2 * FAR, far_difference);
+}
+
+/* Transforms the columns and then the rows of a square. `read` is element (y, x), and `write` stores `value` there. */
+#define TRANSFORM_SQUARE(line, from_side, to_side, read, write)                                                        \
+    do {                                                                                                               \
+        Floats halfway[6][6], before[6], after[6];                                                                     \
+        for (int x = 0; x < (from_side); x++) {                                                                        \
+            UNROLLED for (int y = 0; y < (from_side); y++) before[y] = (read);                                         \
+            line(after, before, size);                                                                                 \
+            UNROLLED for (int y = 0; y < (to_side); y++) halfway[y][x] = after[y];                                     \
+        }                                                                                                              \
+        for (int y = 0; y < (to_side); y++) {                                                                          \
+            line(after, halfway[y], size);                                                                             \
+            UNROLLED for (int x = 0; x < (to_side); x++) {                                                             \
+                Floats value = after[x];                                                                               \
+                write;                                                                                                 \
+            }                                                                                                          \
+        }                                                                                                              \
+    } while (0)
+
+INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats value, const Finish *finish, int64_t n) {
+    if (offset >= 0)
+        store_part(out + offset + channel, finish_lanes(finish, value, offset + channel, n), n);
+}
+
+#define DEFINE_WINOGRAD(tile_size)                                                                                     \
+    static void winograd_weights_##tile_size(float *to, ptrdiff_t step, const float *taps, int64_t count) {            \
+        const int size = tile_size, side = size + 2;                                                                   \
+        for (int64_t i = 0; i < count; i += LANES)                                                                     \
+            TRANSFORM_SQUARE(weight_line, 3, side, load(taps + (y * 3 + x) * count + i),                               \
+                             store(to + (y * side + x) * step + i, value));                                            \
+    }                                                                                                                  \
+    static void winograd_input_##tile_size(float *to, ptrdiff_t step, const float *const *pixels, int64_t channels) {  \
+        const int size = tile_size, side = size + 2;                                                                   \
+        FOR_VECTORS(channels, TRANSFORM_SQUARE(input_line, side, side, load_part(pixels[y * side + x] + i, n),         \
+                                               store_part(to + (y * side + x) * step + i, value, n)));                 \
+    }                                                                                                                  \
+    static void winograd_output_##tile_size(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step,   \
+                                            const float *bias, const Finish *shared, int64_t channels) {               \
+        const int size = tile_size, side = size + 2;                                                                   \
+        const Finish finish = *shared;                                                                                 \
+        FOR_VECTORS(channels, {                                                                                        \
+            Floats start = bias ? load_part(bias + i, n) : splat(0);                                                   \
+            TRANSFORM_SQUARE(output_line, side, size, load_part(from + (y * side + x) * step + i, n),                  \
+                             store_pixel(out, offsets[y * size + x], i, value + start, &finish, n));                   \
+        });                                                                                                            \
+    }
+
+DEFINE_WINOGRAD(2)
+DEFINE_WINOGRAD(4)
+
+static const WinogradKernels winograd_kernels[] = {{2, winograd_weights_2, winograd_input_2, winograd_output_2},
+                                                   {4, winograd_weights_4, winograd_input_4, winograd_output_4}};

@@ -1,0 +1,29 @@
+/* Slides a window that keeps channels apart: depthwise convolution, pooling, and the sums of a transposed convolution.
+ */
+#pragma once
+
+#include "cpu/epilogue.h"
+#include "cpu/image.h"
+
+#define MAX_WINDOW_TAPS (1 << 14)
+
+typedef struct Windows {
+    /* The op sets these. */
+    Image image;
+    TapFunction function;
+    int64_t groups, channels;      /* a group's channels are next to each other in the input; most have one group */
+    ptrdiff_t group_step;          /* of the input */
+    ptrdiff_t tap_step;            /* of the input, where each tap has values of its own */
+    bool averages, counts_padding; /* with TAPS_SUM */
+    Rooms rooms;                   /* may hold what the op needs besides */
+
+    /* windows_bind sets these. */
+    int64_t tasks, longest_stretch;
+    bool in_result;
+    size_t offsets_at, sums_at, registers_at;
+} Windows;
+
+/* `result` takes 32-bit sums unless the call has an epilogue that makes something else of them. */
+void windows_bind(Call *call, Windows *windows);
+void windows_run(Stream *stream, const Call *call, const Windows *windows, const void *input, void *result,
+                 int32_t zero);
