@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "graph/source.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,8 @@
 Shape build_read_shape(Builder *b, Value *x) {
     Shape shape = {0};
     int count = 0;
+    if (x && !dim_is_constant(count_of(x)))
+        lowering_demand_dim(b, count_of(x), "the length of a shape");
     const Dim *dims = build_read_dims(b, x, &count);
     for (int i = 0; dims && i < count; i++)
         shape_push(b, &shape, dims[i]);

@@ -1,5 +1,9 @@
 #include "formats/common/values.h"
 
+#include "tensor/boxed.h"
+
+#include <string.h>
+
 bool check_rank(Builder *b, const Value *x, int rank, const char *what) {
     return check_rank_between(b, x, rank, rank, what);
 }
@@ -18,6 +22,15 @@ bool shape_push(Builder *b, Shape *shape, Dim extent) {
     else
         builder_fail(b, FR_LIMIT_EXCEEDED, "a tensor would have more than %d axes", FR_MAX_RANK);
     return !builder_failed(b);
+}
+
+Value *build_string(Builder *b, const char *text) {
+    Pool pool = {0};
+    const String *string = string_new(&pool, text, strlen(text));
+    Tensor tensor = tensor_over(FR_STRING, 0, NULL, (void *)&string);
+    Value *value = string ? builder_tensor(b, &tensor) : builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");
+    pool_free(&pool);
+    return value;
 }
 
 Value *build_scalar(Builder *b, Value *x) {

@@ -39,7 +39,8 @@ bool check_rank_between(Builder *b, const Value *x, int lowest, int highest, con
 
 bool shape_push(Builder *b, Shape *shape, Dim extent); /* fails past FR_MAX_RANK */
 
-Value *build_scalar(Builder *b, Value *x); /* a value of one element, with no axes */
+Value *build_string(Builder *b, const char *text); /* a scalar */
+Value *build_scalar(Builder *b, Value *x);         /* a value of one element, with no axes */
 Value *build_flat(Builder *b, Value *x);
 Value *build_reshape_like(Builder *b, Value *x, const Value *like);
 Value *build_broadcast_like(Builder *b, Value *x, const Value *like);

@@ -65,6 +65,11 @@ const char *attr_text(const OnnxCall *c, const char *name, const char *fallback)
     return value ? (*(const String **)value->data)->chars : fallback;
 }
 
+const char *attr_text_at(const OnnxCall *c, const char *name, int index, const char *fallback) {
+    const Tensor *value = of_kind(c, name, FR_STRING, false, "a list of strings");
+    return value && index < tensor_count(value) ? ((const String **)value->data)[index]->chars : fallback;
+}
+
 int attr_choice(const OnnxCall *c, const char *name, int fallback, const char *const *choices) {
     const char *text = attr_text(c, name, NULL);
     for (int i = 0; text && choices[i]; i++)
@@ -86,6 +91,11 @@ fr_type attr_type(const OnnxCall *c, const char *name, fr_type fallback) {
 Integers attr_ints(const OnnxCall *c, const char *name) {
     const Tensor *value = of_kind(c, name, FR_I64, false, "a list of integers");
     return value ? (Integers){(int)tensor_count(value), value->data} : (Integers){0};
+}
+
+Reals attr_reals(const OnnxCall *c, const char *name) {
+    const Tensor *value = of_kind(c, name, FR_F32, false, "a list of numbers");
+    return value ? (Reals){(int)tensor_count(value), value->data} : (Reals){0};
 }
 
 Ints attr_axis_ints(const OnnxCall *c, const char *name, int count, int64_t fallback) {
@@ -112,6 +122,16 @@ Value *attr_value(const OnnxCall *c, const char *name) {
     return sound ? onnx_tensor_value(c->b, &attribute->tensor) : NULL;
 }
 
+Value *attr_first_value(const OnnxCall *c, const char *const *names) {
+    for (const char *const *name = names; *name; name++) {
+        Value *value = attr_value(c, *name);
+        if (value && !dim_is(count_of(value), 0))
+            return value;
+    }
+    return builder_fail(c->b, FR_INVALID_MODEL, "the attribute '%s'%s is missing", names[0],
+                        names[1] ? ", or one like it," : "");
+}
+
 const OnnxGraph *attr_graph(const OnnxCall *c, const char *name) {
     const OnnxAttribute *attribute = attr_find(c, name);
     bool sound = BUILDER_CHECK(c->b, attribute && attribute->graph, "the graph attribute '%s' is missing", name);
@@ -120,6 +140,11 @@ const OnnxGraph *attr_graph(const OnnxCall *c, const char *name) {
 
 bool call_wants(const OnnxCall *c, int output) {
     return output < c->output_count && *c->node->outputs.at[output];
+}
+
+void call_results(OnnxCall *c, Value *const *results, int count) {
+    for (int i = 0; results && i < count && i < c->output_count; i++)
+        c->out[i] = results[i];
 }
 
 Value *call_operand(const OnnxCall *c, int input, const char *attribute) {

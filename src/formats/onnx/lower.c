@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "formats/common/containers.h"
 #include "tensor/boxed.h"
 
 #include <string.h>
@@ -140,28 +141,30 @@ static Value **lower_graph(Scope *scope, const OnnxGraph *graph) {
     return builder_failed(b) ? NULL : outputs;
 }
 
-Fact onnx_fact(Builder *b, const OnnxType *type) {
-    Fact fact = {.type = type->port.type, .shape.rank = type->port.rank};
-    for (int axis = 0; axis < type->port.rank; axis++)
-        fact.shape.at[axis] = DIM(type->port.extents[axis]);
-    Fact *item = type->item ? builder_allocate(b, 1, sizeof(Fact)) : NULL;
-    if (item)
-        *item = onnx_fact(b, type->item);
-    fact.item = item;
+/* What is declared of a container's items, with every extent left to vary. NULL if their rank is not declared. */
+static const Fact *item_fact(Builder *b, const OnnxType *container) {
+    const Port *port = &container->item->port;
+    bool declared = port->type != FR_NO_TYPE && (port->rank >= 0 || container->port.type == FR_MAP);
+    Fact *fact = declared ? builder_allocate(b, 1, sizeof(Fact)) : NULL;
+    if (!fact)
+        return NULL;
+    *fact = (Fact){.type = port->type, .item = container->item->item ? item_fact(b, container->item) : NULL};
+    while (fact->shape.rank < port->rank)
+        fact->shape.at[fact->shape.rank++] = DIM(-1);
     return fact;
 }
 
 static Value *lower_input(Builder *b, int port, const OnnxType *type) {
-    Fact fact = onnx_fact(b, type);
-    return lowering_input(b, port, type->item ? &fact : NULL);
+    return lowering_input(b, port, type->item ? &(Fact){.type = type->port.type, .item = item_fact(b, type)} : NULL);
 }
 
 static void declare_input(const OnnxModel *model, Scope *scope, int port) {
     Builder *b = scope->b;
     const OnnxType *type = model->input_types[port];
     bool given = !model->source.inputs[port].optional || lowering_is_given(b, port);
-    if (given)
-        define(scope, type->port.name, lower_input(b, port, type));
+    Value *value = given ? lower_input(b, port, type->port.type == FR_OPTIONAL ? type->item : type) : NULL;
+    define(scope, type->port.name,
+           type->port.type == FR_OPTIONAL ? build_container(b, FR_OPTIONAL, given, &value) : value);
 }
 
 static void declare_property(Builder *b, const OnnxProperty *property) {

@@ -1,10 +1,12 @@
 /* What an operator's lowering is given, and the tables of operators. docs/operators.md is made from those tables. */
 #pragma once
 
-#include "formats/common/values.h"
+#include "formats/common/control.h"
 #include "formats/onnx/model.h"
 
-#define CALL_PADDING 16
+#define CALL_PADDING 20
+#define CONTRIBUTED "com.microsoft"
+#define MACHINE_LEARNING "ai.onnx.ml"
 
 /* The names that a graph's nodes can see. */
 typedef struct Scope {
@@ -29,7 +31,7 @@ typedef struct OnnxCall {
 } OnnxCall;
 
 /* Where the core ops that it becomes can run. Nothing but the documentation reads this. */
-typedef enum OnnxPlace { ANY_DEVICE, HOST_ONLY } OnnxPlace;
+typedef enum OnnxPlace { ANY_DEVICE, HOST_UNLESS_KNOWN, HOST_ONLY } OnnxPlace;
 
 #define ALL_INPUTS (-1)
 
@@ -50,14 +52,17 @@ typedef struct OnnxOperatorSet {
 #define OPERATOR_SET(domain, table)                                                                                    \
     { domain, table, COUNT_OF(table) }
 
-extern const OnnxOperatorSet onnx_elementwise, onnx_indexing, onnx_linear, onnx_norms, onnx_reductions, onnx_shapes;
+extern const OnnxOperatorSet onnx_attention, onnx_blocks, onnx_contributed_attention, onnx_contributed_quantized,
+    onnx_contributed_recurrent, onnx_contributed_vision, onnx_control, onnx_elementwise, onnx_features, onnx_fused,
+    onnx_indexing, onnx_linear, onnx_norms, onnx_predictors, onnx_quantized, onnx_random, onnx_recurrent,
+    onnx_reductions, onnx_resize, onnx_shapes, onnx_signal, onnx_text, onnx_vision;
 
 /* Lowers a graph attribute with `b`, which is the call's builder or a subgraph's. `inputs` has a value for each of the
  * graph's. Returns its outputs in an array that lasts as long as b's graph, or NULL after a failure. */
 Value **call_graph(const OnnxCall *c, Builder *b, const OnnxGraph *graph, Value *const *inputs);
 
 bool call_wants(const OnnxCall *c, int output);
-Fact onnx_fact(Builder *b, const OnnxType *type); /* of a sequence's item, say: an extent that varies is -1 */
+void call_results(OnnxCall *c, Value *const *results, int count); /* as its outputs; takes NULL */
 
 /* Attributes. One of the wrong kind, or a needed one that is missing, fails the builder and gives something harmless.
  */
@@ -67,6 +72,11 @@ typedef struct Integers {
     const int64_t *at;
 } Integers;
 
+typedef struct Reals {
+    int count;
+    const float *at;
+} Reals;
+
 const OnnxAttribute *attr_find(const OnnxCall *c, const char *name); /* NULL if absent */
 int64_t attr_int(const OnnxCall *c, const char *name, int64_t fallback);
 int64_t attr_needed_int(const OnnxCall *c, const char *name);
@@ -74,13 +84,16 @@ int64_t attr_count(const OnnxCall *c, const char *name, int64_t fallback); /* fr
 int attr_axis(const OnnxCall *c, const char *name, int64_t fallback, int rank);
 double attr_real(const OnnxCall *c, const char *name, double fallback);
 const char *attr_text(const OnnxCall *c, const char *name, const char *fallback);
+const char *attr_text_at(const OnnxCall *c, const char *name, int index, const char *fallback); /* of a list */
 int attr_choice(const OnnxCall *c, const char *name, int fallback, const char *const *choices); /* ends with NULL */
 fr_type attr_type(const OnnxCall *c, const char *name, fr_type fallback); /* a fallback of FR_NO_TYPE: needed */
 Integers attr_ints(const OnnxCall *c, const char *name);                  /* empty if absent */
+Reals attr_reals(const OnnxCall *c, const char *name);
 Ints attr_axis_ints(const OnnxCall *c, const char *name, int count,
-                    int64_t fallback);                          /* one for each of `count` axes */
-const Tensor *attr_tensor(const OnnxCall *c, const char *name); /* numbers, strings or a tensor; NULL if absent */
-Value *attr_value(const OnnxCall *c, const char *name);         /* the same as a constant */
+                    int64_t fallback);                                /* one for each of `count` axes */
+const Tensor *attr_tensor(const OnnxCall *c, const char *name);       /* numbers, strings or a tensor; NULL if absent */
+Value *attr_value(const OnnxCall *c, const char *name);               /* the same as a constant */
+Value *attr_first_value(const OnnxCall *c, const char *const *names); /* one is needed that is not empty */
 const OnnxGraph *attr_graph(const OnnxCall *c, const char *name);
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})

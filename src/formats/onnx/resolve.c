@@ -7,7 +7,29 @@
 #include <string.h>
 
 static const OnnxOperatorSet *const operator_sets[] = {
-    &onnx_elementwise, &onnx_indexing, &onnx_linear, &onnx_norms, &onnx_reductions, &onnx_shapes,
+    &onnx_attention,
+    &onnx_blocks,
+    &onnx_contributed_attention,
+    &onnx_contributed_quantized,
+    &onnx_contributed_recurrent,
+    &onnx_contributed_vision,
+    &onnx_control,
+    &onnx_elementwise,
+    &onnx_features,
+    &onnx_fused,
+    &onnx_indexing,
+    &onnx_linear,
+    &onnx_norms,
+    &onnx_predictors,
+    &onnx_quantized,
+    &onnx_random,
+    &onnx_recurrent,
+    &onnx_reductions,
+    &onnx_resize,
+    &onnx_shapes,
+    &onnx_signal,
+    &onnx_text,
+    &onnx_vision,
 };
 
 typedef struct Resolver {

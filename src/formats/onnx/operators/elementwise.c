@@ -160,6 +160,10 @@ static void cast(OnnxCall *c) {
     c->out[0] = type_is_common(attrs.type) ? build_cast(c->b, x, attrs.type) : BUILD(c->b, &op_cast, &attrs, x);
 }
 
+static void bit_cast(OnnxCall *c) {
+    c->out[0] = BUILD(c->b, &op_bit_cast, &(CastAttrs){.type = attr_type(c, "to", FR_NO_TYPE)}, c->in[0]);
+}
+
 static void identity(OnnxCall *c) {
     c->out[0] = c->in[0];
 }
@@ -174,6 +178,7 @@ static const OnnxOperator operators[] = {
     {"Asinh", unary, 1, MAP_ASINH, ANY_DEVICE},
     {"Atan", unary, 1, MAP_ATAN, ANY_DEVICE},
     {"Atanh", unary, 1, MAP_ATANH, ANY_DEVICE},
+    {"BitCast", bit_cast, 1, 0, HOST_ONLY},
     {"BitShift", bit_shift, 2, 0, ANY_DEVICE},
     {"BitwiseAnd", binary, 2, MAP_AND, ANY_DEVICE},
     {"BitwiseNot", unary, 1, MAP_NOT, ANY_DEVICE},

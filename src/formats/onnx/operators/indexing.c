@@ -72,6 +72,17 @@ static void compress(OnnxCall *c) {
     c->out[0] = build_gather(c->b, x, positions, attr_axis(c, "axis", 0, rank_of(x)));
 }
 
+static void unique(OnnxCall *c) {
+    Builder *b = c->b;
+    Value *x = attr_find(c, "axis") ? c->in[0] : build_flat(b, c->in[0]);
+    int axis = attr_axis(c, "axis", 0, rank_of(x));
+    Value *rows = build_merge_axes(b, build_move_axis(b, x, axis, 0), 1, rank_of(x) - 1);
+    Value *const *results = builder_node(b, &op_unique, &(UniqueAttrs){attr_int(c, "sorted", 1)}, 1, &rows);
+    for (int i = 0; results && i < 3; i++)
+        c->out[i + 1] = results[i];
+    c->out[0] = build_gather(b, x, c->out[1], axis);
+}
+
 static const OnnxOperator operators[] = {
     {"Compress", compress, 2, 0, HOST_ONLY},
     {"Gather", gather, 2, 0, ANY_DEVICE},
@@ -85,6 +96,7 @@ static const OnnxOperator operators[] = {
     {"ScatterND", scatter, 3, false, ANY_DEVICE},
     {"TensorScatter", tensor_scatter, 2, 0, ANY_DEVICE},
     {"Trilu", triangle, 1, 0, ANY_DEVICE},
+    {"Unique", unique, 1, 0, HOST_ONLY},
 };
 
 const OnnxOperatorSet onnx_indexing = OPERATOR_SET("", operators);

@@ -32,6 +32,10 @@ static void einsum(OnnxCall *c) {
     c->out[0] = build_einsum(c->b, attr_text(c, "equation", "?"), c->input_count, c->in);
 }
 
+static void determinant(OnnxCall *c) {
+    c->out[0] = BUILD(c->b, &op_determinant, NULL, c->in[0]);
+}
+
 static AutoPad auto_pad(const OnnxCall *c) {
     int choice = attr_choice(c, "auto_pad", AUTO_NOT_SET, CHOICES("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""));
     return choice == AUTO_EMPTY ? AUTO_NOT_SET : (AutoPad)choice;
@@ -238,6 +242,7 @@ static const OnnxOperator operators[] = {
     {"Col2Im", columns_to_image, 3, 0, ANY_DEVICE},
     {"Conv", conv, 2, 0, ANY_DEVICE},
     {"ConvTranspose", conv_transpose, 2, 0, ANY_DEVICE},
+    {"Det", determinant, 1, 0, HOST_ONLY},
     {"Einsum", einsum, ALL_INPUTS, 0, ANY_DEVICE},
     {"Gemm", gemm, 2, 0, ANY_DEVICE},
     {"GlobalAveragePool", global_pool, 1, REDUCE_MEAN, ANY_DEVICE},

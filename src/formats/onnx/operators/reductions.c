@@ -63,9 +63,7 @@ static void top_k(OnnxCall *c) {
     TopKAttrs attrs = {.axis = attr_axis(c, "axis", -1, rank_of(c->in[0])),
                        .k = c->in[1] ? build_read_dim(c->b, c->in[1]) : DIM(attr_needed_int(c, "k")),
                        .largest = attr_int(c, "largest", 1)};
-    Value *const *results = builder_node(c->b, &op_top_k, &attrs, 1, c->in);
-    for (int i = 0; results && i < 2; i++)
-        c->out[i] = results[i];
+    call_results(c, builder_node(c->b, &op_top_k, &attrs, 1, c->in), 2);
 }
 
 static Value *likelihood_loss(const OnnxCall *c, Value *log_probabilities) {

@@ -1,0 +1,72 @@
+#include "formats/common/sampling.h"
+
+enum { MOST_AXES = 3, MOST_TAPS = 4 };
+
+/* The pixels along one axis that a place draws on. */
+typedef struct Taps {
+    Value *index[MOST_TAPS], *weight[MOST_TAPS];
+} Taps;
+
+static Value *reflected(Builder *b, Value *place, Value *last, SampleEdge edge) {
+    double margin = edge == EDGE_REFLECT_EDGES ? 0.5 : 0;
+    Value *span = build_with(b, MAP_MAX, build_with(b, MAP_ADD, last, 2 * margin), 1);
+    Value *phase = build_binary(b, MAP_MOD, build_with(b, MAP_ADD, place, margin), build_scaled(b, span, 2));
+    return build_with(b, MAP_SUB, build_sub(b, span, build_unary(b, MAP_ABS, build_sub(b, phase, span))), margin);
+}
+
+/* Keys' kernel with a = -0.75, at a distance that is known to be in [0, 1] or, if `far`, in [1, 2]. */
+static Value *cubic_weight(Builder *b, Value *distance, bool far) {
+    static const double coefficients[2][4] = {{1.25, -2.25, 0, 1}, {-0.75, 3.75, -6, 3}};
+    Value *sum = build_like(b, distance, coefficients[far][0]);
+    for (int i = 1; i < 4; i++)
+        sum = build_with(b, MAP_ADD, build_mul(b, sum, distance), coefficients[far][i]);
+    return sum;
+}
+
+static int tap_count(ResizeFilter filter) {
+    return filter == RESIZE_NEAREST ? 1 : filter == RESIZE_LINEAR ? 2 : MOST_TAPS;
+}
+
+static Taps taps_of(Builder *b, Value *place, Dim extent, ResizeFilter filter, SampleEdge edge) {
+    Value *zero = build_like(b, place, 0), *last = build_dim(b, type_of(place), dim_sub(extent, DIM(1)));
+    bool reflects = edge == EDGE_REFLECT_CENTRES || edge == EDGE_REFLECT_EDGES;
+    if (reflects && filter == RESIZE_NEAREST) /* first, since a tie rounds differently in the mirror */
+        place = reflected(b, place, last, edge);
+    Value *base = build_unary(b, filter == RESIZE_NEAREST ? MAP_ROUND_EVEN : MAP_FLOOR, place);
+    Taps taps = {0};
+    for (int i = 0; i < tap_count(filter); i++) {
+        Value *at = build_with(b, MAP_ADD, base, i - (filter == RESIZE_CUBIC));
+        Value *distance = build_unary(b, MAP_ABS, build_sub(b, place, at));
+        Value *weight = filter == RESIZE_NEAREST  ? build_like(b, place, 1)
+                        : filter == RESIZE_LINEAR ? build_sub(b, build_like(b, place, 1), distance)
+                                                  : cubic_weight(b, distance, i == 0 || i == 3);
+        Value *inside = build_clamp(b, reflects ? reflected(b, at, last, edge) : at, zero, last);
+        taps.index[i] = build_cast(b, inside, FR_I32);
+        taps.weight[i] =
+            edge == EDGE_ZEROS ? build_select(b, build_binary(b, MAP_EQUAL, inside, at), weight, zero) : weight;
+    }
+    return taps;
+}
+
+Value *build_sample(Builder *b, Value *image, Value *const *places, ResizeFilter filter, SampleEdge edge) {
+    if (!check_rank_between(b, image, 3, MOST_AXES + 2, "the image"))
+        return NULL;
+    int axes = rank_of(image) - 2, count = tap_count(filter), corners = 1;
+    Taps taps[MOST_AXES];
+    for (int axis = 0; axis < axes; axis++, corners *= count)
+        taps[axis] = taps_of(b, build_widened(b, places[axis]), extent_of(image, axis + 1), filter, edge);
+    builder_require_equal(b, extent_of(places[0], 0), extent_of(image, 0), "each image must have its own places");
+    Value *pixels = build_merge_axes(b, image, 0, axes + 1), *sum = NULL;
+    Value *item = build_along(b, build_positions(b, FR_I32, extent_of(image, 0)), 0, rank_of(places[0]));
+    for (int corner = 0; corner < corners; corner++) {
+        Value *index = item, *weight = NULL;
+        for (int axis = 0, rest = corner; axis < axes; axis++, rest /= count) {
+            index = build_mul(b, index, build_dim(b, FR_I32, extent_of(image, axis + 1)));
+            index = build_add(b, index, taps[axis].index[rest % count]);
+            weight = axis ? build_mul(b, weight, taps[axis].weight[rest % count]) : taps[axis].weight[rest % count];
+        }
+        Value *term = build_cast(b, build_gather(b, pixels, index, 0), type_of(weight));
+        sum = build_biased(b, build_mul(b, term, build_unsqueeze(b, weight, -1)), sum);
+    }
+    return build_cast(b, sum, type_of(image));
+}
