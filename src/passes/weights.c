@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+enum { BLOCK = 32 }; /* loops of a fixed length are the ones that compilers vectorise */
+
 /* Takes over the tensor's reference. */
 static Value *adopt(Builder *b, Tensor *tensor, const Order *order) {
     Value *value = build_from_order(b, builder_tensor(b, tensor), order);
@@ -11,9 +13,19 @@ static Value *adopt(Builder *b, Tensor *tensor, const Order *order) {
     return value;
 }
 
+static bool block_has_magnitude(const uint16_t *bits, uint16_t magnitude) {
+    uint16_t found = 0;
+    for (int i = 0; i < BLOCK; i++)
+        found |= (bits[i] & 0x7fff) == magnitude;
+    return found;
+}
+
 static void saturate_halves(const Tensor *halves, const Tensor *source) {
     uint16_t *bits = halves->data, infinity = halves->type == FR_F16 ? 0x7c00 : 0x7f80;
-    for (int64_t i = 0, count = tensor_count(halves); i < count; i++)
+    int64_t count = tensor_count(halves), i = 0;
+    while (i + BLOCK <= count && !block_has_magnitude(bits + i, infinity))
+        i += BLOCK;
+    for (; i < count; i++)
         if ((bits[i] & 0x7fff) == infinity && isfinite(tensor_real(source, i)))
             bits[i]--;
 }
@@ -29,22 +41,38 @@ Value *weights_cast(Builder *b, Value *weights, fr_type type) {
     return adopt(b, &result, &order);
 }
 
+/* Each returns whether a product is beyond `limit`. */
+static inline int multiply_block(float *restrict y, const float *x, const float *factors, int64_t count, float limit) {
+    int beyond = 0;
+    for (int64_t i = 0; i < count; i++) {
+        y[i] = x[i] * factors[i];
+        beyond |= !(fabsf(y[i]) <= limit);
+    }
+    return beyond;
+}
+
+/* With a `step` of 0, one block of factors serves the whole row. */
+static int multiply_row(float *y, const float *x, const float *factors, int64_t step, int64_t count, float limit) {
+    int beyond = 0;
+    int64_t i = 0;
+    for (; i + BLOCK <= count; i += BLOCK)
+        beyond |= multiply_block(y + i, x + i, factors + i * step, BLOCK, limit);
+    return beyond | multiply_block(y + i, x + i, factors + i * step, count - i, limit);
+}
+
 /* Both are dense and f32. Returns whether every product is within `limit`. */
 static bool multiply(const Tensor *to, const Tensor *from, int axis, const float *factors, float limit) {
     int64_t channels = from->shape[axis], inner = 1, count = tensor_count(from);
     for (int i = axis + 1; i < from->rank; i++)
         inner *= from->shape[i];
+    int64_t length = inner == 1 ? channels : inner;
     const float *x = from->data;
-    float *y = to->data;
+    float *y = to->data, repeated[BLOCK];
     int beyond = 0;
-    for (int64_t done = 0; done < count; done += channels * inner) {
-        for (int64_t channel = 0; channel < channels; channel++, x += inner, y += inner) {
-            float factor = factors[channel];
-            for (int64_t i = 0; i < inner; i++) {
-                y[i] = x[i] * factor;
-                beyond |= !(fabsf(y[i]) <= limit);
-            }
-        }
+    for (int64_t done = 0; done < count; done += length) {
+        for (int i = 0; i < BLOCK; i++)
+            repeated[i] = factors[done / length % channels];
+        beyond |= multiply_row(y + done, x + done, inner == 1 ? factors : repeated, inner == 1, length, limit);
     }
     return !beyond;
 }
