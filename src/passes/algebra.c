@@ -105,7 +105,16 @@ static Value *outer_product(Builder *b, const Node *node) {
     return is_outer ? build_mul(b, node->inputs[0], node->inputs[1]) : NULL;
 }
 
+/* Attention over images is often written as values times transposed weights. */
+static Value *weights_on_the_left(Builder *b, const Node *node) {
+    Value *weights = match_transposed_matrices(node->inputs[1]);
+    if (!value_made_by(weights, &op_softmax))
+        return NULL;
+    return build_swap_axes(b, build_matmul(b, weights, build_swap_axes(b, node->inputs[0], -1, -2)), -1, -2);
+}
+
 const Rule algebra_rules[] = {
     {&op_map, power},  {&op_map, square_or_reciprocal}, {&op_map, cancelling_scales}, {&op_map, logic},
-    {&op_map, bounds}, {&op_map, leaky_relu},           {&op_matmul, outer_product},  {NULL, NULL},
+    {&op_map, bounds}, {&op_map, leaky_relu},           {&op_matmul, outer_product},  {&op_matmul, weights_on_the_left},
+    {NULL, NULL},
 };

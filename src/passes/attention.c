@@ -28,16 +28,6 @@ typedef struct Operand {
     double scale;
 } Operand;
 
-static Value *match_transposed_matrices(const Value *value) {
-    const Node *node = value_made_by(value, &op_transpose);
-    for (int axis = 0; node && axis < value_rank(value) - 2; axis++)
-        if (ATTRS(node, TransposeAttrs)->order.at[axis] != axis)
-            return NULL;
-    return node && ATTRS(node, TransposeAttrs)->order.at[value_rank(value) - 1] == value_rank(value) - 2
-               ? node->inputs[0]
-               : NULL;
-}
-
 static Operand peel(Value *value, bool transposed, bool take_scale, fr_type type) {
     Operand operand = {value, transposed, 1};
     for (int step = 0; step < MAX_PEELED; step++) {

@@ -9,6 +9,8 @@
 
 #include <stdlib.h>
 
+enum { MAX_DEQUANTIZING_STEPS = 3 };
+
 typedef struct Chain {
     const Node *nodes[REGION_MAX_STEPS]; /* the product first */
     int count;
@@ -27,6 +29,13 @@ static int uses_within(const Chain *chain, const Value *value) {
         for (int i = 0; i < chain->nodes[n]->input_count; i++)
             uses += chain->nodes[n]->inputs[i] == value;
     return uses;
+}
+
+static bool is_member(const Chain *chain, const Node *node) {
+    for (int n = 0; n < chain->count; n++)
+        if (chain->nodes[n] == node)
+            return true;
+    return false;
 }
 
 static bool can_end(const Chain *chain) {
@@ -61,16 +70,37 @@ static void begin_draft(Draft *draft, const Node *product) {
     draft_anchor(draft, product->outputs[0]);
 }
 
+static bool extend(Chain *chain, Draft *draft, const Node *node) {
+    draft_add(draft, node);
+    if (!draft->overflowed)
+        chain->nodes[chain->count++] = node;
+    return !draft->overflowed;
+}
+
+/* Takes in the dequantisation of a residual, which would otherwise be stored at four times the size of its codes. */
+static void take_dequantization(const Fusion *f, Chain *chain, Draft *draft, const Value *operand) {
+    const Node *steps[MAX_DEQUANTIZING_STEPS];
+    int count = 0;
+    for (; count < MAX_DEQUANTIZING_STEPS && type_is_float(value_type(operand)); operand = steps[count++]->inputs[0]) {
+        steps[count] = operand->producer;
+        if (operand->uses != 1 || !can_follow(f, chain->nodes[0], steps[count]) || is_member(chain, steps[count]))
+            return;
+    }
+    while (type_is_integer(value_type(operand)) && count > 0 && extend(chain, draft, steps[--count])) {
+    }
+}
+
 static void claim_epilogue(Fusion *f, const Node *product) {
     Chain chain = {{product}, 1};
     Draft draft;
     int accepted = 0;
+    bool is_quantized = type_is_integer(value_type(product->outputs[0]));
     begin_draft(&draft, product);
     for (const Node *node = next_user(f, &chain); can_follow(f, product, node); node = next_user(f, &chain)) {
-        draft_add(&draft, node);
-        if (draft.overflowed)
+        for (int i = 0; is_quantized && i < node->input_count; i++)
+            take_dequantization(f, &chain, &draft, node->inputs[i]);
+        if (!extend(&chain, &draft, node))
             break;
-        chain.nodes[chain.count++] = node;
         draft.region.output_count = 0;
         draft_output(&draft, node->outputs[0]);
         if (can_end(&chain) && draft_is_supported(&draft, product, f->capabilities))

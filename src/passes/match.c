@@ -36,6 +36,16 @@ Value *match_scaled(const Value *value, double *factor) {
     return x && isnormal((float)*factor) ? x : NULL;
 }
 
+Value *match_transposed_matrices(const Value *value) {
+    const Node *node = value_made_by(value, &op_transpose);
+    for (int axis = 0; node && axis < value_rank(value) - 2; axis++)
+        if (ATTRS(node, TransposeAttrs)->order.at[axis] != axis)
+            return NULL;
+    return node && ATTRS(node, TransposeAttrs)->order.at[value_rank(value) - 1] == value_rank(value) - 2
+               ? node->inputs[0]
+               : NULL;
+}
+
 bool is_close(double found, double expected, fr_type type) {
     double tolerance = type == FR_BF16 ? 8e-3 : type == FR_F16 ? 1e-3 : type == FR_F32 ? 1e-6 : 1e-14;
     return found == expected || (isfinite(expected) && fabs(found - expected) <= tolerance * fabs(expected));

@@ -10,6 +10,7 @@ Value *match_unary(const Value *value, MapFunction function); /* its operand */
 Value *match_with_any(const Value *value, MapFunction function, double *number);
 Value *match_with(const Value *value, MapFunction function, double number); /* to within the type's rounding */
 Value *match_scaled(const Value *value, double *factor);                    /* x * number, or x / number */
+Value *match_transposed_matrices(const Value *value); /* the operand of a swap of the last two axes */
 
 bool is_number(const Value *value, double number); /* uniform, and equal to within the type's rounding */
 bool is_close(double found, double expected, fr_type type);

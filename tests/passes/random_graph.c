@@ -204,6 +204,24 @@ static Value *sibling_layers(Garden *g, Value *x) {
                       : build_concat(g->b, any_axis(g, first), 2, (Value *[]){first, second});
 }
 
+static Value *dequantized(Garden *g, Value *codes, Value *scale) {
+    Value *zero = toss(g->c) ? NULL : build_integer(g->b, value_type(codes), pick(g->c, 0, 9));
+    return BUILD(g->b, &op_dequantize, &(QuantizeAttrs){.type = FR_F32}, codes, build_with(g->b, MAP_MUL, scale, 0.005),
+                 zero);
+}
+
+/* Its codes are an input, since quantising a computed value could round either way. */
+static Value *quantized_layer(Garden *g, Value *x) {
+    Dim depth = value_extent(x, -1);
+    if (!is_plain(&x->fact.shape) || !dim_is_constant(depth) || depth.value > 64)
+        return NULL;
+    Value *one = build_like(g->b, x, 1);
+    Value *rows = dequantized(g, new_input(g, ONE_OF(g, fr_type, FR_U8, FR_I8), &x->fact.shape), one);
+    Value *codes = random_constant(g->b, g->c->random, FR_I8, EXTENTS(depth.value, depth.value));
+    Value *y = build_matmul(g->b, rows, dequantized(g, codes, toss(g->c) ? one : vector_of(g->c, depth.value)));
+    return either_way(g->c, MAP_ADD, x, toss(g->c) ? y : either_way(g->c, MAP_SUB, y, rows));
+}
+
 static Value *attention(Garden *g, Value *x) {
     if (value_rank(x) < 2 || dim_lowest(value_extent(x, -1)) > 32 || dim_lowest(value_extent(x, -2)) > 32)
         return NULL;
@@ -280,10 +298,11 @@ static void plant(Garden *g) {
 }
 
 void grow_random_graph(Case *c, int steps) {
-    static Grower *const growers[] = {
-        unary,     unary,     binary,  binary,     binary,        with_number, selection, transposition, transposition,
-        reshaping, reshaping, slicing, repetition, concatenation, padding,     gathering, reduction,     along_axis,
-        resizing,  layer,     layer,   attention,  windowed,      windowed,    rotation,  sibling_layers};
+    static Grower *const growers[] = {unary,      unary,          binary,         binary,    binary,    with_number,
+                                      selection,  transposition,  transposition,  reshaping, reshaping, slicing,
+                                      repetition, concatenation,  padding,        gathering, reduction, along_axis,
+                                      resizing,   layer,          layer,          attention, windowed,  windowed,
+                                      rotation,   sibling_layers, quantized_layer};
     Garden garden = {c, c->b, {NULL}, 0}, *g = &garden;
     plant(g);
     for (int step = 0; step < steps && g->count < MAX_VALUES && !builder_failed(c->b); step++) {

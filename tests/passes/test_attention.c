@@ -116,6 +116,22 @@ TEST(capped_scores) {
     }
 }
 
+TEST(attention_between_the_pixels_of_an_image) {
+    FOR_CASES(c, 6, 50) {
+        Value *packed = planar_conv(&c, input_of(c.b, "image", FR_F32, "B,3,H,2"), 3L * WIDTH, 1, 1), *parts[3];
+        Dim height = value_extent(packed, 2);
+        packed = build_split_axis(c.b, build_merge_axes(c.b, packed, 2, 2), 1, DIM(HEADS), DIM(3L * FEATURES));
+        for (int64_t i = 0; i < 3; i++)
+            parts[i] = build_slice(c.b, packed, 2, DIM(i * FEATURES), DIM(FEATURES), 1);
+        Value *scores = scores_of(&c, build_swap_axes(c.b, parts[0], 2, 3), build_swap_axes(c.b, parts[1], 2, 3));
+        Value *y = build_matmul(c.b, parts[2], build_swap_axes(c.b, build_softmax(c.b, scores, -1, false), 2, 3));
+        y = build_split_axis(c.b, build_merge_axes(c.b, y, 1, 2), 2, height, DIM(2));
+        check_all_passes(&c, build_move_axis(c.b, planar_conv(&c, y, 4, 1, 1), 1, -1));
+        ASSERT_NODES(&c, &op_attention, 1);
+        ASSERT_KERNELS(&c, 4);
+    }
+}
+
 TEST(weights_that_are_also_an_output_stay_apart) {
     FOR_CASES(c, 2, 20) {
         Value *x = sequence(&c), *scores = scores_of(&c, heads_of(&c, x, HEADS), heads_of(&c, x, HEADS));
@@ -191,6 +207,7 @@ int main(void) {
         cmocka_unit_test(causal_and_padding_come_apart_if_infinite),
         cmocka_unit_test(repeated_key_heads_are_not_copied),
         cmocka_unit_test(capped_scores),
+        cmocka_unit_test(attention_between_the_pixels_of_an_image),
         cmocka_unit_test(weights_that_are_also_an_output_stay_apart),
         cmocka_unit_test(relative_positions_with_a_symbolic_length),
         cmocka_unit_test(a_layer_is_seven_kernels),

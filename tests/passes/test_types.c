@@ -136,6 +136,15 @@ TEST(dequantised_operands_make_an_integer_convolution) {
     }
 }
 
+TEST(a_quantised_residual_is_read_as_codes) {
+    FOR_CASES(c, 10, 100) {
+        Value *x = activations(&c, "S,9");
+        Value *y = build_matmul(c.b, x, build_swap_axes(c.b, quantized_weights(&c, EXTENTS(9, 9)), 0, 1));
+        check_all_passes(&c, either_way(&c, MAP_ADD, x, y));
+        ASSERT_KERNELS(&c, 1);
+    }
+}
+
 TEST(an_integer_product_stays_exact_as_floats_on_a_gpu) {
     FOR_CASES(c, 10, 100) {
         c.device.is_gpu = toss(&c);
@@ -175,6 +184,7 @@ int main(void) {
         cmocka_unit_test(halves_are_widened_for_a_device_that_asks),
         cmocka_unit_test(dequantised_operands_make_an_integer_matmul),
         cmocka_unit_test(dequantised_operands_make_an_integer_convolution),
+        cmocka_unit_test(a_quantised_residual_is_read_as_codes),
         cmocka_unit_test(an_integer_product_stays_exact_as_floats_on_a_gpu),
         cmocka_unit_test(a_table_is_gathered_before_it_is_dequantised),
         cmocka_unit_test(quantising_again_with_the_same_scale_is_dropped),
