@@ -62,10 +62,22 @@ static fr_status read_entries(unzFile archive, char *name, Arrays *arrays, fr_er
     return FR_OK;
 }
 
+/* minizip refuses an archive of no entries, which is its closing record alone. */
+static bool is_empty_archive(const char *path) {
+    static const char record[22] = "PK\5\6";
+    char start[sizeof record + 1];
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return false;
+    size_t size = fread(start, 1, sizeof start, file);
+    (void)fclose(file);
+    return size == sizeof record && memcmp(start, record, size) == 0;
+}
+
 fr_status npz_read(const char *path, Arrays *arrays, fr_error *error) {
     unzFile archive = unzOpen64(path);
     if (!archive)
-        return refuse_archive(error);
+        return is_empty_archive(path) ? FR_OK : refuse_archive(error);
     char *name = allocate(MAX_NAME + 1, 1);
     fr_status status = read_entries(archive, name, arrays, error);
     free(name);
