@@ -32,7 +32,8 @@ extern const Op op_join_items; /* the inverse, from a sequence alone: with `sque
 /* Inputs: keys [C] and values [N, C]. Gives a sequence of N maps. */
 extern const Op op_zip_maps;
 
-/* What holds of the items of two sequences. Either may be NULL, for unknown. */
+/* What holds of the items of two sequences. Either may be NULL, for unknown. Symbolic extents become -1, since a
+ * container may outlive their values. */
 const Fact *join_items(Builder *b, const Fact *x, const Fact *y);
 
 extern const Op op_concat_strings; /* element by element; the two inputs have one shape */

@@ -38,8 +38,10 @@ static fr_status read_position(const Evaluation *e, int64_t count, int64_t last,
 }
 
 const Fact *join_items(Builder *b, const Fact *x, const Fact *y) {
-    if (!x || !y)
-        return x ? x : y;
+    if (!x && !y)
+        return NULL;
+    x = x ? x : y;
+    y = y ? y : x;
     Fact *joined = builder_allocate(b, 1, sizeof *joined);
     if (!joined || !BUILDER_CHECK(b, x->type == y->type, "a sequence cannot hold both %s and %s", type_name(x->type),
                                   type_name(y->type)))
@@ -53,11 +55,6 @@ const Fact *join_items(Builder *b, const Fact *x, const Fact *y) {
     return joined;
 }
 
-/* Symbolic extents become -1, since a container may outlive their values. */
-static const Fact *as_item(Builder *b, const Fact *fact) {
-    return join_items(b, fact, fact);
-}
-
 static void infer_pack(Builder *b, const Node *node) {
     Fact fact = {.type = ATTRS(node, PackAttrs)->type};
     bool fits = fact.type == FR_SEQUENCE || (fact.type == FR_OPTIONAL && node->input_count <= 1);
@@ -65,7 +62,7 @@ static void infer_pack(Builder *b, const Node *node) {
         !check_present(b, node, 0, node->input_count))
         return;
     for (int i = 0; i < node->input_count; i++)
-        fact.item = join_items(b, fact.item, as_item(b, &node->inputs[i]->fact));
+        fact.item = join_items(b, fact.item, &node->inputs[i]->fact);
     builder_result_fact(b, &fact, NULL);
 }
 
@@ -159,7 +156,7 @@ static void infer_splice(Builder *b, const Node *node) {
     Fact fact = node->inputs[0]->fact;
     if (!check_container(b, node->inputs[0], true) || (position && !check_position(b, position)))
         return;
-    fact.item = join_items(b, fact.item, item ? as_item(b, &item->fact) : NULL);
+    fact.item = join_items(b, fact.item, item ? &item->fact : NULL);
     builder_result_fact(b, &fact, NULL);
 }
 
@@ -196,7 +193,7 @@ static void infer_split_items(Builder *b, const Node *node) {
     for (int axis = 0; axis < value_rank(x); axis++)
         if (axis != attrs->axis || !attrs->squeeze)
             item.shape.at[item.shape.rank++] = axis == attrs->axis ? DIM(-1) : value_extent(x, axis);
-    builder_result_fact(b, &(Fact){.type = FR_SEQUENCE, .item = as_item(b, &item)}, NULL);
+    builder_result_fact(b, &(Fact){.type = FR_SEQUENCE, .item = join_items(b, &item, NULL)}, NULL);
 }
 
 static Tensor without_axis(Tensor tensor, int axis) {

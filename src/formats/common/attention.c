@@ -82,15 +82,20 @@ static Value *normalised(Builder *b, const Attending *a, Value *scores) {
     return build_slice(b, weights, 3, DIM(0), extent_of(scores, 3), 1);
 }
 
+static Value *capped(Builder *b, Value *scores, double cap) {
+    return cap > 0 ? build_scaled(b, build_unary(b, MAP_TANH, build_with(b, MAP_DIV, scores, cap)), cap) : scores;
+}
+
 static Value *wide_scores(Builder *b, const Attending *a, ScoreStage stage) {
     Value *q = build_swap_axes(b, build_widened(b, a->q), 1, 2);
     Value *k = build_swap_axes(b, for_each_query_head(b, a, a->k), 2, 3);
     Value *scores = build_scaled(b, build_matmul(b, q, k), a->attrs.scale);
-    double cap = a->attrs.softcap;
-    if (stage >= SCORES_CAPPED && cap > 0)
-        scores = build_scaled(b, build_unary(b, MAP_TANH, build_with(b, MAP_DIV, scores, cap)), cap);
+    if (stage >= SCORES_CAPPED_AND_MASKED && !a->caps_last)
+        scores = capped(b, scores, a->attrs.softcap);
     if (stage >= SCORES_MASKED)
         scores = hide_by_position(b, a, masked(b, scores, a->bias));
+    if (stage >= SCORES_CAPPED_AND_MASKED && a->caps_last)
+        scores = capped(b, scores, a->attrs.softcap);
     return stage >= SCORES_NORMALISED ? normalised(b, a, scores) : scores;
 }
 
@@ -99,7 +104,7 @@ Value *build_attention_scores(Builder *b, const Attending *a, ScoreStage stage) 
 }
 
 Value *build_attention(Builder *b, const Attending *a) {
-    if (a->sinks) {
+    if (a->sinks || a->caps_last) {
         Value *y = build_matmul(b, wide_scores(b, a, SCORES_NORMALISED), for_each_query_head(b, a, a->v));
         return build_swap_axes(b, build_cast(b, y, type_of(a->q)), 1, 2);
     }

@@ -17,12 +17,13 @@ typedef struct Attending {
     Value *lengths; /* optional i32 [B] */
     Value *sinks;   /* optional [H]: a score that joins each softmax, and has no value */
     AttentionAttrs attrs;
+    bool caps_last; /* the cap applies after the masks, so that it lets some of a hidden key through */
 } Attending;
 
 /* Adds a mask to those that it has: a bool, where false hides a key, or numbers to add to the scores. Takes NULL. */
 void attending_mask(Builder *b, Attending *a, Value *mask);
 
-typedef enum ScoreStage { SCORES_SCALED, SCORES_CAPPED, SCORES_MASKED, SCORES_NORMALISED } ScoreStage;
+typedef enum ScoreStage { SCORES_SCALED, SCORES_MASKED, SCORES_CAPPED_AND_MASKED, SCORES_NORMALISED } ScoreStage;
 
 Value *build_attention(Builder *b, const Attending *a);
 Value *build_attention_scores(Builder *b, const Attending *a, ScoreStage stage); /* [B, H, S, T] */

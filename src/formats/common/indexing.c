@@ -9,14 +9,37 @@
 /* Exporters write an open end as any huge number. From here up it is taken as one, and bind checks that it is. */
 #define OPEN_END INT64_C(999999999)
 
-Shape build_read_shape(Builder *b, Value *x) {
-    Shape shape = {0};
+/* The value whose elements a reshape or a widening cast only relabels. */
+static Value *origin_of(Value *x) {
+    for (const Node *node; x && (node = x->producer) && !x->dims; x = node->inputs[0]) {
+        bool widens = node->op == &op_cast && value_type(x) == FR_I64 && type_is_integer(value_type(node->inputs[0]));
+        if (node->op != &op_reshape && !widens)
+            break;
+    }
+    return x;
+}
+
+/* Reads the parts of a concatenation one by one, so that what is known stays known, and a number that comes from the
+ * data is the same symbol in every shape that has it. */
+static void read_extents(Builder *b, Value *x, int depth, Shape *shape) {
+    x = origin_of(x);
+    const Node *concat = value_made_by(x, &op_concat);
+    if (concat && !x->dims && ATTRS(concat, AxisAttrs)->axis == 0 && depth < FR_MAX_RANK) {
+        for (int i = 0; i < concat->input_count && !builder_failed(b); i++)
+            read_extents(b, concat->inputs[i], depth + 1, shape);
+        return;
+    }
     int count = 0;
     if (x && !dim_is_constant(count_of(x)))
         lowering_demand_dim(b, count_of(x), "the length of a shape");
     const Dim *dims = build_read_dims(b, x, &count);
     for (int i = 0; dims && i < count; i++)
-        shape_push(b, &shape, dims[i]);
+        shape_push(b, shape, dims[i]);
+}
+
+Shape build_read_shape(Builder *b, Value *x) {
+    Shape shape = {0};
+    read_extents(b, x, 0, &shape);
     return shape;
 }
 
@@ -70,7 +93,28 @@ static bool is_read_from_data(Dim extent) {
     return dim_symbol(extent) >= 0 && dim_lowest(extent) < 0;
 }
 
+/* Works the zeros and the -1 out as the model runs, and binds the results, which as expressions would be huge. */
+static Value *reshape_by_data(Builder *b, Value *x, const Shape *shape, bool zero_copies) {
+    Shape own = shape_of(x), result = *shape;
+    for (int i = 0; i < shape->rank; i++)
+        own.at[i] = zero_copies && i < own.rank ? own.at[i] : DIM(0);
+    Value *wanted = build_dims(b, FR_I64, shape->rank, shape->at);
+    wanted = BUILD(b, &op_copy, NULL, wanted); /* which hides its contents from the symbolic arithmetic */
+    wanted = build_select(b, build_with(b, MAP_EQUAL, wanted, 0), build_dims(b, FR_I64, shape->rank, own.at), wanted);
+    Value *known = build_unary(b, MAP_ABS, build_reduce_axis(b, REDUCE_PRODUCT, wanted, 0));
+    Value *rest = build_div(b, build_dim(b, FR_I64, count_of(x)), known);
+    Shape found = build_read_shape(b, build_select(b, build_with(b, MAP_EQUAL, wanted, -1), rest, wanted));
+    for (int i = 0; i < found.rank; i++)
+        result.at[i] = dim_lowest(shape->at[i]) > 0 ? shape->at[i] : dim_max(found.at[i], DIM(0));
+    return build_reshape(b, x, &result);
+}
+
 Value *build_inferred_reshape(Builder *b, Value *x, const Shape *shape, bool zero_copies) {
+    int from_data = 0;
+    for (int i = 0; i < shape->rank; i++)
+        from_data += is_read_from_data(shape->at[i]);
+    if (from_data > 1)
+        return reshape_by_data(b, x, shape, zero_copies);
     Shape result = *shape;
     Dim is_open[FR_MAX_RANK], known = DIM(1);
     int open_count = 0;

@@ -55,15 +55,10 @@ static Value *mask_of_all_keys(const OnnxCall *c, Value *mask, const Attending *
     return dim_is(extent_of(mask, -1), 1) ? mask : build_pad_axis(c->b, mask, -1, DIM(0), missing, hidden);
 }
 
-static Value *requested_scores(const OnnxCall *c, const Attending *a) {
-    int64_t mode = attr_int(c, "qk_matmul_output_mode", 0);
-    bool is_masked = a->bias || a->lengths || a->attrs.causal;
-    if (a->attrs.softcap > 0 && is_masked && mode != 0)
-        return builder_fail(c->b, FR_UNSUPPORTED,
-                            "releases of ONNX disagree on the scores when there is both a softcap and a mask");
-    BUILDER_CHECK(c->b, mode >= 0 && mode <= 3, "qk_matmul_output_mode must be from 0 to 3");
-    bool uncapped = mode == 0 || (mode == 1 && !is_masked);
-    return build_attention_scores(c->b, a, uncapped ? SCORES_SCALED : mode == 3 ? SCORES_NORMALISED : SCORES_MASKED);
+static ScoreStage requested_stage(const OnnxCall *c) {
+    int64_t mode = call_wants(c, 3) ? attr_int(c, "qk_matmul_output_mode", 0) : 0;
+    return BUILDER_CHECK(c->b, mode >= 0 && mode <= 3, "qk_matmul_output_mode must be from 0 to 3") ? (ScoreStage)mode
+                                                                                                    : SCORES_SCALED;
 }
 
 static void standard_attention(OnnxCall *c) {
@@ -80,9 +75,13 @@ static void standard_attention(OnnxCall *c) {
         hide_future(b, &a, past_length(c->in[PAST_KEY]));
     if (attr_int(c, "left_window_size", -1) >= 0 || attr_int(c, "right_window_size", -1) >= 0)
         builder_fail(b, FR_UNSUPPORTED, "a sliding window is not supported");
+    /* ONNX defines its two middle stages with the cap after the mask. Language models, which ask for neither, cap
+     * first. */
+    ScoreStage stage = requested_stage(c);
+    a.caps_last = a.attrs.softcap > 0 && (stage == SCORES_MASKED || stage == SCORES_CAPPED_AND_MASKED);
     Value *y = build_attention(b, &a);
     c->out[0] = rank_of(c->in[Q]) == 4 ? build_swap_axes(b, y, 1, 2) : merge_heads(b, y);
-    c->out[3] = call_wants(c, 3) ? requested_scores(c, &a) : NULL;
+    c->out[3] = call_wants(c, 3) ? build_attention_scores(b, &a, stage) : NULL;
 }
 
 /* The tables are [positions, pairs] if there are `positions`, and otherwise already [B, S, pairs]. */
@@ -189,7 +188,8 @@ static void group_query_attention(OnnxCall *c) {
     attending_mask(b, &a, c->in[GROUP_BIAS]);
     c->out[0] = merge_heads(b, build_attention(b, &a));
     if (call_wants(c, 3))
-        c->out[3] = build_attention_scores(b, &a, attr_int(c, "qk_output", 0) == 2 ? SCORES_NORMALISED : SCORES_MASKED);
+        c->out[3] = build_attention_scores(
+            b, &a, attr_int(c, "qk_output", 0) == 2 ? SCORES_NORMALISED : SCORES_CAPPED_AND_MASKED);
 }
 
 /* A vector gives each batch item's end, and if it is twice as long, then each one's start. */
@@ -248,7 +248,7 @@ static void multi_head_attention(OnnxCall *c) {
     c->out[1] = extend_past(b, &a.k, c->in[PAST_KEY]);
     c->out[2] = extend_past(b, &a.v, c->in[PAST_VALUE]);
     c->out[0] = masked_attention(c, &a, c->in[PADDING], c->in[SCORE_BIAS], past_length(c->in[PAST_KEY]));
-    c->out[3] = call_wants(c, 3) ? build_attention_scores(b, &a, SCORES_MASKED) : NULL;
+    c->out[3] = call_wants(c, 3) ? build_attention_scores(b, &a, SCORES_CAPPED_AND_MASKED) : NULL;
 }
 
 /* `projected` has q, k and v side by side, and the optional `past` stacks keys and values. */

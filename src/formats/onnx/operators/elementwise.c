@@ -157,6 +157,9 @@ static void cast(OnnxCall *c) {
     CastAttrs attrs = {.type = c->variant ? type_of(c->in[1]) : attr_type(c, "to", FR_NO_TYPE)};
     attrs.saturate = attr_int(c, "saturate", 1);
     Value *x = attrs.type == FR_F8E8M0 ? rounded_to_power(c, c->in[0]) : c->in[0];
+    /* Integers narrower than a byte keep the low bits of a float's whole part. */
+    if (type_is_integer(attrs.type) && !type_is_common(attrs.type))
+        x = build_cast(c->b, x, FR_I32);
     c->out[0] = type_is_common(attrs.type) ? build_cast(c->b, x, attrs.type) : BUILD(c->b, &op_cast, &attrs, x);
 }
 
