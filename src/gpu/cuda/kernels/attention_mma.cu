@@ -39,12 +39,13 @@ template <int COUNT, int SIZE, bool ALIGNED, bool INTERLEAVES> FUNCTION void cop
 
 #define ROWS_OF(X, head_number, first, end)                                                                            \
     Rows {                                                                                                             \
-        X + head.batch * X##_BATCH + (head_number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first) \
+        X + head.batch *X##_BATCH + (head_number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN,                     \
+            (int)(end) - (first)                                                                                       \
     }
 
 FUNCTION void copy_round(Env env, Head head, int first, int stage) {
     int shared_head = SHARING_div(head.head), to = STAGES_AT + stage * STAGE_BYTES;
-    copy_rows<ROUND_KEYS, SIZE_OF_HEAD, K_IS_ALIGNED, true>(to, ROWS_OF(K, shared_head, first, head.keys));
+    copy_rows<ROUND_KEYS, HEAD_SIZE, K_IS_ALIGNED, true>(to, ROWS_OF(K, shared_head, first, head.keys));
     copy_rows<ROUND_KEYS, VALUE_SIZE, V_IS_ALIGNED, true>(to + ROUND_KEYS * PITCH,
                                                           ROWS_OF(V, shared_head, first, head.keys));
 }
@@ -92,7 +93,7 @@ KERNEL {
     WAIT_FOR_INPUTS();
     Head head = find_head(env, TILES_div(blockIdx.x));
     int begin = first_key(head, tile_start) / 32 * 32, end = end_key(head, tile_start + TILE_QUERIES - 1);
-    copy_rows<TILE_QUERIES, SIZE_OF_HEAD, Q_IS_ALIGNED, false>(0, ROWS_OF(Q, head.head, tile_start, QUERIES));
+    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(0, ROWS_OF(Q, head.head, tile_start, QUERIES));
     if (begin < end)
         copy_round(env, head, begin, 0);
     commit_copies();
@@ -105,7 +106,8 @@ KERNEL {
         int key = first + part * WARP_KEYS, own_query = query + lane / 4, own_key = key + lane % 4 * 8;
         Terms terms[STRIPS][RUNS];
         UNROLL for (int s = 0; s < STRIPS; s++) {
-            UNROLL for (int r = 0; r < RUNS; r++) terms[s][r] = load_terms(env, head, own_query + s * 16, own_key + r * 32);
+            UNROLL for (int r = 0; r < RUNS; r++) terms[s][r] =
+                load_terms(env, head, own_query + s * 16, own_key + r * 32);
         }
         await_copies<0>();
         __syncthreads();
@@ -123,7 +125,8 @@ KERNEL {
         }
         if (key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query)) {
             UNROLL for (int s = 0; s < STRIPS; s++) {
-                UNROLL for (int r = 0; r < RUNS; r++) hide_keys(&scores[s][r * 16], head, own_query + s * 16, own_key + r * 32);
+                UNROLL for (int r = 0; r < RUNS; r++)
+                    hide_keys(&scores[s][r * 16], head, own_query + s * 16, own_key + r * 32);
             }
         }
         UNROLL for (int s = 0; s < STRIPS; s++) {

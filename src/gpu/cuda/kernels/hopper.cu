@@ -51,10 +51,10 @@ FUNCTION void cluster_barrier() {
 
 /* Stores to a peer's memory, and counts the 16 bytes on the peer's barrier. */
 FUNCTION void send_four(u32 to, u32 barrier, const f32 *values) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                     to),
-                 "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
-                 : "memory");
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+        "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+        : "memory");
 }
 
 /* True in one lane of a whole warp. Unlike a test of the lane, it lets the compiler keep to uniform registers. */
@@ -73,7 +73,8 @@ FUNCTION void prefetch_bytes(const void *from, int bytes) {
 }
 
 #define BULK_COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-#define TENSOR_COPY(rank, mode) "cp.async.bulk.tensor." rank ".shared::cluster.global." mode ".mbarrier::complete_tx::bytes"
+#define TENSOR_COPY(rank, mode)                                                                                        \
+    "cp.async.bulk.tensor." rank ".shared::cluster.global." mode ".mbarrier::complete_tx::bytes"
 
 FUNCTION void copy_bytes(u32 to, const void *from, int bytes, u32 barrier) {
     asm volatile(BULK_COPY " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
@@ -90,6 +91,15 @@ FUNCTION void copy_bytes_to_pair(u32 to, const void *from, int bytes, u32 barrie
 FUNCTION u64 matrix_descriptor(u32 address) {
     return (u64)1 << 62 | (u64)(1024 >> 4) << 32 | 1 << 16 | (address & 0x3ffff) >> 4;
 }
+
+/* The instruction, and its operands after the predicate, for the multiply_strip that the host writes. */
+#if ELEMENT_BYTES == 4
+#define WGMMA(columns) "wgmma.mma_async.sync.aligned.m64n" #columns "k8.f32.tf32.tf32 "
+#define WGMMA_MODES ", 1, 1"
+#else
+#define WGMMA(columns) "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." PTX_TYPE "." PTX_TYPE " "
+#define WGMMA_MODES ", 1, 1, 0, 0"
+#endif
 
 FUNCTION void begin_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

@@ -1,6 +1,7 @@
 /* Lays out a product's second operand as both product kernels want it in shared memory, so that a tile is one plain
  * copy: [batch][block][column][128 bytes of depth], with the columns interleaved and each column's eight chunks
- * swizzled. Every tap of a convolution starts a block of its own, and all padding is zero. A thread writes one chunk. */
+ * swizzled. Every tap of a convolution starts a block of its own, and all padding is zero. A thread writes one chunk.
+ */
 
 #define BLOCK_DEPTH (8 * CHUNK)
 
@@ -36,7 +37,7 @@ KERNEL {
         index_t offset;
         bool present = locate(env, column, tap, depth + i, &offset) && column < COLUMNS;
         chunk[i] = present ? FROM[start + offset] : 0;
-#if ELEMENT_BYTES == 4
+#if ROUNDS_TO_TF32
         chunk[i] = bits_f32(round_to_tf32(f32_bits(chunk[i])));
 #endif
     }

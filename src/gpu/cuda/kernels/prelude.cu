@@ -58,6 +58,21 @@ FUNCTION f32 quick_divide(f32 x, f32 y) {
     return x * y;
 }
 
+#if __CUDA_ARCH__ >= 750
+FUNCTION f32 hardware_tanh(f32 x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* x times the normal distribution, whose inverse hyperbolic tangent is fitted by an odd polynomial. The fit is within
+ * 3e-5 of the true GELU, far less than rounding to a half loses. */
+FUNCTION f32 fitted_gelu(f32 x) {
+    f32 square = fminf(x * x, 50.0f), half = 0.5f * x;
+    return fmaf(half, hardware_tanh(x * fmaf(square, fmaf(square, -3.5151679e-4f, 3.7005646e-2f), 0.79750788f)), half);
+}
+#define quick_gelu(x) fitted_gelu(x)
+#endif
+
 FUNCTION f32 f16_to_f32(u16 bits) {
     f32 value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -59,6 +59,28 @@ struct Role {
     int layer, strip, band; /* the warp's first */
 };
 
+#if ELEMENT_BYTES == 4 && !ROUNDS_TO_TF32
+/* True float32 has no tensor cores. Each thread works out the sums that they would have given it. */
+FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u32 stage) {
+    int lane = threadIdx.x % 32;
+    const u8 *data = (const u8 *)__cvta_shared_to_generic(stage);
+    const u8 *rows = data + (role.strip * 16 + lane / 4) * 128;
+    const u8 *columns = data + ROW_BYTES + (role.band * 32 + lane % 4 * 2) * 128;
+#pragma unroll 2
+    for (int i = 0; i < 8 / SPLIT; i++) {
+        int slot = i * SPLIT + role.layer;
+        float4 a[STRIPS * 2];
+        UNROLL for (int h = 0; h < STRIPS * 2; h++) a[h] = *(const float4 *)(rows + h * 1024 + (slot ^ lane / 4) * 16);
+        UNROLL for (int c = 0; c < WARP_BANDS * 8; c++) {
+            float4 b = *(const float4 *)(columns + c / 2 * 1024 + c % 2 * 128 + (slot ^ (lane % 4 * 2 + c % 2)) * 16);
+            UNROLL for (int h = 0; h < STRIPS * 2; h++) {
+                f32 &sum = sums[h / 2][c / 2 * 4 + h % 2 * 2 + c % 2];
+                sum = fmaf(a[h].w, b.w, fmaf(a[h].z, b.z, fmaf(a[h].y, b.y, fmaf(a[h].x, b.x, sum))));
+            }
+        }
+    }
+}
+#else
 FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u32 stage) {
     int lane = threadIdx.x % 32;
     u32 rows = stage + (role.strip * 16 + lane % 16) * 128;
@@ -68,7 +90,7 @@ FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u3
         u32 a[STRIPS][4];
         UNROLL for (int s = 0; s < STRIPS; s++) {
             load_matrices(a[s], rows + s * 16 * 128 + ((step * 2 + lane / 16) ^ lane % 8) * 16);
-#if ELEMENT_BYTES == 4
+#if ROUNDS_TO_TF32
             UNROLL for (int j = 0; j < 4; j++) a[s][j] = round_to_tf32(a[s][j]);
 #endif
         }
@@ -82,6 +104,7 @@ FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u3
         }
     }
 }
+#endif
 
 KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
     BEGIN;
@@ -97,7 +120,7 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
         return ((role.strip + i / 2 % STRIPS) * BANDS + role.band + i / (2 * STRIPS)) * 2 + i % 2;
     };
     auto locate = [&](int i) { return piece_place(corner, SPLIT > 1 ? i * WARPS + warp : own_piece(i)); };
-    Finisher<(SPLIT > 1 ? CEIL_DIV(PIECES, WARPS) : OWN), 32> finisher;
+    Finisher<(SPLIT > 1 ? CEIL_DIV(PIECES, WARPS) : OWN), SPARE_REGISTERS> finisher;
 
     if (!B_IS_CONSTANT)
         WAIT_FOR_INPUTS();

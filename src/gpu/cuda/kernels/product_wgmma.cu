@@ -82,11 +82,11 @@ FUNCTION void copy_rows(const TensorMap *map, Ring ring, Window at, Tap tap) {
                  "h"((u16)tap.y)
                  : "memory");
 #else
-    asm volatile(TENSOR_COPY("5d", "im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(
-                     ring.data()),
-                 "l"(map), "r"(ring.filled()), "r"(tap.channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.image),
-                 "h"((u16)tap.x), "h"((u16)tap.y), "h"((u16)tap.z)
-                 : "memory");
+    asm volatile(
+        TENSOR_COPY("5d", "im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(ring.data()),
+        "l"(map), "r"(ring.filled()), "r"(tap.channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.image), "h"((u16)tap.x),
+        "h"((u16)tap.y), "h"((u16)tap.z)
+        : "memory");
 #endif
 }
 
@@ -152,7 +152,8 @@ FUNCTION void multiply_tile(Sums &sums, Ring &ring, int blocks, int crew, int te
     u32 previous = 0;
 #pragma unroll 1
     for (int block = 0; block < blocks; block++, ring.advance()) {
-        u64 a = matrix_descriptor(ring.data() + crew * STRIPS * 64 * 128), b = matrix_descriptor(ring.data() + ROW_BYTES);
+        u64 a = matrix_descriptor(ring.data() + crew * STRIPS * 64 * 128),
+            b = matrix_descriptor(ring.data() + ROW_BYTES);
         barrier_wait(ring.filled(), ring.parity);
         begin_products();
         UNROLL for (int step = 0; step < 4; step++) {

@@ -87,12 +87,12 @@ FUNCTION void add_terms(f32 *run, const Terms &terms) {
             score = SOFTCAP * tanh(score * (1 / SOFTCAP));
 #endif
 #if HAS_RELATIVE
-            score += RELATIVE_SCALE * WIDEN(terms.relative[half][i]);
+            score += RELATIVE_SCALE * RELATIVE_widen(terms.relative[half][i]);
 #endif
 #if HAS_BIAS && BIAS_IS_MASK
             score = terms.biases[half].at[i] ? score : -F32_INFINITY;
 #elif HAS_BIAS
-            score += WIDEN(terms.biases[half].at[i]);
+            score += BIAS_widen(terms.biases[half].at[i]);
 #endif
             score_at(run, half, i) = score;
         }
@@ -137,7 +137,8 @@ struct Softmax {
     template <int COUNT> __device__ __forceinline__ void absorb(f32 (&scores)[COUNT], f32 (&shrink)[2]) {
         UNROLL for (int half = 0; half < 2; half++) {
             f32 even = peaks[half], odd = even;
-            UNROLL for (int i = half * 2; i < COUNT; i += 4) even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
+            UNROLL for (int i = half * 2; i < COUNT; i += 4) even = fmaxf(even, scores[i]),
+                                                             odd = fmaxf(odd, scores[i + 1]);
             f32 peak = quad_max(fmaxf(even, odd)), base = usable_peak(peak), sums[2] = {0, 0};
             shrink[half] = weight_of(peaks[half] - base);
             peaks[half] = peak;
@@ -197,7 +198,7 @@ FUNCTION void store_results(Env env, Head head, int first_query, const f32 *line
         f32 merged[8];
         merge_parts(merged, lines + row * LINE, column);
         u16 *to = OUT + (((index_t)head.batch * QUERIES + first_query + row) * HEADS + head.head) * VALUE_SIZE + column;
-#if STORES_CHUNKS
+#if VALUE_SIZE % 8 == 0
         *(u32x4 *)to = narrow_eight(merged);
 #else
         UNROLL for (int i = 0; i < 8; i++) {

@@ -73,13 +73,15 @@ FUNCTION void multiply_add(f32 *sums, const u32 (&a)[4], u32 b0, u32 b1) {
 #endif
 }
 
-#if ELEMENT_BYTES == 4
+#if ROUNDS_TO_TF32
 /* The tensor cores would truncate, which biases every product. */
 FUNCTION u32 round_to_tf32(u32 bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bits_f32(bits)));
     return bits;
 }
-#else
+#endif
+
+#if ELEMENT_BYTES == 2
 FUNCTION u32 narrow_pair(f32 low, f32 high) {
 #if __CUDA_ARCH__ >= 800
     u32 bits;

@@ -1,0 +1,93 @@
+#include "gpu/cuda/family.h"
+
+#include "base/arithmetic.h"
+
+#include <string.h>
+
+extern const char cuda_warp_cu[];
+
+static void name_way(Way *way) {
+    static const char *const engines[] = {[ENGINE_WGMMA] = "wgmma",
+                                          [ENGINE_MMA] = "mma",
+                                          [ENGINE_FMA] = "fma",
+                                          [ENGINE_CUBLAS] = "cublaslt",
+                                          [ENGINE_CUDNN] = "cudnn"};
+    const struct {
+        const char *name;
+        int value;
+    } settings[] = {{"teams", way->teams}, {"pair", way->pair}, {"split", way->split}, {"resident", way->resident}};
+    Label name = label_printf("%s", engines[way->engine]);
+    if (!way_is_foreign(way))
+        name = label_printf("%s %dx%d/%dx%d", name.chars, way->rows, way->columns, way->row_parts, way->column_parts);
+    for (int i = 0; i < COUNT_OF(settings); i++)
+        if (settings[i].value > 1)
+            name = label_printf("%s %s=%d", name.chars, settings[i].name, settings[i].value);
+    memcpy(way->name, name.chars, sizeof way->name - 1);
+}
+
+void ways_add(Ways *ways, const Way *way) {
+    int at = ways->count;
+    if (ways->count < MOST_WAYS)
+        ways->count++;
+    for (; at > 0 && ways->at[at - 1].cost > way->cost; at--)
+        if (at < MOST_WAYS)
+            ways->at[at] = ways->at[at - 1];
+    if (at < MOST_WAYS) {
+        ways->at[at] = *way;
+        name_way(&ways->at[at]);
+    }
+}
+
+/* Each class ends at four times the one before. */
+static int64_t class_end(int number) {
+    return INT64_C(64) << 2 * number;
+}
+
+int size_class(int64_t size) {
+    int number = 0;
+    while (number < SIZE_CLASSES - 1 && size > class_end(number))
+        number++;
+    return number;
+}
+
+int64_t size_class_typical(int number) {
+    return class_end(number) * 3 / 4;
+}
+
+int recipe_size_class(Recipe *r, Dim size) {
+    int low = 0, high = SIZE_CLASSES - 1;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (recipe_at_most(r, size, class_end(middle)))
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+int64_t likely_size(Dim dim, const int64_t *hints) {
+    int64_t value;
+    return dim_try_evaluate(dim, hints, &value) ? clamp_i64(value, 1, INT32_MAX) : 1;
+}
+
+void stage_warp_functions(Recipe *r, fr_type type, Engine engine) {
+    stage_constant(r, "ELEMENT_BYTES", (int64_t)type_size(type));
+    stage_constant(r, "ROUNDS_TO_TF32", type == FR_F32 && engine != ENGINE_FMA);
+    stage_printf(r, "#define PTX_TYPE \"%s\"\n", type == FR_F32 ? "tf32" : type_name(type));
+    stage_source(r, cuda_warp_cu);
+}
+
+/* Written out here because an asm statement cannot take an array. */
+void stage_wgmma(Recipe *r, int columns) {
+    int sums = columns / 2;
+    stage_printf(r, "FUNCTION void multiply_strip(f32 (&d)[%d], u64 a, u64 b, int accumulates) {\n", sums);
+    stage_printf(r, "    asm volatile(\"{\\n.reg .pred p;\\nsetp.ne.b32 p, %%%d, 0;\\n\" WGMMA(%d) \"{", sums + 2,
+                 columns);
+    for (int i = 0; i < sums; i++)
+        stage_printf(r, "%s%%%d", i ? ", " : "", i);
+    stage_printf(r, "}, %%%d, %%%d, p\" WGMMA_MODES \";\\n}\" : ", sums, sums + 1);
+    for (int i = 0; i < sums; i++)
+        stage_printf(r, "%s\"+f\"(d[%d])", i ? ", " : "", i);
+    stage_printf(r, " : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}\n");
+}

@@ -1,0 +1,99 @@
+/* The ops for which CUDA has kernels of its own, and the ways to run each, among which timing picks. */
+#pragma once
+
+#include "gpu/cuda/device.h"
+#include "gpu/recipe.h"
+
+typedef enum Engine {
+    ENGINE_WGMMA,
+    ENGINE_MMA,
+    ENGINE_FMA, /* the mma kernel's structure on plain float32 arithmetic */
+    ENGINE_CUBLAS,
+    ENGINE_CUDNN
+} Engine;
+
+typedef struct Way {
+    Engine engine;
+    int rows, columns;           /* of a tile; in attention, queries and a warp's keys */
+    int row_parts, column_parts; /* warps (wgmma: warp groups) that divide a tile */
+    int teams;                   /* wgmma: sets of warp groups that take tiles in turn */
+    int pair;                    /* wgmma: 2 if two tiles share their columns' copies, else 1 */
+    int split;                   /* parts of the depth, or of the keys, whose results are added in a fixed order */
+    int resident;                /* groups that are meant to share a multiprocessor */
+    int stages;                  /* buffers in shared memory */
+    double cost;                 /* a guess, in cycles */
+    char name[64];               /* set by ways_add */
+} Way;
+
+#define MOST_WAYS 128
+
+typedef struct Ways {
+    int count;
+    Way at[MOST_WAYS];
+} Ways;
+
+void ways_add(Ways *ways, const Way *way); /* keeps them in order of cost, and drops the dearest when full */
+
+bool way_is_present(const CudaDevice *device, const Way *way); /* loads the library that it needs, if any */
+
+static inline bool way_is_foreign(const Way *way) {
+    return way->engine == ENGINE_CUBLAS || way->engine == ENGINE_CUDNN;
+}
+
+/* A node with symbolic extents has a way for each class of its size, so that no later shape needs timing. */
+#define SIZE_CLASSES 5
+int size_class(int64_t size);
+int64_t size_class_typical(int number);
+int recipe_size_class(Recipe *r, Dim size);
+
+typedef struct Family Family;
+
+/* One node on its way to a kernel. */
+typedef struct Job {
+    const Family *family;
+    const Node *node;
+    int index; /* among the nodes that were offered */
+    Way way;
+    Buffer *weights;        /* packed, if the node has a constant operand that its kernels want so */
+    const Buffer *upcoming; /* the next job's weights, to prefetch */
+} Job;
+
+struct Family {
+    bool (*takes)(const CudaDevice *device, const Node *node);
+    /* Adds at least one way. */
+    void (*list)(const CudaDevice *device, const Node *node, const int64_t *hints, Ways *ways);
+    /* With `every_size`, the kernel is also compiled for the size classes that the hints are not in. */
+    fr_status (*make)(CudaDevice *device, const Job *job, const int64_t *hints, bool every_size, Kernel **kernel,
+                      fr_error *error);
+};
+
+extern const Family product_family, attention_family;
+
+/* Declares what kernels/warp.cu needs, and adds it. */
+void stage_warp_functions(Recipe *r, fr_type type, Engine engine);
+
+/* Hopper's warp-group product: multiply_strip(sums, a, b, accumulates), with both operands in shared memory. */
+void stage_wgmma(Recipe *r, int columns);
+
+/* A Dim's value at the hints, at least 1 and small enough to multiply. */
+int64_t likely_size(Dim dim, const int64_t *hints);
+
+/* weights.c: packs the constant operands of the jobs that are products, and sets their `weights`. */
+fr_status pack_weights(CudaDevice *device, Stream *stream, int count, Job *jobs, const int64_t *hints, fr_error *error);
+
+/* tune.c: sets each job's way, from the disk cache, by timing, or else by the guessed costs. */
+fr_status choose_ways(CudaDevice *device, Stream *stream, int count, Job *jobs, const int64_t *hints, fr_error *error);
+
+/* timing.c */
+
+/* A call for launching a kernel outside a run, bound at `symbols`. Its operands have no addresses yet. */
+fr_status trial_begin(Call *call, const Kernel *kernel, const Node *node, const int64_t *symbols, fr_error *error);
+void trial_end(Call *call); /* after a failed begin too */
+
+fr_status reserve_memory(Stream *stream, Buffer **memory, size_t size, fr_error *error); /* replaces a smaller one */
+
+/* What one more launch adds to a replayed chain of the same call. It needs to have been launched before. */
+fr_status time_call(Stream *stream, const Call *call, double *microseconds, fr_error *error);
+/* The same on made-up operands, which live in `*memory`. That grows as needed, and the caller releases it. */
+fr_status time_kernel(Stream *stream, const Kernel *kernel, const Node *node, const int64_t *symbols, Buffer **memory,
+                      double *microseconds, fr_error *error);

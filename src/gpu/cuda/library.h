@@ -1,0 +1,87 @@
+/* NVIDIA's libraries, opened on first use and kept for the life of the process. */
+#pragma once
+
+#include "base/text.h"
+
+#include <cuda.h>
+
+typedef struct Import {
+    const char *symbol;
+    size_t offset; /* of its pointer in the table of functions */
+} Import;
+
+/* A table of functions is declared from one list. Names that a header maps to versioned symbols expand first. */
+#define QUOTED(name) #name
+#define DECLARE_FUNCTION(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
+#define IMPORT(table, name) {QUOTED(name), offsetof(table, name)},
+
+/* Looks where the loader does, then in the toolkit and among NVIDIA's Python wheels. `imports` ends with a NULL symbol.
+ * On failure `why` has the cause. */
+bool library_open(const char *file, const Import *imports, void *table, Label *why);
+
+/* The forms that every driver since CUDA 12.3 has, whichever header this is built with. */
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+
+#define DRIVER_FUNCTIONS(X)                                                                                            \
+    X(cuInit)                                                                                                          \
+    X(cuDriverGetVersion)                                                                                              \
+    X(cuGetErrorName)                                                                                                  \
+    X(cuGetErrorString)                                                                                                \
+    X(cuDeviceGet)                                                                                                     \
+    X(cuDeviceGetCount)                                                                                                \
+    X(cuDeviceGetName)                                                                                                 \
+    X(cuDeviceGetAttribute)                                                                                            \
+    X(cuDevicePrimaryCtxRetain)                                                                                        \
+    X(cuDevicePrimaryCtxRelease)                                                                                       \
+    X(cuCtxPushCurrent)                                                                                                \
+    X(cuCtxPopCurrent)                                                                                                 \
+    X(cuModuleLoadData)                                                                                                \
+    X(cuModuleUnload)                                                                                                  \
+    X(cuModuleGetFunction)                                                                                             \
+    X(cuFuncGetAttribute)                                                                                              \
+    X(cuFuncSetAttribute)                                                                                              \
+    X(cuMemAlloc)                                                                                                      \
+    X(cuMemFree)                                                                                                       \
+    X(cuMemHostAlloc)                                                                                                  \
+    X(cuMemFreeHost)                                                                                                   \
+    X(cuPointerGetAttribute)                                                                                           \
+    X(cuMemcpyHtoDAsync)                                                                                               \
+    X(cuMemcpyDtoHAsync)                                                                                               \
+    X(cuMemsetD32Async)                                                                                                \
+    X(cuStreamCreate)                                                                                                  \
+    X(cuStreamDestroy)                                                                                                 \
+    X(cuStreamSynchronize)                                                                                             \
+    X(cuStreamBeginCapture)                                                                                            \
+    X(cuStreamEndCapture)                                                                                              \
+    X(cuEventCreate)                                                                                                   \
+    X(cuEventDestroy)                                                                                                  \
+    X(cuEventRecord)                                                                                                   \
+    X(cuEventSynchronize)                                                                                              \
+    X(cuEventElapsedTime)                                                                                              \
+    X(cuLaunchKernelEx)                                                                                                \
+    X(cuGraphCreate)                                                                                                   \
+    X(cuGraphDestroy)                                                                                                  \
+    X(cuGraphAddKernelNode)                                                                                            \
+    X(cuGraphAddChildGraphNode)                                                                                        \
+    X(cuGraphAddDependencies_v2)                                                                                       \
+    X(cuGraphInstantiateWithFlags)                                                                                     \
+    X(cuGraphExecKernelNodeSetParams)                                                                                  \
+    X(cuGraphExecChildGraphNodeSetParams)                                                                              \
+    X(cuGraphExecDestroy)                                                                                              \
+    X(cuGraphLaunch)                                                                                                   \
+    X(cuTensorMapEncodeTiled)                                                                                          \
+    X(cuTensorMapEncodeIm2col)
+
+typedef struct CudaApi {
+    DRIVER_FUNCTIONS(DECLARE_FUNCTION)
+    int version; /* 13000 for CUDA 13.0 */
+} CudaApi;
+
+fr_status cuda_api(const CudaApi **api, fr_error *error); /* initialised */
+
+/* Records a failure of the call named `what`. */
+fr_status cuda_status(const CudaApi *api, CUresult result, const char *what, fr_error *error);
+
+/* `CUDA(api, cuInit, 0)` gives an fr_status, and expects `error` in scope. */
+#define CUDA(api, function, ...) cuda_status(api, (api)->function(__VA_ARGS__), #function, error)
