@@ -1,0 +1,56 @@
+#include "cuda/devices.h"
+
+#include "gpu/cuda/backend.h"
+#include "support/test.h"
+
+#include <string.h>
+
+Device *open_cuda(DeviceOptions options) {
+    fr_error error;
+    Device *device;
+    options.cache_folder = options.cache_folder ? options.cache_folder : "";
+    if (device_open(&cuda_backend, &options, &device, &error) == FR_DEVICE_UNAVAILABLE)
+        SKIP(error.message);
+    ASSERT_OK(device ? FR_OK : error.status);
+    return device;
+}
+
+bool is_simulated(const Device *device) {
+    return strstr(device->description, "Simulated") != NULL;
+}
+
+static const char *wanted_prefix;
+
+static int *uses_of(const char *name) {
+    static struct {
+        Label name;
+        int uses;
+    } ways[4 * MOST_WAYS];
+    int i = 0;
+    while (ways[i].name.chars[0] && strcmp(ways[i].name.chars, name) != 0)
+        i++;
+    ways[i].name = label_printf("%s", name);
+    return &ways[i].uses;
+}
+
+static int least_used(const Ways *ways) {
+    static Random random;
+    if (!random.state)
+        random = random_seeded(1);
+    int start = (int)random_between(&random, 0, ways->count - 1), best = -1;
+    for (int i = 0; i < ways->count; i++) {
+        int at = (start + i) % ways->count;
+        if (strncmp(ways->at[at].name, wanted_prefix, strlen(wanted_prefix)) == 0 &&
+            (best < 0 || *uses_of(ways->at[at].name) < *uses_of(ways->at[best].name)))
+            best = at;
+    }
+    best = best < 0 ? 0 : best;
+    ++*uses_of(ways->at[best].name);
+    print_message("    by %s\n", ways->at[best].name);
+    return best;
+}
+
+void force_ways(Device *device, const char *prefix) {
+    wanted_prefix = prefix;
+    ((CudaDevice *)device)->force_way = least_used;
+}

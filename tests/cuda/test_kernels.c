@@ -1,0 +1,79 @@
+/* CUDA's own kernels against the reference device. Each case takes another way, until all have had their turn. */
+#include "cuda/cases.h"
+#include "cuda/devices.h"
+#include "support/run.h"
+
+#include <string.h>
+
+enum { RUNS = 3 }; /* launched, recorded, replayed */
+
+static void check_case(Device *device, const Case *c) {
+    Tensor expected, found[RUNS];
+    run_graph(c->graph, NULL, c->inputs, &expected);
+    Runner runner = runner_open(c->graph, &(PlanOptions){.device = device, .strict_device = true});
+    int runs = is_simulated(device) ? 1 : RUNS;
+    for (int i = 0; i < runs; i++)
+        runner_run(&runner, c->inputs, &found[i]);
+    ASSERT_WITHIN(&found[0], &expected, type_tolerance(device->options.tf32 ? FR_F16 : expected.type));
+    for (int i = 1; i < runs; i++)
+        assert_memory_equal(found[i].data, found[0].data, tensor_bytes(&expected));
+    runner_close(&runner);
+    release_tensors(found, runs);
+    tensor_release(&expected);
+}
+
+typedef struct Suite {
+    const char *name;
+    CaseMaker *make;
+    fr_type type;
+    const char *ways; /* how their names start */
+    int quick, full;  /* cases */
+    bool tf32;
+} Suite;
+
+static void run_suite(void **state) {
+    const Suite *suite = *state;
+    bool is_foreign = suite->ways[0] == 'c';
+    Device *device = open_cuda((DeviceOptions){.tf32 = suite->tf32, .vendor_libraries = is_foreign});
+    Random random = random_seeded(hash_bytes(suite->name, strlen(suite->name), 0));
+    force_ways(device, suite->ways);
+    bool can_run = !is_foreign || !is_simulated(device);
+    for (int i = 0; can_run && i < test_cases(suite->quick, suite->full); i++) {
+        Case c = suite->make(&random, suite->type, is_simulated(device) ? 1 : 2);
+        check_case(device, &c);
+        case_free(&c);
+    }
+    device_release(device);
+    if (!can_run)
+        SKIP("NVIDIA's libraries need a real GPU");
+}
+
+static Suite suites[] = {
+    {"matmul_by_wgmma", matmul_case, FR_F16, "wgmma", .quick = 6, .full = 80},
+    {"conv_by_wgmma", conv_case, FR_F16, "wgmma", .quick = 4, .full = 40},
+    {"stem_by_wgmma", stem_case, FR_F16, "wgmma", .quick = 2, .full = 12},
+    {"matmul_by_mma", matmul_case, FR_F16, "mma", .quick = 2, .full = 16},
+    {"conv_by_mma", conv_case, FR_F16, "mma", .quick = 2, .full = 16},
+    {"stem_by_mma", stem_case, FR_F16, "mma", .quick = 1, .full = 8},
+    {"attention_by_mma", attention_case, FR_F16, "mma", .quick = 4, .full = 48},
+    {"matmul_in_bf16", matmul_case, FR_BF16, "", .quick = 1, .full = 12},
+    {"attention_in_bf16", attention_case, FR_BF16, "", .quick = 1, .full = 8},
+    {"matmul_in_f32", matmul_case, FR_F32, "fma", .quick = 1, .full = 12},
+    {"conv_in_f32", conv_case, FR_F32, "fma", .quick = 1, .full = 12},
+    {"matmul_in_tf32", matmul_case, FR_F32, "mma", .quick = 1, .full = 8, .tf32 = true},
+    {"conv_in_tf32", conv_case, FR_F32, "wgmma", .quick = 1, .full = 8, .tf32 = true},
+    {"matmul_by_cublaslt", plain_matmul_case, FR_F16, "cublaslt", .quick = 3, .full = 16},
+    {"matmul_by_cublaslt_in_f32", plain_matmul_case, FR_F32, "cublaslt", .quick = 1, .full = 8},
+    {"conv_by_cudnn", plain_conv_case, FR_F16, "cudnn", .quick = 3, .full = 16},
+    {"conv_by_cudnn_in_f32", plain_conv_case, FR_F32, "cudnn", .quick = 1, .full = 8},
+};
+
+/* An argument picks suites by a pattern, such as "conv_*". */
+int main(int argc, char **argv) {
+    struct CMUnitTest tests[COUNT_OF(suites)];
+    for (int i = 0; i < COUNT_OF(suites); i++)
+        tests[i] = (struct CMUnitTest){.name = suites[i].name, .test_func = run_suite, .initial_state = &suites[i]};
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
