@@ -89,12 +89,12 @@ INLINE Floats error_function(Floats x) {
     return with_sign_of(magnitude(expm1_bounded(log_of_tail)), x);
 }
 
-/* max(x, 0) - |x| Phi(-|x|), from a fit of the tail's logarithm, which needs no division. */
+/* x Phi(x), from a fit of the tail's logarithm, which needs no division. */
 INLINE Floats gelu(Floats x) {
     Floats a = lesser(splat(14), magnitude(x));
     Floats tail = exp2_quick(POLYNOMIAL(a, 2.38612156e-05f, -0.000689337933f, 0.00782349325f, -0.0530276498f,
                                         -0.459041526f, -1.15112184f, -1));
-    return multiply_add(-a, tail, greater(splat(0), x));
+    return x * choose((Words)x >> 31, tail, 1 - tail);
 }
 
 INLINE Floats gelu_tanh(Floats x) {

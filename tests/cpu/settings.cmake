@@ -1,0 +1,5 @@
+add_library(cpu_trial OBJECT cpu/trial.c)
+target_link_libraries(cpu_trial PUBLIC test_support)
+foreach(program IN ITEMS products windows regions sequences)
+  target_link_libraries(cpu_${program} PRIVATE cpu_trial)
+endforeach()

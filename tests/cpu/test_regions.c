@@ -1,0 +1,157 @@
+/* Element-wise functions, casts, reductions and copies. */
+#include "cpu/trial.h"
+
+#include <math.h>
+
+enum { SAMPLES = 403 };
+
+static const fr_type types[] = {FR_F32, FR_I32, FR_I8, FR_U8, FR_BOOL, FR_I16, FR_I64, FR_F64, FR_F16};
+
+static double hard_real(Trial *t) {
+    static const double special[] = {0, -0.0, 1, -1, 0.5, -2.5, 1.5, 88.5, -100, 1e30, -3e9, INFINITY, -INFINITY, NAN};
+    if (one_in(t, 4))
+        return special[pick(t, 0, COUNT_OF(special) - 1)];
+    return random_real(t->random, -1, 1) * (one_in(t, 2) ? 6 : exp2(random_real(t->random, -20, 14)));
+}
+
+static Value *hard_values(Trial *t, fr_type type) {
+    Tensor x = random_tensor(t->random, type, EXTENTS(SAMPLES));
+    for (int64_t i = 0; i < SAMPLES && type != FR_BOOL; i++)
+        if (type_is_float(type))
+            element_set_real(type, tensor_element(&x, i), hard_real(t));
+        else if (one_in(t, 2))
+            element_set_integer(type, tensor_element(&x, i), (int64_t)random_bits(t->random));
+    return trial_input(t, x);
+}
+
+static bool takes(MapFunction function, fr_type type) {
+    unsigned kind = type_is_float(type) ? MAP_ON_FLOATS : type == FR_BOOL ? MAP_ON_BOOLS : MAP_ON_INTEGERS;
+    return map_info(function)->types & kind && (function != MAP_RESCALE || type == FR_I32);
+}
+
+/* Goes through each function on each type that lanes hold. */
+static Value *next_function(Trial *t) {
+    static int turn;
+    MapFunction function;
+    fr_type type;
+    do {
+        function = (MapFunction)(turn % MAP_FUNCTION_COUNT);
+        type = types[turn++ / MAP_FUNCTION_COUNT % 5];
+    } while (!takes(function, type));
+    Value *operands[3];
+    for (int i = 0; i < map_info(function)->arity; i++)
+        operands[i] = hard_values(t, function == MAP_SELECT && i == 0 ? FR_BOOL : type);
+    if (function == MAP_RESCALE)
+        operands[2] = trial_input(t, random_tensor_between(t->random, FR_I32, EXTENTS(SAMPLES), -31, 31));
+    t->tolerance = 2e-6;
+    return builder_op(t->b, &op_map, &(MapAttrs){function}, map_info(function)->arity, operands);
+}
+
+static Value *next_cast(Trial *t) {
+    static int turn;
+    fr_type from = types[turn % COUNT_OF(types)], to = types[turn / COUNT_OF(types) % COUNT_OF(types)];
+    turn++;
+    t->tolerance = to == FR_F16 ? type_tolerance(FR_F16) : 0; /* through f32, some values round twice */
+    return build_cast(t->b, hard_values(t, from), to);
+}
+
+static int pick_shape(Trial *t, int64_t *shape) {
+    int rank = (int)pick(t, 1, 4);
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = one_in(t, 40) ? 0 : pick_extent(t, 12);
+    shape[pick(t, 0, rank - 1)] = pick_extent(t, rank < 3 ? 5000 : 150);
+    return rank;
+}
+
+static Value *broadcast_operand(Trial *t, fr_type type, int rank, const int64_t *shape) {
+    int64_t own[FR_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        own[axis] = one_in(t, 3) ? 1 : shape[axis];
+    return trial_operand(t, type, rank, own, one_in(t, 4));
+}
+
+static Value *extend_region(Trial *t, Value *x, int rank, const int64_t *shape) {
+    Builder *b = t->b;
+    Shape full = shape_of_extents(rank, shape);
+    switch (pick(t, 0, 5)) {
+    case 0:
+        return build_mul(b, x, broadcast_operand(t, FR_F32, rank, shape));
+    case 1:
+        return build_select(b, broadcast_operand(t, FR_BOOL, rank, shape), x, build_like(b, x, 0.25));
+    case 2: {
+        Value *position = build_iota(b, one_in(t, 2) ? FR_I64 : FR_I32, &full, (int)pick(t, 0, rank - 1));
+        return build_add(b, x, build_cast(b, build_with(b, MAP_AND, position, 3), FR_F32));
+    }
+    case 3:
+        return build_softmax(b, x, (int)pick(t, 0, rank - 1), false);
+    case 4:
+        return build_sub(b, x, build_reduce_axis(b, one_in(t, 2) ? REDUCE_MAX : REDUCE_MEAN, x, -1));
+    default:
+        return build_add(b, build_cast(b, broadcast_operand(t, FR_F16, rank, shape), FR_F32), x);
+    }
+}
+
+static Value *any_region(Trial *t) {
+    int64_t shape[FR_MAX_RANK];
+    int rank = pick_shape(t, shape);
+    Shape full = shape_of_extents(rank, shape);
+    Value *x = build_broadcast(t->b, broadcast_operand(t, FR_F32, rank, shape), &full);
+    for (int64_t steps = pick(t, 1, 5); steps > 0; steps--) {
+        x = extend_region(t, x, rank, shape);
+        if (steps == 2 && one_in(t, 2))
+            builder_output(t->b, "halfway", x);
+    }
+    return one_in(t, 4) ? build_reduce_axis(t->b, REDUCE_MEAN_SQUARE, x, -1) : x;
+}
+
+static Value *any_reduction(Trial *t) {
+    int64_t shape[FR_MAX_RANK];
+    int rank = pick_shape(t, shape);
+    Value *x = trial_operand(t, one_in(t, 5) ? FR_I32 : FR_F32, rank, shape, false);
+    t->tolerance = 1e-4;
+    ReduceFunction last = !dim_is(shape_count(&x->fact.shape), 0) ? REDUCE_ARGMAX : REDUCE_MEAN_SQUARE;
+    return build_reduce(t->b, (ReduceFunction)pick(t, REDUCE_SUM, last), x, pick(t, 1, (1 << rank) - 1), true);
+}
+
+static Value *any_copy(Trial *t) {
+    int64_t shape[FR_MAX_RANK];
+    int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
+    fr_type type = one_in(t, 2) ? FR_F32 : types[pick(t, 1, COUNT_OF(types) - 1)];
+    Value *parts[2] = {trial_operand(t, type, rank, shape, false)};
+    if (one_in(t, 2))
+        return parts[0];
+    shape[axis] = pick_extent(t, 20);
+    parts[1] = trial_operand(t, type, rank, shape, false);
+    return build_move_axis(t->b, build_concat(t->b, axis, 2, parts), (int)pick(t, 0, rank - 1), -1);
+}
+
+TEST(every_function_matches_on_hard_values) {
+    run_trials(next_function, 170, "region ");
+}
+
+TEST(every_cast_matches_on_hard_values) {
+    run_trials(next_cast, COUNT_OF(types) * COUNT_OF(types), "region ");
+}
+
+TEST(regions_take_broadcasts_transposes_and_reductions) {
+    run_trials(any_region, 150, "region ");
+}
+
+TEST(reductions_take_any_axes) {
+    run_trials(any_reduction, 100, "reduce region ");
+}
+
+TEST(copies_take_any_layout) {
+    run_trials(any_copy, 60, "copy concat ");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_function_matches_on_hard_values),
+        cmocka_unit_test(every_cast_matches_on_hard_values),
+        cmocka_unit_test(regions_take_broadcasts_transposes_and_reductions),
+        cmocka_unit_test(reductions_take_any_axes),
+        cmocka_unit_test(copies_take_any_layout),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,148 @@
+/* Convolutions, pools and resampling. */
+#include "base/arithmetic.h"
+#include "cpu/trial.h"
+
+#include <math.h>
+
+typedef struct Geometry {
+    int rank;
+    int64_t image[FR_MAX_RANK], weights[FR_MAX_RANK]; /* without their channels */
+    Window window;
+} Geometry;
+
+static Geometry pick_geometry(Trial *t, bool transposed) {
+    int axes = one_in(t, 2) ? 2 : (int)pick(t, 1, 3);
+    Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}};
+    g.window.strides.count = g.window.dilations.count = g.window.before.rank = g.window.after.rank = axes;
+    bool pointwise = one_in(t, 6);
+    for (int axis = 0; axis < axes; axis++) {
+        int64_t kernel = pointwise ? 1 : pick(t, 1, axes == 3 ? 3 : 5), dilation = one_in(t, 4) ? 2 : 1;
+        int64_t span = (kernel - 1) * dilation + 1, most = pointwise || one_in(t, 3) ? 0 : transposed ? span / 2 : span;
+        int64_t before = pick(t, 0, most), after = pick(t, transposed ? -1 : 0, most);
+        g.weights[1 + axis] = kernel;
+        g.image[1 + axis] =
+            max_i64(1, transposed ? 2 : span - before - after) + pick(t, 0, axes == 1 ? 40 : 14 / axes / 2 + 2);
+        g.window.strides.at[axis] = one_in(t, 2) ? 1 : pick(t, 1, 3);
+        g.window.dilations.at[axis] = dilation;
+        g.window.before.at[axis] = DIM(before);
+        g.window.after.at[axis] = DIM(after);
+    }
+    return g;
+}
+
+static Value *convolve(Trial *t, const Op *op, Geometry *g, int64_t groups, int64_t depth, int64_t columns,
+                       bool bytes) {
+    fr_type type = !bytes         ? FR_F32
+                   : one_in(t, 2) ? FR_I8
+                                  : FR_U8,
+            weight_type = !bytes         ? FR_F32
+                          : one_in(t, 3) ? FR_U8
+                                         : FR_I8;
+    g->image[g->rank - 1] = groups * depth;
+    g->weights[0] = groups * columns;
+    g->weights[g->rank - 1] = depth;
+    Value *x = trial_operand(t, type, g->rank, g->image, false);
+    Value *weights = trial_operand(t, weight_type, g->rank, g->weights, bytes || !one_in(t, 6));
+    Value *zero = bytes ? trial_operand(t, type, 0, NULL, one_in(t, 2)) : NULL;
+    Value *zeros = bytes && one_in(t, 3) ? trial_operand(t, weight_type, (int)pick(t, 0, 1), g->weights, true) : NULL;
+    t->tolerance = 2e-5 * sqrt(1 + (double)depth / 4);
+    return trial_epilogue(t, BUILD(t->b, op, &((ConvAttrs){g->window, groups}), x, weights, zero, zeros));
+}
+
+static Value *any_conv(Trial *t, const Op *op, bool bytes) {
+    Geometry g = pick_geometry(t, op == &op_deconv);
+    if (one_in(t, 3))
+        return convolve(t, op, &g, pick_extent(t, 90), 1, 1, bytes);
+    int64_t groups = one_in(t, 3) ? pick(t, 2, 3) : 1, depth = pick_extent(t, 50 / groups);
+    return convolve(t, op, &g, groups, depth, pick_extent(t, depth > 8 ? 20 : 80), bytes);
+}
+
+static Value *float_conv(Trial *t) {
+    return any_conv(t, &op_conv, false);
+}
+
+static Value *byte_conv(Trial *t) {
+    return any_conv(t, &op_conv, true);
+}
+
+static Value *float_deconv(Trial *t) {
+    return any_conv(t, &op_deconv, false);
+}
+
+static Value *three_by_three(Trial *t) {
+    int64_t side = one_in(t, 2) ? pick(t, 6, 9) : pick(t, 10, 22);
+    Geometry g = {.rank = 4,
+                  .image = {side < 10 ? pick(t, 1, 2) : 1, side, side + pick(t, -1, 2)},
+                  .weights = {0, 3, 3},
+                  .window = {{2, {1, 1}}, {2, {1, 1}}, {.rank = 2}, {.rank = 2}}};
+    for (int axis = 0; axis < 2; axis++) {
+        g.window.before.at[axis] = DIM(pick(t, 0, 2));
+        g.window.after.at[axis] = DIM(pick(t, 0, 2));
+    }
+    return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
+}
+
+static Value *any_pool(Trial *t) {
+    Geometry g = pick_geometry(t, false);
+    fr_type type = one_in(t, 2) ? FR_F32 : one_in(t, 2) ? FR_I8 : FR_U8;
+    PoolAttrs attrs = {.function = (PoolFunction)pick(t, POOL_MAX, type == FR_F32 ? POOL_SUM : POOL_AVERAGE),
+                       .kernel.count = g.rank - 2,
+                       .window = g.window,
+                       .overhang.rank = one_in(t, 3) ? g.rank - 2 : 0,
+                       .count_padding = one_in(t, 2)};
+    for (int axis = 0; axis < g.rank - 2; axis++) {
+        attrs.kernel.at[axis] = g.weights[1 + axis];
+        attrs.overhang.at[axis] = DIM(attrs.overhang.rank ? pick(t, 0, 2) : 0);
+    }
+    g.image[g.rank - 1] = pick_extent(t, 90);
+    return BUILD(t->b, &op_pool, &attrs, trial_operand(t, type, g.rank, g.image, false));
+}
+
+static Value *any_resize(Trial *t) {
+    int64_t shape[] = {pick(t, 1, 3), pick_extent(t, 30), pick_extent(t, 30), pick_extent(t, 40)};
+    ResizeAttrs attrs = {.axis = pick(t, 1, 3),
+                         .extent = DIM(pick_extent(t, 50)),
+                         .filter = (ResizeFilter)pick(t, RESIZE_NEAREST, RESIZE_CUBIC),
+                         .grid = (ResizeGrid)pick(t, GRID_HALF_PIXEL, GRID_TF_HALF_PIXEL),
+                         .rounding = (ResizeRounding)pick(t, NEAREST_HALF_DOWN, NEAREST_CEIL),
+                         .antialias = one_in(t, 3),
+                         .cubic_coefficient = -0.75};
+    fr_type type = attrs.filter == RESIZE_NEAREST && one_in(t, 2) ? FR_U8 : FR_F32;
+    return BUILD(t->b, &op_resize, &attrs, trial_operand(t, type, 4, shape, false));
+}
+
+TEST(convolutions_take_any_window) {
+    run_trials(float_conv, 150, "conv pointwise depthwise ");
+}
+
+TEST(convolutions_of_bytes_are_exact) {
+    run_trials(byte_conv, 100, "conv pointwise depthwise ");
+}
+
+TEST(transposed_convolutions_take_any_window) {
+    run_trials(float_deconv, 70, "deconv depthwise_deconv ");
+}
+
+TEST(winograd_tiles_match_the_direct_sums) {
+    run_trials(three_by_three, 24, "winograd_2x2 winograd_4x4 ");
+}
+
+TEST(pools_take_any_window) {
+    run_trials(any_pool, 80, "pool ");
+}
+
+TEST(resizing_takes_any_axis_and_filter) {
+    run_trials(any_resize, 50, "resize ");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(convolutions_take_any_window),
+        cmocka_unit_test(convolutions_of_bytes_are_exact),
+        cmocka_unit_test(transposed_convolutions_take_any_window),
+        cmocka_unit_test(winograd_tiles_match_the_direct_sums),
+        cmocka_unit_test(pools_take_any_window),
+        cmocka_unit_test(resizing_takes_any_axis_and_filter),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
