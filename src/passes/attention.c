@@ -263,6 +263,6 @@ static void begin(Rewrite *r) {
 }
 
 fr_status pass_attention(Graph **graph, const PortableOptions *options, fr_error *error) {
-    return graph_rewrite(graph, &(Pass){.begin = begin, .visit = visit, .keep_constants = options->keep_constants},
-                         NULL, error);
+    Pass pass = {.begin = begin, .visit = visit, .keep_constants = options->keep_constants};
+    return graph_may_have(*graph, &op_softmax) ? graph_rewrite(graph, &pass, NULL, error) : FR_OK;
 }

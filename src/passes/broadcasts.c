@@ -79,8 +79,8 @@ static Value *through_matmul(Builder *b, const Node *node) {
         return NULL;
     for (int side = 0; side < 2; side++) {
         Value *whole = operands[side] = node->inputs[side], *narrow = repeated_part(b, whole);
-        if (narrow && dim_same(value_extent(narrow, -1), value_extent(whole, -1)) &&
-            dim_same(value_extent(narrow, -2), value_extent(whole, -2)))
+        int depth_axis = side == 0 ? -1 : -2;
+        if (narrow && dim_same(value_extent(narrow, depth_axis), value_extent(whole, depth_axis)))
             operands[side] = narrow;
     }
     if (operands[0] == node->inputs[0] && operands[1] == node->inputs[1])
@@ -95,8 +95,29 @@ static Value *through_gather(Builder *b, const Node *node) {
                    : NULL;
 }
 
+static int line_axis(const Node *node) {
+    if (node->op == &op_softmax)
+        return (int)ATTRS(node, SoftmaxAttrs)->axis;
+    if (node->op == &op_cumulate)
+        return (int)ATTRS(node, CumulateAttrs)->axis;
+    return node->op == &op_resize ? (int)ATTRS(node, ResizeAttrs)->axis : value_rank(node->inputs[0]) - 1;
+}
+
+/* For an op that works on each line along one axis. */
+static Value *through_lines(Builder *b, const Node *node) {
+    Value *narrow = repeated_part(b, node->inputs[0]);
+    if (!narrow)
+        return NULL;
+    Shape shape = narrow->fact.shape;
+    shape.at[line_axis(node)] = value_extent(node->inputs[0], line_axis(node));
+    if (shape_same(&shape, &node->inputs[0]->fact.shape))
+        return NULL;
+    Value *lines = BUILD(b, node->op, node->attrs, build_broadcast(b, narrow, &shape));
+    return build_broadcast(b, lines, &node->outputs[0]->fact.shape);
+}
+
 const Rule broadcast_rules[] = {
     {&op_map, through_elementwise}, {&op_cast, through_elementwise}, {&op_transpose, through_transpose},
     {&op_slice, through_slice},     {&op_reshape, through_reshape},  {&op_concat, through_concat},
-    {&op_matmul, through_matmul},   {&op_gather, through_gather},    {NULL, NULL},
+    {&op_matmul, through_matmul},   {&op_gather, through_gather},    {&op_softmax, through_lines}, {&op_norm, through_lines}, {&op_cumulate, through_lines}, {&op_resize, through_lines}, {NULL, NULL},
 };

@@ -48,6 +48,13 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     return true;
 }
 
+static bool may_fold(const Graph *graph) {
+    for (int i = 0; i < graph->values.count; i++)
+        if (graph->values.at[i]->is_static && graph->values.at[i]->producer)
+            return true;
+    return graph->depth > 0;
+}
+
 fr_status pass_fold(Graph **graph, const PortableOptions *options, fr_error *error) {
-    return options->keep_constants ? FR_OK : graph_rewrite(graph, &(Pass){.visit = visit}, NULL, error);
+    return options->keep_constants || !may_fold(*graph) ? FR_OK : graph_rewrite(graph, &(Pass){.visit = visit}, NULL, error);
 }

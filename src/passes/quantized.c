@@ -161,7 +161,14 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     return value != NULL;
 }
 
+static bool may_be_quantized(const Graph *graph) {
+    for (int i = 0; i < graph->nodes.count; i++)
+        if (node_is_product(graph->nodes.at[i]) && type_is_integer(value_type(graph->nodes.at[i]->inputs[0])))
+            return true;
+    return graph_may_have(graph, &op_dequantize);
+}
+
 fr_status pass_quantized(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    return graph_rewrite(graph, &(Pass){.visit = visit, .keep_constants = capabilities->keep_constants},
-                         (void *)capabilities, error);
+    Pass pass = {.visit = visit, .keep_constants = capabilities->keep_constants};
+    return may_be_quantized(*graph) ? graph_rewrite(graph, &pass, (void *)capabilities, error) : FR_OK;
 }

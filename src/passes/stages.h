@@ -8,6 +8,7 @@ typedef fr_status DevicePass(Graph **graph, const Capabilities *capabilities, fr
 
 PortablePass pass_fold;
 PortablePass pass_rules;
+PortablePass pass_dynamic_quantization;
 PortablePass pass_attention;
 PortablePass pass_affine;
 PortablePass pass_precision;

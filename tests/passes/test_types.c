@@ -1,6 +1,8 @@
 /* Precision and quantisation. */
 #include "harness.h"
 
+#include "formats/onnx/operators/quantized.h"
+
 #include <float.h>
 #include <string.h>
 
@@ -155,6 +157,20 @@ TEST(an_integer_product_stays_exact_as_floats_on_a_gpu) {
     }
 }
 
+TEST(dynamic_quantisation_gives_way_to_halves) {
+    FOR_CASES(c, 8, 50) {
+        bool in_halves = toss(&c);
+        c.options.precision = in_halves ? PRECISION_F16 : PRECISION_AS_SAVED;
+        c.tolerance = in_halves ? 2e-2 : c.tolerance; /* the reference rounds x to a 255th of its range */
+        Quantized x = build_dynamically_quantized(c.b, input_of(c.b, "x", FR_F32, "B,S,9"));
+        Value *sums = BUILD(c.b, &op_matmul, NULL, x.codes, random_constant(c.b, c.random, FR_I8, EXTENTS(9, 5)), x.zero);
+        Value *scale = either_way(&c, MAP_MUL, x.scale, build_with(c.b, MAP_MUL, vector_of(&c, 5), 0.005));
+        check_all_passes(&c, either_way(&c, MAP_MUL, build_cast(c.b, sums, FR_F32), scale));
+        assert_product_is_integer(&c, &op_matmul, !in_halves);
+        ASSERT_NODES(&c, &op_reduce, in_halves ? 0 : 2);
+    }
+}
+
 TEST(a_table_is_gathered_before_it_is_dequantised) {
     FOR_CASES(c, 2, 10) {
         Value *codes = random_constant(c.b, c.random, FR_I8, EXTENTS(50, 8));
@@ -186,6 +202,7 @@ int main(void) {
         cmocka_unit_test(dequantised_operands_make_an_integer_convolution),
         cmocka_unit_test(a_quantised_residual_is_read_as_codes),
         cmocka_unit_test(an_integer_product_stays_exact_as_floats_on_a_gpu),
+        cmocka_unit_test(dynamic_quantisation_gives_way_to_halves),
         cmocka_unit_test(a_table_is_gathered_before_it_is_dequantised),
         cmocka_unit_test(quantising_again_with_the_same_scale_is_dropped),
     };
