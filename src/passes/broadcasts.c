@@ -117,7 +117,17 @@ static Value *through_lines(Builder *b, const Node *node) {
 }
 
 const Rule broadcast_rules[] = {
-    {&op_map, through_elementwise}, {&op_cast, through_elementwise}, {&op_transpose, through_transpose},
-    {&op_slice, through_slice},     {&op_reshape, through_reshape},  {&op_concat, through_concat},
-    {&op_matmul, through_matmul},   {&op_gather, through_gather},    {&op_softmax, through_lines}, {&op_norm, through_lines}, {&op_cumulate, through_lines}, {&op_resize, through_lines}, {NULL, NULL},
+    {&op_map, through_elementwise},
+    {&op_cast, through_elementwise},
+    {&op_transpose, through_transpose},
+    {&op_slice, through_slice},
+    {&op_reshape, through_reshape},
+    {&op_concat, through_concat},
+    {&op_matmul, through_matmul},
+    {&op_gather, through_gather},
+    {&op_softmax, through_lines},
+    {&op_norm, through_lines},
+    {&op_cumulate, through_lines},
+    {&op_resize, through_lines},
+    {NULL, NULL},
 };

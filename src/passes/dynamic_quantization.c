@@ -19,8 +19,8 @@ static bool spans_its_operand(const Node *quantize) {
     const Value *x = quantize->inputs[0], *scale = quantize->inputs[1];
     const Node *guard = match_map(scale, MAP_SELECT), *zero = value_made_by(node_input(quantize, 2), &op_quantize);
     const Node *range = match_map(match_with(guard ? guard->inputs[2] : scale, MAP_DIV, UINT8_MAX), MAP_SUB);
-    if (!range || !zero || value_type(quantize->outputs[0]) != FR_U8 || zero->inputs[1] != scale || node_input(zero, 2) ||
-        (guard && match_with(guard->inputs[0], MAP_EQUAL, 0) != range->outputs[0]))
+    if (!range || !zero || value_type(quantize->outputs[0]) != FR_U8 || zero->inputs[1] != scale ||
+        node_input(zero, 2) || (guard && match_with(guard->inputs[0], MAP_EQUAL, 0) != range->outputs[0]))
         return false;
     return match_unary(zero->inputs[0], MAP_NEG) == range->inputs[1] &&
            is_extreme_of(match_unary(range->inputs[0], MAP_RELU), REDUCE_MAX, x) &&
@@ -29,7 +29,8 @@ static bool spans_its_operand(const Node *quantize) {
 
 /* sums * (the operand's scale * the weights' scale) */
 static Value *float_product(Rewrite *r, const Value *sums, const Node *scales) {
-    const Node *cast = value_made_by(sums, &op_cast), *product = cast ? value_made_by(cast->inputs[0], &op_matmul) : NULL;
+    const Node *cast = value_made_by(sums, &op_cast),
+               *product = cast ? value_made_by(cast->inputs[0], &op_matmul) : NULL;
     const Node *quantize = product ? value_made_by(skip_reshape(product->inputs[0]), &op_quantize) : NULL;
     if (!quantize || !scales || value_type(sums) != value_type(quantize->inputs[0]) || !spans_its_operand(quantize) ||
         skip_reshape(node_input(product, 2)) != quantize->inputs[2])
@@ -38,10 +39,12 @@ static Value *float_product(Rewrite *r, const Value *sums, const Node *scales) {
     const Value *weights_scale = scales->inputs[1 - side];
     if (scales->inputs[side] != quantize->inputs[1] || value_rank(weights_scale) > 1)
         return NULL;
-    Value *weights = BUILD(r->b, &op_dequantize, &(QuantizeAttrs){.type = value_type(sums)}, rewrite_get(r, product->inputs[1]),
-                           rewrite_get(r, weights_scale), rewrite_get(r, node_input(product, 3)));
+    Value *weights =
+        BUILD(r->b, &op_dequantize, &(QuantizeAttrs){.type = value_type(sums)}, rewrite_get(r, product->inputs[1]),
+              rewrite_get(r, weights_scale), rewrite_get(r, node_input(product, 3)));
     r->b->name = product->name;
-    return build_matmul(r->b, build_reshape(r->b, rewrite_get(r, quantize->inputs[0]), &product->inputs[0]->fact.shape), weights);
+    return build_matmul(r->b, build_reshape(r->b, rewrite_get(r, quantize->inputs[0]), &product->inputs[0]->fact.shape),
+                        weights);
 }
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {

@@ -56,5 +56,6 @@ static bool may_fold(const Graph *graph) {
 }
 
 fr_status pass_fold(Graph **graph, const PortableOptions *options, fr_error *error) {
-    return options->keep_constants || !may_fold(*graph) ? FR_OK : graph_rewrite(graph, &(Pass){.visit = visit}, NULL, error);
+    return options->keep_constants || !may_fold(*graph) ? FR_OK
+                                                        : graph_rewrite(graph, &(Pass){.visit = visit}, NULL, error);
 }

@@ -2,8 +2,8 @@
 
 fr_status passes_portable(Graph **graph, const PortableOptions *options, fr_error *error) {
     /* The rules expose constants, and what folding makes of those lets more rules match. */
-    static PortablePass *const passes[] = {pass_rules,  pass_fold,      pass_rules, pass_dynamic_quantization, pass_attention,
-                                           pass_affine, pass_precision, pass_fold};
+    static PortablePass *const passes[] = {pass_rules,     pass_fold,   pass_rules,     pass_dynamic_quantization,
+                                           pass_attention, pass_affine, pass_precision, pass_fold};
     for (int i = 0; i < COUNT_OF(passes); i++)
         TRY(passes[i](graph, options, error));
     return FR_OK;

@@ -1,6 +1,7 @@
 /* What the tests of passes share: a graph is built, optimised for an imagined device, and run before and after. */
 #pragma once
 
+#include "formats/common/values.h"
 #include "passes/stages.h"
 #include "support/graphs.h"
 #include "support/run.h"
@@ -34,8 +35,6 @@ bool toss(Case *c);
 Value *weights_of(Case *c, const Shape *shape); /* f32, small enough that products stay near 1 */
 Value *vector_of(Case *c, int64_t count);       /* f32, away from zero */
 #define WEIGHTS(c, ...) weights_of(c, (Shape[]){shape_of_extents(EXTENTS(__VA_ARGS__))})
-#define SHAPE(...) (&(Shape){COUNT_OF(((Dim[]){__VA_ARGS__})), {__VA_ARGS__}})
-#define ORDER(...) ((int[]){__VA_ARGS__})
 
 Value *either_way(Case *c, MapFunction function, Value *x, Value *y); /* with the operands in a random order */
 Value *linear_layer(Case *c, Value *x, int64_t columns);              /* in one of the exporters' spellings */

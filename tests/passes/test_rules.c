@@ -201,7 +201,8 @@ TEST(work_on_a_broadcast_is_done_once) {
     FOR_CASES(c, 4, 20) {
         Value *x = rows(&c),
               *table = build_broadcast(c.b, WEIGHTS(&c, 1, 4, 5), SHAPE(value_extent(x, 0), DIM(4), DIM(5)));
-        Value *keys = build_matmul(c.b, build_softmax(c.b, build_unary(c.b, MAP_SIN, table), (int)pick(&c, 1, 2), false), WEIGHTS(&c, 5, 6));
+        Value *keys = build_matmul(
+            c.b, build_softmax(c.b, build_unary(c.b, MAP_SIN, table), (int)pick(&c, 1, 2), false), WEIGHTS(&c, 5, 6));
         check_all_passes(&c, build_matmul(c.b, x, build_swap_axes(c.b, keys, 1, 2)));
         ASSERT_KERNELS(&c, 1);
     }

@@ -163,7 +163,8 @@ TEST(dynamic_quantisation_gives_way_to_halves) {
         c.options.precision = in_halves ? PRECISION_F16 : PRECISION_AS_SAVED;
         c.tolerance = in_halves ? 2e-2 : c.tolerance; /* the reference rounds x to a 255th of its range */
         Quantized x = build_dynamically_quantized(c.b, input_of(c.b, "x", FR_F32, "B,S,9"));
-        Value *sums = BUILD(c.b, &op_matmul, NULL, x.codes, random_constant(c.b, c.random, FR_I8, EXTENTS(9, 5)), x.zero);
+        Value *sums =
+            BUILD(c.b, &op_matmul, NULL, x.codes, random_constant(c.b, c.random, FR_I8, EXTENTS(9, 5)), x.zero);
         Value *scale = either_way(&c, MAP_MUL, x.scale, build_with(c.b, MAP_MUL, vector_of(&c, 5), 0.005));
         check_all_passes(&c, either_way(&c, MAP_MUL, build_cast(c.b, sums, FR_F32), scale));
         assert_product_is_integer(&c, &op_matmul, !in_halves);
