@@ -62,9 +62,12 @@ static Bytes bytes_field(Parser *p, Bytes message, uint32_t number) {
     return proto_find(&r, number) ? proto_bytes(&r) : (Bytes){0};
 }
 
+/* Where a string repeats, the last one holds. */
 static const char *text_field(Parser *p, Bytes message, uint32_t number) {
-    ProtoReader r = proto_open(message, p->error);
-    return proto_find(&r, number) ? proto_text(&r, p->pool) : "";
+    ProtoReader last = {0};
+    for (ProtoReader r = proto_open(message, p->error); proto_find(&r, number);)
+        last = r;
+    return last.error ? proto_text(&last, p->pool) : "";
 }
 
 static int64_t integer_field(Parser *p, Bytes message, uint32_t number, int64_t fallback) {
