@@ -35,9 +35,38 @@ static fr_status split_pair(const char *pair, Pool *pool, const char **name, con
     return (*name = pool_text(pool, pair, (size_t)(sign - pair))) ? FR_OK : fail_memory(error);
 }
 
-static fr_status read_fixed_symbol(const char *pair, Pool *pool, SymbolValue *fixed, fr_error *error) {
+/* Whether `name` is the whole of a port's extent, or a word of the expression. */
+static bool extent_mentions(const char *extent, const char *name) {
+    const char *signs = " +-*/%(),'";
+    for (const char *at = extent; at && *name && (at = strstr(at, name)); at++)
+        if ((at == extent || strchr(signs, at[-1])) && strchr(signs, at[strlen(name)]))
+            return true;
+    return false;
+}
+
+static fr_status check_symbol(const Source *source, const char *name, fr_error *error) {
+    Text known = {0};
+    bool found = false;
+    for (int i = 0; i < source->input_count + source->output_count; i++) {
+        const Port *port = i < source->input_count ? &source->inputs[i] : &source->outputs[i - source->input_count];
+        for (int axis = 0; axis < port->rank; axis++) {
+            const char *extent = port->symbols[axis];
+            found |= extent_mentions(extent, name);
+            if (extent && !extent_mentions(text_view(&known), extent))
+                text_printf(&known, "%s%s", known.length ? ", " : "", extent);
+        }
+    }
+    Label listing = label_take(&known);
+    return found ? FR_OK
+                 : fail(error, FR_INVALID_ARGUMENT, "the model has no symbol '%s'; it has %s", name,
+                        *listing.chars ? listing.chars : "none");
+}
+
+static fr_status read_fixed_symbol(const char *pair, const Source *source, Pool *pool, SymbolValue *fixed,
+                                   fr_error *error) {
     const char *value;
     TRY(split_pair(pair, pool, &fixed->name, &value, error));
+    TRY(check_symbol(source, fixed->name, error));
     if (!read_count(&value, &fixed->value) || *value)
         return fail(error, FR_INVALID_ARGUMENT, "expected a whole number after the symbol");
     return FR_OK;
@@ -69,7 +98,7 @@ static fr_status read_symbols_and_hints(const Source *source, PlanRequest *reque
     if (!fixed || !hints)
         return fail_memory(error);
     for (int i = 0; i < set->count; i++)
-        if (read_fixed_symbol(set->at[i], &request->pool, &fixed[i], error) != FR_OK)
+        if (read_fixed_symbol(set->at[i], source, &request->pool, &fixed[i], error) != FR_OK)
             return error_context(error, "option 'set=%s'", set->at[i]);
     for (int i = 0; i < shape->count; i++)
         if (read_shape_hint(shape->at[i], source, &request->pool, &hints[i], error) != FR_OK)

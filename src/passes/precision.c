@@ -189,9 +189,26 @@ static fr_status convert(Graph **graph, const PortableOptions *options, fr_type 
     return has_work ? graph_rewrite(graph, &pass, &c, error) : FR_OK;
 }
 
+static bool has_node(const Graph *graph, const char *name) {
+    for (int i = 0; i < graph->nodes.count; i++) {
+        const Node *node = graph->nodes.at[i];
+        if (strcmp(node->name, name) == 0)
+            return true;
+        for (int k = 0; node_subgraph(node, k); k++)
+            if (has_node(node_subgraph(node, k), name))
+                return true;
+    }
+    return false;
+}
+
 fr_status pass_precision(Graph **graph, const PortableOptions *options, fr_error *error) {
     static const fr_type targets[] = {
         [PRECISION_F32] = FR_F32, [PRECISION_TF32] = FR_F32, [PRECISION_F16] = FR_F16, [PRECISION_BF16] = FR_BF16};
+    for (int i = 0; i < options->keep_f32_count; i++)
+        if (!has_node(*graph, options->keep_f32[i]))
+            return fail(error, FR_INVALID_ARGUMENT,
+                        "cannot keep '%s' in f32: no node has that name, or it was merged into another (see the dump)",
+                        options->keep_f32[i]);
     return options->precision == PRECISION_AS_SAVED ? FR_OK
                                                     : convert(graph, options, targets[options->precision], error);
 }
