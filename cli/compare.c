@@ -23,6 +23,20 @@ static void print_nodes(const json_t *report) {
     putchar('\n');
 }
 
+/* Quoted, to be pasted into a shell. */
+static void print_cure(const json_t *report) {
+    if (!json_array_size(json_object_get(report, "keep_f32")))
+        return;
+    fputs("to compute there in float32, add:", stdout);
+    JSON_EACH(name, report, "keep_f32") {
+        fputs(" --keep-f32 '", stdout);
+        for (const char *at = json_string_value(name); *at; at++)
+            printf_plain(*at == '\'' ? "'\\%c'" : "%c", *at);
+        putchar('\'');
+    }
+    putchar('\n');
+}
+
 static void print_comparison(const json_t *report) {
     const json_t *departure = json_object_get(report, "first_departure");
     const json_t *overflow = json_object_get(report, "first_overflow");
@@ -37,8 +51,7 @@ static void print_comparison(const json_t *report) {
         return;
     printf_plain("first NaN or overflow: node '%s', in %.0f values of %s\n", json_text(overflow, "name"),
                  json_figure(overflow, "non_finite"), json_text(overflow, "type"));
-    if (json_has_text(overflow, "type", "f16"))
-        printf_plain("to keep it in float32, add: --keep-f32 '%s'\n", json_text(overflow, "name"));
+    print_cure(report);
 }
 
 fr_status command_compare(Session *session, fr_error *error) {

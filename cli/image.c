@@ -1,7 +1,9 @@
 #include "image.h"
 
 #include "arrays.h"
+#include "exif.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stb_image.h>
 #include <stdlib.h>
@@ -143,18 +145,34 @@ static void resize(Picture *picture, Size size) {
     picture->size = size;
 }
 
-static fr_status decode(const char *path, Picture *picture, fr_error *error) {
-    Size *size = &picture->size;
-    if (stbi_info(path, &size->width, &size->height, NULL) && (size->width > MAX_SIDE || size->height > MAX_SIDE))
-        return fail(error, FR_LIMIT_EXCEEDED, "the image is over %d pixels long", MAX_SIDE);
-    unsigned char *bytes = stbi_load(path, &size->width, &size->height, NULL, picture->channels);
-    if (!bytes)
+/* Exif's orientations from 5 on store the picture transposed, and then either stored axis may run backwards. */
+static void set_upright(Picture *picture, const unsigned char *stored, Size size, int orientation) {
+    bool transposed = orientation >= 5;
+    bool backwards_x = strchr("2378", '0' + orientation), backwards_y = strchr("3467", '0' + orientation);
+    size_t channels = (size_t)picture->channels;
+    picture->size = transposed ? (Size){size.height, size.width} : size;
+    picture->pixels = allocate((size_t)size.width * (size_t)size.height * channels, sizeof(float));
+    for (size_t row = 0; row < (size_t)size.height; row++) {
+        for (size_t column = 0; column < (size_t)size.width; column++) {
+            size_t x = backwards_x ? size.width - 1 - column : column, y = backwards_y ? size.height - 1 - row : row;
+            float *pixel = picture->pixels + (transposed ? x * size.height + y : y * size.width + x) * channels;
+            for (size_t c = 0; c < channels; c++)
+                pixel[c] = *stored++;
+        }
+    }
+}
+
+static fr_status decode(const Bytes *file, Picture *picture, fr_error *error) {
+    Size size = {0};
+    if (file->size > INT_MAX || (stbi_info_from_memory(file->at, (int)file->size, &size.width, &size.height, NULL) &&
+                                 (size.width > MAX_SIDE || size.height > MAX_SIDE)))
+        return fail(error, FR_LIMIT_EXCEEDED, "the image is over %d pixels long, or over 2 GB", MAX_SIDE);
+    unsigned char *stored =
+        stbi_load_from_memory(file->at, (int)file->size, &size.width, &size.height, NULL, picture->channels);
+    if (!stored)
         return fail(error, FR_INVALID_INPUT, "cannot decode the image: %s", stbi_failure_reason());
-    size_t count = (size_t)size->width * (size_t)size->height * (size_t)picture->channels;
-    picture->pixels = allocate(count, sizeof(float));
-    for (size_t i = 0; i < count; i++)
-        picture->pixels[i] = bytes[i];
-    stbi_image_free(bytes);
+    set_upright(picture, stored, size, exif_orientation(file));
+    stbi_image_free(stored);
     return FR_OK;
 }
 
@@ -208,8 +226,12 @@ fr_status image_read(const char *path, const fr_port *port, const Arguments *arg
     Layout layout;
     TRY(find_layout(port, &layout, error));
     Picture picture = {.channels = layout.channels};
-    TRY(decode(path, &picture, error));
-    fr_status status = transform(&picture, &layout, port->type, arguments, tensor, error);
+    Bytes file;
+    TRY(read_file(path, &file, error));
+    fr_status status = decode(&file, &picture, error);
+    if (status == FR_OK)
+        status = transform(&picture, &layout, port->type, arguments, tensor, error);
+    free(file.at);
     free(picture.pixels);
     return status;
 }

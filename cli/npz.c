@@ -9,6 +9,7 @@
 #include <zip.h>
 
 #define SUFFIX ".npy"
+#define FINDER_FOLDER "__MACOSX/" /* which macOS adds to what it zips */
 
 enum { CHUNK = 1 << 26, STORED = 0, NAME_IS_UTF8 = 1 << 11, MAX_NAME = UINT16_MAX };
 
@@ -34,6 +35,8 @@ static fr_status read_contents(unzFile archive, Bytes *bytes, fr_error *error) {
 static fr_status read_entry(unzFile archive, char *name, Arrays *arrays, fr_error *error) {
     if (unzGetCurrentFileInfo64(archive, NULL, name, MAX_NAME + 1, NULL, 0, NULL, 0) != UNZ_OK)
         return refuse_archive(error);
+    if (strncmp(name, FINDER_FOLDER, strlen(FINDER_FOLDER)) == 0)
+        return FR_OK;
     char *suffix = strrchr(name, '.');
     if (suffix && strcmp(suffix, SUFFIX) == 0)
         *suffix = '\0';

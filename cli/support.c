@@ -3,6 +3,7 @@
 #include "commands.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -96,6 +97,24 @@ fr_status read_file(const char *path, Bytes *bytes, fr_error *error) {
     free(bytes->at);
     *bytes = (Bytes){0};
     return fail(error, FR_FILE_ERROR, "cannot read %s: %s", path, strerror(cause));
+}
+
+fr_status read_text_file(const char *path, Bytes *utf8, fr_error *error) {
+    Bytes saved;
+    TRY(read_file(path, &saved, error));
+    bool is_utf16 = bytes_start_with(&saved, "\xFF\xFE") || bytes_start_with(&saved, "\xFE\xFF");
+    size_t mark = bytes_start_with(&saved, "\xEF\xBB\xBF") ? 3 : 0, left = saved.size - mark, room = 2 * left;
+    char *from = (char *)saved.at + mark, *text = allocate(room + 1, 1), *to = text;
+    iconv_t converter = iconv_open("UTF-8", is_utf16 ? "UTF-16" : "UTF-8");
+    bool is_text = converter != (iconv_t)-1 && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+    if (converter != (iconv_t)-1)
+        iconv_close(converter);
+    free(saved.at);
+    *utf8 = (Bytes){(unsigned char *)text, (size_t)(to - text)};
+    if (is_text && strlen(text) == utf8->size)
+        return FR_OK;
+    free(text);
+    return fail(error, FR_INVALID_INPUT, "%s is not UTF-8 text: save it as that", path);
 }
 
 bool bytes_start_with(const Bytes *bytes, const char *prefix) {

@@ -42,7 +42,8 @@ typedef struct Bytes {
     size_t size;
 } Bytes;
 
-fr_status read_file(const char *path, Bytes *bytes, fr_error *error); /* a pipe too */
+fr_status read_file(const char *path, Bytes *bytes, fr_error *error);     /* a pipe too */
+fr_status read_text_file(const char *path, Bytes *utf8, fr_error *error); /* UTF-8, or UTF-16 with its mark */
 bool bytes_start_with(const Bytes *bytes, const char *prefix);
 
 /* Calls `write` with a temporary path, and gives that file its real name only once it is whole. */

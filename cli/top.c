@@ -18,8 +18,8 @@ static int highest_first(const void *first, const void *second) {
 
 static fr_status read_labels(const char *path, int64_t classes, Strings *labels, fr_error *error) {
     Bytes bytes;
-    TRY(read_file(path, &bytes, error));
-    const char *line = (const char *)bytes.at + (bytes_start_with(&bytes, "\xEF\xBB\xBF") ? 3 : 0);
+    TRY(read_text_file(path, &bytes, error));
+    const char *line = (const char *)bytes.at;
     while (*line) {
         size_t length = strcspn(line, "\r\n");
         strings_take(labels, format_text("%.*s", (int)length, line));

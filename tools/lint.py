@@ -32,8 +32,8 @@ def whole_set_commands(files: list[Path], fix: bool) -> list[Command]:
     if c_files:
         commands.append(["clang-format-14", *(["-i"] if fix else ["--dry-run", "--Werror"]), *c_files])
     if python_files:
-        commands.append([sys.executable, "-m", "ruff", "check", "--quiet", *(["--fix"] if fix else []), *python_files])
         commands.append([sys.executable, "-m", "ruff", "format", *([] if fix else ["--check"]), *python_files])
+        commands.append([sys.executable, "-m", "ruff", "check", "--quiet", *(["--fix"] if fix else []), *python_files])
     if any(file.parts[0] in ("python", "tools", "examples") for file in python_files):
         commands.append([sys.executable, "-m", "mypy"])
     if scripts:

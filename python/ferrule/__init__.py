@@ -19,7 +19,13 @@ from ._errors import (
 )
 from ._model import Model, devices, load
 from ._native import version as __version__
-from ._onnxruntime import InferenceSession, SessionOptions, get_available_providers
+from ._onnxruntime import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    SessionOptions,
+    get_available_providers,
+)
 from ._plan import Plan
 from ._ports import Port
 from ._state import State
@@ -31,7 +37,9 @@ __all__ = [
     "DeviceError",
     "DeviceUnavailableError",
     "Error",
+    "ExecutionMode",
     "FileError",
+    "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
     "LimitError",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,22 @@ _DEVICES = {_CUDA: "cuda", "TensorrtExecutionProvider": "cuda", "CoreMLExecution
 _ONNX_NAMES = NUMPY_NAMES | {"f32": "float", "f64": "double", "string": "string"}
 
 Provider = str | tuple[str, Mapping[str, Any]]
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """For `SessionOptions`, where it has no effect."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    """For `SessionOptions`, where it has no effect."""
+
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._errors import InputError
+from ._errors import Error, InputError
 from ._tensor import Tensor, handle_of_array, handle_of_dlpack
 from ._types import dtype_of
 
@@ -98,8 +98,8 @@ def input_handles(inputs: Mapping[str, Any], ports: Sequence[Port], stream: int)
             continue
         try:
             handles[port.name] = handle_of(value, port.type, stream)
-        except InputError as cause:
-            raise InputError(f"input '{port.name}': {cause}") from None
+        except Error as cause:
+            raise type(cause)(f"input '{port.name}': {cause}") from None
     return handles
 
 

@@ -4,7 +4,6 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 static unsigned long main_thread;
 static void (*next_handler)(int);
@@ -20,17 +19,9 @@ static void on_interrupt(int signal_number) {
     next_handler(signal_number);
 }
 
-/* signal.signal removes our handler, as Jupyter does before each cell. Looking costs a system call, so a quick loop of
- * runs looks only now and then. Only the first handler that was seen is ever wrapped: a later one may call ours. */
+/* signal.signal removes our handler, as Jupyter does before each cell, so each run looks. Only the first handler that
+ * was seen is ever wrapped: a later one may call ours. */
 static void keep_handler_installed(void) {
-    static long long last_period = -1;
-    const long long periods_per_second = 100;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    long long period = now.tv_sec * periods_per_second + now.tv_nsec * periods_per_second / 1000000000;
-    if (period == last_period)
-        return;
-    last_period = period;
     struct sigaction action;
     if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_flags & SA_SIGINFO || action.sa_handler == SIG_DFL ||
         action.sa_handler == SIG_IGN || (next_handler && action.sa_handler != next_handler))

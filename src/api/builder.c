@@ -63,19 +63,51 @@ static bool is_map_function(const char *name) {
     return false;
 }
 
-/* Subgraphs and regions cannot be written as text. */
+/* Subgraphs and regions cannot be written as text, and the builder has no slots to assign. */
 static bool is_public(const Op *op) {
     for (const Field *field = op->fields; field && field->name; field++)
         if (field->kind == FIELD_GRAPH || field->kind == FIELD_REGION)
             return false;
-    return true;
+    return op != &op_assign;
+}
+
+/* A reduction keeps its axes as bits, and callers list them. */
+static void read_axes(Builder *b, ReduceAttrs *attrs, const char *text) {
+    static const Field fields[] = {{"axes", FIELD_INTS, 0, NULL}, {0}};
+    Ints axes = {0};
+    attrs_parse(b, &(Op){.name = op_reduce.name, .fields = fields}, &axes, "axes", text);
+    attrs->axes = 0;
+    for (int i = 0; i < axes.count; i++)
+        if (BUILDER_CHECK(b, axes.at[i] >= 0 && axes.at[i] < FR_MAX_RANK, "reduce cannot have the axes %s", text))
+            attrs->axes |= INT64_C(1) << axes.at[i];
 }
 
 static void read_attribute(Builder *b, const Op *op, void *attrs, const char *pair) {
     size_t length = strcspn(pair, "=");
     char *key = builder_allocate(b, length + 1, 1);
-    if (key && BUILDER_CHECK(b, pair[length], "attribute '%s' of %s has no value: write KEY=VALUE", pair, op->name))
-        attrs_parse(b, op, attrs, memcpy(key, pair, length), pair + length + 1);
+    if (!key || !BUILDER_CHECK(b, pair[length], "attribute '%s' of %s has no value: write KEY=VALUE", pair, op->name))
+        return;
+    memcpy(key, pair, length);
+    if (op == &op_reduce && strcmp(key, "axes") == 0)
+        read_axes(b, attrs, pair + length + 1);
+    else
+        attrs_parse(b, op, attrs, key, pair + length + 1);
+}
+
+/* Every other attribute starts at zero. */
+static void set_defaults(Builder *b, const Op *op, void *attrs) {
+    static const struct {
+        const Op *op;
+        const char *pair;
+    } defaults[] = {
+        {&op_slice, "step=1"},      {&op_frames, "step=1"},
+        {&op_conv, "groups=1"},     {&op_deconv, "groups=1"},
+        {&op_norm, "epsilon=1e-5"}, {&op_top_k, "largest=true"},
+        {&op_attention, "scale=1"}, {&op_resize, "cubic_coefficient=-0.75"},
+    };
+    for (int i = 0; i < COUNT_OF(defaults); i++)
+        if (defaults[i].op == op)
+            read_attribute(b, op, attrs, defaults[i].pair);
 }
 
 static void add_node(fr_builder *builder, const Op *op, const void *attrs, int input_count, Value *const *inputs) {
@@ -94,6 +126,7 @@ fr_value *fr_builder_op(fr_builder *builder, const char *op, const char *const *
     if (!found || !is_public(found))
         return builder_fail(b, FR_UNSUPPORTED, "the builder has no op '%s'", op);
     void *attrs = builder_allocate(b, 1, found->attrs_size);
+    set_defaults(b, found, attrs);
     if (is_map_function(op))
         attrs_parse(b, found, attrs, "function", op);
     for (; attributes && *attributes; attributes++)

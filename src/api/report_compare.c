@@ -185,6 +185,35 @@ static double default_tolerance(const Comparison *c, const Device *device) {
     return tolerance;
 }
 
+static bool is_beyond_range(const Finding *finding) {
+    fr_type type = finding ? value_type(finding->result) : FR_NO_TYPE;
+    return type == FR_F16 && finding->non_finite && finding->reference_largest > type_highest(type);
+}
+
+static bool needs_f32(const Comparison *c, const Finding *finding) {
+    const Node *node = finding->result->producer;
+    bool found = is_beyond_range(finding);
+    for (int i = 0; i < node->input_count; i++)
+        found |= node->inputs[i] && is_beyond_range(c->by_value[node->inputs[i]->layout.base->id]);
+    return found;
+}
+
+/* The node that overflows first, and those that give or take a value whose true size float16 cannot hold. */
+static void write_cure(const Comparison *c, const Finding *overflow, Text *json) {
+    Map written = {0};
+    report_open(json, "keep_f32", '[');
+    for (int i = 0; overflow && value_type(overflow->result) == FR_F16 && i < c->findings.count; i++) {
+        const Finding *finding = c->findings.at[i];
+        const char *name = finding->result->producer->name;
+        if ((finding != overflow && !needs_f32(c, finding)) || map_get_text(&written, name))
+            continue;
+        report_text(json, NULL, name);
+        json->failed |= !map_put_text(&written, name, name);
+    }
+    report_close(json, ']');
+    map_free(&written);
+}
+
 static void write_comparison(const Comparison *c, const fr_device *device, double tolerance, Text *json) {
     const Finding *departure = NULL, *overflow = NULL;
     tolerance = tolerance < 0 ? default_tolerance(c, device->core) : tolerance;
@@ -203,6 +232,7 @@ static void write_comparison(const Comparison *c, const fr_device *device, doubl
     report_close(json, ']');
     write_finding(json, "first_departure", departure);
     write_finding(json, "first_overflow", overflow);
+    write_cure(c, overflow, json);
     report_close(json, '}');
 }
 
