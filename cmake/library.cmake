@@ -13,9 +13,12 @@ function(ferrule_add_sources)
   target_sources(ferrule_objects PRIVATE ${sources})
 endfunction()
 
-# Embeds each file of the calling folder's kernels/ as `const char PREFIX_NAME_EXTENSION[]`.
+# Embeds each file of the calling folder's kernels/, or of the folder that a second argument names, as
+# `const char PREFIX_NAME_EXTENSION[]`.
 function(ferrule_embed_kernels prefix)
-  file(GLOB kernels CONFIGURE_DEPENDS kernels/*)
+  set(folder ${ARGN} kernels)
+  list(GET folder 0 folder)
+  file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*)
   set(outputs "")
   foreach(kernel IN LISTS kernels)
     get_filename_component(name "${kernel}" NAME)

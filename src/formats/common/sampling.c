@@ -1,5 +1,7 @@
 #include "formats/common/sampling.h"
 
+#include "formats/common/windows.h"
+
 enum { MOST_AXES = 3, MOST_TAPS = 4 };
 
 /* The pixels along one axis that a place draws on. */
@@ -69,4 +71,25 @@ Value *build_sample(Builder *b, Value *image, Value *const *places, ResizeFilter
         sum = build_biased(b, build_mul(b, term, build_unsqueeze(b, weight, -1)), sum);
     }
     return build_cast(b, sum, type_of(image));
+}
+
+Value *build_grid_sample(Builder *b, Value *x, Value *grid, ResizeFilter filter, SampleEdge edge, bool corners) {
+    Value *places[MOST_AXES] = {0};
+    int axes = rank_of(x) - 2;
+    if (!check_rank_between(b, x, 3, MOST_AXES + 2, "the input") || !check_rank(b, grid, axes + 2, "the grid"))
+        return NULL;
+    grid = build_widened(b, grid);
+    builder_require_equal(b, extent_of(grid, -1), DIM(axes), "the grid must have a coordinate for each axis");
+    for (int axis = 0; axis < axes; axis++) {
+        Value *span = build_dim(b, type_of(grid), dim_sub(extent_of(x, axis + 2), DIM(corners)));
+        Value *doubled = build_mul(b, build_with(b, MAP_ADD, build_index(b, grid, -1, DIM(axes - 1 - axis)), 1), span);
+        places[axis] = build_scaled(b, corners ? doubled : build_with(b, MAP_SUB, doubled, 1), 0.5);
+    }
+    return build_channels_first(b, build_sample(b, build_channels_last(b, x), places, filter, edge));
+}
+
+Value *build_box_corners(Builder *b, Value *boxes) {
+    Value *centres = build_slice(b, boxes, -1, DIM(0), DIM(2), 1);
+    Value *reach = build_scaled(b, build_slice(b, boxes, -1, DIM(2), DIM(2), 1), 0.5);
+    return build_concat(b, -1, VALUE_LIST(build_sub(b, centres, reach), build_add(b, centres, reach)));
 }

@@ -8,22 +8,11 @@ enum { MOST_AXES = 3 };
 
 static void grid_sample(OnnxCall *c) {
     static const ResizeFilter filters[] = {RESIZE_LINEAR, RESIZE_LINEAR, RESIZE_NEAREST, RESIZE_CUBIC, RESIZE_CUBIC};
-    Builder *b = c->b;
-    Value *x = build_channels_last(b, c->in[0]), *grid = build_widened(b, c->in[1]), *places[MOST_AXES];
-    int axes = rank_of(x) - 2;
-    if (!check_rank_between(b, x, 3, MOST_AXES + 2, "the input") || !check_rank(b, grid, axes + 2, "the grid"))
-        return;
-    builder_require_equal(b, extent_of(grid, -1), DIM(axes), "the grid must have a coordinate for each axis");
     bool corners = attr_int(c, "align_corners", 0);
-    for (int axis = 0; axis < axes; axis++) {
-        Value *span = build_dim(b, type_of(grid), dim_sub(extent_of(x, axis + 1), DIM(corners)));
-        Value *doubled = build_mul(b, build_with(b, MAP_ADD, build_index(b, grid, -1, DIM(axes - 1 - axis)), 1), span);
-        places[axis] = build_scaled(b, corners ? doubled : build_with(b, MAP_SUB, doubled, 1), 0.5);
-    }
     SampleEdge edges[] = {EDGE_ZEROS, EDGE_BORDER, corners ? EDGE_REFLECT_CENTRES : EDGE_REFLECT_EDGES};
     int mode = attr_choice(c, "mode", 0, CHOICES("linear", "bilinear", "nearest", "cubic", "bicubic"));
     int edge = attr_choice(c, "padding_mode", 0, CHOICES("zeros", "border", "reflection"));
-    c->out[0] = build_channels_first(b, build_sample(b, x, places, filters[mode], edges[edge]));
+    c->out[0] = build_grid_sample(c->b, c->in[0], c->in[1], filters[mode], edges[edge], corners);
 }
 
 static void affine_grid(OnnxCall *c) {
@@ -130,12 +119,6 @@ static void max_roi_pool(OnnxCall *c) {
     c->out[0] = pooled_regions(c, &attrs, boxes, build_index(b, c->in[1], 1, DIM(0)));
 }
 
-static Value *corners_of_centres(Builder *b, Value *boxes) {
-    Value *centres = build_slice(b, boxes, -1, DIM(0), DIM(2), 1);
-    Value *reach = build_scaled(b, build_slice(b, boxes, -1, DIM(2), DIM(2), 1), 0.5);
-    return build_concat(b, -1, VALUE_LIST(build_sub(b, centres, reach), build_add(b, centres, reach)));
-}
-
 static void non_max_suppression(OnnxCall *c) {
     Builder *b = c->b;
     Value *inputs[NMS_INPUTS] = {[NMS_MOST] = build_integer(b, FR_I64, 0), [NMS_OVERLAP] = build_real(b, FR_F32, 0)};
@@ -144,7 +127,7 @@ static void non_max_suppression(OnnxCall *c) {
             inputs[i] =
                 build_cast(b, i < NMS_MOST ? c->in[i] : build_scalar(b, c->in[i]), i == NMS_MOST ? FR_I64 : FR_F32);
     if (attr_int(c, "center_point_box", 0))
-        inputs[NMS_BOXES] = corners_of_centres(b, inputs[NMS_BOXES]);
+        inputs[NMS_BOXES] = build_box_corners(b, inputs[NMS_BOXES]);
     c->out[0] = builder_op(b, &op_nms, NULL, NMS_INPUTS, inputs);
 }
 
