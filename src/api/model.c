@@ -86,7 +86,8 @@ static fr_status load(const char *path, Buffer *bytes, const char *const *option
                            .select_count = settings.select.count,
                            .feed = settings.feed.at,
                            .feed_count = settings.feed.count,
-                           .signature = settings.signature};
+                           .signature = settings.signature,
+                           .formats = all_formats};
     if (status == FR_OK)
         status = open_source(&request, &source, error);
     options_free(load_options, &settings);

@@ -10,8 +10,12 @@ typedef struct LoadRequest {
     int select_count;
     const char *const *feed; /* inner tensors to take as inputs */
     int feed_count;
-    const char *signature; /* where a file has several; NULL for its default */
+    const char *signature;               /* where a file has several; NULL for its default */
+    const struct Format *const *formats; /* of this build, ending with NULL, for a file that holds another; or NULL */
 } LoadRequest;
+
+/* A copy whose texts belong to `pool`, and which has no path. It takes no reference. False if out of memory. */
+bool load_request_copy(const LoadRequest *request, Pool *pool, LoadRequest *copy);
 
 typedef struct Format {
     const char *name;

@@ -1,0 +1,116 @@
+#include "formats/nnef/files/bundle.h"
+
+#include "base/text.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void bundle_free(Bundle *bundle) {
+    for (int i = 0; i < bundle->buffers.count; i++)
+        buffer_release(bundle->buffers.at[i]);
+    VECTOR_FREE(&bundle->buffers);
+    VECTOR_FREE(&bundle->names);
+    map_free(&bundle->files);
+    pool_free(&bundle->pool);
+}
+
+bool name_ends_with(const char *name, const char *suffix) {
+    size_t length = strlen(name), tail = strlen(suffix);
+    return length >= tail && strcmp(name + length - tail, suffix) == 0;
+}
+
+/* Without leading and repeated slashes and "." steps. NULL if out of memory. */
+static const char *normal_name(Pool *pool, const char *name) {
+    char *normal = pool_zeroed(pool, strlen(name) + 1, 1), *to = normal;
+    for (size_t length; normal && *name; name += length + (name[length] == '/')) {
+        length = strcspn(name, "/");
+        if (length == 0 || (length == 1 && *name == '.'))
+            continue;
+        if (to > normal)
+            *to++ = '/';
+        to = (char *)memcpy(to, name, length) + length;
+    }
+    return normal;
+}
+
+fr_status bundle_add(Bundle *bundle, const char *name, Blob blob, fr_error *error) {
+    const Blob *kept = pool_copy(&bundle->pool, &blob, sizeof blob);
+    name = normal_name(&bundle->pool, name);
+    if (!kept || !name || !map_put_text(&bundle->files, name, kept) || !VECTOR_PUSH(&bundle->names, name) ||
+        !VECTOR_PUSH(&bundle->buffers, blob.buffer))
+        return fail_memory(error);
+    buffer_retain(blob.buffer);
+    return FR_OK;
+}
+
+static bool leads_upwards(const char *name) {
+    return strncmp(name, "../", 3) == 0 || strstr(name, "/../");
+}
+
+static fr_status map_from_folder(Bundle *bundle, const char *name, fr_error *error) {
+    Text path = {0};
+    Buffer *buffer = NULL;
+    text_printf(&path, "%s/%s", bundle->folder, name);
+    fr_status status = text_status(&path, error);
+    if (status == FR_OK && access(path.chars, F_OK) == 0)
+        status = buffer_map_file(path.chars, &buffer, error);
+    if (status == FR_OK && buffer)
+        status = bundle_add(bundle, name, blob_of(buffer), error);
+    buffer_release(buffer);
+    text_free(&path);
+    return status;
+}
+
+fr_status bundle_find(Bundle *bundle, const char *name, Blob *blob, fr_error *error) {
+    *blob = (Blob){0};
+    if (!(name = normal_name(&bundle->pool, name)))
+        return fail_memory(error);
+    if (bundle->folder && !leads_upwards(name) && !map_get_text(&bundle->files, name))
+        TRY(map_from_folder(bundle, name, error));
+    const Blob *found = map_get_text(&bundle->files, name);
+    *blob = found ? *found : *blob;
+    return FR_OK;
+}
+
+/* Hidden files are left out: macOS puts a "._NAME" beside each file that it archives. */
+static bool is_listed(const char *name, const char *suffix) {
+    const char *slash = strrchr(name, '/');
+    return *(slash ? slash + 1 : name) != '.' && name_ends_with(name, suffix);
+}
+
+static bool list_folder(Bundle *bundle, const char *prefix, const char *suffix, NameList *names) {
+    Text path = {0};
+    text_printf(&path, "%s/%s", bundle->folder, prefix);
+    bool room = !path.failed;
+    DIR *folder = room ? opendir(path.chars) : NULL;
+    text_free(&path);
+    for (const struct dirent *entry; folder && room && (entry = readdir(folder));) {
+        if (!is_listed(entry->d_name, suffix))
+            continue;
+        text_printf(&path, "%s%s", prefix, entry->d_name);
+        const char *name = path.failed ? NULL : pool_text(&bundle->pool, path.chars, path.length);
+        room = name && VECTOR_PUSH(names, name);
+        text_free(&path);
+    }
+    if (folder)
+        closedir(folder);
+    return room;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+fr_status bundle_list(Bundle *bundle, const char *prefix, const char *suffix, NameList *names, fr_error *error) {
+    bool room = !bundle->folder || list_folder(bundle, prefix, suffix, names);
+    for (int i = 0; room && !bundle->folder && i < bundle->names.count; i++) {
+        const char *name = bundle->names.at[i];
+        if (strncmp(name, prefix, strlen(prefix)) == 0 && is_listed(name, suffix))
+            room = VECTOR_PUSH(names, name);
+    }
+    if (names->count)
+        qsort((void *)names->at, (size_t)names->count, sizeof *names->at, compare_names);
+    return room ? FR_OK : fail_memory(error);
+}
