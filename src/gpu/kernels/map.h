@@ -38,7 +38,7 @@
 #define real_sigmoid(T, x) (1 / (1 + exp(-x)))
 #define real_silu(T, x) (x / (1 + exp(-x)))
 #define real_softplus(T, x) (real_relu(T, x) + log1p(exp(-fabs(x))))
-#define real_hard_swish(T, x) (x * fmin(fmax(x + 3, (T)0), (T)6) * ((T)1 / 6))
+#define real_hard_swish(T, x) (x * (fmin(fmax(x + 3, (T)0), (T)6) * ((T)1 / 6)))
 #define real_is_nan(T, x) (x != x)
 #define real_is_inf(T, x) (fabs(x) == (T)F32_INFINITY)
 

@@ -1,0 +1,68 @@
+/* Attention and recurrent layers. */
+#include "gpu/cases.h"
+
+static void make_attention(Case *c, Dim queries, Dim keys) {
+    fr_type type = (fr_type)PICK(c, FR_F32, FR_F32, FR_F16, FR_BF16);
+    Dim batch = case_extent(c, 1, 2), key_heads = fixed_extent(c, 1, 2),
+        heads = dim_mul(key_heads, fixed_extent(c, 1, 3));
+    Dim depth = DIM(PICK(c, 5, 32, 64, 80)), features = chance(c, 60) ? depth : DIM(PICK(c, 3, 128, 160, 256, 260));
+    AttentionAttrs attrs = {.scale = 0.5, .relative_scale = 0.75, .zero_hidden_rows = true};
+    attrs.softcap = chance(c, 20) ? 2 : 0;
+    attrs.causal = chance(c, 40);
+    attrs.window = chance(c, 25) ? draw(c, 1, 100) : 0;
+    Value *inputs[ATTENTION_INPUTS] = {case_input(c, type, SHAPE(batch, queries, heads, depth), (Contents){0})};
+    inputs[ATTENTION_K] = case_operand(c, type, SHAPE(batch, keys, key_heads, depth));
+    inputs[ATTENTION_V] = case_operand(c, type, SHAPE(batch, keys, key_heads, features));
+    Shape scores = SHAPE(batch, heads, queries, keys);
+    if (chance(c, 50)) {
+        Shape bias = chance(c, 50) ? scores : SHAPE(batch, DIM(1), DIM(1), keys);
+        inputs[ATTENTION_BIAS] = build_broadcast(c->b, case_operand(c, chance(c, 50) ? type : FR_BOOL, bias), &scores);
+    }
+    if (chance(c, 30)) {
+        attrs.relative_offset = dim_sub(queries, DIM(draw(c, 1, 3)));
+        inputs[ATTENTION_RELATIVE] = case_operand(c, type, SHAPE(batch, heads, queries, dim_add(keys, DIM(9))));
+    }
+    if (chance(c, 40))
+        inputs[ATTENTION_LENGTHS] = case_input(c, FR_I32, SHAPE(batch), (Contents){.bound = keys, .lengths = true});
+    case_output(c, builder_op(c->b, &op_attention, &attrs, ATTENTION_INPUTS, inputs));
+}
+
+PROPERTY(attention_over_many_queries, 3, 100) {
+    Dim queries = case_extent(c, 5, 140);
+    make_attention(c, queries, case_extent(c, 0, 200));
+}
+
+PROPERTY(attention_over_a_long_cache, 3, 100) {
+    Dim queries = case_extent(c, 1, 4);
+    make_attention(c, queries, case_extent(c, 1, 1500));
+}
+
+PROPERTY(recurrent_cells_keep_their_state, 4, 80) {
+    static const RecurrentAttrs cells[] = {
+        {.cell = CELL_RNN}, {.cell = CELL_LSTM}, {.cell = CELL_GRU}, {.cell = CELL_GRU, .linear_before_reset = true}};
+    static const int gates[] = {[CELL_RNN] = 1, [CELL_GRU] = 3, [CELL_LSTM] = 4};
+    RecurrentAttrs attrs = cells[c->number % COUNT_OF(cells)];
+    attrs.reverse = chance(c, 50);
+    fr_type type = float_type(c);
+    Dim steps = case_extent(c, 0, 9), batch = case_extent(c, 1, 3), units = fixed_extent(c, 1, 150);
+    Dim rows = dim_mul(units, DIM(gates[attrs.cell]));
+    Value *inputs[RECURRENT_INPUTS] = {case_input(c, type, SHAPE(steps, batch, rows), (Contents){0})};
+    inputs[RECURRENT_WEIGHTS] = case_input(c, type, SHAPE(rows, units), (Contents){.low = -0.125, .high = 0.125});
+    inputs[RECURRENT_HIDDEN] = case_operand(c, type, SHAPE(batch, units));
+    if (attrs.cell == CELL_LSTM)
+        inputs[RECURRENT_CELL] = case_operand(c, type, SHAPE(batch, units));
+    if (attrs.cell == CELL_GRU && chance(c, 50))
+        inputs[RECURRENT_GATE_BIAS] = case_operand(c, type, SHAPE(units));
+    if (chance(c, 50))
+        inputs[RECURRENT_LENGTHS] = case_input(c, FR_I32, SHAPE(batch), (Contents){.bound = steps, .lengths = true});
+    case_outputs(c, &op_recurrent, &attrs, RECURRENT_INPUTS, inputs);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(attention_over_many_queries),
+        cmocka_unit_test(attention_over_a_long_cache),
+        cmocka_unit_test(recurrent_cells_keep_their_state),
+    };
+    return cmocka_run_group_tests(tests, NULL, close_test_gpu);
+}
