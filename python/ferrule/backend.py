@@ -1,8 +1,8 @@
 """ONNX's standard back-end interface. It needs the package onnx.
 
-    import ferrule.backend
+import ferrule.backend
 
-    outputs = ferrule.backend.prepare(model, "CPU").run([array])
+outputs = ferrule.backend.prepare(model, "CPU").run([array])
 """
 
 from __future__ import annotations

@@ -38,6 +38,8 @@ const Fact *join_items(Builder *b, const Fact *x, const Fact *y);
 
 extern const Op op_concat_strings; /* element by element; the two inputs have one shape */
 
+extern const Op op_match_strings; /* strings, and a scalar pattern (regex.h): whether each matches as a whole */
+
 /* By Unicode's one-to-one mappings. */
 typedef struct CaseAttrs {
     bool upper;

@@ -55,6 +55,7 @@ const Op *const all_ops[] = {
     &op_join_items,
     &op_zip_maps,
     &op_concat_strings,
+    &op_match_strings,
     &op_change_case,
     &op_split_strings,
     &op_unique,

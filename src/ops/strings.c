@@ -1,7 +1,7 @@
 /* Strings, which hold UTF-8. */
 #include "ops/loops.h"
+#include "ops/regex.h"
 #include "ops/rules.h"
-#include "tensor/boxed.h"
 
 #include <locale.h>
 #include <string.h>
@@ -47,14 +47,14 @@ const Op op_concat_strings = {
     .evaluate = evaluate_concat_strings,
 };
 
-/* Returns the length of the code point at the start of terminated `bytes`, or 0 if they are not UTF-8. */
-static int decode_utf8(const unsigned char *bytes, uint32_t *point) {
+int decode_utf8(const char *chars, int32_t *point) {
+    const unsigned char *bytes = (const unsigned char *)chars;
     int length = *bytes < 0x80 ? 1 : *bytes < 0xC2 ? 0 : *bytes < 0xE0 ? 2 : *bytes < 0xF0 ? 3 : *bytes < 0xF5 ? 4 : 0;
-    *point = length > 1 ? *bytes & (0xFFU >> (length + 1)) : *bytes;
+    *point = length > 1 ? *bytes & (0xFF >> (length + 1)) : *bytes;
     for (int i = 1; i < length; i++) {
         if ((bytes[i] & 0xC0) != 0x80)
             return 0;
-        *point = *point << 6 | (bytes[i] & 0x3FU);
+        *point = *point << 6 | (bytes[i] & 0x3F);
     }
     return length;
 }
@@ -72,8 +72,8 @@ static fr_status change_case(const Evaluation *e, locale_t locale, Text *text, i
     const String *string = strings_of(&e->in[0])[index];
     bool upper = ATTRS(e->node, CaseAttrs)->upper;
     for (size_t at = 0; at < string->length;) {
-        uint32_t point;
-        int length = decode_utf8((const unsigned char *)string->chars + at, &point);
+        int32_t point;
+        int length = decode_utf8(string->chars + at, &point);
         if (length == 0)
             return fail(e->error, FR_INVALID_INPUT, "string %lld is not UTF-8", (long long)index);
         append_utf8(text, (uint32_t)(upper ? towupper_l((wint_t)point, locale) : towlower_l((wint_t)point, locale)));
@@ -121,8 +121,10 @@ static int64_t split_string(const Evaluation *e, const String *string, const Str
     const String *delimiter = *strings_of(&e->in[1]);
     const char *at = string->chars, *end = at + string->length;
     int64_t most = ATTRS(e->node, SplitStringsAttrs)->most_splits;
+    while (delimiter->length == 0 && end > at && end[-1] && strchr(spaces, end[-1]))
+        end--;
     for (int64_t count = 0;; count++) {
-        if (delimiter->length == 0 && (at += strspn(at, spaces)) == end)
+        if (delimiter->length == 0 && (at += strspn(at, spaces)) >= end)
             return count;
         const char *stop = delimiter->length ? memmem(at, (size_t)(end - at), delimiter->chars, delimiter->length)
                                              : strpbrk(at, spaces);

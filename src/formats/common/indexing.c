@@ -98,12 +98,12 @@ static Value *reshape_by_data(Builder *b, Value *x, const Shape *shape, bool zer
     Shape own = shape_of(x), result = *shape;
     for (int i = 0; i < shape->rank; i++)
         own.at[i] = zero_copies && i < own.rank ? own.at[i] : DIM(0);
-    Value *wanted = build_dims(b, FR_I64, shape->rank, shape->at);
-    wanted = BUILD(b, &op_copy, NULL, wanted); /* which hides its contents from the symbolic arithmetic */
-    wanted = build_select(b, build_with(b, MAP_EQUAL, wanted, 0), build_dims(b, FR_I64, shape->rank, own.at), wanted);
+    Value *wanted = build_dims(b, FR_F64, shape->rank, shape->at); /* floats, which are not followed symbolically */
+    wanted = build_select(b, build_with(b, MAP_EQUAL, wanted, 0), build_dims(b, FR_F64, shape->rank, own.at), wanted);
     Value *known = build_unary(b, MAP_ABS, build_reduce_axis(b, REDUCE_PRODUCT, wanted, 0));
-    Value *rest = build_div(b, build_dim(b, FR_I64, count_of(x)), known);
-    Shape found = build_read_shape(b, build_select(b, build_with(b, MAP_EQUAL, wanted, -1), rest, wanted));
+    Value *rest = build_div(b, build_dim(b, FR_F64, count_of(x)), known);
+    Shape found =
+        build_read_shape(b, build_cast(b, build_select(b, build_with(b, MAP_EQUAL, wanted, -1), rest, wanted), FR_I64));
     for (int i = 0; i < found.rank; i++)
         result.at[i] = dim_lowest(shape->at[i]) > 0 ? shape->at[i] : dim_max(found.at[i], DIM(0));
     return build_reshape(b, x, &result);

@@ -11,6 +11,11 @@ typedef struct Targets {
     double scales[FR_MAX_RANK]; /* 0 where the extent was given */
 } Targets;
 
+/* Upsample, and the first version of Resize. */
+static bool has_no_modes(const OnnxCall *c) {
+    return c->variant || c->version < 11;
+}
+
 /* A scale stands for the simplest fraction that rounds to it: 0.7 of 10 is 7, and 1/300 of 300 T is T. */
 static Dim scaled_extent(Dim extent, double scale) {
     int64_t numerators[2] = {0, 1}, denominators[2] = {1, 0};
@@ -60,7 +65,7 @@ static Targets read_targets(const OnnxCall *c) {
     Targets targets = {.axes = demand_axes(c, attr_value(c, "axes"), rank_of(c->in[0]))};
     Value *sizes = c->in[3];
     if (!sizes || dim_is(count_of(sizes), 0)) {
-        read_scales(c, call_operand(c, c->variant || c->version < 11 ? 1 : 2, "scales"), &targets);
+        read_scales(c, call_operand(c, has_no_modes(c) ? 1 : 2, "scales"), &targets);
         return targets;
     }
     targets.extents = build_read_shape(c->b, sizes);
@@ -79,12 +84,11 @@ static ResizeAttrs read_method(const OnnxCall *c) {
                        .exclude_outside = attr_int(c, "exclude_outside", 0),
                        .cubic_coefficient = attr_real(c, "cubic_coeff_a", -0.75),
                        .outside_value = attr_real(c, "extrapolation_value", 0)};
-    bool old = c->variant || c->version < 11;
-    how.grid =
-        (ResizeGrid)attr_choice(c, "coordinate_transformation_mode", old ? GRID_ASYMMETRIC : GRID_HALF_PIXEL,
-                                CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"));
-    how.rounding = (ResizeRounding)attr_choice(c, "nearest_mode", old ? NEAREST_FLOOR : NEAREST_HALF_DOWN,
+    how.grid = (ResizeGrid)attr_choice(
+        c, "coordinate_transformation_mode", has_no_modes(c) ? GRID_ASYMMETRIC : GRID_HALF_PIXEL,
+        CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                "tf_half_pixel_for_nn", "tf_crop_and_resize"));
+    how.rounding = (ResizeRounding)attr_choice(c, "nearest_mode", NEAREST_HALF_DOWN,
                                                CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
     return how;
 }
@@ -101,6 +105,8 @@ static void resize(OnnxCall *c) {
         how.axis = targets.axes.at[i];
         how.extent = targets.extents.at[i];
         how.scale = targets.scales[i];
+        if (has_no_modes(c))
+            how.rounding = how.scale < 1 ? NEAREST_CEIL : NEAREST_FLOOR;
         how.crop_start = crop ? tensor_real(crop, i) : 0;
         how.crop_end = crop ? tensor_real(crop, count + i) : 1;
         bool whole = how.crop_start == 0 && how.crop_end == 1 && (how.scale == 0 || how.scale == 1);

@@ -11,6 +11,10 @@ static void string_concat(OnnxCall *c) {
     c->out[0] = BUILD(c->b, &op_concat_strings, NULL, left, build_broadcast_like(c->b, c->in[1], left));
 }
 
+static void regex_full_match(OnnxCall *c) {
+    c->out[0] = BUILD(c->b, &op_match_strings, NULL, c->in[0], build_string(c->b, attr_text(c, "pattern", "")));
+}
+
 static void string_split(OnnxCall *c) {
     Value *inputs[] = {c->in[0], build_string(c->b, attr_text(c, "delimiter", ""))};
     call_results(c, builder_node(c->b, &op_split_strings, &(SplitStringsAttrs){attr_int(c, "maxsplit", -1)}, 2, inputs),
@@ -102,11 +106,15 @@ static void tf_idf(OnnxCall *c) {
     counts = build_slice(b, counts, 1, DIM(0), width, 1);
     int mode = attr_choice(c, "mode", TF, CHOICES("TF", "IDF", "TFIDF"));
     counts = mode == IDF ? build_with(b, MAP_MIN, counts, 1) : counts;
-    counts = mode != TF && weights ? build_mul(b, counts, weights) : counts;
+    if (mode != TF && weights) {
+        Value *by_column = build_full(b, FR_F32, SHAPE(width), 0);
+        counts = build_mul(b, counts, BUILD(b, &op_scatter_elements, &(ScatterAttrs){0}, by_column, columns, weights));
+    }
     c->out[0] = rank_of(c->in[0]) == 2 ? counts : build_flat(b, counts);
 }
 
 static const OnnxOperator operators[] = {
+    {"RegexFullMatch", regex_full_match, 1, 0, HOST_ONLY},
     {"StringConcat", string_concat, 2, 0, HOST_ONLY},
     {"StringNormalizer", string_normalizer, 1, 0, HOST_ONLY},
     {"StringSplit", string_split, 1, 0, HOST_ONLY},

@@ -1,0 +1,26 @@
+/* Regular expressions in RE2's syntax, without its flags and Unicode classes. Matching takes linear time. */
+#pragma once
+
+#include "tensor/boxed.h"
+
+typedef enum RegexCode {
+    REGEX_RANGE, /* goes on if the character is from `low` to `high` */
+    REGEX_FORK,  /* goes both on and `low` steps ahead */
+    REGEX_JUMP,
+    REGEX_START,
+    REGEX_END,
+    REGEX_BOUNDARY /* between a word and what is none if `low`, and otherwise not there */
+} RegexCode;
+
+typedef struct RegexStep {
+    RegexCode code;
+    int32_t low, high;
+} RegexStep;
+
+/* Thompson's automaton. Jumps are relative, so that a part can be moved and repeated. It accepts past its last step. */
+typedef VECTOR(RegexStep) Regex;
+
+fr_status regex_compile(const String *pattern, Regex *regex, fr_error *error); /* the caller frees it, in any case */
+
+/* The length of the code point at the start of terminated `chars`, or 0 if they are not UTF-8. */
+int decode_utf8(const char *chars, int32_t *point);

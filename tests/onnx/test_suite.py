@@ -1,0 +1,94 @@
+"""ONNX's own back-end suite, through ferrule.backend. suite_exceptions.txt lists the cases that do not pass."""
+
+import fnmatch
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import ferrule
+import ferrule.backend
+from support import onnx_suite
+from support.harness import require_device, sample
+from support.onnx_models import run_peer
+
+CASES = onnx_suite.case_names()
+LINES = Path(__file__).with_name("suite_exceptions.txt").read_text().splitlines()
+EXCEPTIONS = dict(line.split()[:2] for line in LINES if line and not line.startswith("#"))
+
+
+def verdict_on(name: str) -> str | None:
+    return next((verdict for pattern, verdict in EXCEPTIONS.items() if fnmatch.fnmatch(name, pattern)), None)
+
+
+def check_case(name: str, device: str, **options: object) -> None:
+    model, verdict = onnx_suite.load_model(name), verdict_on(name)
+    if verdict == "refused":
+        with pytest.raises(ferrule.UnsupportedError, match="unsupported operator"):
+            ferrule.backend.prepare(model, device)
+        return
+    prepared = ferrule.backend.prepare(model, device, **options)
+    for inputs, expected in onnx_suite.data_sets(name, model):
+        found = prepared.run(inputs)
+        if verdict == "random":
+            assert [(y.dtype, y.shape) for y in found] == [(y.dtype, y.shape) for y in expected]
+        elif verdict == "disputed":
+            onnx_suite.assert_agrees(found, peer_on_float32(model, inputs))
+        else:
+            onnx_suite.assert_agrees(found, expected, atol=1e-6 if verdict == "noisy" else onnx_suite.ATOL)
+
+
+def peer_on_float32(model: onnx.ModelProto, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """ONNX Runtime takes no float16 scales."""
+    feed = {}
+    for port, value in zip(model.graph.input, inputs, strict=True):
+        feed[port.name] = value.astype(np.float32) if value.dtype == np.float16 else value
+        port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(feed[port.name].dtype)
+    return run_peer(model, feed)
+
+
+def run_on_gpu(name: str, device: str) -> bool:
+    """Returns whether the case passes with nothing left on the host. Otherwise it must pass with the host's help."""
+    try:
+        check_case(name, device, strict_device=True)
+    except ferrule.UnsupportedError:
+        check_case(name, device)
+        return False
+    return verdict_on(name) is None
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_cpu(name):
+    check_case(name, "cpu")
+
+
+@pytest.mark.parametrize("name", sample(CASES, 200))
+def test_on_reference(name):
+    check_case(name, "reference")
+
+
+@pytest.mark.parametrize("name", sample(CASES, 25))
+@pytest.mark.parametrize("gpu", ["opencl", "cuda", "metal"])
+def test_on_gpu(gpu, name, record_property):
+    record_property("wholly_on_device", run_on_gpu(name, require_device(gpu)))
+
+
+def test_the_exceptions_are_few_and_all_exist():
+    nodes = [name for name in CASES if name.startswith("node/")]
+    assert sum(verdict_on(name) is None for name in nodes) >= 0.95 * len(nodes)
+    assert not any(verdict_on(name) for name in CASES if name.startswith("pytorch-"))
+    assert all(fnmatch.filter(CASES, pattern) for pattern in EXCEPTIONS)
+
+
+def test_the_back_end_interface():
+    x = np.array([[-1, 2]], np.float32)
+    outputs = ferrule.backend.run_node(onnx.helper.make_node("Clip", ["x", "", "top"], ["y"]), [x, np.float32(1)])
+    assert outputs["y"].tolist() == outputs[0].tolist() == [[-1, 1]]
+    model = onnx_suite.load_model("node/test_relu_expanded_ver18")
+    x = np.full((3, 4, 5), -1, np.float32)
+    assert not any(ferrule.backend.run_model(model, inputs)[0].any() for inputs in (x, [x], {"x": x}))
+    with pytest.raises(ferrule.InputError, match="takes 1 inputs, not 2"):
+        ferrule.backend.run_model(model, [x, x])
+    assert ferrule.backend.supports_device("CPU")
+    assert not ferrule.backend.supports_device("CUDA:99")
