@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_TRIAL_OUTPUTS = 4, SEEN_LENGTH = 1024 };
@@ -163,9 +164,10 @@ static void run_trial(TrialMaker *make, Random *random, char *seen) {
     Graph *graph = finish_graph(&b, make(&trial));
     Tensor expected[MAX_TRIAL_OUTPUTS];
     run_graph(graph, NULL, trial.inputs, expected);
-    for (int set = 0; cpu_kernel_set_name(set); set++) {
+    const char *only = getenv("FERRULE_TEST_KERNELS");
+    for (int set = 0; only ? set == 0 : cpu_kernel_set_name(set) != NULL; set++) {
         DeviceOptions options = {.threads = (int)pick(&trial, 1, 3),
-                                 .kernels = cpu_kernel_set_name(set),
+                                 .kernels = only ? only : cpu_kernel_set_name(set),
                                  .bf16_products = trial.bf16_products};
         check_on(&trial, graph, &options, expected, seen);
     }

@@ -1,4 +1,5 @@
-/* Property tests of the CPU's kernels: a random graph runs on every kernel set, and must agree with the reference. */
+/* Property tests of the CPU's kernels: a random graph runs on every kernel set, and must agree with the reference.
+ * FERRULE_TEST_KERNELS names the one set to run on instead. */
 #pragma once
 
 #include "support/graphs.h"
