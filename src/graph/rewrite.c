@@ -19,6 +19,7 @@ typedef struct RewriteState {
     const Pass *pass;
     Job *job;
     Value **values; /* by the old value's id */
+    bool *nameless; /* likewise, or NULL */
 } RewriteState;
 
 static const Pass plain_copy = {0};
@@ -61,7 +62,14 @@ bool rewrite_substitutes(const Rewrite *r, int symbol) {
 
 void rewrite_set(Rewrite *r, const Value *old, Value *replacement) {
     r->state->values[old->id] = replacement;
-    builder_name(r->b, replacement, old->name);
+    if (!r->state->nameless || !r->state->nameless[old->id])
+        builder_name(r->b, replacement, old->name);
+}
+
+void rewrite_forget_name(Rewrite *r, const Value *old) {
+    RewriteState *state = r->state;
+    if (state->nameless || (state->nameless = builder_allocate(r->b, (size_t)r->old->values.count, sizeof(bool))))
+        state->nameless[old->id] = true;
 }
 
 Value *rewrite_get(Rewrite *r, const Value *old) {
@@ -244,7 +252,7 @@ static void run_pass(Rewrite *r, void *unused) {
 
 static void with_rewrite(Builder *b, const Graph *old, const Pass *pass, Job *job, RewriteBody body, void *argument) {
     const char *name = b->name;
-    RewriteState state = {pass, job, NEW_ARRAY(Value *, old->values.count)};
+    RewriteState state = {pass, job, NEW_ARRAY(Value *, old->values.count), NULL};
     if (!state.values)
         builder_fail_memory(b);
     if (!builder_failed(b))

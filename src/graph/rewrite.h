@@ -31,6 +31,9 @@ fr_status graph_rewrite(Graph **graph, const Pass *pass, void *context, fr_error
 Value *rewrite_get(Rewrite *r, const Value *old); /* brings constants over on first use; takes NULL */
 void rewrite_set(Rewrite *r, const Value *old, Value *replacement);
 
+/* For a value that is yet to be set, to one with other contents: its name, by which tools find it, is not passed on. */
+void rewrite_forget_name(Rewrite *r, const Value *old);
+
 /* Adds `node` again over other inputs, and maps its outputs to the results, which it returns. */
 Value *const *rewrite_copy(Rewrite *r, const Node *node, Value *const *inputs);
 

@@ -80,6 +80,8 @@ static bool absorb(Walk *w, const Node *node) {
     w->scale = scale;
     w->shift = shift;
     w->folding->stands_for[node->id] = w->at;
+    for (const Value *early = w->at; early; early = node_is_view(early->producer) ? early->producer->inputs[0] : NULL)
+        rewrite_forget_name(w->r, early);
     w->at = node->outputs[0];
     return true;
 }

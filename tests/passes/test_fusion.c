@@ -4,6 +4,8 @@
 #include "passes/epilogue.h"
 #include "passes/match.h"
 
+#include <string.h>
+
 static Value *image(Case *c) {
     return input_of(c->b, "image", FR_F32, toss(c) ? "B,4,H,6" : "1,4,5,6");
 }
@@ -143,6 +145,22 @@ TEST(a_scale_for_all_channels_leaves_the_weights_in_place) {
     }
 }
 
+TEST(a_name_stays_with_its_contents) {
+    FOR_CASES(c, 1, 1) {
+        Value *product = planar_conv(&c, image(&c), 3, 1, 1), *normalised = batch_norm(&c, product);
+        builder_name(c.b, product, "before");
+        builder_name(c.b, normalised, "after");
+        check_portable(&c, build_unary(c.b, MAP_RELU, normalised));
+        int named = 0;
+        for (int i = 0; i < c.after->values.count; i++) {
+            const char *name = c.after->values.at[i]->name;
+            assert_true(!name || strcmp(name, "before") != 0);
+            named += name && strcmp(name, "after") == 0;
+        }
+        assert_int_equal(named, 1);
+    }
+}
+
 TEST(gate_and_up_merge_on_a_gpu_alone) {
     FOR_CASES(c, 8, 50) {
         c.device.is_gpu = toss(&c);
@@ -215,6 +233,7 @@ int main(void) {
         cmocka_unit_test(a_sum_reads_windows_where_they_lie),
         cmocka_unit_test(an_epilogue_reaches_through_reshapes),
         cmocka_unit_test(a_scale_for_all_channels_leaves_the_weights_in_place),
+        cmocka_unit_test(a_name_stays_with_its_contents),
         cmocka_unit_test(gate_and_up_merge_on_a_gpu_alone),
         cmocka_unit_test(an_epilogue_ends_where_the_device_says),
         cmocka_unit_test(a_region_never_waits_for_its_own_reader),
