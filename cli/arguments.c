@@ -50,6 +50,8 @@ static const Flag flags[] = {
     {"select", "TENSOR", LOAD_OPTION("select="), "give this tensor as an output; repeatable"},
     {"feed", "TENSOR", LOAD_OPTION("feed="), "take this inner tensor as an input; repeatable"},
     {"signature", "NAME", LOAD_OPTION("signature="), "the entry point, where the file has several"},
+    {"pulse", "[SYMBOL=]N", SETS(FLAGS_LOAD, FLAG_TEXT, pulse), "stream the model, N input frames a step"},
+    {"pulse-length", "INPUT", SETS(FLAGS_LOAD, FLAG_TEXT, pulse_length), "this input holds the stream's length"},
 
     {"device", "NAME", PLAN_OPTION("device="), "auto (default), cpu, cuda[:N], metal, opencl[:N] or reference"},
     {"strict-device", NULL, PLAN_OPTION("strict_device=on"), "refuse to leave any node on the host"},

@@ -21,6 +21,7 @@ typedef struct Arguments {
     Strings load_options, plan_options, report_options; /* for the library */
     Strings archives, named_inputs;
     const char *resize, *crop, *mean, *std;
+    const char *pulse, *pulse_length;
     const char *output, *expect, *labels, *trace;
     double top, seconds, tolerance; /* 0 unless given */
     bool bgr, json, dot, help;

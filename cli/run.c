@@ -1,6 +1,7 @@
 /* ferrule run */
 #include "commands.h"
 #include "expect.h"
+#include "pulse.h"
 #include "top.h"
 
 #include <string.h>
@@ -39,7 +40,7 @@ fr_status command_run(Session *session, fr_error *error) {
     TRY(session_load(session, error));
     TRY(session_require_inputs(session, error));
     TRY(session_prepare(session, error));
-    TRY(session_run(session, error));
+    TRY(session->arguments.pulse ? session_stream(session, error) : session_run(session, error));
     Arrays outputs = {0};
     fr_status status = deliver(session, &outputs, error);
     arrays_free(&outputs);

@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "inputs.h"
 #include "progress.h"
+#include "pulse.h"
 
 #include <stdlib.h>
 
@@ -13,7 +14,8 @@ fr_status session_load(Session *session, fr_error *error) {
     session->output_count = fr_model_output_count(session->model);
     session->inputs = tensors_new(session->input_count);
     session->outputs = tensors_new(session->output_count);
-    return inputs_read(session->model, arguments, session->inputs, error);
+    TRY(inputs_read(session->model, arguments, session->inputs, error));
+    return session_pulse(session, error);
 }
 
 fr_status session_require_inputs(const Session *session, fr_error *error) {
@@ -27,9 +29,18 @@ fr_status session_require_inputs(const Session *session, fr_error *error) {
     return FR_OK;
 }
 
+static bool fits_port(const fr_tensor *input, const fr_port *port) {
+    bool fits = fr_tensor_rank(input) == port->rank;
+    for (int axis = 0; fits && axis < port->rank; axis++)
+        fits = port->shape[axis] < 0 || port->shape[axis] == fr_tensor_shape(input)[axis];
+    return fits;
+}
+
 fr_status session_invent_inputs(Session *session, fr_error *error) {
     for (int i = 0; i < session->input_count; i++) {
         const fr_port *port = fr_model_input(session->model, i);
+        if (session->arguments.pulse && session->inputs[i] && !fits_port(session->inputs[i], port))
+            tensors_clear(&session->inputs[i], 1); /* a whole sequence, where one pulse is to be run */
         if (!session->inputs[i] && !port->optional)
             TRY(input_invent(port, &session->arguments.plan_options, &session->inputs[i], error));
     }

@@ -15,7 +15,7 @@ typedef struct Session {
     bool differs; /* the command worked, and found a difference */
 } Session;
 
-/* Loads the model, and reads the inputs that were given. */
+/* Loads the model, reads the inputs that were given, and applies --pulse. */
 fr_status session_load(Session *session, fr_error *error);
 
 /* For the inputs that were not given, one of these two. */

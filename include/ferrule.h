@@ -93,6 +93,7 @@ typedef struct fr_builder fr_builder;
 typedef struct fr_value fr_value;
 typedef struct fr_plan fr_plan;
 typedef struct fr_state fr_state;
+typedef struct fr_stream fr_stream;
 
 FR_API const char *fr_version(void);           /* "MAJOR.MINOR.PATCH" */
 FR_API const char *fr_type_name(fr_type type); /* "f32"; NULL if it is no type */
@@ -300,6 +301,46 @@ FR_API void fr_state_trim(fr_state *state);  /* gives back working memory, which
  *     compiles      of kernels by the plan so far, loads from the cache included
  *     run_ms        by the device's clock, with FR_RUN_TIMED */
 FR_API double fr_state_figure(const fr_state *state, const char *name);
+
+/* ---- Streaming ----
+ * A pulsed model takes a few frames a run, repeats no work, and gives what the model would for the whole sequence.
+ * docs/streaming.md says what can stream. */
+
+/* `frames` counts frames of the first input that has a time axis. Options:
+ *
+ *     symbol=NAME    the time symbol; by default the inputs' one symbol other than the batch
+ *     length=INPUT   this input holds the sequence's length: the pulsed model drops it
+ *     set=SYMBOL=N   fix another symbol; repeatable */
+FR_API fr_status fr_model_pulse(const fr_model *model, int64_t frames, const char *const *options, fr_model **pulsed,
+                                fr_error *error);
+
+/* One sequence, or a batch of them, through the plan of a pulsed model. It is for one thread at a time. */
+FR_API fr_status fr_stream_new(const fr_plan *plan, fr_stream **stream, fr_error *error);
+FR_API void fr_stream_free(fr_stream *stream);
+FR_API fr_state *fr_stream_state(fr_stream *stream); /* to cancel it, or read its figures */
+
+/* Takes any number of frames of each input, and runs each pulse that they complete. The first push needs every input;
+ * later an input may be NULL. One with no time axis stays as first pushed. If an input is refused, no frame is taken;
+ * if a run fails, the frames wait for the next push or flush. */
+FR_API fr_status fr_stream_push(fr_stream *stream, int input_count, const fr_tensor *const *inputs, fr_error *error);
+
+/* Ends the sequence, and runs until every output has all its frames. */
+FR_API fr_status fr_stream_flush(fr_stream *stream, fr_error *error);
+
+/* Takes the frames of an output that are ready, with the delay removed. If `*frames` is NULL it is allocated to hold
+ * them all. Otherwise its first `*count` frames are filled, as many as fit, and nothing is allocated. `count` may be
+ * NULL. An output with no time axis is given whole each time, and is right once the stream is flushed. */
+FR_API fr_status fr_stream_pull(fr_stream *stream, int output, fr_tensor **frames, int64_t *count, fr_error *error);
+
+FR_API void fr_stream_reset(fr_stream *stream); /* for a new sequence; frames that wait are dropped */
+
+/* One row of the batch begins a new sequence with the next frame pushed, which must begin a pulse. Its output begins
+ * at the matching frame. The last fr_stream_delay frames of its old sequence are lost. */
+FR_API fr_status fr_stream_restart(fr_stream *stream, int64_t row, fr_error *error);
+
+/* By how many of its own frames an output trails the input; and its time axis, or -1 if it has none. */
+FR_API int64_t fr_stream_delay(const fr_stream *stream, int output);
+FR_API int fr_stream_axis(const fr_stream *stream, int output);
 
 /* ---- Reports ----
  * Each stores a JSON object. docs/reports.md gives the keys, to which later releases may add. */

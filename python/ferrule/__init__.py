@@ -29,6 +29,7 @@ from ._onnxruntime import (
 from ._plan import Plan
 from ._ports import Port
 from ._state import State
+from ._stream import Stream
 from ._tensor import Tensor
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "Port",
     "SessionOptions",
     "State",
+    "Stream",
     "Tensor",
     "UnsupportedError",
     "__version__",

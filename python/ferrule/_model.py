@@ -13,6 +13,8 @@ from ._options import encode_options
 from ._plan import Plan
 from ._ports import Port
 
+_Pulse = tuple[int, tuple[bytes, ...]]
+
 
 class Model:
     """A network as its file describes it. `load` makes one.
@@ -24,9 +26,11 @@ class Model:
         outputs: What it gives.
     """
 
-    def __init__(self, source: str | bytes, options: tuple[bytes, ...]) -> None:
-        self._source, self._options = source, options
+    def __init__(self, source: str | bytes, options: tuple[bytes, ...], pulse: _Pulse | None = None) -> None:
+        self._source, self._options, self._pulse = source, options, pulse
         self._handle = _native.load(os.fsencode(source), isinstance(source, str), options)
+        if pulse:
+            self._handle = _native.pulse(self._handle, *pulse)
         self.inputs, self.outputs = (tuple(Port(*row) for row in rows) for rows in _native.model_ports(self._handle))
 
     def prepare(
@@ -56,12 +60,30 @@ class Model:
         named = {"device": device, "threads": threads, "precision": precision, "strict_device": strict_device}
         return Plan(self, _plan_options(symbols, shapes, keep_f32=keep_f32, **named, **options))
 
+    def pulse(
+        self,
+        frames: int,
+        *,
+        symbol: str | None = None,
+        length: str | None = None,
+        symbols: Mapping[str, int] | None = None,
+    ) -> Model:
+        """The model in a form that takes a few frames a run and repeats no work. `Plan.stream` drives its plan.
+
+        Args:
+            frames: Of the first input that has a time axis, in each run.
+            symbol: The time symbol; by default the inputs' one symbol other than the batch.
+            length: An input that holds the sequence's length. The pulsed model drops it.
+            symbols: Values to fix other symbolic extents at.
+        """
+        return Model(self._source, self._options, (frames, encode_options(symbol=symbol, length=length, set=symbols)))
+
     def outline(self, device: str = "auto", **options: Any) -> dict[str, Any]:
         """What `prepare` would make with these arguments, as `ferrule dump --json` prints it. Compiles nothing."""
         return dict(json.loads(_native.report_outline(self._handle, _plan_options(device=device, **options))))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._source, self._options)
+        return Model, (self._source, self._options, self._pulse)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

@@ -10,6 +10,7 @@ from . import _native
 from ._options import encode_options
 from ._ports import Port
 from ._state import State
+from ._stream import Stream
 from ._values import input_handles
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ class Plan:
                 outputs stay on the device then returns once it is queued there.
         """
         return State(self._handle, self.inputs, self.outputs, stream or 0)
+
+    def stream(self) -> Stream:
+        """A new stream, if the model is pulsed. Any number of streams share the plan."""
+        return Stream(self._handle, self.inputs, self.outputs)
 
     def trim(self) -> None:
         """Gives back the working memory of `run`."""

@@ -91,19 +91,26 @@ static fr_status read_shape_hint(const char *pair, const Source *source, Pool *p
     return FR_OK;
 }
 
-static fr_status read_symbols_and_hints(const Source *source, PlanRequest *request, fr_error *error) {
-    const TextList *set = &request->settings.set, *shape = &request->settings.shape;
-    SymbolValue *fixed = POOL_ARRAY(&request->pool, SymbolValue, set->count);
-    ShapeHint *hints = POOL_ARRAY(&request->pool, ShapeHint, shape->count);
-    if (!fixed || !hints)
+fr_status read_fixed_symbols(const TextList *set, const Source *source, Pool *pool, const SymbolValue **symbols,
+                             fr_error *error) {
+    SymbolValue *fixed = POOL_ARRAY(pool, SymbolValue, set->count);
+    if (!(*symbols = fixed))
         return fail_memory(error);
     for (int i = 0; i < set->count; i++)
-        if (read_fixed_symbol(set->at[i], source, &request->pool, &fixed[i], error) != FR_OK)
+        if (read_fixed_symbol(set->at[i], source, pool, &fixed[i], error) != FR_OK)
             return error_context(error, "option 'set=%s'", set->at[i]);
+    return FR_OK;
+}
+
+static fr_status read_symbols_and_hints(const Source *source, PlanRequest *request, fr_error *error) {
+    const TextList *set = &request->settings.set, *shape = &request->settings.shape;
+    TRY(read_fixed_symbols(set, source, &request->pool, &request->options.fixed, error));
+    ShapeHint *hints = POOL_ARRAY(&request->pool, ShapeHint, shape->count);
+    if (!hints)
+        return fail_memory(error);
     for (int i = 0; i < shape->count; i++)
         if (read_shape_hint(shape->at[i], source, &request->pool, &hints[i], error) != FR_OK)
             return error_context(error, "option 'shape=%s'", shape->at[i]);
-    request->options.fixed = fixed;
     request->options.fixed_count = set->count;
     request->options.hints = hints;
     request->options.hint_count = shape->count;

@@ -71,3 +71,10 @@ bool node_binds(const Node *node, Dim dim) {
     int symbol = dim_symbol(dim);
     return symbol >= node->first_symbol && symbol < node->end_symbol;
 }
+
+const Tensor *graph_property(const Graph *graph, const char *name) {
+    for (int i = 0; i < graph->properties.count; i++)
+        if (!strcmp(graph->properties.at[i].name, name))
+            return &graph->properties.at[i].value;
+    return NULL;
+}

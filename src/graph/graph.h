@@ -97,6 +97,8 @@ typedef struct Graph {
 Graph *graph_retain(Graph *graph);
 void graph_release(Graph *graph); /* takes NULL */
 
+const Tensor *graph_property(const Graph *graph, const char *name); /* NULL if it has none */
+
 #define ATTRS(node, type) ((const type *)(node)->attrs)
 
 static inline int value_rank(const Value *value) {

@@ -1,4 +1,4 @@
-/* The steps of a rewrite, from which inlining is made too. Private to src/graph. */
+/* The steps of a rewrite, from which inlining is made too. */
 #pragma once
 
 #include "graph/rewrite.h"

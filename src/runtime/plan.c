@@ -262,6 +262,13 @@ Device *plan_device(const Plan *plan) {
     return plan->devices.at[BY_DEVICE];
 }
 
+Graph *plan_graph(Plan *plan) {
+    pthread_mutex_lock(&plan->lock);
+    Graph *graph = plan->variants[0] ? graph_retain(plan->variants[0]->program->graph) : NULL;
+    pthread_mutex_unlock(&plan->lock);
+    return graph;
+}
+
 /* Shapes that the guessed symbols do not suit are left out of the figures. */
 static void measure_memory(const Plan *plan, const Program *program, Outline *outline) {
     Pool pool = {0};

@@ -32,6 +32,7 @@ Plan *plan_retain(Plan *plan);
 void plan_release(Plan *plan); /* takes NULL */
 const Source *plan_source(const Plan *plan);
 Device *plan_device(const Plan *plan);
+Graph *plan_graph(Plan *plan); /* as it last ran, for the caller to release; NULL if it waits for its inputs */
 
 /* `native_stream` is the caller's stream to run on, or NULL. The state retains the plan. */
 fr_status state_open(Plan *plan, void *native_stream, State **state, fr_error *error);

@@ -1,0 +1,49 @@
+/* A test that is linked with ferrule_watch_heap has its calls of the allocator sent through these wrappers. */
+#include "support/heap.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+static atomic_long allocations, first_failure = -1;
+static atomic_bool persistent, failed;
+
+long heap_allocations(void) {
+    return allocations;
+}
+
+void heap_fail_at(long index, bool persistently) {
+    first_failure = index < 0 ? -1 : allocations + index;
+    persistent = persistently;
+    failed = false;
+}
+
+bool heap_failed(void) {
+    return failed;
+}
+
+static bool granted(void) {
+    long index = allocations++, first = first_failure;
+    bool refused = first >= 0 && (persistent ? index >= first : index == first);
+    if (refused)
+        failed = true;
+    return !refused;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker sets these names. */
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t size);
+int __real_posix_memalign(void **memory, size_t alignment, size_t size);
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return granted() ? __real_calloc(count, size) : NULL;
+}
+
+void *__wrap_realloc(void *memory, size_t size) {
+    return granted() ? __real_realloc(memory, size) : NULL;
+}
+
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
+    return granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
