@@ -15,6 +15,15 @@ foreach(program IN LISTS programs)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# For the programs that use support/heap.h. Apple's linker cannot wrap symbols, so they are left out there.
+function(ferrule_watch_heap name)
+  target_link_options(${name} PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+  if(APPLE)
+    set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+    set_tests_properties(${name} PROPERTIES DISABLED ON)
+  endif()
+endfunction()
+
 # A folder's settings.cmake adds what its programs need beyond that.
 file(GLOB_RECURSE settings CONFIGURE_DEPENDS settings.cmake)
 foreach(file IN LISTS settings)

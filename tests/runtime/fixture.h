@@ -1,17 +1,13 @@
 /* What the runtime's tests share: terse graphs and tensors, and a run on every kind of device. */
 #pragma once
 
+#include "api/parts.h"
 #include "ops/build.h"
 #include "support/run.h"
 #include "support/test.h"
 
-#include "cpu/cpu.h"
-#ifdef FERRULE_HAS_OPENCL
-#include "gpu/opencl/opencl.h"
-#endif
-#ifdef FERRULE_HAS_CUDA
-#include "gpu/cuda/backend.h"
-#endif
+#include <stdlib.h>
+#include <string.h>
 
 #define VECTOR_OF(type, c_type, ...)                                                                                   \
     tensor_over(type, 1, &(int64_t){COUNT_OF(((c_type[]){__VA_ARGS__}))}, (c_type[]){__VA_ARGS__})
@@ -58,34 +54,33 @@ static inline Runner prepared(Builder *b, PlanOptions options) {
     return runner;
 }
 
-static inline int run_on_every_device(struct CMUnitTest *tests, int count) {
-    static const Backend *const backends[] = {
-        &reference_backend,
-        &cpu_backend,
-#ifdef FERRULE_HAS_OPENCL
-        &opencl_backend,
-#endif
-#ifdef FERRULE_HAS_CUDA
-        &cuda_backend,
-#endif
-    };
+static inline int run_on_device(const Backend *backend, Device *host, struct CMUnitTest *tests, int count) {
     fr_error error;
-    PlanOptions options = {0};
-    if (device_open(&cpu_backend, &(DeviceOptions){.threads = 1}, &options.host, &error))
-        return 1;
-    int failures = 0;
-    for (int i = 0; i < COUNT_OF(backends); i++) {
-        if (device_open(backends[i], &(DeviceOptions){.threads = 1}, &options.device, &error)) {
-            print_message("skipped on %s: %s\n", backends[i]->name, error.message);
-            failures += error.status != FR_DEVICE_UNAVAILABLE;
-            continue;
-        }
-        print_message("on %s\n", backends[i]->name);
-        for (int k = 0; k < count; k++)
-            tests[k].initial_state = &options;
-        failures += _cmocka_run_group_tests(backends[i]->name, tests, (size_t)count, NULL, NULL);
-        device_release(options.device);
+    PlanOptions options = {.host = host};
+    if (device_open(backend, &(DeviceOptions){.threads = 1}, &options.device, &error)) {
+        print_message("skipped on %s: %s\n", backend->name, error.message);
+        return error.status != FR_DEVICE_UNAVAILABLE;
     }
-    device_release(options.host);
+    print_message("on %s\n", backend->name);
+    for (int i = 0; i < count; i++)
+        tests[i].initial_state = &options;
+    int failures = _cmocka_run_group_tests(backend->name, tests, (size_t)count, NULL, NULL);
+    device_release(options.device);
+    return failures;
+}
+
+/* Or on the one that FERRULE_TEST_DEVICE names. */
+static inline int run_on_every_device(struct CMUnitTest *tests, int count) {
+    const char *chosen = getenv("FERRULE_TEST_DEVICE");
+    fr_error error;
+    Device *host = NULL;
+    int failures = 0;
+    for (const BackendEntry *entry = all_backends; entry->name; entry++)
+        if (entry->backend && !strcmp(entry->name, "cpu"))
+            failures += device_open(entry->backend, &(DeviceOptions){.threads = 1}, &host, &error) != FR_OK;
+    for (const BackendEntry *entry = all_backends; entry->name; entry++)
+        if (entry->backend && (!chosen || !strcmp(chosen, entry->name)))
+            failures += run_on_device(entry->backend, host, tests, count);
+    device_release(host);
     return failures;
 }

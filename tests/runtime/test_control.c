@@ -157,7 +157,8 @@ TEST(an_axis_given_at_run_time_lowers_the_model_once_for_each_value) {
     int lowerings = 0;
     Port inputs[] = {{.name = "x", .type = FR_F32, .rank = 2, .extents = {2, 3}}, {.name = "axis", .type = FR_I64}};
     CountingSource counting = {
-        {1, "test", "test", 2, 1, inputs, &(Port){.name = "sum"}, lower_sum_over_given_axis, keep_source, NULL}, &lowerings};
+        {1, "test", "test", 2, 1, inputs, &(Port){.name = "sum"}, lower_sum_over_given_axis, keep_source, NULL},
+        &lowerings};
     Runner runner;
     ASSERT_OK(plan_prepare(&counting.source, &OPTIONS, &runner.plan, &error));
     ASSERT_OK(state_open(runner.plan, NULL, &runner.state, &error));
