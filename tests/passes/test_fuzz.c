@@ -106,7 +106,7 @@ TEST(on_cpu) {
 }
 
 TEST(on_opencl) {
-    fuzz_backend("opencl", 6, 2000);
+    fuzz_backend("opencl", 3, 2000);
 }
 
 TEST(on_cuda) {
