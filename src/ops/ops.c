@@ -28,6 +28,7 @@ const Op *const all_ops[] = {
     &op_softmax,
     &op_norm,
     &op_top_k,
+    &op_top_k_heap,
     &op_fft,
     &op_matmul,
     &op_conv,

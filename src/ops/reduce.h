@@ -54,6 +54,7 @@ typedef struct TopKAttrs {
     bool largest;
 } TopKAttrs;
 extern const Op op_top_k;
+extern const Op op_top_k_heap; /* the same elements, in the order of TensorFlow's unsorted TopK; host only */
 
 /* [..., n, 2] to the same: the unscaled discrete Fourier transform of (real, imaginary) pairs, for any n. */
 typedef struct FftAttrs {

@@ -41,20 +41,47 @@ static int compare_candidates(const void *left, const void *right) {
     return (x->index > y->index) - (x->index < y->index);
 }
 
+static Candidate candidate_at(const Evaluation *e, Lines lines, int64_t start, int64_t index) {
+    const Tensor *x = &e->in[0];
+    uint64_t key = ascending_key(x->type, scalar_load(x->type, element_at(x, start + index * lines.stride)));
+    return (Candidate){ATTRS(e->node, TopKAttrs)->largest ? ~key : key, index};
+}
+
 /* Leaves the best k sorted at the front. Whenever the room for 2k is full, the worse half goes and sets the bar. */
 static void select_best(const Evaluation *e, Lines lines, int64_t start, int64_t k, Candidate *best) {
-    const Tensor *x = &e->in[0];
-    uint64_t flip = ATTRS(e->node, TopKAttrs)->largest ? UINT64_MAX : 0, bar = UINT64_MAX;
+    uint64_t bar = UINT64_MAX;
     int64_t count = 0;
     for (int64_t i = 0; i < lines.length; i++) {
-        uint64_t key = ascending_key(x->type, scalar_load(x->type, element_at(x, start + i * lines.stride))) ^ flip;
-        if (key <= bar)
-            best[count++] = (Candidate){key, i};
+        Candidate next = candidate_at(e, lines, start, i);
+        if (next.key <= bar)
+            best[count++] = next;
         if (count == 2 * k || i == lines.length - 1) {
             qsort(best, (size_t)count, sizeof *best, compare_candidates);
             count = k;
             bar = best[k - 1].key;
         }
+    }
+}
+
+/* Puts `item` at `hole` or below it, in a binary heap whose root is the worst. */
+static void sift_down(Candidate *heap, int64_t count, int64_t hole, Candidate item) {
+    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
+        child += child + 1 < count && compare_candidates(&heap[child + 1], &heap[child]) > 0;
+        if (compare_candidates(&heap[child], &item) < 0)
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = item;
+}
+
+/* The first k + 1 make a heap, from which the worst goes. Each later one that is better replaces the worst. */
+static void select_by_heap(const Evaluation *e, Lines lines, int64_t start, int64_t k, Candidate *heap) {
+    for (int64_t i = k; i >= 0; i--)
+        sift_down(heap, k + 1, i, candidate_at(e, lines, start, i));
+    for (int64_t i = k; i < lines.length; i++) {
+        Candidate next = i == k ? heap[k] : candidate_at(e, lines, start, i);
+        if (compare_candidates(&next, &heap[0]) < 0)
+            sift_down(heap, k, 0, next);
     }
 }
 
@@ -66,7 +93,8 @@ static fr_status evaluate_top_k(Evaluation *e) {
         return fail_memory(e->error);
     for (int64_t line = 0; line < to.count; line++) {
         int64_t start = line_start(from, line), offset = line_start(to, line);
-        select_best(e, from, start, to.length, best);
+        bool by_heap = e->node->op == &op_top_k_heap && to.length < from.length;
+        (by_heap ? select_by_heap : select_best)(e, from, start, to.length, best);
         for (int64_t i = 0; i < to.length; i++, offset += to.stride) {
             memcpy(element_at(&e->out[0], offset), element_at(&e->in[0], start + best[i].index * from.stride),
                    type_size(e->in[0].type));
@@ -77,12 +105,11 @@ static fr_status evaluate_top_k(Evaluation *e) {
     return FR_OK;
 }
 
-const Op op_top_k = {
-    .name = "top_k",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    OP_ATTRS(TopKAttrs, FIELD(TopKAttrs, axis, FIELD_INT), FIELD(TopKAttrs, k, FIELD_DIM),
-             FIELD(TopKAttrs, largest, FIELD_BOOL)),
-    .infer = infer_top_k,
-    .evaluate = evaluate_top_k,
-};
+#define TOP_K_OP                                                                                                       \
+    .min_inputs = 1, .max_inputs = 1,                                                                                  \
+    OP_ATTRS(TopKAttrs, FIELD(TopKAttrs, axis, FIELD_INT), FIELD(TopKAttrs, k, FIELD_DIM),                             \
+             FIELD(TopKAttrs, largest, FIELD_BOOL)),                                                                   \
+    .infer = infer_top_k, .evaluate = evaluate_top_k
+
+const Op op_top_k = {.name = "top_k", TOP_K_OP};
+const Op op_top_k_heap = {.name = "top_k_heap", TOP_K_OP};

@@ -24,7 +24,7 @@ static void top_k(TfCall *c) {
     TopKAttrs attrs = {.axis = build_axis(c->b, -1, rank_of(c->in[0])),
                        .k = c->in[1] ? build_read_dim(c->b, c->in[1]) : DIM(tf_int(c, "k", 1)),
                        .largest = true};
-    Value *const *best = builder_node(c->b, &op_top_k, &attrs, 1, c->in);
+    Value *const *best = builder_node(c->b, tf_int(c, "sorted", true) ? &op_top_k : &op_top_k_heap, &attrs, 1, c->in);
     if (!best)
         return;
     c->out[0] = best[0];
