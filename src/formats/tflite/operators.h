@@ -85,7 +85,11 @@ Value *lite_rescaled_each(const TfCall *c, Value *x, int count, const double *re
 Value *lite_centred(Builder *b, const LiteTensor *tensor, Value *codes);              /* less the zero point, i32 */
 Value *lite_codes(Builder *b, const LiteTensor *tensor, Value *steps, int64_t activation); /* and back, saturating */
 
+/* tables.c: an i16 vector with the sigmoid or tanh, to 15 fractional bits, of each 16-bit number from the lowest. */
+Value *lite_squashing_table(const TfCall *c, MapFunction function, int integer_bits);
+
 /* The lowerings on codes. */
+bool lite_interpolate_codes(TfCall *c);
 bool lite_add_codes(TfCall *c);
 bool lite_multiply_codes(TfCall *c);
 bool lite_requantize_codes(TfCall *c);

@@ -13,7 +13,7 @@ enum { WEIGHTS = 1, RECURRENT = 5, PEEPHOLES = 9, BIASES = 12, PROJECTION = 16, 
 typedef Value **CellStep(const void *call, Builder *b, Value *const *in);
 
 /* A step takes the states and a row of `projected`, and gives the states and the output. */
-static void run_steps(TfCall *c, CellStep *step, Value *projected, int first_state, int states) {
+static void run_steps(TfCall *c, CellStep *step, const void *context, Value *projected, int first_state, int states) {
     Builder *b = c->b;
     bool batch_major = c->variant == SEQUENCE && !tf_int(c, "time_major", 0);
     Value *rows =
@@ -22,7 +22,8 @@ static void run_steps(TfCall *c, CellStep *step, Value *projected, int first_sta
     inputs[states] = build_reshape(b, rows, SHAPE(extent_of(rows, 0), extent_of(inputs[0], 0), extent_of(rows, 2)));
     for (int i = 0; i < states; i++)
         check_rank(b, inputs[i], 2, "a state");
-    Value *const *results = builder_failed(b) ? NULL : build_scan(b, states, 1, inputs, &(Body){step, c, states + 1});
+    Value *const *results =
+        builder_failed(b) ? NULL : build_scan(b, states, 1, inputs, &(Body){step, context, states + 1});
     for (int i = 0; results && i < states; i++)
         lite_update_state(c, first_state + i, results[i]);
     if (results)
@@ -91,20 +92,25 @@ static void lstm(TfCall *c) {
         builder_fail(c->b, FR_UNSUPPORTED, "only the full LSTM kernel, with dense recurrent weights, is supported");
     for (int i = BIASES; i <= PROJECTION_BIAS; i++)
         c->in[i] = lite_dequantized(c, lite_input(c, i), c->in[i]);
-    run_steps(c, lstm_step, times_rows(c->b, c->in[0], joined_gates(c, WEIGHTS), NULL), HIDDEN, 2);
+    run_steps(c, lstm_step, c, times_rows(c->b, c->in[0], joined_gates(c, WEIGHTS), NULL), HIDDEN, 2);
 }
 
 /* In the integer LSTM a gate's input has 12 fractional bits, and its output 15. */
-enum { GATE_INPUT_BITS = 12, GATE_OUTPUT_BITS = 15, HIDDEN_INTERMEDIATE = 4 };
+enum { GATE_INPUT_BITS = 12, GATE_OUTPUT_BITS = 15, MOST_CELL_INTEGER_BITS = 6, HIDDEN_INTERMEDIATE = 4 };
 
 static Value *saturated(Builder *b, Value *x) {
     return build_clamp(b, x, build_like(b, x, INT16_MIN), build_like(b, x, INT16_MAX));
 }
 
-static Value *squashed(Builder *b, MapFunction function, Value *x, double step) {
-    Value *y = build_unary(b, function, build_scaled(b, build_cast(b, x, FR_F32), step));
-    return saturated(b, build_cast(b, build_unary(b, MAP_ROUND, build_scaled(b, y, 1 << GATE_OUTPUT_BITS)), FR_I32));
+static Value *squashed(Builder *b, Value *table, Value *x) {
+    return build_cast(b, build_gather(b, table, build_with(b, MAP_SUB, x, INT16_MIN), 0), FR_I32);
 }
+
+typedef struct IntegerLstm {
+    const TfCall *call;
+    int cell_integer_bits;
+    Value *sigmoid, *tanh, *cell_tanh; /* tables */
+} IntegerLstm;
 
 static Value *rounded_shift(Builder *b, Value *x, int places) {
     return lite_rescaled(b, x, (LiteFactor){INT32_MAX, -places});
@@ -121,25 +127,25 @@ static const LiteTensor *hidden_quantization(const TfCall *c) {
                                               : lite_output(c, 0);
 }
 
-static Value **integer_lstm_step(const void *call, Builder *b, Value *const *in) {
-    const TfCall *c = call;
+static Value **integer_lstm_step(const void *context, Builder *b, Value *const *in) {
+    const IntegerLstm *lstm = context;
+    const TfCall *c = lstm->call;
     Value *sums = times_rows(b, in[0], joined_gates(c, RECURRENT), lite_zeros(c, lite_input(c, HIDDEN))), *gates[GATES];
     for (int gate = first_gate(c); gate < GATES; gate++) {
         Value *x = build_add(b, saturated(b, gate_share(c, b, in[2], gate, WEIGHTS, 0)),
                              gate_share(c, b, sums, gate, RECURRENT, HIDDEN));
-        gates[gate] =
-            squashed(b, gate == CELL_GATE ? MAP_TANH : MAP_SIGMOID, saturated(b, x), 1.0 / (1 << GATE_INPUT_BITS));
+        gates[gate] = squashed(b, gate == CELL_GATE ? lstm->tanh : lstm->sigmoid, saturated(b, x));
     }
     if (first_gate(c) != INPUT_GATE)
         gates[INPUT_GATE] = build_sub(b, build_like(b, sums, INT16_MAX), gates[FORGET_GATE]);
     double cell_step = lite_scale(lite_input(c, CELL));
     Value *kept = rounded_shift(b, build_mul(b, gates[FORGET_GATE], build_cast(b, in[1], FR_I32)), GATE_OUTPUT_BITS);
-    Value *fresh = rounded_shift(b, build_mul(b, gates[INPUT_GATE], gates[CELL_GATE]),
-                                 2 * GATE_OUTPUT_BITS + (int)lround(log2(cell_step)));
+    Value *fresh =
+        rounded_shift(b, build_mul(b, gates[INPUT_GATE], gates[CELL_GATE]), GATE_OUTPUT_BITS + lstm->cell_integer_bits);
     Value *cell = clipped(b, saturated(b, build_add(b, kept, fresh)),
                           floor(fmin(tf_real(c, "cell_clip", 0) / cell_step, INT16_MAX)));
     const LiteTensor *hidden = hidden_quantization(c);
-    Value *steps = lite_rescaled(b, build_mul(b, gates[OUTPUT_GATE], squashed(b, MAP_TANH, cell, cell_step)),
+    Value *steps = lite_rescaled(b, build_mul(b, gates[OUTPUT_GATE], squashed(b, lstm->cell_tanh, cell)),
                                  lite_factor((float)(ldexp(1, -2 * GATE_OUTPUT_BITS) / lite_scale(hidden))));
     return step_results(b, lite_codes(b, hidden, steps, LITE_NONE), build_cast(b, cell, FR_I16));
 }
@@ -152,10 +158,14 @@ bool lite_lstm_codes(TfCall *c) {
     for (int gate = first_gate(c); gate < GATES; gate++)
         covered &=
             lite_is_quantized(lite_input(c, WEIGHTS + gate)) && lite_is_quantized(lite_input(c, RECURRENT + gate));
-    if (!covered)
+    IntegerLstm lstm = {.call = c, covered ? GATE_OUTPUT_BITS + ilogb(lite_scale(lite_input(c, CELL)) * M_SQRT2) : 0};
+    if (!covered || lstm.cell_integer_bits < 0 || lstm.cell_integer_bits > MOST_CELL_INTEGER_BITS)
         return false;
+    lstm.sigmoid = lite_squashing_table(c, MAP_SIGMOID, GATE_OUTPUT_BITS - GATE_INPUT_BITS);
+    lstm.tanh = lite_squashing_table(c, MAP_TANH, GATE_OUTPUT_BITS - GATE_INPUT_BITS);
+    lstm.cell_tanh = lite_squashing_table(c, MAP_TANH, lstm.cell_integer_bits);
     Value *sums = times_rows(c->b, c->in[0], joined_gates(c, WEIGHTS), lite_zeros(c, lite_input(c, 0)));
-    run_steps(c, integer_lstm_step, build_add(c->b, sums, joined_gates(c, BIASES)), HIDDEN, 2);
+    run_steps(c, integer_lstm_step, &lstm, build_add(c->b, sums, joined_gates(c, BIASES)), HIDDEN, 2);
     return true;
 }
 
@@ -167,7 +177,7 @@ static Value **rnn_step(const void *call, Builder *b, Value *const *in) {
 }
 
 static void rnn(TfCall *c) {
-    run_steps(c, rnn_step, build_add(c->b, times_rows(c->b, c->in[0], c->in[1], NULL), c->in[3]), 4, 1);
+    run_steps(c, rnn_step, c, build_add(c->b, times_rows(c->b, c->in[0], c->in[1], NULL), c->in[3]), 4, 1);
 }
 
 /* Operands: input, feature weights, time weights [filters, memory], bias, and each filter's past features. */
