@@ -64,9 +64,8 @@ class Backend(onnx.backend.base.Backend):
     ) -> tuple[Any, ...]:
         """Runs one node on an array for each input that it names. `opset_version` is the newest by default."""
         version = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
-        names = [name for name in node.input if name]
-        sides = ([onnx.ValueInfoProto(name=name) for name in side if name] for side in (names, node.output))
-        graph = onnx.helper.make_graph([node], node.op_type, *sides)
+        taken, given = ([onnx.ValueInfoProto(name=name) for name in side if name] for side in (node.input, node.output))
+        graph = onnx.helper.make_graph([node], node.op_type, taken, given)
         model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(node.domain, version)])
         return cls.prepare(model, device, **kwargs).run(inputs)
 

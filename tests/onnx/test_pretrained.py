@@ -177,8 +177,9 @@ def test_piper(device, rng):
 
 
 def test_kokoro(device, rng):
-    """This export has no random operator. But it takes the phase of its sine source's spectrum, which amplifies rounding
-    error without bound. So the part before the sine is compared, and then the rest, from the peer's own spectrum."""
+    """This export has no random operator. But it takes the phase of its sine source's spectrum, which amplifies
+    rounding error without bound. So the part before the sine is compared, and then the rest, from the peer's spectrum.
+    """
     path = hub.hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
     model = onnx.load(path)
     angle = next(node.input[0] for node in model.graph.node if node.op_type == "Sin" and "m_source" in node.name)
