@@ -38,7 +38,16 @@ static bool is_member(const Chain *chain, const Node *node) {
     return false;
 }
 
+/* A cast to a wider type is left to whatever reads it, so that fewer bytes pass between the two. */
+static bool widens_for_another(const Node *node) {
+    const Value *result = node->outputs[0];
+    return node->op == &op_cast && result->consumer && node_is_elementwise(result->consumer) &&
+           type_size(value_type(result)) > type_size(value_type(node->inputs[0]));
+}
+
 static bool can_end(const Chain *chain) {
+    if (widens_for_another(chain->nodes[chain->count - 1]))
+        return false;
     for (int n = 0; n + 1 < chain->count; n++)
         if (uses_within(chain, chain->nodes[n]->outputs[0]) != chain->nodes[n]->outputs[0]->uses)
             return false;
