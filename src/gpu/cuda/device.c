@@ -19,6 +19,10 @@ static fr_status load_module(const CudaDevice *device, const void *code, CudaPro
     TRY(CUDA(api, cuModuleLoadData, &program->module, code));
     TRY(CUDA(api, cuModuleGetFunction, &program->function, program->module, GPU_ENTRY));
     TRY(CUDA(api, cuFuncGetAttribute, &fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, program->function));
+    /* Kernels that split a multiprocessor's memory differently cannot share it, and so cannot overlap. */
+    if (chip_overlaps_launches(&device->chip))
+        TRY(CUDA(api, cuFuncSetAttribute, program->function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
     return CUDA(api, cuFuncSetAttribute, program->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 device->chip.shared_bytes - fixed_bytes);
 }

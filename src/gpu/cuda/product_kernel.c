@@ -25,6 +25,7 @@ typedef struct ProductChoice {
 static fr_status launch_product(Stream *stream, const Call *call, const Launch *launch, const void *context,
                                 fr_error *error) {
     const ProductChoice *choice = context;
+    const CudaDevice *device = stream_device(stream);
     int64_t size = dim_evaluate(choice->size, call->symbols);
     if (size > MOST_ROWS)
         return fail(error, FR_LIMIT_EXCEEDED, "a product of %lld rows is more than CUDA's kernels take",
@@ -34,8 +35,9 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
     CUtensorMap map;
     bool has_map = way->engine == ENGINE_WGMMA;
     if (has_map)
-        TRY(product_tensor_map(stream_device(stream)->api, &choice->product, call->symbols,
-                               buffer_pointer(launch->buffers[0], launch->offsets[0]), way->rows, &map, error));
+        TRY(IN_CONTEXT(device, product_tensor_map(device->api, &choice->product, call->symbols,
+                                                  buffer_pointer(launch->buffers[0], launch->offsets[0]), way->rows,
+                                                  &map, error)));
     return cuda_launch_with(stream, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
 }
 

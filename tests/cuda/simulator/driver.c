@@ -232,7 +232,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 static CUresult begin_map(TensorMap *map, CUtensorMapDataType type, unsigned rank, void *address,
                           const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *steps) {
     _Static_assert(sizeof(TensorMap) <= sizeof(CUtensorMap), "it must fit");
-    REQUIRE((uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && rank <= 5);
+    REQUIRE(has_context() && (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && rank <= 5);
     *map =
         (TensorMap){.address = address, .rank = rank, .element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4};
     for (unsigned axis = 0; axis < rank; axis++) {

@@ -182,8 +182,7 @@ const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {".reg", NULL},
                                  {"setp.", NULL},
                                  {"selp.", NULL},
-                                 {"mov.", NULL},
-                                 {"add.", NULL},
+
                                  {"@", NULL},
                                  {NULL, NULL}};
 

@@ -54,7 +54,8 @@ CUresult cuFuncGetAttribute(int *pi, CUfunction_attribute attrib, CUfunction hfu
 
 CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
     REQUIRE(value <= group_shared_bytes());
-    hfunc->shared_bytes = value;
+    if (attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        hfunc->shared_bytes = value;
     return CUDA_SUCCESS;
 }
 

@@ -23,8 +23,7 @@ FUNCTION void barrier_expect(u32 barrier, int bytes) {
 }
 
 #define AWAIT_PHASE(scope, barrier, parity)                                                                            \
-    asm volatile("{\n.reg .pred done;\n.reg .u32 n;\nmov.u32 n, 0;\nagain:\n"                                          \
-                 "add.u32 n, n, 1;\nsetp.gt.u32 done, n, 4000000;\n@done trap;\n"                                      \
+    asm volatile("{\n.reg .pred done;\nagain:\n"                                                                       \
                  "mbarrier.try_wait.parity.acquire." scope ".shared::cta.b64 done, [%0], %1;\n"                        \
                  "@!done bra again;\n}" ::"r"(barrier),                                                                \
                  "r"(parity)                                                                                           \

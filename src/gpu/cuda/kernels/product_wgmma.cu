@@ -54,13 +54,12 @@ FUNCTION Place own_corner(Env env, Share share, int tile) {
 }
 
 FUNCTION void set_up_barriers(Ring ring, Share share) {
-    for (ring.stage = threadIdx.x; ring.stage < STAGES; ring.stage += 32) {
+    UNROLL for (ring.stage = 0; ring.stage < STAGES; ring.stage++) {
         barrier_init(ring.filled(), 1);
         barrier_init(ring.drained(), TEAM_WARPS * PAIR);
     }
-    if (TEAMS > 1 && threadIdx.x < TEAMS)
-        barrier_init(ring.turn(threadIdx.x), TEAM_WARPS);
-    if (SPLIT > 1 && threadIdx.x == 0) {
+    UNROLL for (int team = 0; TEAMS > 1 && team < TEAMS; team++) barrier_init(ring.turn(team), TEAM_WARPS);
+    if (SPLIT > 1) {
         barrier_init(ring.received(), 1);
         barrier_expect(ring.received(), CEIL_DIV(PIECES - share.rank, SPLIT) * SPLIT * 1024);
     }
@@ -136,6 +135,10 @@ FUNCTION void feed(Env env, const TensorMap *map, Ring ring, Share share) {
             copy_rows(map, ring, origin, tap_of_block(env, corner, block));
         }
     }
+    /* An arrival at a group that has ended is a fault, and no cluster barrier waits for one that is on its way. */
+#pragma unroll 1
+    for (int i = 0; PAIR > 1 && i < STAGES; i++, ring.advance())
+        barrier_wait(ring.drained(), ring.parity ^ 1);
 }
 
 FUNCTION void release_stage(u32 drained) {
@@ -246,7 +249,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
     int warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0);
     Ring ring = {shared_address(shared_memory), 0, 0};
     Share share = find_share(env);
-    if (warp == 0)
+    if (warp == 0 && elected())
         set_up_barriers(ring, share);
     __syncthreads();
     if (CLUSTER > 1)
@@ -262,15 +265,10 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
             for (u32 at = blockIdx.x * 4096; at < upcoming.bytes; at += gridDim.x * 4096)
                 prefetch_bytes(upcoming.weights + at, 4096);
         }
-        /* A group must outlive its partner's last arrival on its barriers. */
-        if (PAIR > 1)
-            cluster_barrier();
     } else {
 #if CREW_REGISTERS
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CREW_REGISTERS));
 #endif
         compute(env, ring, share, warp);
-        if (PAIR > 1)
-            cluster_barrier();
     }
 }
