@@ -16,6 +16,7 @@ PortablePass pass_precision;
 DevicePass pass_widen; /* in precision.c */
 DevicePass pass_quantized;
 DevicePass pass_expand; /* the ops that the device lacks, apart from pass_expand_rows's */
+DevicePass pass_phases;
 DevicePass pass_upsampling;
 DevicePass pass_layout;
 DevicePass pass_siblings;

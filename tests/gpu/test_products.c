@@ -63,7 +63,7 @@ static void make_conv(Case *c, const Op *op, int64_t groups, int64_t inputs, int
         int64_t taps = pointwise ? 1 : draw(c, 1, 9 - 2 * axes), dilation = PICK(c, 1, 1, 1, 2);
         attrs.window.strides.at[axis] = pointwise ? 1 : PICK(c, 1, 1, 2, 3);
         attrs.window.dilations.at[axis] = dilation;
-        attrs.window.before.at[axis] = DIM(draw(c, 0, taps / 2));
+        attrs.window.before.at[axis] = DIM(draw(c, op == &op_deconv ? -1 : 0, taps / 2));
         attrs.window.after.at[axis] = DIM(draw(c, op == &op_deconv ? -1 : 0, (taps - 1) / 2));
         kernel.at[1 + axis] = DIM(taps);
         image.at[1 + axis] = case_extent(c, (taps - 1) * dilation + 1, (taps - 1) * dilation + reach);
@@ -91,7 +91,7 @@ PROPERTY(conv_with_small_groups_is_direct, 4, 120) {
     make_conv(c, &op_conv, groups, inputs, depthwise ? 1 : draw_extent(&c->random, 1, 8));
 }
 
-PROPERTY(deconv_spreads_its_input, 2, 60) {
+PROPERTY(deconv_spreads_its_input, 3, 80) {
     int64_t groups = PICK(c, 1, 1, 4), inputs = PICK(c, 1, 3, 8);
     make_conv(c, &op_deconv, groups, inputs, PICK(c, 1, 4, 12));
 }
