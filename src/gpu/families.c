@@ -26,6 +26,7 @@ static const Family families[] = {
     {&op_recurrent, .write = write_recurrent},
     {&op_copy, write_copy_node, .moves_bits = true},
     {&op_assign, write_copy_node, .moves_bits = true},
+    {&op_bit_cast, write_copy_node, .moves_bits = true},
     {&op_concat, write_concat, .moves_bits = true},
     {&op_pad, write_pad, .moves_bits = true},
     {&op_diag_gather, write_diag_gather, .moves_bits = true},

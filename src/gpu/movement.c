@@ -15,7 +15,7 @@ Operand output_bits(const Node *node) {
     return operand_as_bits(&operand);
 }
 
-/* The source is the last input of both copy and assign. */
+/* The source is the last input of copy, assign and bit_cast. */
 void write_copy_node(Recipe *r, const Node *node) {
     Operand to = operand_output(node, 0), from = operand_input(node, node->input_count - 1);
     write_copy(r, &to, &from);

@@ -187,14 +187,21 @@ int recipe_pack_width(Recipe *r, const Operand *operand, int split, int most) {
     return recipe_vector_width(r, &merged, merged.shape.rank - 1, most);
 }
 
+/* Whether one stride leads from each column of a pack to the next. */
+static bool has_column_step(Recipe *r, const Operand *operand, int split, int width, Dim *step) {
+    Operand merged = operand_merged_from(operand, split);
+    int axes = merged.shape.rank - split;
+    *step = axes ? operand_stride(&merged, -1) : DIM(0);
+    return axes <= 1 || recipe_multiple_of(r, operand_extent(&merged, -1), width);
+}
+
 void stage_places(Recipe *r, const char *name, const Operand *operand, int split, int width) {
     stage_offsets(r, label_printf("%s_row", name).chars, operand, 0, split);
     stage_offsets(r, label_printf("%s_column", name).chars, operand, split, operand->shape.rank);
-    Operand merged = operand_merged_from(operand, split);
-    int axes = merged.shape.rank - split;
+    Dim step;
     stage_printf(r, "#define %s_place(i) (%s_row(row) + %s_column", name, name, name);
-    if (axes == 1 || (axes > 1 && recipe_multiple_of(r, operand_extent(&merged, -1), width)))
-        stage_printf(r, "(column) + (i) * %s)\n", index_text(r, operand_stride(&merged, -1)).chars);
+    if (has_column_step(r, operand, split, width, &step))
+        stage_printf(r, "(column) + (i) * %s)\n", index_text(r, step).chars);
     else
         stage_printf(r, "(column + (i)))\n");
 }
@@ -203,8 +210,10 @@ void stage_packs(Recipe *r, const char *name, const Operand *operand, int split,
     stage_operand(r, name, operand);
     stage_places(r, name, operand, split, width);
     int most = (int)min_i64(width, VECTOR_BYTES / (int64_t)type_size(operand->type));
-    stage_printf(r, "DEFINE_PACKS(%s, %d, %s)\n", name, width,
-                 access_type(operand->type, recipe_pack_width(r, operand, split, most)));
+    Dim step;
+    bool repeats = has_column_step(r, operand, split, width, &step) && dim_is(step, 0);
+    stage_printf(r, "DEFINE_PACKS(%s, %d, %s, %d)\n", name, width,
+                 access_type(operand->type, recipe_pack_width(r, operand, split, most)), repeats);
 }
 
 static void write_index_type(const Draft *draft, Text *head) {

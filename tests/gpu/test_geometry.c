@@ -150,7 +150,7 @@ static void check_families(const GpuLimits *limits, int rank) {
     Graph *graph = every_family(rank);
     ASSERT_OK(passes_device(&graph, &(Capabilities){supports, device, .is_gpu = true}, &error));
     for (int i = 0; i < graph->nodes.count; i++)
-        if (!graph->nodes.at[i]->op->view)
+        if (!node_is_view(graph->nodes.at[i]))
             assert_true(VECTOR_PUSH(&compiled.nodes, graph->nodes.at[i]));
     assert_in_range(compiled.nodes.count, 12, COUNT_OF(compiled.kernels));
     const int64_t hints[MOST_RANK] = {4, 4, 4, 4, 4, 4};

@@ -16,6 +16,11 @@ PROPERTY(views_are_copied_densely, 3, 100) {
     case_output(c, build_move_axis(c->b, x, (int)draw(c, 0, value_rank(x) - 1), (int)draw(c, 0, value_rank(x) - 1)));
 }
 
+PROPERTY(bit_casts_keep_the_bits, 1, 5) {
+    Value *x = case_input(c, FR_F32, case_shape(c, 2, 0, 500), (Contents){0});
+    case_output(c, BUILD(c->b, &op_bit_cast, &(CastAttrs){.type = FR_I32}, x));
+}
+
 PROPERTY(concat_joins_any_number_of_parts, 3, 60) {
     fr_type type = any_type(c);
     Shape shape = case_shape(c, (int)draw(c, 1, 4), 0, 2000);
@@ -120,6 +125,7 @@ TEST(indices_out_of_range_read_zero_and_write_nothing) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(views_are_copied_densely),
+        cmocka_unit_test(bit_casts_keep_the_bits),
         cmocka_unit_test(concat_joins_any_number_of_parts),
         cmocka_unit_test(pad_has_five_modes),
         cmocka_unit_test(diag_gather_skews_rows),

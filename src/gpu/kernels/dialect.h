@@ -60,7 +60,8 @@ typedef u16 bf16;
 /* x / divisor for x below 2^31, by the multiplier and shift that the host has worked out and packed into `magic`. */
 #define QUICK_QUOTIENT(x, magic) ((index_t)((multiply_high((u32)(x), (u32)(magic)) + (u32)(x)) >> (u32)((magic) >> 32)))
 
-/* `count` elements that move in accesses of the type `Bits`. `place(i)` is the offset of element i. */
+/* `count` elements that move in accesses of the type `Bits`. `place(i)` is the offset of element i.
+ * A pack that `repeats` is one element throughout. */
 #define DEFINE_PACK_OF(Pack, Stored, count, Bits)                                                                      \
     typedef union {                                                                                                    \
         Bits bits[count * sizeof(Stored) / sizeof(Bits)];                                                              \
@@ -68,14 +69,16 @@ typedef u16 bf16;
     } Pack
 #define EACH_ACCESS(pack) EACH(i_, (int)(sizeof(pack) / sizeof(pack.bits[0])))
 #define ACCESS(base, Bits, place) (*(GLOBAL Bits *)(base + place(i_ * (int)(sizeof(Bits) / sizeof(*base)))))
-#define READ_PACK(pack, wanted, base, Bits, place)                                                                     \
+#define READ_PACK(pack, wanted, base, Bits, place, repeats)                                                            \
     EACH_ACCESS(pack) {                                                                                                \
         const union {                                                                                                  \
             u64 words[2];                                                                                              \
             Bits bits;                                                                                                 \
         } none = {{0, 0}};                                                                                             \
         Bits bits = none.bits;                                                                                         \
-        if (wanted)                                                                                                    \
+        if (repeats && i_ > 0)                                                                                         \
+            bits = pack.bits[0];                                                                                       \
+        else if (wanted)                                                                                               \
             bits = ACCESS(base, Bits, place);                                                                          \
         pack.bits[i_] = bits;                                                                                          \
     }
@@ -84,7 +87,7 @@ typedef u16 bf16;
     DEFINE_PACK_OF(name##_vector, name##_type, name##_WIDTH, Bits);                                                    \
     FUNCTION name##_vector name##_read(bool wanted, GLOBAL name##_type *from) {                                        \
         name##_vector pack;                                                                                            \
-        READ_PACK(pack, wanted, from, Bits, AS_IS)                                                                     \
+        READ_PACK(pack, wanted, from, Bits, AS_IS, false)                                                              \
         return pack;                                                                                                   \
     }                                                                                                                  \
     FUNCTION void name##_load_from(bool wanted, GLOBAL name##_type *from, PRIVATE name##_value *values) {              \
@@ -100,11 +103,11 @@ typedef u16 bf16;
             ACCESS(to, Bits, AS_IS) = pack.bits[i_];                                                                   \
     }
 
-#define DEFINE_PACKS(name, count, Bits)                                                                                \
+#define DEFINE_PACKS(name, count, Bits, repeats)                                                                       \
     DEFINE_PACK_OF(name##_pack, name##_type, count, Bits);                                                             \
     FUNCTION name##_pack name##_fetch(Env env, index_t row, index_t column, bool wanted) {                             \
         name##_pack pack;                                                                                              \
-        READ_PACK(pack, wanted, name, Bits, name##_place)                                                              \
+        READ_PACK(pack, wanted, name, Bits, name##_place, repeats)                                                     \
         return pack;                                                                                                   \
     }                                                                                                                  \
     FUNCTION void name##_put(Env env, index_t row, index_t column, name##_pack pack) {                                 \
