@@ -33,9 +33,11 @@ bool lite_add_codes(TfCall *c) {
     int widening = type_size(type_of(c->in[0])) == 2 ? 15 : 20;
     double common = 2.0 * (input_scale(c, 0) > input_scale(c, 1) ? input_scale(c, 0) : input_scale(c, 1));
     Value *terms[2];
-    for (int i = 0; i < 2; i++)
-        terms[i] = lite_rescaled(c->b, build_scaled(c->b, centred(c, i), 1 << widening),
-                                 lite_factor(input_scale(c, i) / common));
+    for (int i = 0; i < 2; i++) {
+        double share = input_scale(c, i) / common;
+        terms[i] = build_scaled(c->b, centred(c, i), 1 << (widening - (share == 0.5)));
+        terms[i] = share == 0.5 ? terms[i] : lite_rescaled(c->b, terms[i], lite_factor(share));
+    }
     Value *sum = build_binary(c->b, (MapFunction)c->variant, terms[0], terms[1]);
     return finish(c, lite_rescaled(c->b, sum, lite_factor(common / (1 << widening) / output_scale(c))),
                   tf_int(c, "activation", 0));
