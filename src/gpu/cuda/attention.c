@@ -1,25 +1,32 @@
-/* Flash attention on tensor cores. See kernels/softmax.cu. */
+/* Flash attention on tensor cores. See kernels/attention.cu. */
 #include "base/arithmetic.h"
 #include "gpu/cuda/family.h"
 #include "ops/sequential.h"
 
 #include <math.h>
 
-extern const char cuda_softmax_cu[], cuda_attention_mma_cu[];
+extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[], cuda_attention_wgmma_cu[];
 
 enum {
     LARGEST_HEAD = 256,
-    MOST_SUMS = 160,      /* that a thread holds, scores and results together */
+    OTHER_REGISTERS = 40, /* that a thread needs besides those for the products */
     QUERIES_PER_SIZE = 32 /* so that the size classes, made for rows of products, span the useful range */
 };
 
 #define MMA(queries, warps, keys, split_)                                                                              \
     { ENGINE_MMA, queries, keys, warps, 1, 1, .pair = 1, .split = (split_), .resident = 1 }
 
+#define WGMMA(queries, keys, split_, resident_)                                                                        \
+    { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
+
 static const Way tiles[] = {MMA(16, 1, 32, 1),  MMA(16, 1, 32, 4),  MMA(16, 1, 32, 8),  MMA(32, 2, 32, 2),
                             MMA(32, 2, 32, 4),  MMA(32, 2, 64, 4),  MMA(64, 4, 32, 1),  MMA(64, 4, 64, 1),
                             MMA(64, 4, 64, 2),  MMA(96, 3, 64, 4),  MMA(96, 6, 64, 2),  MMA(112, 7, 32, 1),
-                            MMA(128, 4, 32, 1), MMA(128, 4, 64, 1), MMA(128, 8, 64, 1), MMA(128, 4, 64, 2)};
+                            MMA(128, 4, 32, 1), MMA(128, 4, 64, 1), MMA(128, 8, 64, 1), MMA(128, 4, 64, 2),
+                            WGMMA(64, 64, 1, 4), WGMMA(64, 64, 1, 3), WGMMA(64, 128, 1, 3), WGMMA(64, 64, 2, 2),
+                            WGMMA(64, 32, 4, 1), WGMMA(64, 64, 4, 1), WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2),
+                            WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1), WGMMA(128, 64, 2, 1), WGMMA(192, 64, 1, 1),
+                            WGMMA(192, 128, 1, 1), WGMMA(256, 64, 1, 1)};
 
 typedef struct Attention {
     Dim heads; /* of all batches */
@@ -40,18 +47,39 @@ static int padded(int size) {
     return (int)round_up(size, 16);
 }
 
+static int crew_warps(const Way *way) {
+    return way->engine == ENGINE_WGMMA ? 4 : 1;
+}
+
 static int strips_of(const Way *way) {
-    return way->rows / way->row_parts / 16;
+    return way->rows / way->row_parts / crew_warps(way) / 16;
 }
 
 static int threads_of(const Way *way) {
-    return way->row_parts * way->split * 32;
+    return way->row_parts * way->split * crew_warps(way) * 32;
+}
+
+/* Of one round's keys or values. */
+static int round_bytes(const Way *way, int size) {
+    return way->split * way->columns * (way->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : 2 * padded(size) + 16);
+}
+
+static int stage_bytes(const Attention *attention, const Way *way) {
+    return round_bytes(way, attention->head_size) + round_bytes(way, attention->value_size);
 }
 
 static int shared_bytes_of(const Attention *attention, const Way *way) {
-    int pitch = 2 * padded(attention->head_size) + 16, value_pitch = 2 * padded(attention->value_size) + 16;
-    int working = way->rows * pitch + way->stages * way->split * way->columns * (pitch + value_pitch);
+    int working = way->stages * stage_bytes(attention, way) + way->rows * (2 * padded(attention->head_size) + 16);
     return (int)max_i64(working, (int64_t)way->split * way->rows * (padded(attention->value_size) + 8) * 4);
+}
+
+static bool fits(const Chip *chip, const Attention *attention, const Way *way) {
+    int registers = strips_of(way) * (padded(attention->value_size) + way->columns) / 2 + OTHER_REGISTERS;
+    if (way->engine == ENGINE_WGMMA)
+        registers += (int)max_i64(padded(attention->head_size), way->columns) / 4;
+    int available = (int)min_i64(200, (1 << 16) / round_up((int64_t)threads_of(way) * way->resident, 128));
+    return (chip->has_wgmma || way->engine != ENGINE_WGMMA) && registers <= available &&
+           shared_bytes_of(attention, way) <= chip_shared_bytes(chip, way->resident);
 }
 
 static double guess_cycles(const Chip *chip, const Attention *attention, const Way *way, int64_t heads, int64_t queries,
@@ -59,10 +87,12 @@ static double guess_cycles(const Chip *chip, const Attention *attention, const W
     double turns = ceil((double)heads * (double)ceil_div(queries, way->rows) / chip->units);
     double round_keys = way->split * way->columns, rounds = ceil((double)keys / round_keys);
     double depth = padded(attention->head_size) + padded(attention->value_size);
-    double warp_work = strips_of(way) * way->columns * (3 + depth / 20) + way->columns * depth / 30;
-    double copying = fmin(round_keys, (double)keys) * depth * 2 / 45;
+    double key_work = way->engine == ENGINE_WGMMA ? 4 + depth / 40 : strips_of(way) * (3 + depth / 20) + depth / 30;
+    double warp_work = way->columns * key_work, copying = fmin(round_keys, (double)keys) * depth * 2 / 45;
     double busy = turns * rounds * fmax(warp_work * threads_of(way) / 128, copying);
-    return busy + rounds * (warp_work + 150) + turns * way->rows * way->split * 2;
+    /* Small groups hide each other's waits. */
+    double waves = ceil(turns / fmax(way->resident, floor(384.0 / threads_of(way))));
+    return busy + rounds * (warp_work + 150) + waves * 1000 + turns * way->rows * way->split * 2;
 }
 
 static void list_sized(const Chip *chip, const Attention *attention, int64_t heads, int64_t queries, int64_t keys,
@@ -70,11 +100,9 @@ static void list_sized(const Chip *chip, const Attention *attention, int64_t hea
     for (int i = 0; i < COUNT_OF(tiles); i++) {
         Way way = tiles[i];
         way.stages = dim_highest(attention->keys) <= (int64_t)way.split * way.columns ? 1 : 2;
-        int sums = strips_of(&way) * (padded(attention->value_size) + way.columns) / 2;
-        if (sums > (threads_of(&way) > 256 ? 128 : MOST_SUMS) || shared_bytes_of(attention, &way) > chip->shared_bytes)
-            continue;
         way.cost = guess_cycles(chip, attention, &way, heads, queries, keys);
-        ways_add(ways, &way);
+        if (fits(chip, attention, &way))
+            ways_add(ways, &way);
     }
 }
 
@@ -157,6 +185,29 @@ static void declare_terms(Recipe *r, const Node *node) {
     }
 }
 
+static void add_source(Recipe *r, const Attention *attention, const Way *way, fr_type type) {
+    stage_constant(r, "HEAD_SIZE", attention->head_size);
+    stage_constant(r, "VALUE_SIZE", attention->value_size);
+    stage_constant(r, "DEPTH", padded(attention->head_size));
+    stage_constant(r, "VALUE_DEPTH", padded(attention->value_size));
+    stage_constant(r, "TILE_QUERIES", way->rows);
+    stage_constant(r, "WARP_KEYS", way->columns);
+    stage_constant(r, "STRIPS", strips_of(way));
+    stage_constant(r, "SPLIT", way->split);
+    stage_constant(r, "RESIDENT", way->resident);
+    stage_constant(r, "VALUES_AT", round_bytes(way, attention->head_size));
+    stage_constant(r, "STAGE_BYTES", stage_bytes(attention, way));
+    stage_constant(r, "QUERIES_AT", (int64_t)way->stages * stage_bytes(attention, way));
+    stage_warp_functions(r, type, way->engine);
+    stage_source(r, cuda_softmax_cu);
+    if (way->engine == ENGINE_WGMMA) {
+        stage_wgmma(r, "multiply_keys", type, way->columns, WGMMA_REGISTERS);
+        stage_wgmma(r, "multiply_values", type, padded(attention->value_size), WGMMA_TRANSPOSED);
+    }
+    stage_source(r, way->engine == ENGINE_WGMMA ? cuda_attention_wgmma_cu : cuda_attention_mma_cu);
+    stage_source(r, cuda_attention_cu);
+}
+
 static void write_attention(Recipe *r, const Node *node, const void *context) {
     const AttentionChoice *choice = context;
     const Way *way = &choice->ways[recipe_size_class(r, choice->size)];
@@ -167,17 +218,7 @@ static void write_attention(Recipe *r, const Node *node, const void *context) {
     stage_dim(r, "QUERIES", attention.queries);
     stage_dim(r, "KEYS", attention.keys);
     stage_divisor(r, "TILES", tiles_per_head);
-    stage_constant(r, "HEAD_SIZE", attention.head_size);
-    stage_constant(r, "VALUE_SIZE", attention.value_size);
-    stage_constant(r, "DEPTH", padded(attention.head_size));
-    stage_constant(r, "VALUE_DEPTH", padded(attention.value_size));
-    stage_constant(r, "TILE_QUERIES", way->rows);
-    stage_constant(r, "WARP_KEYS", way->columns);
-    stage_constant(r, "STRIPS", strips_of(way));
-    stage_constant(r, "SPLIT", way->split);
-    stage_warp_functions(r, value_type(node->inputs[0]), way->engine);
-    stage_source(r, cuda_softmax_cu);
-    stage_source(r, cuda_attention_mma_cu);
+    add_source(r, &attention, way, value_type(node->inputs[0]));
     recipe_name(r, way->name);
     stage_end_native(r, &(NativeStage){.groups = {dim_mul(attention.heads, tiles_per_head), DIM(1), DIM(1)},
                                        .threads = threads_of(way),

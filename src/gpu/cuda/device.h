@@ -15,13 +15,18 @@ typedef struct Chip {
     bool has_wgmma;        /* Hopper, unless the sm_80 kernels were asked for */
     int units;             /* multiprocessors */
     int shared_bytes;      /* the most for one group */
-    int unit_shared_bytes; /* in one multiprocessor, where each group takes 1 KB more than it asks for */
+    int unit_shared_bytes; /* in one multiprocessor */
     int cache_bytes;       /* L2 */
 } Chip;
 
 /* On its tensor cores. */
 static inline bool chip_multiplies(const Chip *chip, fr_type type) {
     return (type == FR_F16 && chip->architecture >= 75) || (type == FR_BF16 && chip->architecture >= 80);
+}
+
+/* For each of so many groups in one multiprocessor, which keeps 1 KB more for each. */
+static inline int chip_shared_bytes(const Chip *chip, int resident) {
+    return resident == 1 ? chip->shared_bytes : chip->unit_shared_bytes / resident - 1024;
 }
 
 /* Programmatic dependent launch: see WAIT_FOR_INPUTS. */

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-extern const char cuda_warp_cu[];
+extern const char cuda_warp_cu[], cuda_hopper_cu[];
 
 static void name_way(Way *way) {
     static const char *const engines[] = {[ENGINE_WGMMA] = "wgmma",
@@ -71,23 +71,34 @@ int64_t likely_size(Dim dim, const int64_t *hints) {
     return dim_try_evaluate(dim, hints, &value) ? clamp_i64(value, 1, INT32_MAX) : 1;
 }
 
+static const char *ptx_type(fr_type type) {
+ return type == FR_F32 ? "tf32" : type_name(type);
+}
+
 void stage_warp_functions(Recipe *r, fr_type type, Engine engine) {
     stage_constant(r, "ELEMENT_BYTES", (int64_t)type_size(type));
     stage_constant(r, "ROUNDS_TO_TF32", type == FR_F32 && engine != ENGINE_FMA);
-    stage_printf(r, "#define PTX_TYPE \"%s\"\n", type == FR_F32 ? "tf32" : type_name(type));
+    stage_printf(r, "#define PTX_TYPE \"%s\"\n", ptx_type(type));
     stage_source(r, cuda_warp_cu);
+ if (engine == ENGINE_WGMMA)
+ stage_source(r, cuda_hopper_cu);
 }
 
 /* Written out here because an asm statement cannot take an array. */
-void stage_wgmma(Recipe *r, int columns) {
-    int sums = columns / 2;
-    stage_printf(r, "FUNCTION void multiply_strip(f32 (&d)[%d], u64 a, u64 b, int accumulates) {\n", sums);
-    stage_printf(r, "    asm volatile(\"{\\n.reg .pred p;\\nsetp.ne.b32 p, %%%d, 0;\\n\" WGMMA(%d) \"{", sums + 2,
-                 columns);
-    for (int i = 0; i < sums; i++)
-        stage_printf(r, "%s%%%d", i ? ", " : "", i);
-    stage_printf(r, "}, %%%d, %%%d, p\" WGMMA_MODES \";\\n}\" : ", sums, sums + 1);
+void stage_wgmma(Recipe *r, const char *name, fr_type type, int columns, WgmmaForm form) {
+    bool is_shared = form == WGMMA_SHARED;
+    int sums = columns / 2, b = sums + (is_shared ? 1 : 4);
+    const char *transposes = type == FR_F32 ? "" : is_shared ? ", 0, 0" : form == WGMMA_TRANSPOSED ? ", 1" : ", 0";
+    stage_printf(r, "FUNCTION void %s(f32 (&d)[%d], %s, u64 b, int accumulates) {\n", name, sums,
+                 is_shared ? "u64 a" : "const u32 (&a)[4]");
+    stage_printf(r, "    asm volatile(\"{\\n.reg .pred p;\\nsetp.ne.b32 p, %%%d, 0;\\n", b + 1);
+    stage_printf(r, "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", columns, 32 / (int)type_size(type),
+                 ptx_type(type), ptx_type(type));
+    for (int i = 0; i < b; i++)
+        stage_printf(r, "%s%%%d", i == 0 ? "" : i != sums ? ", " : is_shared ? "}, " : "}, {", i);
+    stage_printf(r, "%s, %%%d, p, 1, 1%s;\\n}\" : ", is_shared ? "" : "}", b, transposes);
     for (int i = 0; i < sums; i++)
         stage_printf(r, "%s\"+f\"(d[%d])", i ? ", " : "", i);
-    stage_printf(r, " : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}\n");
+    stage_printf(r, " : %s, \"l\"(b), \"r\"(accumulates));\n}\n",
+                 is_shared ? "\"l\"(a)" : "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])");
 }

@@ -69,11 +69,17 @@ struct Family {
 
 extern const Family product_family, attention_family;
 
-/* Declares what kernels/warp.cu needs, and adds it. */
+/* Adds kernels/warp.cu with what it needs, and for ENGINE_WGMMA kernels/hopper.cu. */
 void stage_warp_functions(Recipe *r, fr_type type, Engine engine);
 
-/* Hopper's warp-group product: multiply_strip(sums, a, b, accumulates), with both operands in shared memory. */
-void stage_wgmma(Recipe *r, int columns);
+typedef enum WgmmaForm {
+    WGMMA_SHARED,    /* both operands are in shared memory */
+    WGMMA_REGISTERS, /* the first is in registers */
+    WGMMA_TRANSPOSED /* and the second has its columns adjacent, not its depth */
+} WgmmaForm;
+
+/* Hopper's warp-group product of 64 rows, 32 bytes deep: NAME(sums, a, b, accumulates). */
+void stage_wgmma(Recipe *r, const char *name, fr_type type, int columns, WgmmaForm form);
 
 /* A Dim's value at the hints, at least 1 and small enough to multiply. */
 int64_t likely_size(Dim dim, const int64_t *hints);

@@ -3,7 +3,7 @@
 #include "gpu/cuda/product.h"
 #include "gpu/cuda/vendor.h"
 
-extern const char cuda_product_cu[], cuda_product_mma_cu[], cuda_product_wgmma_cu[], cuda_hopper_cu[];
+extern const char cuda_product_cu[], cuda_product_mma_cu[], cuda_product_wgmma_cu[];
 
 /* Kernels count rows and tiles in 32 bits. */
 #define MOST_ROWS (INT64_C(1) << 30)
@@ -96,15 +96,14 @@ static void declare_epilogue(Recipe *r, const Product *product, const Node *node
 }
 
 /* Gives the number of groups. */
-static Dim add_wgmma_source(Recipe *r, const Way *way, const Resources *resources, Dim tiles) {
+static Dim add_wgmma_source(Recipe *r, fr_type type, const Way *way, const Resources *resources, Dim tiles) {
     stage_constant(r, "CREWS", (int64_t)way->row_parts * way->teams);
     stage_constant(r, "TEAMS", way->teams);
     stage_constant(r, "PAIR", way->pair);
     stage_constant(r, "RESIDENT", way->resident);
     stage_constant(r, "CREW_REGISTERS", resources->crew_registers);
     stage_constant(r, "FEEDER_REGISTERS", resources->feeder_registers);
-    stage_source(r, cuda_hopper_cu);
-    stage_wgmma(r, way->columns);
+    stage_wgmma(r, "multiply_strip", type, way->columns, WGMMA_SHARED);
     stage_source(r, cuda_product_wgmma_cu);
     if (way->split > 1)
         return dim_mul(tiles, DIM(way->split));
@@ -142,7 +141,7 @@ static void write_product(Recipe *r, const Node *node, const void *context) {
     stage_warp_functions(r, product->type, way->engine);
     stage_source(r, cuda_product_cu);
     bool is_wgmma = way->engine == ENGINE_WGMMA;
-    Dim groups = is_wgmma ? add_wgmma_source(r, way, &resources, tiles) : add_mma_source(r, way, tiles);
+    Dim groups = is_wgmma ? add_wgmma_source(r, product->type, way, &resources, tiles) : add_mma_source(r, way, tiles);
     recipe_name(r, way->name);
     stage_end_native(
         r, &(NativeStage){{groups, DIM(1), DIM(1)}, resources.threads, resources.shared_bytes, launch_product});

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { BARRIER_BYTES = 256, RESERVED_BYTES = 1024, MOST_STAGES = 12, PIECE_BYTES = 1024 };
+enum { BARRIER_BYTES = 256,  MOST_STAGES = 12, PIECE_BYTES = 1024 };
 
 #define WGMMA(rows_, columns_, parts, teams_, resident_)                                                               \
     { ENGINE_WGMMA, rows_, columns_, parts, 1, teams_, .pair = 1, .split = 1, .resident = (resident_) }
@@ -86,7 +86,7 @@ static bool choose_stages(const Problem *problem, Way *way) {
     const Chip *chip = problem->chip;
     bool is_wgmma = way->engine == ENGINE_WGMMA;
     int extra = is_wgmma ? partial_bytes(way) + BARRIER_BYTES : 0;
-    int share = (int)min_i64(chip->shared_bytes, chip->unit_shared_bytes / way->resident - RESERVED_BYTES);
+    int share = chip_shared_bytes(chip, way->resident);
     int64_t fitting = max_i64((share - extra) / stage_bytes(way), 2), useful = problem->blocks + 1;
     if (is_wgmma)
         useful = way->split > 1 || group_count(problem, way) <= chip->units * way->resident

@@ -86,19 +86,11 @@ FUNCTION void copy_bytes_to_pair(u32 to, const void *from, int bytes, u32 barrie
                  : "memory");
 }
 
-/* Describes rows of 128 bytes with the 128-byte swizzle, in runs of eight that lie 1024 bytes apart. */
-FUNCTION u64 matrix_descriptor(u32 address) {
-    return (u64)1 << 62 | (u64)(1024 >> 4) << 32 | 1 << 16 | (address & 0x3ffff) >> 4;
+/* Describes rows of 128 bytes with the 128-byte swizzle, in runs of eight that lie 1024 bytes apart. In a transposed
+ * operand a row holds 64 columns, and the next 64 lie `panel_bytes` further on. */
+FUNCTION u64 matrix_descriptor(u32 address, u32 panel_bytes = 16) {
+    return (u64)1 << 62 | (u64)(1024 >> 4) << 32 | panel_bytes >> 4 << 16 | (address & 0x3ffff) >> 4;
 }
-
-/* The instruction, and its operands after the predicate, for the multiply_strip that the host writes. */
-#if ELEMENT_BYTES == 4
-#define WGMMA(columns) "wgmma.mma_async.sync.aligned.m64n" #columns "k8.f32.tf32.tf32 "
-#define WGMMA_MODES ", 1, 1"
-#else
-#define WGMMA(columns) "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." PTX_TYPE "." PTX_TYPE " "
-#define WGMMA_MODES ", 1, 1, 0, 0"
-#endif
 
 FUNCTION void begin_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

@@ -7,6 +7,12 @@
 /* Whether scores stay unscaled until the exponential, where the scale costs nothing. */
 #define PLAIN_SCORES (!HAS_BIAS && !HAS_RELATIVE && !HAS_SOFTCAP && SCALE_IS_POSITIVE)
 
+#define ROUND_KEYS (SPLIT * WARP_KEYS)
+#define PITCH (2 * DEPTH + 16) /* an odd number of chunks, which spreads eight rows over all banks */
+
+typedef f32 Scores[STRIPS][WARP_KEYS / 2];
+typedef f32 Results[STRIPS][VALUE_DEPTH / 2];
+
 struct Head {
     int batch, head;
     int keys;  /* that exist */
