@@ -1,75 +1,213 @@
+/* Follows an epilogue from its anchor for as long as the kernels can do its steps themselves. */
 #include "cpu/epilogue.h"
 
 #include "passes/epilogue.h"
 
 #include <math.h>
 
+/* A step on the way from the anchor, all of whose predecessors on that way are read just once. */
+typedef struct Trail {
+    const Node *node;
+    const Step *at;
+} Trail;
+
 static int argument_count(const Step *step) {
     return step->kind == STEP_MAP ? map_info((MapFunction)step->index)->arity : step->kind == STEP_CAST;
 }
 
-/* The map that alone reads step `index`, and only once; or NULL. */
-static const Step *sole_reader(const Region *region, int index) {
+static const Step *argument(const Trail *trail, const Step *step, int index) {
+    return &trail->node->epilogue->steps[step->args[index]];
+}
+
+static bool is_at_end(const Trail *trail) {
+    return trail->at == &trail->node->epilogue->steps[trail->node->epilogue->outputs[0]];
+}
+
+/* The step that alone reads the current one, and only once; or NULL. */
+static const Step *sole_reader(const Trail *trail) {
+    const Region *region = trail->node->epilogue;
     const Step *reader = NULL;
-    int uses = region->outputs[0] == index;
-    for (const Step *step = region->steps + index; step < region->steps + region->step_count; step++)
+    int uses = is_at_end(trail);
+    for (const Step *step = trail->at; step < region->steps + region->step_count; step++)
         for (int a = 0; a < argument_count(step); a++)
-            if (step->args[a] == index)
+            if (argument(trail, step, a) == trail->at)
                 reader = step, uses++;
-    return uses == 1 && reader && reader->kind == STEP_MAP ? reader : NULL;
+    return uses == 1 ? reader : NULL;
 }
 
-/* If step `*at` goes on to have an input added that `fits`, moves past the sum and returns the input; else -1. */
-static int take_term(const Node *node, int *at, bool (*fits)(const Value *value)) {
-    const Region *region = node->epilogue;
-    const Step *sum = sole_reader(region, *at);
-    const Step *term = sum && sum->index == MAP_ADD ? &region->steps[sum->args[sum->args[0] == *at]] : NULL;
-    if (!term || term->kind != STEP_INPUT || !fits(node->inputs[node_own_input_count(node) + term->index]))
-        return -1;
-    *at = (int)(sum - region->steps);
-    return node_own_input_count(node) + term->index;
+/* Each `take_` moves on only if it returns true, or something other than NULL. */
+
+static bool take_cast(Trail *trail, fr_type type) {
+    const Step *next = sole_reader(trail);
+    bool matches = next && next->kind == STEP_CAST && next->type == type;
+    trail->at = matches ? next : trail->at;
+    return matches;
 }
 
-static bool is_bias(const Value *value) {
-    return value_is_per_column(value) && value_is_unit_stride(value, -1);
+typedef bool Fits(const Trail *trail, const Step *term);
+
+/* Sets `terms` to the function's other arguments, all of which must fit. */
+static bool take_map(Trail *trail, MapFunction function, Fits *fits, const Step **terms) {
+    const Step *next = sole_reader(trail);
+    if (!next || next->kind != STEP_MAP || next->index != (int)function)
+        return false;
+    bool swapped = argument(trail, next, 0) != trail->at;
+    if (swapped && !map_info(function)->commutes)
+        return false;
+    for (int a = 1; a < argument_count(next); a++)
+        if (!fits(trail, terms[a - 1] = argument(trail, next, a - swapped)))
+            return false;
+    trail->at = next;
+    return true;
 }
 
-static float bound_of(const Region *region, const Step *clamp, int argument) {
-    const Step *bound = &region->steps[clamp->args[argument]];
-    return bound->kind == STEP_CONSTANT ? (float)bound->constant.real : NAN;
+static int input_of(const Trail *trail, const Step *term) {
+    return term->kind == STEP_INPUT ? node_own_input_count(trail->node) + term->index : -1;
 }
 
-static void take_clamp(const Region *region, int *at, Head *head) {
-    const Step *step = sole_reader(region, *at);
-    if (!step || (step->index != MAP_RELU && step->index != MAP_CLAMP))
+static bool is_bias(const Trail *trail, const Step *term) {
+    const Value *value = term->kind == STEP_INPUT ? trail->node->inputs[input_of(trail, term)] : NULL;
+    return value && value_is_per_column(value) && value_is_unit_stride(value, -1);
+}
+
+static bool is_dense(const Trail *trail, const Step *term) {
+    return term->kind == STEP_INPUT && value_is_dense(trail->node->inputs[input_of(trail, term)]);
+}
+
+static bool is_number(const Trail *trail, const Step *term) {
+    (void)trail;
+    return term->kind == STEP_CONSTANT && (!type_is_float(term->type) || !isnan(term->constant.real));
+}
+
+/* A number, or constant numbers for the columns. Floats must be finite. */
+static bool is_parameter(const Trail *trail, const Step *term) {
+    const Tensor *each = is_bias(trail, term) ? trail->node->inputs[input_of(trail, term)]->constant : NULL;
+    for (int64_t i = 0; each && each->type == FR_F32 && i < last_extent(each); i++)
+        if (!isfinite(((const float *)each->data)[i]))
+            return false;
+    return each || (term->kind == STEP_CONSTANT && (term->type == FR_I32 || isfinite(term->constant.real)));
+}
+
+static bool take_clamp(Trail *trail, float *low, float *high) {
+    const Step *bounds[2];
+    if (take_map(trail, MAP_RELU, is_number, bounds))
+        *low = 0, *high = INFINITY;
+    else if (take_map(trail, MAP_CLAMP, is_number, bounds))
+        *low = (float)bounds[0]->constant.real, *high = (float)bounds[1]->constant.real;
+    else
+        return false;
+    return true;
+}
+
+/* The values stay an input of the node, so that the runtime keeps them. */
+static Parameter parameter_of(const Trail *trail, const Step *term) {
+    Parameter parameter = {0};
+    if (term->kind == STEP_INPUT)
+        parameter.each = trail->node->inputs[input_of(trail, term)]->constant->data;
+    else
+        scalar_store(term->type, &parameter.all, term->constant);
+    return parameter;
+}
+
+static bool is_byte_value(double number) {
+    return number >= INT8_MIN && number <= UINT8_MAX && number == floor(number);
+}
+
+static bool is_within(Parameter parameter, int64_t count, int32_t low, int32_t high) {
+    const int32_t *values = parameter.each ? parameter.each : &parameter.all;
+    for (int64_t i = 0; i < (parameter.each ? count : 1); i++)
+        if (values[i] < low || values[i] > high)
+            return false;
+    return true;
+}
+
+/* TensorFlow Lite's form: clamp(rescale(sum) + zero). */
+static bool take_rescaling(Trail *trail, Requantizer *q) {
+    const Step *terms[2];
+    if (!take_map(trail, MAP_RESCALE, is_parameter, terms))
+        return false;
+    *q = (Requantizer){REQUANTIZE_RESCALED, parameter_of(trail, terms[0]), parameter_of(trail, terms[1]),
+                       .low = INT32_MIN, .high = INT32_MAX};
+    if (take_map(trail, MAP_ADD, is_number, terms))
+        q->zero = (int32_t)terms[0]->constant.integer;
+    if (take_map(trail, MAP_CLAMP, is_number, terms))
+        q->low = (int32_t)terms[0]->constant.integer, q->high = (int32_t)terms[1]->constant.integer;
+    int64_t columns = dim_lowest(value_extent(trail->node->outputs[0], -1));
+    if (q->low >= q->zero && is_within(q->scale, columns, 0, INT32_MAX) && is_within(q->offset, columns, -22, -1))
+        q->form = REQUANTIZE_RECTIFIED;
+    return is_byte_value(q->zero);
+}
+
+/* ONNX's: round(clamp(sum * scale + bias) / divisor) + zero, saturated. */
+static bool take_scaling(Trail *trail, fr_type type, Requantizer *q) {
+    const Step *terms[2];
+    float low = -INFINITY, high = INFINITY;
+    if (!take_cast(trail, FR_F32) || !take_map(trail, MAP_MUL, is_parameter, terms))
+        return false;
+    *q = (Requantizer){.scale = parameter_of(trail, terms[0]), .divisor = 1};
+    if (take_map(trail, MAP_ADD, is_parameter, terms))
+        q->offset = parameter_of(trail, terms[0]);
+    take_clamp(trail, &low, &high);
+    if (take_map(trail, MAP_DIV, is_number, terms))
+        q->divisor = (float)terms[0]->constant.real;
+    if (!(q->divisor > 0 && isfinite(q->divisor)) || !take_map(trail, MAP_ROUND_EVEN, is_number, terms))
+        return false;
+    double zero = take_map(trail, MAP_ADD, is_number, terms) ? terms[0]->constant.real : 0;
+    if (!is_byte_value(zero))
+        return false;
+    q->zero = (int32_t)zero;
+    q->low = (int32_t)fmin(fmax(nearbyintf(low / q->divisor) + zero, type_lowest(type)), type_highest(type));
+    q->high = (int32_t)fmin(fmax(nearbyintf(high / q->divisor) + zero, type_lowest(type)), type_highest(type));
+    return true;
+}
+
+static bool requantizes(Trail trail, Requantizer *q) {
+    fr_type type = value_type(trail.node->outputs[0]);
+    Trail other = trail;
+    if (type != FR_I8 && type != FR_U8)
+        return false;
+    if (take_rescaling(&trail, q))
+        return take_cast(&trail, type) && is_at_end(&trail) && q->low >= type_lowest(type) && q->low <= q->high &&
+               q->high <= type_highest(type);
+    return take_scaling(&other, type, q) && take_cast(&other, type) && is_at_end(&other) && q->low <= q->high;
+}
+
+static void take_head(Trail *trail, Head *head) {
+    const Step *term = NULL;
+    if (take_map(trail, MAP_ADD, is_bias, &term))
+        head->bias = input_of(trail, term);
+    if (trail->at->type != FR_F32) {
+        head->requantizes = requantizes(*trail, &head->requantizer);
         return;
-    head->low = step->index == MAP_RELU ? 0 : bound_of(region, step, 1);
-    head->high = step->index == MAP_RELU ? INFINITY : bound_of(region, step, 2);
-    head->clamps = head->low <= head->high;
-    if (head->clamps)
-        *at = (int)(step - region->steps);
+    }
+    if (result_holds_sums(trail->node) && take_map(trail, MAP_ADD, is_dense, &term))
+        head->addend = input_of(trail, term);
+    head->clamps = take_clamp(trail, &head->low, &head->high);
 }
 
-bool epilogue_compile(CpuKernel *kernel, fr_type sums) {
-    const Node *node = kernel->node;
-    const Region *region = node->epilogue;
+bool epilogue_compile(CpuKernel *kernel) {
+    const Region *region = kernel->node->epilogue;
     if (!region)
         return true;
-    int at = 0;
-    while (region->steps[at].kind != STEP_ANCHOR && at + 1 < region->step_count)
-        at++;
-    bool anchored = region->steps[at].kind == STEP_ANCHOR;
-    kernel->head.bias = take_term(node, &at, is_bias);
-    if (sums == FR_F32 && result_holds_sums(node))
-        kernel->head.addend = take_term(node, &at, value_is_dense);
-    if (sums == FR_F32)
-        take_clamp(region, &at, &kernel->head);
-    if (anchored && at == region->outputs[0])
+    Trail trail = {kernel->node, region->steps};
+    while (trail.at < region->steps + region->step_count && trail.at->kind != STEP_ANCHOR)
+        trail.at++;
+    if (trail.at < region->steps + region->step_count)
+        take_head(&trail, &kernel->head);
+    if (kernel->head.requantizes || is_at_end(&trail))
         return true;
-    kernel->script = script_compile(kernel->simd, region, node_own_input_count(node), anchored ? at : -1);
+    kernel->script =
+        script_compile(kernel->simd, region, node_own_input_count(kernel->node), (int)(trail.at - region->steps));
     return kernel->script;
 }
 
 size_t epilogue_bind(Call *call) {
     return cpu_kernel(call)->script ? script_bind(call)->register_bytes : 0;
+}
+
+void epilogue_requantize(const Call *call, const Area *area, const Plane *sums) {
+    const CpuKernel *kernel = cpu_kernel(call);
+    ptrdiff_t width = (ptrdiff_t)last_extent(&call->out[0]);
+    Plane bytes = {(char *)call->out[0].data + area->row * width + area->column, width, 1};
+    kernel->simd->requantize(&kernel->head.requantizer, &bytes, sums, area->rows, area->column, area->columns);
 }

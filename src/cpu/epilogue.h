@@ -3,8 +3,8 @@
 
 #include "cpu/script.h"
 
-/* Sets the kernel's head and script. `sums` is FR_F32 or FR_I32. False if out of memory. */
-bool epilogue_compile(CpuKernel *kernel, fr_type sums);
+/* Sets the kernel's head and script. False if out of memory. */
+bool epilogue_compile(CpuKernel *kernel);
 
 /* Returns the bytes of registers that a thread needs for it. */
 size_t epilogue_bind(Call *call);
@@ -26,8 +26,12 @@ static inline Finish head_finish(const Call *call, int64_t element) {
                     head->low, head->high};
 }
 
-/* Runs the script, if there is one, on sums whose rows are `step` words apart. */
+void epilogue_requantize(const Call *call, const Area *area, const Plane *sums);
+
+/* Runs what the registers left undone, on sums whose rows are `step` words apart. */
 static inline void epilogue_run(const Call *call, const Area *area, void *sums, ptrdiff_t step, char *registers) {
     if (cpu_kernel(call)->script)
         script_run(call, area, &(Plane){sums, step * 4, 4}, registers);
+    else if (cpu_kernel(call)->head.requantizes)
+        epilogue_requantize(call, area, &(Plane){sums, step * 4, 4});
 }

@@ -27,6 +27,8 @@ typedef struct Head {
     int bias, addend; /* the node's inputs, or -1 */
     bool clamps;
     float low, high;
+    bool requantizes; /* which then is all the rest */
+    Requantizer requantizer;
 } Head;
 
 /* An op extends this struct. */

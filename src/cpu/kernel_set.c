@@ -37,15 +37,15 @@ static bool has_dot(void) {
 
 static const KernelSet sets[] = {
 #if defined(__x86_64__)
-    {"avx512_bf16", has_bf16, &avx512_kernels, &avx512_quads, &avx512_bf16, avx512_codes_by_quads},
-    {"avx512_vnni", has_vnni, &avx512_kernels, &avx512_quads, NULL, avx512_codes_by_quads},
-    {"avx512", has_avx512, &avx512_kernels, NULL, NULL, NULL},
-    {"avx2", has_avx2, &avx2_kernels, NULL, NULL, NULL},
+    {"avx512_bf16", has_bf16, &avx512_kernels, &avx512_quads, &avx512_bf16},
+    {"avx512_vnni", has_vnni, &avx512_kernels, &avx512_quads, NULL},
+    {"avx512", has_avx512, &avx512_kernels, NULL, NULL},
+    {"avx2", has_avx2, &avx2_kernels, NULL, NULL},
 #elif defined(__aarch64__)
-    {"neon_dot", has_dot, &neon_kernels, &neon_quads, NULL, neon_codes_by_quads},
-    {"neon", always, &neon_kernels, NULL, NULL, NULL},
+    {"neon_dot", has_dot, &neon_kernels, &neon_quads, NULL},
+    {"neon", always, &neon_kernels, NULL, NULL},
 #endif
-    {"portable", always, &portable_kernels, NULL, NULL, NULL},
+    {"portable", always, &portable_kernels, NULL, NULL},
 };
 
 const KernelSet *kernel_set_at(int index) {

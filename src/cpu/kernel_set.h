@@ -28,15 +28,6 @@ typedef struct Strip {
     uintptr_t ahead; /* memory to fetch meanwhile, about as much as the panel: the one that comes next */
 } Strip;
 
-typedef struct Multiplier {
-    Packing packing;
-    int lanes, panel;
-    fr_type byte_type; /* PACK_BYTE_QUADS: of a's bytes. Those of b are signed */
-    void (*multiply)(const Strip *strip);
-    /* Turns a row of a into words, less the zero point for pairs, and pads the last word with zeros. */
-    void (*convert)(void *to, const void *from, fr_type type, int32_t zero, int64_t count);
-} Multiplier;
-
 /* Rows and columns of values, with steps in bytes. In a plane of lanes, f16 and bf16 are held as f32, and bools and
  * integers of up to 32 bits as i32. Its `step` is 4, or 0 where a row is one value, which is then stored MAX_LANES
  * times over. */
@@ -47,6 +38,27 @@ typedef struct Plane {
 
 typedef void PlaneKernel(const Plane *out, const Plane *in, int64_t rows, int64_t columns);
 
+/* 32-bit values for the columns of a result: one each, or one for all. */
+typedef struct Parameter {
+    const void *each;
+    int32_t all;
+} Parameter;
+
+/* Bytes from integer sums: clamp(y + zero, low, high), where y is by the form: */
+typedef enum RequantizerForm {
+    REQUANTIZE_SCALED,   /* round((sum * scale + offset) / divisor), in floats */
+    REQUANTIZE_RESCALED, /* MAP_RESCALE(sum, scale, offset) */
+    /* The same, where no y below zero passes the clamp, no scale is negative and offsets are from -22 to -1. */
+    REQUANTIZE_RECTIFIED
+} RequantizerForm;
+
+typedef struct Requantizer {
+    RequantizerForm form;
+    Parameter scale, offset;
+    float divisor;
+    int32_t zero, low, high;
+} Requantizer;
+
 /* A run of channels-last pixels that all use the same taps of a window. Steps and offsets count elements. */
 typedef struct TapRun {
     const void *in, *weights;
@@ -55,12 +67,22 @@ typedef struct TapRun {
     ptrdiff_t in_step, out_step;
     const ptrdiff_t *in_offsets, *weight_offsets;
     int64_t taps, pixels, channels;
-    float divisor; /* of TAPS_SUM */
-    int32_t zero;  /* of integer inputs, whose weights are i16 in the low halves of words */
+    float divisor;         /* of TAPS_SUM */
+    int32_t zero;          /* of integer inputs, whose weights are i16 in the low halves of words */
+    int32_t group;         /* of TAPS_GROUPED: channels that mix, a power of two below the lanes */
+    ptrdiff_t weight_step; /* from one of those to the next */
     Finish finish;
 } TapRun;
 
-typedef enum TapFunction { TAPS_WEIGHTED, TAPS_SUM, TAPS_MAX, TAPS_U8, TAPS_I8, TAP_FUNCTION_COUNT } TapFunction;
+typedef enum TapFunction {
+    TAPS_WEIGHTED,
+    TAPS_GROUPED,
+    TAPS_SUM,
+    TAPS_MAX,
+    TAPS_U8,
+    TAPS_I8,
+    TAP_FUNCTION_COUNT
+} TapFunction;
 
 /* Winograd's F(size x size, 3 x 3). A transformed tile has (size + 2)^2 positions, `step` floats apart. */
 typedef struct WinogradKernels {
@@ -114,6 +136,28 @@ typedef struct CodeKernels {
     void (*decode)(float *to, ptrdiff_t step, const CodeMatrix *matrix, int64_t vector, int64_t first, int64_t depth);
 } CodeKernels;
 
+/* Neighbouring places of a 3x3 depthwise convolution of bytes, from the one whose window begins at column `first`. */
+typedef struct QuadRun {
+    const uint8_t *rows[3], *padding; /* the last is a pixel of zero points */
+    ptrdiff_t steps[3];
+    const int32_t *weights, *start;
+    int32_t *out;
+    fr_type type;
+    int64_t first, width, stride, pixels, channels; /* the stride is 1 or 2 */
+} QuadRun;
+
+typedef struct Multiplier {
+    Packing packing;
+    int lanes, panel;
+    fr_type byte_type; /* PACK_BYTE_QUADS: of a's bytes. Those of b are signed */
+    void (*multiply)(const Strip *strip);
+    /* Turns a row of a into words, less the zero point for pairs, and pads the last word with zeros. */
+    void (*convert)(void *to, const void *from, fr_type type, int32_t zero, int64_t count);
+    /* With PACK_BYTE_QUADS, the other uses of its instruction. */
+    void (*slide)(const QuadRun *run);
+    CodeKernel *multiply_codes;
+} Multiplier;
+
 /* Rows of floats. */
 typedef struct RowKernels {
     void (*scale)(float *to, const float *from, float factor, int64_t count);
@@ -140,8 +184,10 @@ typedef struct Kernels {
     PlaneKernel *const *from_float, *const *from_integer; /* casts of lanes, by the fr_type that they give */
     PlaneKernel *const *widen, *const *narrow;            /* dense rows of an fr_type to lanes, and back */
     PlaneKernel *copy;                                    /* of dense rows of words */
-    void (*const *taps)(const TapRun *run);               /* by TapFunction */
-    const WinogradKernels *winograd;                      /* for sizes 2 and 4 */
+    void (*requantize)(const Requantizer *how, const Plane *out, const Plane *in, int64_t rows, int64_t column,
+                       int64_t columns);
+    void (*const *taps)(const TapRun *run); /* by TapFunction */
+    const WinogradKernels *winograd;        /* for sizes 2 and 4 */
     const RowKernels *rows;
     const CodeKernels *codes;
 } Kernels;
@@ -150,8 +196,7 @@ typedef struct KernelSet {
     const char *name;
     bool (*runs_here)(void);
     const Kernels *kernels;
-    const Multiplier *quads, *bf16; /* NULL without the instructions, as is the next */
-    CodeKernel *codes_by_quads;
+    const Multiplier *quads, *bf16; /* NULL without the instructions */
 } KernelSet;
 
 /* Those that this processor runs, best first; NULL past the last. */
@@ -159,4 +204,3 @@ const KernelSet *kernel_set_at(int index);
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels;
 extern const Multiplier avx512_quads, avx512_bf16, neon_quads;
-CodeKernel avx512_codes_by_quads, neon_codes_by_quads;

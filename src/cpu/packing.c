@@ -9,13 +9,23 @@ static bool is_byte(const Value *value) {
     return value_type(value) == FR_I8 || value_type(value) == FR_U8;
 }
 
+/* What follows the bytes runs quicker as a region, and leaves the epilogue in the form that has a kernel. */
+static bool goes_past_bytes(const Region *epilogue) {
+    for (int i = 0; epilogue && i < epilogue->step_count; i++) {
+        const Step *step = &epilogue->steps[i];
+        if (step->kind == STEP_CAST && (step->type == FR_I8 || step->type == FR_U8) && i != epilogue->outputs[0])
+            return true;
+    }
+    return false;
+}
+
 bool product_types_supported(const Node *node) {
     const Value *x = node->inputs[0], *weights = node->inputs[1];
     const Value *zero = node_input(node, 2), *zeros = node_input(node, 3);
     if (value_type(x) == FR_F32)
         return true;
-    return is_byte(x) && is_byte(weights) && weights->constant && (!zeros || zeros->constant) &&
-           (!zero || dim_is(shape_count(&zero->fact.shape), 1));
+    return !goes_past_bytes(node->epilogue) && is_byte(x) && is_byte(weights) && weights->constant &&
+           (!zeros || zeros->constant) && (!zero || dim_is(shape_count(&zero->fact.shape), 1));
 }
 
 /* Whether the weights less their zero points are signed bytes. */

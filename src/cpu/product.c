@@ -18,19 +18,23 @@ static bool is_words_already(const Multiplier *m, fr_type type, const Plane *row
     return !m->convert || (type == m->byte_type && depth % 4 == 0 && rows->row_step % 4 == 0);
 }
 
-/* Rooms have rows a little longer than they need, so that those of a tile fall into different sets of the cache. */
+/* Rooms for floats have rows a little longer than they need, so that those of a tile fall into different sets of the
+ * cache. */
 static Plane prepare_rows(const Block *b) {
     const Product *p = b->p;
     const Multiplier *m = p->multiplier;
     fr_type type = b->job->call->in[0].type;
     ptrdiff_t size = type == FR_F32 ? 4 : 1, pitch = (ptrdiff_t)round_up(b->slab.depth, MAX_LANES) + MAX_LANES;
-    Plane rows = p->left(b->job->call, &b->slab, &(Plane){b->room + p->gathered_at, pitch * size, size});
+    ptrdiff_t padded = (ptrdiff_t)round_up(b->slab.depth, 4);
+    Plane room = {b->room + p->gathered_at, type == FR_F32 ? pitch * 4 : padded, size};
+    Plane rows = p->left(b->job->call, &b->slab, &room);
     if (is_words_already(m, type, &rows, b->slab.depth))
         return rows;
-    Plane words = {b->room + p->converted_at, pitch * 4 / steps_per_word(m), 4};
-    for (int64_t r = 0; r < b->slab.rows; r++)
+    bool as_one = type != FR_F32 && rows.row_step == padded; /* stray bytes in a row's last word meet weights of zero */
+    Plane words = {b->room + p->converted_at, (as_one ? padded : pitch) * 4 / steps_per_word(m), 4};
+    for (int64_t r = 0; r < (as_one ? 1 : b->slab.rows); r++)
         m->convert((char *)words.data + r * words.row_step, (char *)rows.data + r * rows.row_step, type, b->job->zero,
-                   b->slab.depth);
+                   as_one ? (b->slab.rows - 1) * padded + b->slab.depth : b->slab.depth);
     return words;
 }
 
@@ -136,19 +140,27 @@ static void run_task(const void *context, int64_t task, int thread) {
     } while ((slab->first_step += slab->depth) < p->depth);
 }
 
-/* Bytes are multiplied as they are, so each sum starts short by the zero point times its column's sum. */
-static const void *start_less_zeros(const ProductJob *job) {
+void start_less_zero(const Call *call, const Multiplier *quads, int32_t *start, const int32_t *bias,
+                     const int32_t *sums, int64_t count) {
+    PlaneKernel *const *maps = cpu_kernel(call)->simd->integer_maps;
+    fr_type type = call->in[0].type;
+    int32_t zero = input_zero(call) + (type == quads->byte_type ? 0 : type == FR_I8 ? 128 : -128), factor[MAX_LANES];
+    for (int lane = 0; lane < MAX_LANES; lane++)
+        factor[lane] = -zero;
+    const Plane result = {start, 0, 4};
+    maps[MAP_MUL](&result, (Plane[]){{(void *)sums, 0, 4}, {factor, 0, 0}}, 1, count);
+    if (bias)
+        maps[MAP_ADD](&result, (Plane[]){result, {(void *)bias, 0, 4}}, 1, count);
+}
+
+static const void *starts_of_quads(const ProductJob *job) {
     const Product *p = job->product;
     const Multiplier *m = p->multiplier;
-    fr_type type = job->call->in[0].type;
-    uint32_t zero = (uint32_t)(job->zero + (type == m->byte_type ? 0 : type == FR_I8 ? 128 : -128));
-    uint32_t *start = (uint32_t *)((char *)job->call->scratch.data + p->start_at);
-    const uint32_t *bias = job->start;
-    for (int64_t group = 0, at = 0; group < (p->side_by_side ? p->batches : 1); group++) {
-        const uint32_t *sums = (const uint32_t *)job->weights + (group + 1) * packed_words(m, p->depth, p->columns) -
-                               round_up(p->columns, m->lanes);
-        for (int64_t column = 0; column < p->columns; column++, at++)
-            start[at] = (bias ? bias[at] : 0) - zero * sums[column];
+    int32_t *start = (int32_t *)((char *)job->call->scratch.data + p->start_at);
+    for (int64_t group = 0, at = 0; group < (p->side_by_side ? p->batches : 1); group++, at += p->columns) {
+        const int32_t *end = (const int32_t *)job->weights + (group + 1) * packed_words(m, p->depth, p->columns);
+        start_less_zero(job->call, m, start + at, head_bias(job->call, at), end - round_up(p->columns, m->lanes),
+                        p->columns);
     }
     return start;
 }
@@ -157,7 +169,7 @@ void product_run(Stream *stream, const ProductJob *given) {
     const Product *p = given->product;
     ProductJob job = *given;
     if (p->multiplier->packing == PACK_BYTE_QUADS)
-        job.start = start_less_zeros(given);
+        job.start = starts_of_quads(given);
     run_tasks(p->tasks > 1 ? stream : NULL, p->batches * p->row_parts * p->column_parts, run_task, &job);
 }
 

@@ -86,6 +86,8 @@ static void run_stretch(const WindowJob *job, const Stretch *stretch, int64_t pl
                   .weight_offsets = taps.weight_offsets,
                   .channels = w->channels,
                   .divisor = 1,
+                  .group = w->narrow_group,
+                  .weight_step = (ptrdiff_t)(sweep->taps * w->channels),
                   .zero = job->zero};
     for (int64_t phase = 0; phase < min_i64(period, stretch->length); phase++)
         for (int64_t i = phase; i < stretch->length; i += run.pixels * period) {
@@ -117,9 +119,9 @@ void windows_bind(Call *call, Windows *w) {
     int64_t width = w->groups * w->channels, line = sweep->axes[AXIS_X].output;
     double vectors =
         (double)w->image.places * (double)(w->groups * ceil_div(w->channels, cpu_kernel(call)->simd->lanes));
-    w->tasks = task_count(call, vectors * (double)(sweep->taps + 4), w->image.places);
+    w->tasks = task_count(call, vectors * (double)(sweep->taps * max_i64(w->narrow_group, 1) + 4), w->image.places);
     w->longest_stretch = line;
-    if (cpu_kernel(call)->script)
+    if (cpu_kernel(call)->script || cpu_kernel(call)->head.requantizes)
         w->longest_stretch =
             min_i64(line, round_up(max_i64(STRETCH_ELEMENTS / width, 4 * (int64_t)TILE_PIXELS), TILE_PIXELS));
     w->in_result = !call->node->epilogue || result_holds_sums(call->node);

@@ -14,6 +14,7 @@ typedef struct Windows {
     int64_t groups, channels;      /* a group's channels are next to each other in the input; most have one group */
     ptrdiff_t group_step;          /* of the input */
     ptrdiff_t tap_step;            /* of the input, where each tap has values of its own */
+    int32_t narrow_group;          /* with TAPS_GROUPED */
     bool averages, counts_padding; /* with TAPS_SUM */
     Rooms rooms;                   /* may hold what the op needs besides */
 

@@ -53,6 +53,9 @@ static Value *any_conv(Trial *t, const Op *op, bool bytes) {
     Geometry g = pick_geometry(t, op == &op_deconv);
     if (one_in(t, 3))
         return convolve(t, op, &g, pick_extent(t, 90), 1, 1, bytes);
+    int64_t narrow = 2 << pick(t, 0, 2);
+    if (one_in(t, 6))
+        return convolve(t, op, &g, pick(t, 2, 11), narrow, narrow, bytes);
     int64_t groups = one_in(t, 3) ? pick(t, 2, 3) : 1, depth = pick_extent(t, 50 / groups);
     return convolve(t, op, &g, groups, depth, pick_extent(t, depth > 8 ? 20 : 80), bytes);
 }
@@ -69,8 +72,7 @@ static Value *float_deconv(Trial *t) {
     return any_conv(t, &op_deconv, false);
 }
 
-static Value *three_by_three(Trial *t) {
-    int64_t side = one_in(t, 2) ? pick(t, 6, 9) : pick(t, 10, 22);
+static Geometry three_by_three(Trial *t, int64_t side) {
     Geometry g = {.rank = 4,
                   .image = {side < 10 ? pick(t, 1, 2) : 1, side, side + pick(t, -1, 2)},
                   .weights = {0, 3, 3},
@@ -79,6 +81,20 @@ static Value *three_by_three(Trial *t) {
         g.window.before.at[axis] = DIM(pick(t, 0, 2));
         g.window.after.at[axis] = DIM(pick(t, 0, 2));
     }
+    return g;
+}
+
+static Value *depthwise_bytes(Trial *t) {
+    Geometry g = three_by_three(t, pick(t, 5, one_in(t, 4) ? 40 : 9));
+    for (int axis = 0; axis < 2; axis++)
+        g.window.strides.at[axis] = pick(t, 1, 2);
+    g.window.dilations.at[0] = pick(t, 1, 2);
+    return convolve(t, &op_conv, &g, 1 + pick_extent(t, g.image[1] > 20 ? 20 : 400), 1, 1, true);
+}
+
+static Value *winograd_conv(Trial *t) {
+    int64_t side = one_in(t, 2) ? pick(t, 6, 9) : pick(t, 10, 22);
+    Geometry g = three_by_three(t, side);
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
 }
 
@@ -112,11 +128,12 @@ static Value *any_resize(Trial *t) {
 }
 
 TEST(convolutions_take_any_window) {
-    run_trials(float_conv, 150, "conv pointwise depthwise ");
+    run_trials(float_conv, 150, "conv pointwise depthwise narrow_groups ");
 }
 
 TEST(convolutions_of_bytes_are_exact) {
     run_trials(byte_conv, 100, "conv pointwise depthwise ");
+    run_trials(depthwise_bytes, 30, "depthwise ");
 }
 
 TEST(transposed_convolutions_take_any_window) {
@@ -124,7 +141,7 @@ TEST(transposed_convolutions_take_any_window) {
 }
 
 TEST(winograd_tiles_match_the_direct_sums) {
-    run_trials(three_by_three, 24, "winograd_2x2 winograd_4x4 ");
+    run_trials(winograd_conv, 24, "winograd_2x2 winograd_4x4 ");
 }
 
 TEST(pools_take_any_window) {

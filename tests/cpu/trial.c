@@ -66,23 +66,32 @@ static Value *per_column(Trial *trial, fr_type type, int64_t columns, double low
     return value;
 }
 
+static Value *rescaled_to(Trial *trial, Value *y, int64_t columns, fr_type type) {
+    Builder *b = trial->b;
+    Value *multiplier = per_column(trial, FR_I32, one_in(trial, 4) ? 1 : columns, 0x1p30, 0x1p31 - 1);
+    bool wide = one_in(trial, 4);
+    Value *shift = per_column(trial, FR_I32, one_in(trial, 4) ? 1 : columns, wide ? -31 : -9, wide ? 1 : -1);
+    double zero = type_lowest(type) + (double)pick(trial, 0, 200), low = one_in(trial, 2) ? zero : type_lowest(type);
+    y = build_with(b, MAP_ADD, BUILD(b, &op_map, &(MapAttrs){MAP_RESCALE}, y, multiplier, shift), zero);
+    return build_cast(b, build_clamp(b, y, build_like(b, y, low), build_like(b, y, type_highest(type) - 1)), type);
+}
+
 /* Scales are powers of two, so that every device rounds alike. */
 static Value *integer_epilogue(Trial *trial, Value *y, int64_t columns) {
     Builder *b = trial->b;
     fr_type type = one_in(trial, 2) ? FR_I8 : FR_U8;
     if (one_in(trial, 2))
         y = build_add(b, y, per_column(trial, FR_I32, columns, -5000, 5000));
-    if (one_in(trial, 2)) {
-        Value *multiplier = per_column(trial, FR_I32, columns, 0x1p30, 0x1p31 - 1);
-        y = BUILD(b, &op_map, &(MapAttrs){MAP_RESCALE}, y, multiplier, per_column(trial, FR_I32, columns, -11, -6));
-        y = build_with(b, MAP_ADD, y, (double)pick(trial, -20, 20));
-        y = build_clamp(b, y, build_like(b, y, type_lowest(type) + 3), build_like(b, y, type_highest(type)));
-        return build_cast(b, y, type);
-    }
+    if (one_in(trial, 2))
+        return rescaled_to(trial, y, columns, type);
     y = build_with(b, MAP_MUL, build_cast(b, y, FR_F32), 0x1p-9);
     if (one_in(trial, 2))
+        y = build_add(b, y, build_cast(b, per_column(trial, FR_I32, columns, -9, 9), FR_F32));
+    if (one_in(trial, 2))
+        y = build_clamp(b, y, build_like(b, y, -3), build_like(b, y, 61));
+    if (one_in(trial, 3))
         return y;
-    return BUILD(b, &op_quantize, &((QuantizeAttrs){type, one_in(trial, 2)}), y, build_like(b, y, 2),
+    return BUILD(b, &op_quantize, &((QuantizeAttrs){type, one_in(trial, 4)}), y, build_like(b, y, 2),
                  build_real(b, type, 5));
 }
 

@@ -104,6 +104,23 @@ INLINE Words rounded_high_product(Words a, Words b) {
     return (Words)_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa);
 }
 
+/* The even lanes, then the odd. */
+INLINE Wides wides_of(Words low, Words high) {
+    return (Wides){{(Words)_mm256_blend_epi32((__m256i)low, _mm256_slli_epi64((__m256i)high, 32), 0xaa),
+                    (Words)_mm256_blend_epi32(_mm256_srli_epi64((__m256i)low, 32), (__m256i)high, 0xaa)}};
+}
+
+INLINE Words high_words(Words a, Words b, Wides addend) {
+    __m256i even = _mm256_add_epi64(_mm256_mul_epi32((__m256i)a, (__m256i)b), (__m256i)addend.parts[0]);
+    __m256i odd = _mm256_mul_epi32(_mm256_srli_epi64((__m256i)a, 32), _mm256_srli_epi64((__m256i)b, 32));
+    odd = _mm256_add_epi64(odd, (__m256i)addend.parts[1]);
+    return (Words)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+}
+
+INLINE Floats permute(Floats x, Words lanes) {
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+}
+
 INLINE Words load_u8(const void *from) {
     return (Words)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
 }

@@ -9,10 +9,4 @@ INLINE Floats add_quads(Floats a, Floats b, Floats sum) {
     return sum;
 }
 
-DEFINE_MULTIPLY(multiply_quads, add_quads, false)
-
-const Multiplier avx512_quads = {PACK_BYTE_QUADS, LANES, PANEL, QUAD_TYPE, multiply_quads, convert_to_quads};
-
-void avx512_codes_by_quads(const CodeStrip *strip) {
-    multiply_codes(strip, add_quads, false);
-}
+DEFINE_QUADS(avx512_quads, add_quads)

@@ -3,6 +3,8 @@
 
 #define LANES 16
 #define TILE_VECTORS 4
+#define MASKS_BYTES
+#define SCALES_BY_POWERS
 #include "cpu/simd/vector.h"
 
 #include <immintrin.h>
@@ -99,6 +101,50 @@ INLINE Words rounded_high_product(Words a, Words b) {
     __m512i odd = _mm512_mul_epi32(_mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32));
     odd = _mm512_add_epi64(odd, half);
     return (Words)_mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(even, 31), _mm512_add_epi64(odd, odd));
+}
+
+/* The even lanes, then the odd. */
+INLINE Wides wides_of(Words low, Words high) {
+    return (Wides){{(Words)_mm512_mask_shuffle_epi32((__m512i)low, 0xaaaa, (__m512i)high, _MM_PERM_CCAA),
+                    (Words)_mm512_mask_shuffle_epi32((__m512i)high, 0x5555, (__m512i)low, _MM_PERM_DDBB)}};
+}
+
+INLINE Words high_words(Words a, Words b, Wides addend) {
+    __m512i even = _mm512_add_epi64(_mm512_mul_epi32((__m512i)a, (__m512i)b), (__m512i)addend.parts[0]);
+    __m512i odd = _mm512_mul_epi32(_mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32));
+    odd = _mm512_add_epi64(odd, (__m512i)addend.parts[1]);
+    return (Words)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB);
+}
+
+INLINE Floats permute(Floats x, Words lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
+}
+
+INLINE Floats less_nearest_integer(Floats x) {
+    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE Floats scale_by_power(Floats x, Floats exponent) {
+    return _mm512_scalef_ps(x, exponent);
+}
+
+INLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count) {
+    __m128i bytes = _mm_maskz_loadu_epi8(lane_mask(count), from);
+    return (Words)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+}
+
+INLINE void store_some_bytes(void *to, Words x, int64_t count) {
+    _mm_mask_storeu_epi8(to, lane_mask(count), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+/* The bounds are those of signed bytes, or else of unsigned ones. */
+INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high) {
+    __m512i first = _mm512_packs_epi32((__m512i)x[0], (__m512i)x[1]);
+    __m512i second = _mm512_packs_epi32((__m512i)x[2], (__m512i)x[3]);
+    __m512i lows = _mm512_set1_epi8((char)low), highs = _mm512_set1_epi8((char)high);
+    __m512i bytes = low < 0 ? _mm512_min_epi8(_mm512_max_epi8(_mm512_packs_epi16(first, second), lows), highs)
+                            : _mm512_min_epu8(_mm512_max_epu8(_mm512_packus_epi16(first, second), lows), highs);
+    store(to, permute((Floats)bytes, (lane_numbers() & 3) * 4 + (lane_numbers() >> 2)));
 }
 
 INLINE Words load_u8(const void *from) {

@@ -38,7 +38,7 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     base->weight_bytes = code_matrix_describe(base->node, base->simd->lanes, &kernel->matrix);
     base->kernel.absorbed = (1u << node_own_input_count(base->node)) - 2;
     kernel->takes_bytes = ATTRS(base->node, BlockAttrs)->int8_activations && kernel->matrix.bits == 4;
-    return epilogue_compile(base, FR_F32);
+    return epilogue_compile(base);
 }
 
 static void pack(CpuKernel *base) {
@@ -130,7 +130,7 @@ static void multiply_area(const Call *call, const Area *area, char *registers) {
     if (!kernel->takes_bytes)
         set->kernels->codes->by_floats(&strip);
     else
-        (set->codes_by_quads ? set->codes_by_quads : set->kernels->codes->by_bytes)(&strip);
+        (set->quads ? set->quads->multiply_codes : set->kernels->codes->by_bytes)(&strip);
     epilogue_run(call, area, strip.c, strip.c_step, registers);
 }
 

@@ -163,7 +163,7 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     kernel->multiplier = node->inputs[1]->constant ? multiplier_for(device, node) : &base->simd->floats;
     if (node->inputs[1]->constant)
         absorb_weights(base, ATTRS(node, ConvAttrs)->groups * group_words(kernel));
-    return epilogue_compile(base, value_type(node->inputs[0]) == FR_F32 ? FR_F32 : FR_I32);
+    return epilogue_compile(base);
 }
 
 static void pack(CpuKernel *base) {

@@ -40,7 +40,7 @@ static int64_t group_words(const CpuKernel *kernel) {
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
     (void)device, (void)hints;
     absorb_weights(kernel, ATTRS(kernel->node, ConvAttrs)->groups * group_words(kernel));
-    return epilogue_compile(kernel, FR_F32);
+    return epilogue_compile(kernel);
 }
 
 /* A column is a tap and a channel, which no strides express together: so the panels are filled column by column. */

@@ -1,31 +1,34 @@
-/* Convolutions, transposed or not, in which each channel is a group of its own. */
+/* Convolutions, transposed or not, in which each channel is a group of its own, or a group is narrower than a
+ * vector. */
 #include "cpu/ops/ops.h"
 #include "cpu/product.h"
 #include "cpu/windows.h"
 
 static bool supports(const CpuDevice *device, const Node *node) {
-    (void)device;
     const Tensor *weights = node->inputs[1]->constant;
-    return product_types_supported(node) && weights && weights->shape[0] == ATTRS(node, ConvAttrs)->groups &&
-           weights->shape[0] > 1 && last_extent(weights) == 1 &&
-           tensor_count(weights) / weights->shape[0] <= MAX_WINDOW_TAPS;
+    int64_t groups = ATTRS(node, ConvAttrs)->groups, lanes = device->set->kernels->lanes;
+    if (!product_types_supported(node) || !weights || groups == 1 || tensor_count(weights) == 0)
+        return false;
+    int64_t width = last_extent(weights);
+    return weights->shape[0] == groups * width && tensor_count(weights) / weights->shape[0] <= MAX_WINDOW_TAPS &&
+           (width == 1 || (weights->type == FR_F32 && width < lanes && lanes % width == 0));
 }
 
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
     (void)device, (void)hints;
     const Tensor *weights = kernel->node->inputs[1]->constant;
     absorb_weights(kernel, tensor_count(weights));
-    return epilogue_compile(kernel, weights->type == FR_F32 ? FR_F32 : FR_I32);
+    return epilogue_compile(kernel);
 }
 
-/* As [tap, channel]. */
+/* As [channel of the group, tap, channel]. */
 static void pack(CpuKernel *kernel) {
     const Tensor *weights = kernel->node->inputs[1]->constant;
-    int64_t channels = weights->shape[0], taps = tensor_count(weights) / channels;
+    int64_t channels = weights->shape[0], each = tensor_count(weights) / channels, width = last_extent(weights);
     for (int64_t channel = 0; channel < channels; channel++) {
         int32_t zero = zero_point_at(weight_zeros(kernel->node), channel);
-        for (int64_t tap = 0; tap < taps; tap++) {
-            int64_t from = channel * taps + tap, to = tap * channels + channel;
+        for (int64_t i = 0; i < each; i++) {
+            int64_t from = channel * each + i, to = (i % width * (each / width) + i / width) * channels + channel;
             if (weights->type == FR_F32)
                 ((float *)kernel->weights)[to] = *(const float *)tensor_element(weights, from);
             else
@@ -43,6 +46,11 @@ static void bind(Call *call) {
                                                      : TAPS_I8,
                          .groups = 1,
                          .channels = last_extent(&call->in[0])};
+    windows->narrow_group = (int32_t)last_extent(&call->in[1]);
+    if (windows->narrow_group > 1) {
+        windows->function = TAPS_GROUPED;
+        call->variant = "narrow_groups";
+    }
     windows_bind(call, windows);
 }
 

@@ -42,7 +42,7 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
         Tensor weights = weights_of(node);
         absorb_weights(kernel, packed_words(multiplier, weights.shape[1], weights.shape[0]));
     }
-    return epilogue_compile(kernel, value_type(node->inputs[0]) == FR_F32 ? FR_F32 : FR_I32);
+    return epilogue_compile(kernel);
 }
 
 static void pack(CpuKernel *kernel) {

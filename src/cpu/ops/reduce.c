@@ -1,5 +1,5 @@
-/* Reductions of floats over neighbouring axes: the input is [outer, reduced, inner]. One along the last axis alone is
- * a region's work. */
+/* Reductions of floats, and sums of i32, over neighbouring axes: the input is [outer, reduced, inner]. One along the
+ * last axis alone is a region's work. */
 #include "cpu/ops/ops.h"
 
 #include <math.h>
@@ -24,8 +24,9 @@ static bool supports(const CpuDevice *device, const Node *node) {
         inside = is_reduced(node, axis);
     }
     const ReduceAttrs *attrs = node->attrs;
-    return !node->epilogue && value_type(x) == FR_F32 && runs <= 1 && attrs->axes * 2 != 1 << value_rank(x) &&
-           device->set->kernels->reductions[attrs->function];
+    bool has_kernel = value_type(x) == FR_F32 ? device->set->kernels->reductions[attrs->function] != NULL
+                                              : value_type(x) == FR_I32 && attrs->function == REDUCE_SUM;
+    return !node->epilogue && has_kernel && runs <= 1 && attrs->axes * 2 != 1 << value_rank(x);
 }
 
 static bool takes_layout(const Node *node, int input) {
@@ -52,7 +53,8 @@ static void reduce_columns(const Call *call, const float *from, float *to, int64
     const ReduceParams *p = call->params;
     const Kernels *simd = cpu_kernel(call)->simd;
     const ReduceFunction function = ATTRS(call->node, ReduceAttrs)->function;
-    PlaneKernel *join = simd->float_maps[function == REDUCE_MIN ? MAP_MIN : function == REDUCE_MAX ? MAP_MAX : MAP_ADD];
+    PlaneKernel *const *maps = call->in[0].type == FR_F32 ? simd->float_maps : simd->integer_maps;
+    PlaneKernel *join = maps[function == REDUCE_MIN ? MAP_MIN : function == REDUCE_MAX ? MAP_MAX : MAP_ADD];
     const float identity = function == REDUCE_MIN ? INFINITY : function == REDUCE_MAX ? -INFINITY : 0;
     float partial[COLUMNS], squares[COLUMNS];
     const Plane so_far = {partial, 0, 4}, total = {to, 0, 4}, squared = {squares, 0, 4};
@@ -85,7 +87,7 @@ static void run_task(const void *context, int64_t task, int thread) {
         int64_t outer = span / p->spans, column = span % p->spans * COLUMNS;
         float *from = (float *)call->in[0].data + outer * p->reduced * p->inner + column, lanes[MAX_LANES];
         float *to = (float *)call->out[0].data + outer * p->inner + column;
-        if (p->inner > 1) {
+        if (p->inner > 1 || call->in[0].type != FR_F32) {
             reduce_columns(call, from, to, min_i64(COLUMNS, p->inner - column));
             continue;
         }

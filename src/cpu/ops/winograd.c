@@ -82,7 +82,7 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     kernel->depth = weights->shape[3];
     kernel->columns = weights->shape[0];
     absorb_weights(base, kernel->depth * (1 + kernel->positions * round_up(kernel->columns, base->simd->lanes)));
-    return epilogue_compile(base, FR_F32);
+    return epilogue_compile(base);
 }
 
 /* Sets `taps` to [tap][width] for one input channel of a panel. */

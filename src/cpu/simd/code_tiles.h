@@ -23,8 +23,7 @@ INLINE const char *read_block(const CodeMatrix *b, const char *block, Floats sca
 INLINE void fetch_codes(const char *words) {
     UNROLLED
     for (size_t line = 0; line < CODE_VECTORS * sizeof(Floats); line += 64)
-        __builtin_prefetch(
-            (const void *)((uintptr_t)words + CODE_AHEAD + line)); /* NOLINT(performance-no-int-to-ptr) */
+        fetch(words, (ptrdiff_t)(CODE_AHEAD + line));
 }
 
 INLINE void store_band(const CodeStrip *strip, int64_t row, int64_t column, const Floats sums[]){FOR_BAND({

@@ -7,31 +7,30 @@ INLINE Floats splat(float x) {
     return (Floats){x, x, x, x};
 }
 
+OUTLINE Floats load_some(const void *from, int64_t count) {
+    Floats x = {0};
+    memcpy(&x, from, 4);
+    if (count > 1)
+        x[1] = splat_bits((const char *)from + 4)[0];
+    if (count > 2)
+        x[2] = splat_bits((const char *)from + 8)[0];
+    return x;
+}
+
+OUTLINE void store_some(void *to, Floats x, int64_t count) {
+    for (int lane = 0; lane < count; lane++)
+        memcpy((char *)to + 4 * lane, (char *)&x + 4 * lane, 4);
+}
+
 INLINE Floats load_part(const void *from, int64_t count) {
-    if (count == LANES)
-        return load(from);
-    Words x = {0};
-    UNROLLED
-    for (int lane = 0; lane < LANES - 1; lane++) {
-        int32_t word = 0;
-        if (lane < count)
-            memcpy(&word, (const int32_t *)from + lane, sizeof word);
-        x[lane] = word;
-    }
-    return (Floats)x;
+    return __builtin_expect(count == LANES, 1) ? load(from) : load_some(from, count);
 }
 
 INLINE void store_part(void *to, Floats x, int64_t count) {
-    if (count == LANES) {
+    if (__builtin_expect(count == LANES, 1))
         store(to, x);
-        return;
-    }
-    UNROLLED
-    for (int lane = 0; lane < LANES - 1; lane++) {
-        int32_t word = ((Words)x)[lane];
-        if (lane < count)
-            memcpy((int32_t *)to + lane, &word, sizeof word);
-    }
+    else
+        store_some(to, x, count);
 }
 
 INLINE Floats choose(Words mask, Floats if_set, Floats if_clear) {
@@ -55,19 +54,4 @@ INLINE void transpose_square(Floats rows[LANES]) {
 
 INLINE Halves byte_pair_products(Words codes, Words x) {
     return ((Halves)codes & 0xff) * ((Halves)((Bits)x << 8) >> 8) + ((Halves)codes >> 8) * ((Halves)x >> 8);
-}
-
-INLINE Words load_u8(const void *from) {
-    const uint8_t *bytes = from;
-    return (Words){bytes[0], bytes[1], bytes[2], bytes[3]};
-}
-
-INLINE Words load_i8(const void *from) {
-    const int8_t *bytes = from;
-    return (Words){bytes[0], bytes[1], bytes[2], bytes[3]};
-}
-
-INLINE void store_low_bytes(void *to, Words x) {
-    uint8_t bytes[LANES] = {(uint8_t)x[0], (uint8_t)x[1], (uint8_t)x[2], (uint8_t)x[3]};
-    memcpy(to, bytes, sizeof bytes);
 }

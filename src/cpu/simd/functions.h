@@ -24,12 +24,19 @@ INLINE Floats power_of_two(Bits n) {
     return (Floats)((n + 127) << 23);
 }
 
-/* 2^x for x up to 128. */
+INLINE Floats exp2_near_zero(Floats x) {
+    return POLYNOMIAL(x, 0.00132647425f, 0.009671518f, 0.0555073376f, 0.24022242f, 0.693146978f, 1);
+}
+
 INLINE Floats exp2_quick(Floats x) {
-    x = greater(splat(-127), x);
-    Floats shifted = x + ROUNDER, r = x - (shifted - ROUNDER);
-    return POLYNOMIAL(r, 0.00132647425f, 0.009671518f, 0.0555073376f, 0.24022242f, 0.693146978f, 1) *
-           power_of_two((Bits)shifted);
+#ifdef SCALES_BY_POWERS
+    Floats fraction = less_nearest_integer(x);
+    return scale_by_power(exp2_near_zero(fraction), x - fraction);
+#else
+    x = clamp(x, splat(-127), splat(128));
+    Floats shifted = x + ROUNDER;
+    return exp2_near_zero(x - (shifted - ROUNDER)) * power_of_two((Bits)shifted);
+#endif
 }
 
 /* Splits e^x into 2^n (1 + the result). */
@@ -75,7 +82,7 @@ INLINE Floats hyperbolic_tangent(Floats x) {
 
 /* numerator / (1 + 2^exponent) */
 INLINE Floats logistic(Floats numerator, Floats exponent) {
-    return numerator / (exp2_quick(lesser(splat(128), exponent)) + 1);
+    return numerator / (exp2_quick(exponent) + 1);
 }
 
 INLINE Floats sigmoid(Floats x) {
@@ -102,7 +109,7 @@ INLINE Floats gelu_tanh(Floats x) {
     return logistic(x, x * POLYNOMIAL(x * x, factor * 0.044715f, factor));
 }
 
-static __attribute__((noinline, unused)) Floats sine_of_large(Floats x, bool cosine) {
+OUTLINE Floats sine_of_large(Floats x, bool cosine) {
     for (int lane = 0; lane < LANES; lane++)
         x[lane] = cosine ? cosf(x[lane]) : sinf(x[lane]);
     return x;

@@ -29,18 +29,39 @@ INLINE void map_plane(const Plane *out, const Plane *in, int64_t rows, int64_t c
         map_plane(out, in, rows, columns, arity, name##_lanes);                                                        \
     }
 
-/* x / 2^count, with ties away from zero. */
-INLINE Words rounded_shift(Words x, Words count) {
-    Words mask = (Words)(((Bits)splat_word(1) << (Bits)count) - 1);
-    return (x >> count) - ((x & mask) > (mask >> 1) - (x >> 31));
+/* What MAP_RESCALE makes of its multiplier and shift. */
+typedef struct Rescaler {
+    Words multiplier, left, right, dropped;
+} Rescaler;
+
+INLINE Rescaler rescaler_of(Words multiplier, Words shift) {
+    Words zero = {0}, right = -most(least(shift, zero), zero - 31);
+    return (Rescaler){multiplier, least(most(shift, zero), zero + 31), right,
+                      (Words)(((Bits)splat_word(1) << (Bits)right) - 1)};
 }
 
-INLINE Words rescale(Words x, Words multiplier, Words shift) {
-    Words zero = {0}, left = least(most(shift, zero), zero + 31), right = -most(least(shift, zero), zero - 31);
-    x = (Words)((Bits)x << (Bits)left);
-    Words overflows = (x == INT32_MIN) & (multiplier == INT32_MIN);
-    Words product = (Words)choose(overflows, (Floats)(zero + INT32_MAX), (Floats)rounded_high_product(x, multiplier));
-    return rounded_shift(product, right);
+/* The second rounding takes ties away from zero. */
+INLINE Words rescale_by(Words x, const Rescaler *by) {
+    x = rounded_high_product((Words)((Bits)x << (Bits)by->left), by->multiplier);
+    x = (Words)((Bits)x + (Bits)(x == INT32_MIN)); /* which only the square of the lowest gives, by wrapping */
+    return (x >> by->right) - ((x & by->dropped) > (by->dropped >> 1) - (x >> 31));
+}
+
+/* Most rows have one multiplier and shift, which are then worked on once. */
+static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {
+    const Plane to = *out, x = in[0], multiplier = in[1], shift = in[2];
+    for (int64_t r = 0; r < rows; r++) {
+        char *result = (char *)to.data + r * to.row_step;
+        const char *xs = (char *)x.data + r * x.row_step, *shifts = (char *)shift.data + r * shift.row_step;
+        const char *multipliers = (char *)multiplier.data + r * multiplier.row_step;
+        Rescaler by = {0};
+        FOR_VECTORS(columns, {
+            if (i == 0 || multiplier.step || shift.step)
+                by = rescaler_of((Words)load_part(multipliers + i * multiplier.step, n),
+                                 (Words)load_part(shifts + i * shift.step, n));
+            store_part(result + i * 4, (Floats)rescale_by((Words)load_part(xs + i * x.step, n), &by), n);
+        });
+    }
 }
 
 #define COMPARISONS(X)                                                                                                 \
@@ -106,7 +127,6 @@ INLINE Words rescale(Words x, Words multiplier, Words shift) {
     X(XOR, 2, x ^ y)                                                                                                   \
     X(SELECT, 3, choose(x != 0, (Floats)y, (Floats)z))                                                                 \
     X(CLAMP, 3, least(most(x, y), z))                                                                                  \
-    X(RESCALE, 3, rescale(x, y, z))                                                                                    \
     COMPARISONS(X)
 
 #define DEFINE_FLOAT_MAP(function, arity, expression) DEFINE_MAP(float_##function, Floats, arity, expression)
@@ -118,4 +138,5 @@ FLOAT_MAPS(DEFINE_FLOAT_MAP)
 INTEGER_MAPS(DEFINE_INTEGER_MAP)
 
 static PlaneKernel *const float_maps[MAP_FUNCTION_COUNT] = {FLOAT_MAPS(LIST_FLOAT_MAP)};
-static PlaneKernel *const integer_maps[MAP_FUNCTION_COUNT] = {INTEGER_MAPS(LIST_INTEGER_MAP)};
+static PlaneKernel *const integer_maps[MAP_FUNCTION_COUNT] = {[MAP_RESCALE] = integer_rescale,
+                                                              INTEGER_MAPS(LIST_INTEGER_MAP)};

@@ -30,6 +30,18 @@ INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const float *const a
         __VA_ARGS__;                                                                                                   \
     }
 
+/* What the tile will need at its end. */
+INLINE void fetch_tile(const Strip *strip, int64_t row, int height, int width) {
+    for (int64_t r = row; r < row + height; r++) {
+        UNROLLED
+        for (int line = 0; line < width * LANES * 4; line += 64) {
+            fetch(strip->c, (ptrdiff_t)(r * strip->c_step * 4 + line));
+            if (strip->finish.addend)
+                fetch(strip->finish.addend, (ptrdiff_t)(r * strip->c_step * 4 + line));
+        }
+    }
+}
+
 /* `height` rows from `row` on, by `width` vectors. Each turn of the main loop fetches one more line ahead. */
 INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
                           Accumulate *accumulate, bool finishes) {
@@ -41,6 +53,9 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
     } else {
         FOR_TILE(sums[r][v] = splat(0))
     }
+
+    if (finishes && height == TILE_ROWS)
+        fetch_tile(strip, row, height, width);
 
     const ptrdiff_t a_step = strip->a_step;
     const float *first = (const float *)strip->a + row * a_step, *b = strip->b;

@@ -26,13 +26,9 @@ INLINE Floats fold_row(const float *row, int64_t count, float identity, Fold *fo
 
 /* The join of all lanes, in the first. */
 INLINE float join_lanes(Floats x, Fold *join) {
-    float lanes[2 * LANES];
-    store(lanes + LANES, x);
     UNROLLED
-    for (int half = LANES / 2; half > 0; half /= 2) {
-        store(lanes, x);
-        x = join(x, load(lanes + half));
-    }
+    for (int round = 0; round < __builtin_ctz(LANES); round++)
+        x = join(x, permute(x, lane_numbers() ^ 1 << round));
     return x[0];
 }
 

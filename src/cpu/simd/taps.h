@@ -1,72 +1,143 @@
-/* Windows that keep channels apart: depthwise convolution and pooling. */
+/* Windows that keep channels apart, or nearly: depthwise convolution, narrow groups and pooling. */
 #pragma once
 
 #include "cpu/simd/functions.h"
 
-INLINE Floats add_tap(const TapRun *run, TapFunction function, ptrdiff_t at, Floats weight, Floats sum, int64_t n) {
-    if (function == TAPS_U8 || function == TAPS_I8) {
-        Words x = load_bytes((const uint8_t *)run->in + at, function == TAPS_I8, n) - run->zero;
-        return (Floats)add_pair_products((Words)sum, x, (Words)weight);
-    }
-    Floats x = load_part((const float *)run->in + at, n);
-    return function == TAPS_WEIGHTED ? multiply_add(x, weight, sum) : function == TAPS_SUM ? sum + x : maximum(x, sum);
-}
+enum { TAP_PIXELS = 4, TAP_VECTORS = 2, SLIDE = 3 };
 
 /* `pixels` by `vectors` sums in registers, each of `n` channels. */
-INLINE void tap_tile(const TapRun *run, TapFunction function, int64_t pixel, int64_t channel, int pixels, int vectors,
-                     int64_t n) {
-    const bool weighted = function != TAPS_SUM && function != TAPS_MAX;
-    Floats sums[8];
-    UNROLLED
-    for (int s = 0; s < pixels * vectors; s++)
-        sums[s] = function == TAPS_MAX ? splat(-INFINITY)
-                  : run->start         ? load_part((const float *)run->start + channel + s % vectors * LANES, n)
-                                       : splat(0);
-    for (int64_t tap = 0; tap < run->taps; tap++) {
-        ptrdiff_t first = run->in_offsets[tap] + pixel * run->in_step + channel;
-        UNROLLED
-        for (int v = 0; v < vectors; v++) {
-            Floats weight = {0};
-            if (weighted)
-                weight = load_part((const float *)run->weights + run->weight_offsets[tap] + channel + v * LANES, n);
-            UNROLLED
-            for (int p = 0; p < pixels; p++)
-                sums[p * vectors + v] =
-                    add_tap(run, function, first + p * run->in_step + v * LANES, weight, sums[p * vectors + v], n);
-        }
+typedef struct TapTile {
+    TapFunction function;
+    int pixels, vectors;
+    int64_t n;
+} TapTile;
+
+#define FOR_PIXELS(...)                                                                                                \
+    UNROLLED for (int p = 0; p < tile.pixels; p++) {                                                                   \
+        __VA_ARGS__;                                                                                                   \
     }
+#define FOR_CHANNELS(...)                                                                                              \
+    UNROLLED for (int v = 0; v < tile.vectors; v++) {                                                                  \
+        __VA_ARGS__;                                                                                                   \
+    }
+
+INLINE bool is_on_bytes(TapFunction function) {
+    return function == TAPS_U8 || function == TAPS_I8;
+}
+
+INLINE Floats tap_input(const TapRun *run, TapTile tile, ptrdiff_t at) {
+    if (is_on_bytes(tile.function))
+        return (Floats)load_bytes((const uint8_t *)run->in + at, tile.function == TAPS_I8, tile.n);
+    return load_part((const float *)run->in + at, tile.n);
+}
+
+INLINE Floats tap_weight(const TapRun *run, TapTile tile, int64_t tap, int64_t channel) {
+    if (tile.function == TAPS_SUM || tile.function == TAPS_MAX)
+        return splat(0);
+    return load_part((const float *)run->weights + run->weight_offsets[tap] + channel, tile.n);
+}
+
+INLINE Floats add_tap(TapFunction function, Floats x, Floats weight, Floats sum) {
+    if (is_on_bytes(function))
+        return (Floats)add_pair_products((Words)sum, (Words)x, (Words)weight);
+    return function == TAPS_SUM ? sum + x : function == TAPS_MAX ? maximum(x, sum) : multiply_add(x, weight, sum);
+}
+
+/* Taps that are a pixel apart share their loads. */
+INLINE bool slides(const TapRun *run, TapTile tile, int64_t tap) {
+    return tile.pixels > 1 && tile.vectors > 1 && (tile.function == TAPS_WEIGHTED || is_on_bytes(tile.function)) &&
+           tap + SLIDE <= run->taps && run->in_offsets[tap + 1] - run->in_offsets[tap] == run->in_step &&
+           run->in_offsets[tap + 2] - run->in_offsets[tap + 1] == run->in_step;
+}
+
+INLINE void add_taps(const TapRun *run, TapTile tile, int64_t tap, int count, ptrdiff_t first, int64_t channel,
+                     Floats sums[TAP_PIXELS]) {
+    Floats weights[SLIDE];
     UNROLLED
-    for (int s = 0; s < pixels * vectors; s++) {
-        ptrdiff_t at = (pixel + s / vectors) * run->out_step + channel + s % vectors * LANES;
-        Floats sum = function == TAPS_SUM ? sums[s] / run->divisor : sums[s];
-        store_part((float *)run->out + at, function <= TAPS_SUM ? finish_lanes(&run->finish, sum, at, n) : sum, n);
+    for (int k = 0; k < count; k++)
+        weights[k] = tap_weight(run, tile, tap + k, channel);
+    UNROLLED
+    for (int i = 0; i < tile.pixels + count - 1; i++) {
+        Floats x = tap_input(run, tile, first + i * run->in_step + channel);
+        FOR_PIXELS(if (i >= p && i - p < count) sums[p] = add_tap(tile.function, x, weights[i - p], sums[p]))
     }
 }
 
-INLINE void tap_pixels(const TapRun *run, TapFunction function, int64_t pixel, int pixels, int vectors) {
-    int64_t channel = 0;
-    for (; channel + vectors * LANES <= run->channels; channel += vectors * LANES)
-        tap_tile(run, function, pixel, channel, pixels, vectors, LANES);
-    for (; channel < run->channels; channel += LANES)
-        tap_tile(run, function, pixel, channel, pixels, 1, min_i64(LANES, run->channels - channel));
+/* Each lane takes the channels of its group in turn. Their weights are `weight_step` apart. */
+INLINE void add_group_tap(const TapRun *run, TapTile tile, int64_t tap, ptrdiff_t first, int64_t channel,
+                          Floats sums[TAP_PIXELS]) {
+    Floats x[TAP_PIXELS];
+    Words source = lane_numbers() & -run->group;
+    FOR_PIXELS(x[p] = tap_input(run, tile, first + p * run->in_step + channel))
+    for (int32_t k = 0; k < run->group; k++, source += 1) {
+        Floats weight = tap_weight(run, tile, tap, channel + k * run->weight_step);
+        FOR_PIXELS(sums[p] = multiply_add(permute(x[p], source), weight, sums[p]))
+    }
+}
+
+INLINE void tap_tile(const TapRun *run, TapTile tile, int64_t pixel, int64_t channel, const Floats starts[]) {
+    Floats sums[TAP_VECTORS][TAP_PIXELS];
+    FOR_CHANNELS(FOR_PIXELS(sums[v][p] = starts[v]))
+    for (int64_t tap = 0; tap < run->taps; tap++) {
+        ptrdiff_t first = run->in_offsets[tap] + pixel * run->in_step;
+        if (tile.function == TAPS_GROUPED) {
+            FOR_CHANNELS(add_group_tap(run, tile, tap, first, channel + v * LANES, sums[v]))
+        } else if (slides(run, tile, tap)) {
+            FOR_CHANNELS(add_taps(run, tile, tap, SLIDE, first, channel + v * LANES, sums[v]))
+            tap += SLIDE - 1;
+        } else {
+            FOR_CHANNELS(add_taps(run, tile, tap, 1, first, channel + v * LANES, sums[v]))
+        }
+    }
+    const ptrdiff_t at = pixel * run->out_step + channel;
+    const Finish *finish = &run->finish;
+    if (tile.function == TAPS_SUM && run->divisor != 1)
+        FOR_CHANNELS(FOR_PIXELS(sums[v][p] /= run->divisor))
+    if (tile.function <= TAPS_SUM && finish->addend)
+        FOR_CHANNELS(FOR_PIXELS(sums[v][p] += load_part(finish->addend + at + p * run->out_step + v * LANES, tile.n)))
+    if (tile.function <= TAPS_SUM && finish->clamps)
+        FOR_CHANNELS(FOR_PIXELS(sums[v][p] = clamp(sums[v][p], splat(finish->low), splat(finish->high))))
+    FOR_PIXELS(FOR_CHANNELS(store_part((float *)run->out + at + p * run->out_step + v * LANES, sums[v][p], tile.n)))
+}
+
+/* Bytes are multiplied as they are, so their sums start short by the zero point times the weights. */
+INLINE Floats tap_start(const TapRun *run, TapTile tile, int64_t channel) {
+    if (tile.function == TAPS_MAX)
+        return splat(-INFINITY);
+    Floats start = run->start ? load_part((const float *)run->start + channel, tile.n) : splat(0);
+    for (int64_t tap = 0; is_on_bytes(tile.function) && tap < run->taps; tap++)
+        start = add_tap(tile.function, (Floats)splat_word(-run->zero), tap_weight(run, tile, tap, channel), start);
+    return start;
+}
+
+INLINE void tap_channels(const TapRun *run, TapFunction function, int64_t channel, int vectors, int64_t n) {
+    const TapTile tile = {function, TAP_PIXELS, vectors, n}, single = {function, 1, vectors, n};
+    Floats starts[TAP_VECTORS];
+    FOR_CHANNELS(starts[v] = tap_start(run, tile, channel + v * LANES))
+    int64_t pixel = 0;
+    for (; pixel + TAP_PIXELS <= run->pixels; pixel += TAP_PIXELS)
+        tap_tile(run, tile, pixel, channel, starts);
+    for (; pixel < run->pixels; pixel++)
+        tap_tile(run, single, pixel, channel, starts);
 }
 
 /* On a copy of the run, which the stores are then known not to change. */
 #define DEFINE_TAPS(name, function)                                                                                    \
     static void name(const TapRun *shared) {                                                                           \
         const TapRun run = *shared;                                                                                    \
-        int64_t pixel = 0;                                                                                             \
-        for (; pixel + 4 <= run.pixels; pixel += 4)                                                                    \
-            tap_pixels(&run, function, pixel, 4, 2);                                                                   \
-        for (; pixel < run.pixels; pixel++)                                                                            \
-            tap_pixels(&run, function, pixel, 1, 4);                                                                   \
+        int64_t channel = 0;                                                                                           \
+        for (; channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)                          \
+            tap_channels(&run, function, channel, TAP_VECTORS, LANES);                                                 \
+        for (; channel < run.channels; channel += LANES)                                                               \
+            tap_channels(&run, function, channel, 1, min_i64(LANES, run.channels - channel));                          \
     }
 
 DEFINE_TAPS(taps_weighted, TAPS_WEIGHTED)
+DEFINE_TAPS(taps_grouped, TAPS_GROUPED)
 DEFINE_TAPS(taps_sum, TAPS_SUM)
 DEFINE_TAPS(taps_max, TAPS_MAX)
 DEFINE_TAPS(taps_u8, TAPS_U8)
 DEFINE_TAPS(taps_i8, TAPS_I8)
 
-static void (*const tap_kernels[TAP_FUNCTION_COUNT])(const TapRun *run) = {taps_weighted, taps_sum, taps_max, taps_u8,
-                                                                           taps_i8};
+static void (*const tap_kernels[TAP_FUNCTION_COUNT])(const TapRun *run) = {taps_weighted, taps_grouped, taps_sum,
+                                                                           taps_max,      taps_u8,      taps_i8};

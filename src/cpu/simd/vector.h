@@ -1,7 +1,8 @@
 /* The vector layer, on the compiler's vector types, which bring the arithmetic and comparison operators.
  *
  * An instruction set's vector.h defines LANES and TILE_VECTORS (a product's tile is TILE_ROWS by that many registers),
- * includes this file, and defines the functions that it declares. */
+ * includes this file, and defines the functions that it declares. With MASKS_BYTES or SCALES_BY_POWERS it has
+ * instructions for a few more. */
 #pragma once
 
 #include "base/arithmetic.h"
@@ -11,6 +12,7 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#define OUTLINE static __attribute__((noinline, unused)) /* for rare paths, which would swell every kernel */
 
 /* Unrolling keeps arrays of vectors in registers. Under a sanitizer it would only cost minutes of compiling. */
 #ifdef __SANITIZE_ADDRESS__
@@ -25,6 +27,11 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Words __attribute__((vector_size(4 * LANES))); /* a comparison gives -1 or 0 in each */
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES))); /* for arithmetic that wraps */
 typedef int16_t Halves __attribute__((vector_size(4 * LANES)));
+
+/* A 64-bit number for each lane, as the instruction set likes to hold them. */
+typedef struct Wides {
+    Words parts[2];
+} Wides;
 
 /* Adds products of the words of a and b to each lane, whatever the words hold. */
 typedef Floats Accumulate(Floats a, Floats b, Floats sum);
@@ -46,6 +53,9 @@ INLINE Words most(Words a, Words b);
 INLINE Words add_pair_products(Words sum, Words a, Words b); /* of the two i16 in each word */
 INLINE Halves byte_pair_products(Words codes, Words x);      /* of bytes below 128 and signed bytes, two to each i16 */
 INLINE Words rounded_high_product(Words a, Words b);         /* (a * b + 2^30) >> 31, in 64 bits */
+INLINE Wides wides_of(Words low, Words high);
+INLINE Words high_words(Words a, Words b, Wides addend); /* (a * b + addend) >> 32 */
+INLINE Floats permute(Floats x, Words lanes);
 INLINE Words load_u8(const void *from);
 INLINE Words load_i8(const void *from);
 INLINE void store_low_bytes(void *to, Words x);
@@ -60,6 +70,11 @@ INLINE Floats load(const void *from) {
 
 INLINE void store(void *to, Floats x) {
     memcpy(to, &x, sizeof x);
+}
+
+/* Into the first-level cache. There need be no object at the address. */
+INLINE void fetch(const void *base, ptrdiff_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)bytes)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE Floats splat_bits(const void *word) {
@@ -97,12 +112,40 @@ INLINE Floats clamp(Floats x, Floats low, Floats high) {
     return lesser(high, greater(low, x));
 }
 
+#ifdef MASKS_BYTES
+INLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count);
+INLINE void store_some_bytes(void *to, Words x, int64_t count);
+INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high);
+#else
+INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high) {
+    UNROLLED
+    for (int v = 0; v < 4; v++)
+        store_low_bytes((char *)to + v * LANES, least(most(x[v], splat_word(low)), splat_word(high)));
+}
+
+OUTLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count) {
+    uint8_t padded[LANES] = {0};
+    memcpy(padded, from, (size_t)count);
+    return is_signed ? load_i8(padded) : load_u8(padded);
+}
+
+OUTLINE void store_some_bytes(void *to, Words x, int64_t count) {
+    uint8_t padded[LANES];
+    store_low_bytes(padded, x);
+    memcpy(to, padded, (size_t)count);
+}
+#endif
+
 /* The first `count` of a vector's worth of bytes, widened. */
 INLINE Words load_bytes(const void *from, bool is_signed, int64_t count) {
-    uint8_t padded[LANES];
+    return count < LANES ? load_some_bytes(from, is_signed, count) : is_signed ? load_i8(from) : load_u8(from);
+}
+
+INLINE void store_bytes(void *to, Words x, int64_t count) {
     if (count < LANES)
-        from = memcpy(memset(padded, 0, LANES), from, (size_t)count);
-    return is_signed ? load_i8(from) : load_u8(from);
+        store_some_bytes(to, x, count);
+    else
+        store_low_bytes(to, x);
 }
 
 INLINE Floats finish_lanes(const Finish *finish, Floats sum, ptrdiff_t offset, int64_t count) {

@@ -1,0 +1,97 @@
+/* From sums of integer products back to bytes in one pass, with the same bits as the steps that it stands for. */
+#pragma once
+
+#include "cpu/simd/casts.h"
+
+enum { BYTE_VECTORS = 4 }; /* whose bytes fill one */
+
+/* Some vectors of columns, each of `n` lanes. */
+typedef struct ByteColumns {
+    char *to;
+    const char *from;
+    ptrdiff_t to_step, from_step;
+    int64_t rows, column, n;
+    int vectors;
+} ByteColumns;
+
+#define FOR_BYTE_VECTORS(...)                                                                                          \
+    UNROLLED for (int v = 0; v < c.vectors; v++) {                                                                     \
+        __VA_ARGS__;                                                                                                   \
+    }
+
+/* Stores `result`, an expression of the sums `x` and of `v`, clamped. The rows that follow are fetched meanwhile. */
+#define STORE_ROWS(result)                                                                                             \
+    for (int64_t r = 0; r < c.rows; r++, c.from += c.from_step, c.to += c.to_step) {                                   \
+        Words results[BYTE_VECTORS];                                                                                   \
+        fetch(c.to, c.rows *c.to_step);                                                                                \
+        FOR_BYTE_VECTORS(const Words x = (Words)load_part(c.from + v * sizeof x, c.n); results[v] = (result))          \
+        if (c.vectors == BYTE_VECTORS)                                                                                 \
+            store_clamped_bytes(c.to, results, low, high);                                                             \
+        else                                                                                                           \
+            FOR_BYTE_VECTORS(                                                                                          \
+                store_bytes(c.to + v * LANES, least(most(results[v], splat_word(low)), splat_word(high)), c.n))        \
+    }
+
+INLINE Floats parameter_lanes(Parameter parameter, ByteColumns c, int v) {
+    return parameter.each ? load_part((const float *)parameter.each + c.column + v * LANES, c.n)
+                          : splat_bits(&parameter.all);
+}
+
+INLINE void rescale_columns(const Requantizer *q, ByteColumns c) {
+    const int32_t low = q->low, high = q->high;
+    const Bits zero = (Bits)splat_word(q->zero);
+    Rescaler rescalers[BYTE_VECTORS];
+    FOR_BYTE_VECTORS(rescalers[v] =
+                         rescaler_of((Words)parameter_lanes(q->scale, c, v), (Words)parameter_lanes(q->offset, c, v)))
+    STORE_ROWS((Words)((Bits)rescale_by(x, &rescalers[v]) + zero))
+}
+
+/* Both roundings and the zero point add up to one constant under one shift. */
+INLINE void rectify_columns(const Requantizer *q, ByteColumns c) {
+    const int32_t low = q->low, high = q->high;
+    Words multipliers[BYTE_VECTORS], places[BYTE_VECTORS];
+    Wides addends[BYTE_VECTORS];
+    FOR_BYTE_VECTORS({
+        multipliers[v] = (Words)parameter_lanes(q->scale, c, v);
+        places[v] = ~(Words)parameter_lanes(q->offset, c, v) & 31;
+        Bits half = (Bits)splat_word(1) << (Bits)places[v], zero = (Bits)splat_word(q->zero) << (Bits)places[v];
+        addends[v] = wides_of((Words)((half << 31) + (1 << 30)), (Words)(zero + (half >> 1)));
+    })
+    STORE_ROWS(high_words(x, multipliers[v], addends[v]) >> places[v])
+}
+
+/* The clamp before the rounding keeps that in range. */
+INLINE void scale_columns(const Requantizer *q, ByteColumns c) {
+    const int32_t low = q->low, high = q->high;
+    const Floats divisor = splat(q->divisor), limit = splat(0x1p20f);
+    const Bits zero = (Bits)splat_word(q->zero) - (Bits)splat(ROUNDER);
+    Floats scales[BYTE_VECTORS], biases[BYTE_VECTORS];
+    FOR_BYTE_VECTORS(scales[v] = parameter_lanes(q->scale, c, v), biases[v] = parameter_lanes(q->offset, c, v))
+    STORE_ROWS((Words)((Bits)(clamp((to_floats(x) * scales[v] + biases[v]) / divisor, -limit, limit) + ROUNDER) + zero))
+}
+
+INLINE void requantize_columns(const Requantizer *q, ByteColumns *c, int vectors, int64_t n) {
+    c->vectors = vectors;
+    c->n = n;
+    if (q->form == REQUANTIZE_RECTIFIED)
+        rectify_columns(q, *c);
+    else if (q->form == REQUANTIZE_RESCALED)
+        rescale_columns(q, *c);
+    else
+        scale_columns(q, *c);
+    c->to += vectors * n;
+    c->from += vectors * n * 4;
+    c->column += vectors * n;
+}
+
+static void requantize(const Requantizer *q, const Plane *out, const Plane *in, int64_t rows, int64_t column,
+                       int64_t columns) {
+    ByteColumns c = {out->data, in->data, out->row_step, in->row_step, rows, column, 0, 0};
+    const int64_t end = column + columns;
+    while (end - c.column >= BYTE_VECTORS * LANES)
+        requantize_columns(q, &c, BYTE_VECTORS, LANES);
+    if (end - c.column >= 2 * LANES)
+        requantize_columns(q, &c, 2, LANES);
+    while (c.column < end)
+        requantize_columns(q, &c, 1, min_i64(LANES, end - c.column));
+}
