@@ -167,6 +167,28 @@ Case stem_case(Random *random, fr_type type, int64_t size) {
                                               .channels_first = one_in(&m, 2)}));
 }
 
+Case deconv_case(Random *random, fr_type type, int64_t size) {
+    Maker m;
+    begin(&m, random, type);
+    int spatial = (int)pick(&m, 1, 3);
+    ConvAttrs attrs = {{{spatial, {0}}, {spatial, {0}}, {.rank = spatial}, {.rank = spatial}}, 1};
+    int64_t image[FR_MAX_RANK] = {pick(&m, 1, 2)}, kernel[FR_MAX_RANK] = {pick_width(&m, 24, false)};
+    image[spatial + 1] = kernel[spatial + 1] = pick_width(&m, 48, false);
+    print_message("%s deconv of %ld to %ld channels", type_name(type), image[spatial + 1], kernel[0]);
+    for (int i = 0; i < spatial; i++) {
+        int64_t step = attrs.window.strides.at[i] = pick(&m, 1, 3), taps = kernel[1 + i] = step + pick(&m, 0, 2);
+        int64_t before = pick(&m, 0, taps / 2), after = pick(&m, -step, (taps - 1) / 2);
+        image[1 + i] = pick(&m, 1, 12 * size / spatial);
+        attrs.window.dilations.at[i] = 1;
+        attrs.window.before.at[i] = DIM(before);
+        attrs.window.after.at[i] = DIM(after);
+        print_message("; %ld by %ld taps, step %ld, cut by %ld and %ld", image[1 + i], taps, step, before, after);
+    }
+    print_message("\n");
+    Value *x = add_operand(&m, false, 1, spatial + 2, image), *w = add_operand(&m, true, 0.1, spatial + 2, kernel);
+    return end(&m, add_epilogue(&m, BUILD(m.b, &op_deconv, &attrs, x, w)));
+}
+
 typedef struct Heads {
     int64_t batches, heads, queries, keys;
 } Heads;

@@ -12,7 +12,7 @@ typedef struct Case {
 /* `size` scales the extents: 1 suits the simulator, and 4 fills a GPU several times over. */
 typedef Case CaseMaker(Random *random, fr_type type, int64_t size);
 
-CaseMaker matmul_case, conv_case, stem_case, attention_case;
+CaseMaker matmul_case, conv_case, stem_case, deconv_case, attention_case;
 
 /* As above, but with the aligned and dense operands that NVIDIA's libraries take. */
 CaseMaker plain_matmul_case, plain_conv_case;
