@@ -19,14 +19,13 @@ enum {
 #define WGMMA(queries, keys, split_, resident_)                                                                        \
     { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
 
-static const Way tiles[] = {MMA(16, 1, 32, 1),  MMA(16, 1, 32, 4),  MMA(16, 1, 32, 8),  MMA(32, 2, 32, 2),
-                            MMA(32, 2, 32, 4),  MMA(32, 2, 64, 4),  MMA(64, 4, 32, 1),  MMA(64, 4, 64, 1),
-                            MMA(64, 4, 64, 2),  MMA(96, 3, 64, 4),  MMA(96, 6, 64, 2),  MMA(112, 7, 32, 1),
-                            MMA(128, 4, 32, 1), MMA(128, 4, 64, 1), MMA(128, 8, 64, 1), MMA(128, 4, 64, 2),
-                            WGMMA(64, 64, 1, 4), WGMMA(64, 64, 1, 3), WGMMA(64, 128, 1, 3), WGMMA(64, 64, 2, 2),
-                            WGMMA(64, 32, 4, 1), WGMMA(64, 64, 4, 1), WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2),
-                            WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1), WGMMA(128, 64, 2, 1), WGMMA(192, 64, 1, 1),
-                            WGMMA(192, 128, 1, 1), WGMMA(256, 64, 1, 1)};
+static const Way tiles[] = {
+    MMA(16, 1, 32, 1),     MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),     MMA(32, 2, 32, 4),
+    MMA(32, 2, 64, 4),     MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),     MMA(96, 3, 64, 4),
+    MMA(96, 6, 64, 2),     MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),    MMA(128, 8, 64, 1),
+    MMA(128, 4, 64, 2),    WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 128, 1, 3),  WGMMA(64, 64, 2, 2),
+    WGMMA(64, 32, 4, 1),   WGMMA(64, 64, 4, 1),  WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2),  WGMMA(128, 64, 1, 1),
+    WGMMA(128, 128, 1, 1), WGMMA(128, 64, 2, 1), WGMMA(192, 64, 1, 1), WGMMA(192, 128, 1, 1), WGMMA(256, 64, 1, 1)};
 
 typedef struct Attention {
     Dim heads; /* of all batches */
@@ -61,7 +60,8 @@ static int threads_of(const Way *way) {
 
 /* Of one round's keys or values. */
 static int round_bytes(const Way *way, int size) {
-    return way->split * way->columns * (way->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : 2 * padded(size) + 16);
+    return way->split * way->columns *
+           (way->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : 2 * padded(size) + 16);
 }
 
 static int stage_bytes(const Attention *attention, const Way *way) {

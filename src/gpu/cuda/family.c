@@ -72,7 +72,7 @@ int64_t likely_size(Dim dim, const int64_t *hints) {
 }
 
 static const char *ptx_type(fr_type type) {
- return type == FR_F32 ? "tf32" : type_name(type);
+    return type == FR_F32 ? "tf32" : type_name(type);
 }
 
 void stage_warp_functions(Recipe *r, fr_type type, Engine engine) {
@@ -80,8 +80,8 @@ void stage_warp_functions(Recipe *r, fr_type type, Engine engine) {
     stage_constant(r, "ROUNDS_TO_TF32", type == FR_F32 && engine != ENGINE_FMA);
     stage_printf(r, "#define PTX_TYPE \"%s\"\n", ptx_type(type));
     stage_source(r, cuda_warp_cu);
- if (engine == ENGINE_WGMMA)
- stage_source(r, cuda_hopper_cu);
+    if (engine == ENGINE_WGMMA)
+        stage_source(r, cuda_hopper_cu);
 }
 
 /* Written out here because an asm statement cannot take an array. */

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { BARRIER_BYTES = 256,  MOST_STAGES = 12, PIECE_BYTES = 1024 };
+enum { BARRIER_BYTES = 256, MOST_STAGES = 12, PIECE_BYTES = 1024 };
 
 #define WGMMA(rows_, columns_, parts, teams_, resident_)                                                               \
     { ENGINE_WGMMA, rows_, columns_, parts, 1, teams_, .pair = 1, .split = 1, .resident = (resident_) }

@@ -36,7 +36,9 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS> FUNCTION void copy_r
 }
 
 #define ROWS_OF(X, number, first, end)                                                                                 \
-    Rows{X + head.batch * X##_BATCH + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)}
+    Rows {                                                                                                             \
+        X + head.batch *X##_BATCH + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
+    }
 
 FUNCTION void copy_round(Env env, Head head, int first, int stage) {
     int shared_head = SHARING_div(head.head), to = stage * STAGE_BYTES;
@@ -48,18 +50,18 @@ FUNCTION void copy_round(Env env, Head head, int first, int stage) {
 FUNCTION void weigh(Scores &scores, Results &results, Softmax (&softmax)[STRIPS], const Terms (&terms)[STRIPS][RUNS],
                     Head head, int query, int key, bool some_are_hidden) {
     EACH(s, STRIPS)
-        EACH(r, RUNS)
-            add_terms(&scores[s][r * 16], terms[s][r]);
+    EACH(r, RUNS)
+    add_terms(&scores[s][r * 16], terms[s][r]);
     if (some_are_hidden) {
         EACH(s, STRIPS)
-            EACH(r, RUNS)
-                hide_keys(&scores[s][r * 16], head, query + s * 16, key + r * 32);
+        EACH(r, RUNS)
+        hide_keys(&scores[s][r * 16], head, query + s * 16, key + r * 32);
     }
     EACH(s, STRIPS) {
         f32 shrink[2];
         softmax[s].absorb(scores[s], shrink);
         EACH(i, VALUE_DEPTH / 2)
-            results[s][i] *= shrink[i / 2 % 2];
+        results[s][i] *= shrink[i / 2 % 2];
     }
 }
 
@@ -86,8 +88,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
         int key = first + part * WARP_KEYS, own_key = key + lane % 4 * 8;
         Terms terms[STRIPS][RUNS];
         EACH(s, STRIPS)
-            EACH(r, RUNS)
-                terms[s][r] = load_terms(env, head, own_query + s * 16, own_key + r * 32);
+        EACH(r, RUNS)
+        terms[s][r] = load_terms(env, head, own_query + s * 16, own_key + r * 32);
         await_copies<0>();
         publish_keys();
         __syncthreads();
@@ -98,7 +100,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
             continue;
 
         Scores scores;
-        score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, base + stage * STAGE_BYTES, part);
+        score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, base + stage * STAGE_BYTES,
+                   part);
         weigh(scores, results, softmax, terms, head, own_query, own_key,
               key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query));
         add_values(results, scores, base + stage * STAGE_BYTES + VALUES_AT, part);
@@ -108,7 +111,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
     __syncthreads();
     f32 *lines = (f32 *)shared_memory;
     EACH(s, STRIPS)
-        leave_results(lines + (part * TILE_QUERIES + row + s * 16) * LINE, results[s], softmax[s]);
+    leave_results(lines + (part * TILE_QUERIES + row + s * 16) * LINE, results[s], softmax[s]);
     __syncthreads();
     store_results(env, head, tile_start, lines);
 }

@@ -13,12 +13,12 @@ FUNCTION void score_keys(Scores &scores, u32 queries, u32 keys, int part) {
     int lane = threadIdx.x % 32;
     keys += (part * WARP_KEYS + lane / 16 * 8 + lane % 8) * PITCH + lane / 8 % 2 * 16;
     EACH(s, STRIPS)
-        EACH(i, WARP_KEYS / 2)
-            scores[s][i] = 0;
+    EACH(i, WARP_KEYS / 2)
+    scores[s][i] = 0;
     EACH(step, DEPTH / 16) {
         u32 a[STRIPS][4], b[4];
         EACH(s, STRIPS)
-            load_matrices(a[s], queries + s * 16 * PITCH + step * 32);
+        load_matrices(a[s], queries + s * 16 * PITCH + step * 32);
         EACH(k, WARP_KEYS / 16) {
             load_matrices(b, keys + k * 16 * PITCH + step * 32);
             EACH(s, STRIPS) {
@@ -35,7 +35,7 @@ FUNCTION void add_values(Results &results, const Scores &weights, u32 values, in
     EACH(k, WARP_KEYS / 16) {
         u32 a[STRIPS][4], b[4];
         EACH(s, STRIPS)
-            narrow_weights(a[s], &weights[s][k * 8]);
+        narrow_weights(a[s], &weights[s][k * 8]);
         EACH(c, VALUE_DEPTH / 16) {
             load_matrices_transposed(b, values + k * 16 * VALUE_PITCH + c * 32);
             EACH(s, STRIPS) {
