@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static fr_status read_options(const Arguments *arguments, int64_t *frames, Strings *options, fr_error *error) {
+static fr_status read_options(Arguments *arguments, int64_t *frames, Strings *options, fr_error *error) {
     const char *sign = strrchr(arguments->pulse, '='), *number = sign ? sign + 1 : arguments->pulse;
     char *end;
     *frames = strtoll(number, &end, 10);
@@ -15,9 +15,13 @@ static fr_status read_options(const Arguments *arguments, int64_t *frames, Strin
         strings_take(options, format_text("symbol=%.*s", (int)(sign - arguments->pulse), arguments->pulse));
     if (arguments->pulse_length)
         strings_take(options, format_text("length=%s", arguments->pulse_length));
-    for (int i = 0; i < arguments->plan_options.count; i++)
-        if (strncmp(arguments->plan_options.at[i], "set=", strlen("set=")) == 0)
-            strings_take(options, format_text("%s", arguments->plan_options.at[i]));
+    Strings others = {0}; /* the pulsed model no longer has the symbols that were set */
+    for (int i = 0; i < arguments->plan_options.count; i++) {
+        const char *option = arguments->plan_options.at[i];
+        strings_take(strncmp(option, "set=", strlen("set=")) ? &others : options, format_text("%s", option));
+    }
+    strings_free(&arguments->plan_options);
+    arguments->plan_options = others;
     return FR_OK;
 }
 
