@@ -29,8 +29,12 @@ int64_t timeline_at(const Timeline *timeline, Dim dim, int64_t steps) {
     return value_at(timeline, dim, steps * timeline->step);
 }
 
+static int64_t slope_at(const Timeline *timeline, Dim dim, int64_t steps) {
+    return timeline_at(timeline, dim, steps) - timeline_at(timeline, dim, steps - 1);
+}
+
 int64_t timeline_slope(const Timeline *timeline, Dim dim) {
-    return timeline_at(timeline, dim, timeline->horizon) - timeline_at(timeline, dim, timeline->horizon - 1);
+    return slope_at(timeline, dim, timeline->horizon);
 }
 
 bool timeline_settles(const Timeline *timeline, Dim dim, int64_t *number) {
@@ -70,31 +74,42 @@ static bool accepts(const Timeline *timeline, const Growth *growth, int64_t step
     return true;
 }
 
-/* A model with a table of positions accepts only so many. */
-static bool find_horizon(Timeline *timeline, const Growth *growth) {
-    int64_t accepted = FARTHEST_STEP;
-    while (accepted >= FEWEST_STEPS && !accepts(timeline, growth, accepted))
-        accepted /= 2;
-    timeline->is_bounded = accepted < FARTHEST_STEP;
-    for (int64_t more = accepted / 2; timeline->is_bounded && more; more /= 2)
-        accepted += accepts(timeline, growth, accepted + more) ? more : 0;
-    timeline->horizon = accepted;
-    return accepted >= FEWEST_STEPS;
-}
-
-/* Whether every extent grows by a whole number of frames in each step. */
-static bool fits(Timeline *timeline, const Growth *growth, int64_t step) {
-    timeline->step = step;
-    if (!find_horizon(timeline, growth))
-        return false;
-    int64_t half = timeline->horizon / 2;
+/* Whether each extent grows evenly from `first` steps to `last`, and by at least `least` in each. One that grows with
+ * the square of time is left for the passes to remove. */
+static bool grows_evenly(const Timeline *timeline, const Growth *growth, int64_t first, int64_t last, int64_t least) {
     for (int i = 0; i < growth->extents.count; i++) {
         Dim extent = growth->extents.at[i];
-        int64_t slope = timeline_slope(timeline, extent), last = timeline_at(timeline, extent, timeline->horizon);
-        if (slope <= MAX_PULSE && last - timeline_at(timeline, extent, timeline->horizon - half) != half * slope)
+        int64_t slope = slope_at(timeline, extent, last);
+        int64_t gain = timeline_at(timeline, extent, last) - timeline_at(timeline, extent, first);
+        if (slope_at(timeline, extent, FARTHEST_STEP) <= MAX_PULSE && (slope < least || gain != (last - first) * slope))
             return false;
     }
     return true;
+}
+
+static bool holds_up_to(const Timeline *timeline, const Growth *growth, int64_t first, int64_t last, int64_t least) {
+    return accepts(timeline, growth, last) && grows_evenly(timeline, growth, first, last, least);
+}
+
+/* A model with a table of positions is itself only up to some length. Past that it refuses, or its slices are cut. */
+static bool find_horizon(Timeline *timeline, const Growth *growth, int64_t least) {
+    int64_t last = FARTHEST_STEP;
+    while (last >= FEWEST_STEPS && !holds_up_to(timeline, growth, last / 2, last, least))
+        last /= 2;
+    if (last < FEWEST_STEPS)
+        return false;
+    timeline->is_bounded = last < FARTHEST_STEP;
+    for (int64_t first = last / 2, more = first; timeline->is_bounded && more; more /= 2)
+        last += holds_up_to(timeline, growth, first, last + more, least) ? more : 0;
+    timeline->horizon = last;
+    return true;
+}
+
+/* An extent that never grows is let through, so that the node that makes it is refused by name. */
+static bool fits(Timeline *timeline, const Growth *growth, int64_t step) {
+    timeline->step = step;
+    return grows_evenly(timeline, growth, FARTHEST_STEP / 2, FARTHEST_STEP, 0) &&
+           (find_horizon(timeline, growth, 1) || find_horizon(timeline, growth, 0));
 }
 
 static fr_status refuse_size(Timeline *timeline, const Growth *growth, int64_t frames, int64_t rate, fr_error *error) {
