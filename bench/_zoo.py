@@ -34,7 +34,7 @@ class FirstOutput(torch.nn.Module):
         self.model, self.names = model, names
 
     def forward(self, *args: torch.Tensor) -> torch.Tensor:
-        return self.model(**dict(zip(self.names, args)))[0]
+        return self.model(**dict(zip(self.names, args, strict=True)))[0]
 
 
 def calibrated(model: torch.nn.Module, side: int) -> torch.nn.Module:
@@ -126,6 +126,11 @@ def sharpened(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
+def seeded(name: str) -> torch.nn.Module:
+    torch.manual_seed(0)
+    return sharpened(MODELS[name].build().eval())
+
+
 def halved(inputs: Inputs) -> Inputs:
     return {name: x.half() if x.is_floating_point() else x for name, x in inputs.items()}
 
@@ -136,10 +141,8 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 def export(folder: Path, half: bool) -> None:
-    entry = MODELS[folder.name]
     torch.set_num_threads(2)
-    torch.manual_seed(0)
-    model, inputs = sharpened(entry.build().eval()), entry.inputs(2)
+    model, inputs = seeded(folder.name), MODELS[folder.name].inputs(2)
     with torch.no_grad():
         expected = model(*inputs.values()).numpy()
     if half:
