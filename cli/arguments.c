@@ -59,7 +59,7 @@ static const Flag flags[] = {
     {"precision", "P", PLAN_OPTION("precision="), "f32, tf32, f16 or bf16 (default: as saved)"},
     {"keep-f32", "NODE", PLAN_OPTION("keep_f32="), "leave this node out of --precision; repeatable"},
     {"set", "SYMBOL=N", PLAN_OPTION("set="), "fix a symbolic extent; repeatable"},
-    {"shape", "INPUT=N,...", PLAN_OPTION("shape="), "the shape of an input that is not given; repeatable"},
+    {"shape", "INPUT=N,...", PLAN_OPTION("shape="), "the shape to prepare for, and of an input not given; repeatable"},
     {"fold", "on|off", PLAN_OPTION("fold="), "compute constants while preparing (default on)"},
     {"option", "KEY=VALUE", PLAN_OPTION(""), "any option of fr_plan_new, such as tune=off; repeatable"},
 };

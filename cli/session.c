@@ -6,6 +6,7 @@
 #include "pulse.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 fr_status session_load(Session *session, fr_error *error) {
     const Arguments *arguments = &session->arguments;
@@ -47,13 +48,25 @@ fr_status session_invent_inputs(Session *session, fr_error *error) {
     return FR_OK;
 }
 
+/* One that the user gave, to see how a plan made for one shape runs another. */
+static bool has_hint(Session *session, const char *name) {
+    char *start = format_text("shape=%s=", name);
+    bool found = false;
+    for (const char *const *option = strings_view(&session->arguments.plan_options); option && *option; option++)
+        found = found || strncmp(*option, start, strlen(start)) == 0;
+    free(start);
+    return found;
+}
+
 void session_hint_shapes(Session *session) {
     for (int i = 0; i < session->input_count; i++) {
         const fr_tensor *input = session->inputs[i];
         if (!input || fr_tensor_type(input) > FR_STRING)
             continue;
-        char *shape = shape_text(input, ",");
         const char *name = fr_model_input(session->model, i)->name;
+        if (has_hint(session, name))
+            continue;
+        char *shape = shape_text(input, ",");
         strings_take(&session->arguments.plan_options, format_text("shape=%s=%s", name, shape));
         free(shape);
     }
