@@ -50,10 +50,12 @@ typedef struct CudaProgram {
     CUfunction function;
 } CudaProgram;
 
+#define STAGING_PIECES 16
+
 /* Pinned memory that host bytes pass through, in two halves: one fills while the other drains. */
 typedef struct Staging {
     unsigned char *bytes;
-    CUevent drained[2];
+    CUevent events[2 + STAGING_PIECES]; /* each half has drained; each piece of a download has landed */
     int half;
     size_t used; /* of the current half */
 } Staging;

@@ -5,7 +5,11 @@
 #include <string.h>
 
 /* A transfer goes in pieces, so that the host copies one while the bus carries another. */
-enum { HALF_BYTES = 2 << 20, PIECE_BYTES = 256 << 10, PIECE_ALIGNMENT = 256 };
+enum { PIECE_BYTES = 256 << 10, HALF_BYTES = STAGING_PIECES * PIECE_BYTES, PIECE_ALIGNMENT = 256 };
+
+static size_t piece_at(size_t at, size_t size) {
+    return size - at < PIECE_BYTES ? size - at : PIECE_BYTES;
+}
 
 static void free_memory(Buffer *buffer) {
     const CudaDevice *device = (CudaDevice *)buffer->device;
@@ -62,17 +66,17 @@ fr_status cuda_borrow(Device *base, void *handle, size_t size, Buffer **buffer, 
 }
 
 void staging_free(const CudaApi *api, Staging *staging) {
-    for (int half = 0; half < 2; half++)
-        if (staging->drained[half])
-            api->cuEventDestroy(staging->drained[half]);
+    for (int i = 0; i < COUNT_OF(staging->events); i++)
+        if (staging->events[i])
+            api->cuEventDestroy(staging->events[i]);
     if (staging->bytes)
         api->cuMemFreeHost(staging->bytes);
 }
 
 static fr_status staging_make(const CudaApi *api, Staging *staging, fr_error *error) {
-    for (int half = 0; half < 2; half++)
-        if (!staging->drained[half])
-            TRY(CUDA(api, cuEventCreate, &staging->drained[half], CU_EVENT_DISABLE_TIMING));
+    for (int i = 0; i < COUNT_OF(staging->events); i++)
+        if (!staging->events[i])
+            TRY(CUDA(api, cuEventCreate, &staging->events[i], CU_EVENT_DISABLE_TIMING));
     return CUDA(api, cuMemHostAlloc, (void **)&staging->bytes, (size_t)2 * HALF_BYTES, 0);
 }
 
@@ -83,8 +87,8 @@ static fr_status staging_take(CudaStream *stream, size_t size, unsigned char **r
     if (!staging->bytes)
         TRY(staging_make(api, staging, error));
     if (staging->used + size > HALF_BYTES) {
-        TRY(CUDA(api, cuEventRecord, staging->drained[staging->half], stream->handle));
-        TRY(CUDA(api, cuEventSynchronize, staging->drained[!staging->half]));
+        TRY(CUDA(api, cuEventRecord, staging->events[staging->half], stream->handle));
+        TRY(CUDA(api, cuEventSynchronize, staging->events[!staging->half]));
         staging->half = !staging->half;
         staging->used = 0;
     }
@@ -96,7 +100,7 @@ static fr_status staging_take(CudaStream *stream, size_t size, unsigned char **r
 static fr_status upload(CudaStream *stream, CUdeviceptr to, const unsigned char *from, size_t size, fr_error *error) {
     const CudaApi *api = stream_device(&stream->base)->api;
     for (size_t done = 0; done < size; done += PIECE_BYTES) {
-        size_t piece = size - done < PIECE_BYTES ? size - done : PIECE_BYTES;
+        size_t piece = piece_at(done, size);
         unsigned char *room;
         TRY(staging_take(stream, piece, &room, error));
         memcpy(room, from + done, piece);
@@ -110,23 +114,33 @@ fr_status cuda_upload(Stream *stream, Buffer *to, size_t offset, const void *fro
     return IN_CONTEXT(stream_device(stream), upload((CudaStream *)stream, address, from, size, error));
 }
 
-static fr_status download(CudaStream *stream, void *to, CUdeviceptr from, size_t size, fr_error *error) {
+/* Up to half of the staging memory. All pieces are queued, and each is copied out as it lands. */
+static fr_status download_part(CudaStream *stream, unsigned char *to, CUdeviceptr from, size_t size, fr_error *error) {
     const CudaApi *api = stream_device(&stream->base)->api;
-    /* The driver overlaps the pieces of a large copy itself. */
-    unsigned char *room = to;
-    if (size <= PIECE_BYTES)
-        TRY(staging_take(stream, size, &room, error));
-    TRY(CUDA(api, cuMemcpyDtoHAsync, room, from, size, stream->handle));
-    TRY(CUDA(api, cuStreamSynchronize, stream->handle));
-    if (room != to)
-        memcpy(to, room, size);
+    const CUevent *landed = stream->staging.events + 2;
+    unsigned char *room;
+    TRY(staging_take(stream, size, &room, error));
+    for (size_t at = 0; at < size; at += PIECE_BYTES) {
+        TRY(CUDA(api, cuMemcpyDtoHAsync, room + at, from + at, piece_at(at, size), stream->handle));
+        if (at + PIECE_BYTES < size)
+            TRY(CUDA(api, cuEventRecord, landed[at / PIECE_BYTES], stream->handle));
+    }
+    for (size_t at = 0; at < size; at += PIECE_BYTES) {
+        TRY(at + PIECE_BYTES < size ? CUDA(api, cuEventSynchronize, landed[at / PIECE_BYTES])
+                                    : CUDA(api, cuStreamSynchronize, stream->handle));
+        memcpy(to + at, room + at, piece_at(at, size));
+    }
     stream->staging.used = 0;
     return FR_OK;
 }
 
+static fr_status download(CudaStream *stream, unsigned char *to, CUdeviceptr from, size_t size, fr_error *error) {
+    for (size_t at = 0; at < size; at += HALF_BYTES)
+        TRY(download_part(stream, to + at, from + at, size - at < HALF_BYTES ? size - at : HALF_BYTES, error));
+    return FR_OK;
+}
+
 fr_status cuda_download(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error) {
-    if (size == 0)
-        return FR_OK;
     CUdeviceptr address = buffer_address(from, (int64_t)offset);
     return IN_CONTEXT(stream_device(stream), download((CudaStream *)stream, to, address, size, error));
 }
