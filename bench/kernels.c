@@ -14,7 +14,7 @@
 
 #define BATCHES 7
 #define RUNS_PER_BATCH 10
-#define PATTERN_ELEMENTS 1000003 /* a prime, so that no two rows are alike */
+#define PATTERN_ELEMENTS 100003 /* a prime, so that no two rows are alike */
 
 typedef struct Row {
     const char *name;
@@ -27,9 +27,22 @@ typedef struct Row {
     double flops;
 } Row;
 
-static Value *weights(Builder *b, const Row *row, const Ints *shape) {
-    Random random = random_seeded(1);
-    return random_constant(b, &random, row->type, shape->count, shape->at);
+static Tensor filled(fr_type type, const Ints *shape) {
+    fr_error error;
+    Random random = random_seeded(2);
+    Tensor pattern = random_tensor(&random, type, EXTENTS(PATTERN_ELEMENTS)), tensor;
+    ASSERT_OK(tensor_allocate(type, shape->count, shape->at, &tensor, &error));
+    for (size_t done = 0, size = tensor_bytes(&tensor), step = tensor_bytes(&pattern); done < size; done += step)
+        memcpy((char *)tensor.data + done, pattern.data, size - done < step ? size - done : step);
+    tensor_release(&pattern);
+    return tensor;
+}
+
+static Value *constant(Builder *b, fr_type type, const Ints *shape) {
+    Tensor tensor = filled(type, shape);
+    Value *value = builder_tensor(b, &tensor);
+    tensor_release(&tensor);
+    return value;
 }
 
 static Value *to_channels_last(Builder *b, Value *x, const Row *row) {
@@ -38,11 +51,11 @@ static Value *to_channels_last(Builder *b, Value *x, const Row *row) {
 }
 
 static Value *add(Builder *b, Value *x, const Row *row) {
-    return build_add(b, x, weights(b, row, &row->first));
+    return build_add(b, x, constant(b, row->type, &row->first));
 }
 
 static Value *multiply(Builder *b, Value *x, const Row *row) {
-    return build_mul(b, x, weights(b, row, &row->first));
+    return build_mul(b, x, constant(b, row->type, &row->first));
 }
 
 static Value *sum(Builder *b, Value *x, const Row *row) {
@@ -63,15 +76,13 @@ static Value *skew(Builder *b, Value *x, const Row *row) {
 }
 
 static Value *matmul(Builder *b, Value *x, const Row *row) {
-    return build_matmul(b, x, build_swap_axes(b, weights(b, row, &row->first), 0, 1));
+    return build_matmul(b, x, build_swap_axes(b, constant(b, row->type, &row->first), 0, 1));
 }
 
 static Value *q4_0_matmul(Builder *b, Value *x, const Row *row) {
-    Random random = random_seeded(1);
     int64_t lines = row->first.at[0], depth = row->first.at[1];
-    Value *codes =
-        build_slice(b, random_constant(b, &random, FR_U8, EXTENTS(lines, depth / 32, 18)), 2, DIM(2), DIM(16), 1);
-    Value *scales = random_constant(b, &random, FR_F16, EXTENTS(lines, depth / 32));
+    Value *codes = build_slice(b, constant(b, FR_U8, &(Ints){3, {lines, depth / 32, 18}}), 2, DIM(2), DIM(16), 1);
+    Value *scales = constant(b, FR_F16, &(Ints){2, {lines, depth / 32}});
     return BUILD(b, &op_block_matmul, (&(BlockAttrs){4, 32, depth, true, .type = row->type}), x, codes, scales);
 }
 
@@ -79,7 +90,7 @@ static Value *conv(Builder *b, Value *x, const Row *row) {
     Dim margin = DIM(row->first.at[1] / 2);
     Shape padding = {2, {margin, margin}};
     ConvAttrs attrs = {{row->second, {2, {1, 1}}, padding, padding}, row->shape.at[3] / row->first.at[3]};
-    return build_unary(b, MAP_RELU, BUILD(b, &op_conv, &attrs, x, weights(b, row, &row->first)));
+    return build_unary(b, MAP_RELU, BUILD(b, &op_conv, &attrs, x, constant(b, row->type, &row->first)));
 }
 
 static Value *attention(Builder *b, Value *x, const Row *row) {
@@ -103,8 +114,10 @@ static Value *attention(Builder *b, Value *x, const Row *row) {
     }
 
 static const Row rows[] = {
-    {"copy [260,256,65,16] of 17", NULL, FR_F32, INTS(260, 256, 65, 16), INTS(260, 256, 65, 17),
+    {"copy [260,256,65,16] of 17 into 17", NULL, FR_F32, INTS(260, 256, 65, 16), INTS(260, 256, 65, 17),
      .second = INTS(260, 256, 65, 17)},
+    {"copy [260,256,65,16] of 17 into 16", NULL, FR_F32, INTS(260, 256, 65, 16), INTS(260, 256, 65, 17),
+     .second = INTS(260, 256, 65, 16)},
     {"copy [4300,1024,11] into 12", NULL, FR_F32, INTS(4300, 1024, 11), INTS(4300, 1024, 11),
      .second = INTS(4300, 1024, 12)},
     {"copy [70000,2,300]", NULL, FR_F32, INTS(70000, 2, 300), INTS(70000, 2, 300), .second = INTS(70000, 2, 300)},
@@ -136,17 +149,6 @@ static const Row rows[] = {
     CONV(14, 256, 256, 3, 1),
     CONV(7, 512, 512, 3, 1),
 };
-
-static Tensor filled(fr_type type, const Ints *shape) {
-    fr_error error;
-    Random random = random_seeded(2);
-    Tensor pattern = random_tensor(&random, type, EXTENTS(PATTERN_ELEMENTS)), tensor;
-    ASSERT_OK(tensor_allocate(type, shape->count, shape->at, &tensor, &error));
-    for (size_t done = 0, size = tensor_bytes(&tensor), step = tensor_bytes(&pattern); done < size; done += step)
-        memcpy((char *)tensor.data + done, pattern.data, size - done < step ? size - done : step);
-    tensor_release(&pattern);
-    return tensor;
-}
 
 /* A dense copy on the stream's device, or on the host. */
 static Tensor moved(Stream *stream, const Tensor *from, bool to_device) {

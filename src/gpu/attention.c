@@ -91,7 +91,7 @@ static void write_tiles(Recipe *r, const Node *node, const Operand *y) {
 
 /* A cache of unknown length is taken to grow long. */
 static int likely_parts(const Recipe *r, Dim rows, Dim keys) {
-    int64_t idle = 2 * (int64_t)recipe_device(r)->limits.units / max_i64(recipe_likely(r, rows), 1);
+    int64_t idle = 4 * (int64_t)recipe_device(r)->limits.units / max_i64(recipe_likely(r, rows), 1);
     return (int)clamp_i64(min_i64(idle, dim_highest(keys) / (2 * (int64_t)GROUP_THREADS)), 1, MOST_PARTS);
 }
 

@@ -34,7 +34,8 @@ typedef struct Zone {
 
 /* All that the program depends on. It has no padding, since it is a key. */
 typedef struct Form {
-    int rank, unit, large;
+    int rank, unit;
+    int large;           /* so that a first, small copy does not set the geometry of all */
     int adjacent[SIDES]; /* the axis with a stride of 1, or -1 */
     int widths[SIDES];   /* of the side's aligned vectors along that axis, in units */
     int factors[FR_MAX_RANK];
@@ -181,18 +182,13 @@ static void write_form(Recipe *r, const Node *node, const void *choice) {
     write_copy(r, &to, &from);
 }
 
-/* The hints are odd, so that the generator assumes no alignment beyond the form's. */
 static fr_status find_kernel(GpuDevice *device, const Form *form, Kernel **kernel, fr_error *error) {
     Copier *copier = device->copier;
     if ((*kernel = map_get(&copier->kernels, form, sizeof *form)))
         return FR_OK;
-    int64_t hints[SYMBOL_ROWS][FR_MAX_RANK];
-    for (int i = 0; i < SYMBOL_ROWS * FR_MAX_RANK; i++)
-        hints[i / FR_MAX_RANK][i % FR_MAX_RANK] = 1;
-    hints[EXTENTS][0] += form->large ? LARGE_COPY_BYTES : 0;
     Choice choice = {*form, copier->symbols};
     KernelOrder order = {"copy", write_form, &choice, sizeof choice, false};
-    TRY(gpu_kernel_new(device, NULL, &order, hints[0], kernel, error));
+    TRY(gpu_kernel_new(device, NULL, &order, NULL, kernel, error));
     if (map_put(&copier->kernels, form, sizeof *form, *kernel))
         return FR_OK;
     (*kernel)->destroy(*kernel);

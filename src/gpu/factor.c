@@ -3,8 +3,6 @@
 #include "base/arithmetic.h"
 #include "gpu/sources.h"
 
-#define BLOCK_READ_CODES 8
-
 enum { CODES = 1, SCALES, ZEROS }; /* the inputs of a block product */
 
 static int dividing_width(Recipe *r, Dim extent, int width) {
@@ -24,7 +22,9 @@ void factor_read_along_depth(Recipe *r, Factor *factor, int most) {
         factor->width = recipe_vector_width(r, x, x->shape.rank - 1, widest);
     } else {
         const BlockAttrs *attrs = factor->node->attrs;
-        factor->width = dividing_width(r, DIM(attrs->block_size / (attrs->split_nibbles ? 2 : 1)), BLOCK_READ_CODES);
+        factor->width = dividing_width(r, DIM(attrs->block_size), most);
+        if (attrs->split_nibbles && factor->width < attrs->block_size) /* a read takes both halves or lies in one */
+            factor->width = dividing_width(r, DIM(attrs->block_size / 2), most);
     }
 }
 
@@ -74,8 +74,10 @@ void stage_window(Recipe *r, const Node *node, const Window *window, const Dim *
 static void declare_blocks(Recipe *r, const Factor *factor) {
     const BlockAttrs *attrs = factor->node->attrs;
     Operand scales = operand_input(factor->node, SCALES);
-    stage_packs(r, "CODES", &factor->operand, 2,
-                attrs->split_nibbles ? factor->width : factor->width * (int)attrs->bits / 8);
+    int64_t bytes =
+        attrs->split_nibbles ? min_i64(factor->width, attrs->block_size / 2) : factor->width * attrs->bits / 8;
+    stage_packs(r, "CODES", &factor->operand, 2, (int)bytes);
+    stage_constant(r, "READ_BYTES", bytes);
     stage_operand(r, "SCALES", &scales);
     stage_offsets(r, "SCALE_OFFSET", &scales, 0, 2);
     if (node_input(factor->node, ZEROS)) {

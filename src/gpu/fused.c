@@ -73,8 +73,14 @@ static Label map_call(MapFunction function, fr_type type, bool exact) {
     return label_printf("real_%s(%s, ", info->name, dialect_value(type));
 }
 
+/* A quick division goes through the reciprocal, which not every f32 has. */
+static bool may_lack_reciprocal(const Step *divisor) {
+    return divisor->type != FR_F16 && !(divisor->kind == STEP_REDUCE && divisor->index == REDUCE_SUM);
+}
+
 static void write_map(Recipe *r, const Region *region, const Step *step, bool exact) {
     int count = argument_count(step);
+    exact = exact || (step->index == MAP_DIV && may_lack_reciprocal(&region->steps[step->args[1]]));
     stage_printf(r, "%s", map_call((MapFunction)step->index, region->steps[step->args[count - 1]].type, exact).chars);
     for (int i = 0; i < count; i++)
         stage_printf(r, "s%d%s", step->args[i], i + 1 < count ? ", " : ")");

@@ -196,6 +196,8 @@ static fr_status write_variants(RecipeKernel *kernel, const KernelOrder *order, 
             return fail_memory(error);
         memcpy(kernel->choice, order->choice, order->choice_size);
     }
+    if (!kernel->node)
+        return FR_OK;
     Recipe r = recipe_for(kernel, hints, error);
     r.may_assume = r.has_constants = true;
     TRY(add_variant(kernel, &r));

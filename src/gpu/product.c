@@ -10,6 +10,7 @@
 #define MOST_FEW_ROWS 1024 /* the size class in which tiles may be too few to fill a device */
 #define THIN_THREADS 128
 #define WIDEST_READ 8
+#define WIDEST_BLOCK_READ 32 /* of codes, when one row meets them */
 #define MOST_PARTS 16
 #define SHORTEST_PART 128
 #define LAUNCH_COST 3e5 /* of the launch that totals parts, in the products that one multiprocessor does meanwhile */
@@ -77,7 +78,7 @@ static Tiling thin_tiling(const Factor *b, const Extents *extents, int units) {
     int slices = b->along_depth ? power_of_two_above((int64_t)extents->depth / b->width, 32) : THIN_THREADS / 8;
     Tiling tiling = {.rows = power_of_two_above((int64_t)extents->rows, 4), .parts = 1};
     tiling.own_rows = tiling.rows;
-    tiling.own_columns = b->along_depth ? 2 : b->width;
+    tiling.own_columns = !b->along_depth ? b->width : b->width > WIDEST_READ ? 4 : 2;
     tiling.columns = THIN_THREADS / slices * tiling.own_columns;
     tiling.depth = slices * (b->along_depth ? b->width : 1);
     while (tiling.parts < MOST_PARTS && tile_count(&tiling, extents) * tiling.parts < units &&
@@ -162,6 +163,8 @@ void write_portable_product(Recipe *r, const Node *node, Product *product) {
     Tiling tiling;
     if (thin) {
         extents.rows = extents.rows > MOST_THIN_ROWS ? 1 : extents.rows;
+        if (product->b.kind == FACTOR_BLOCKS && extents.rows == 1)
+            factor_read_along_depth(r, &product->b, WIDEST_BLOCK_READ);
         factor_read_along_depth(r, &product->a, product->b.along_depth ? product->b.width : 1);
         tiling = thin_tiling(&product->b, &extents, units);
     } else {

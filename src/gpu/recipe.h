@@ -16,7 +16,8 @@ typedef void (*Writer)(Recipe *r, const Node *node, const void *choice);
 
 /* A kernel that runs `writer`'s recipes. `name` is static, and `choice` (a tile size, say) is copied. Its programs are
  * only queued: they are compiled together by gpu_build_queued, which gpu_compile calls last, or else by the first bind.
- * It gets the variant for `hints` and, if `other_sizes`, one for each size class, so that no later shape compiles. */
+ * It gets the variant for `hints` and, if `other_sizes`, one for each size class, so that no later shape compiles.
+ * A kernel for no node takes no hints, and gets its variants at bind. */
 typedef struct KernelOrder {
     const char *name;
     Writer writer;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #define SHORTEST_TURNED_AXIS 8 /* below this a tile would be mostly empty, and strided reads share their lines */
+#define SHORTEST_RUN_PER_GAP 4
 #define TILE_SIDE 64
 #define TILE_BUDGET_BYTES 7 /* for each position of a tile: 64 x 64 of them, and their padding, fit in 32 KB */
 
@@ -103,13 +104,29 @@ static void write_tiles(Recipe *r, Fused *fused, Turn *turn) {
     stage_end_cover(r, cover_tiles(matrices, across, along, tile_across, TILE_SIDE));
 }
 
+/* Whether the result's rows are parted by short gaps. Threads then skip over those, so that neighbours write aligned
+ * runs of memory: a sector that two groups each write a part of costs the device a read. */
+static bool has_short_gaps(Recipe *r, const Operand *merged) {
+    if (merged->shape.rank != 2 || !dim_is(merged->strides[1], 1) || dim_lowest(merged->strides[0]) < 0)
+        return false;
+    Dim run = merged->shape.at[1], gap = dim_sub(merged->strides[0], run);
+    return !recipe_at_most(r, gap, 0) && recipe_at_most(r, dim_sub(dim_mul(gap, DIM(SHORTEST_RUN_PER_GAP)), run), 0);
+}
+
 static void write_vectors(Recipe *r, const Fused *fused) {
-    Dim count = shape_count(&fused->region->shape), vectors = dim_div(count, DIM(fused->width));
-    int bytes = fused->width * (int)type_size(fused->outputs[0].type);
+    Operand result = operand_merged(&fused->outputs[0]);
+    bool gapped = has_short_gaps(r, &result);
+    Dim count = shape_count(&fused->region->shape);
+    Dim vectors = dim_div(gapped ? dim_mul(result.shape.at[0], result.strides[0]) : count, DIM(fused->width));
+    int bytes = fused->width * (int)type_size(result.type) * (gapped ? 2 : 1);
     Cover cover = cover_vectors(vectors, recipe_likely(r, vectors), bytes, &recipe_device(r)->limits);
     declare_elementwise(r, fused);
     stage_constant(r, "ITEMS", cover.items);
     stage_dim(r, "COUNT", count);
+    if (gapped) {
+        stage_divisor(r, "PITCH", result.strides[0]);
+        stage_dim(r, "RUN", result.shape.at[1]);
+    }
     stage_source(r, gpu_region_vectors_h);
     stage_end_cover(r, cover);
 }

@@ -39,15 +39,17 @@ Dim fixed_extent(Case *c, int64_t low, int64_t high) {
     return DIM(draw_extent(&c->random, low, high));
 }
 
-Dim case_extent(Case *c, int64_t low, int64_t high) {
+Dim case_symbol(Case *c, int64_t low, int64_t high) {
     Symbols *symbols = c->b->graph->symbols;
     int number = symbols_count(symbols);
-    if (chance(c, 65))
-        return fixed_extent(c, max_i64(low, chance(c, 90)), high);
     assert_true(number < CASE_MOST_SYMBOLS);
     c->ranges[number][0] = low;
     c->ranges[number][1] = high;
     return symbols_named(symbols, label_printf("s%d", number).chars);
+}
+
+Dim case_extent(Case *c, int64_t low, int64_t high) {
+    return chance(c, 65) ? fixed_extent(c, max_i64(low, chance(c, 90)), high) : case_symbol(c, low, high);
 }
 
 Shape case_shape(Case *c, int rank, int64_t low, int64_t elements) {

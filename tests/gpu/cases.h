@@ -46,6 +46,7 @@ fr_type float_type(Case *c);
 
 int64_t draw_extent(Random *random, int64_t low, int64_t high); /* often small, and often aligned */
 Dim fixed_extent(Case *c, int64_t low, int64_t high);
+Dim case_symbol(Case *c, int64_t low, int64_t high);
 Dim case_extent(Case *c, int64_t low, int64_t high);                /* a constant or a symbol */
 Shape case_shape(Case *c, int rank, int64_t low, int64_t elements); /* of at most about so many */
 

@@ -78,11 +78,11 @@ TEST(copies_take_any_strides_on_both_sides) {
 TEST(copies_of_one_form_share_a_program) {
     fr_error error;
     int compiles = 0;
-    for (int64_t rows = 3; rows < 40; rows += 2) {
+    for (int64_t rows = 9; rows < 40; rows += 2) {
         Tensor to = guarded_tensor(FR_F32, EXTENTS(rows, rows + 2)), from = guarded_tensor(FR_F32, EXTENTS(rows, rows));
         ASSERT_OK(tensor_slice(&to, 1, 0, rows, 1, &error));
         ASSERT_OK(device_copy(test_stream(), &to, &from, &error));
-        compiles = rows == 3 ? test_gpu()->base.compiles : compiles;
+        compiles = rows == 9 ? test_gpu()->base.compiles : compiles;
         release_tensors((Tensor[]){to, from}, 2);
     }
     assert_int_equal(test_gpu()->base.compiles, compiles);

@@ -7,6 +7,7 @@
 
 #define MOST_RANK 6
 #define MOST_ELEMENTS (INT64_C(1) << 33)
+#define PREPARED_ELEMENTS 4096 /* up to which no grid folds, so that prepare has compiled all that is needed */
 
 static const int64_t extents[] = {1, 2, 3, 17, 31, 32, 255, 256, 257, 1024, 65535, 65536, 70000};
 static const GpuLimits *const all_limits[] = {&cuda_limits, &metal_limits};
@@ -120,7 +121,6 @@ typedef struct Compiled {
 } Compiled;
 
 static void launch_all(Walk *walk, int64_t count) {
-    (void)count;
     Compiled *compiled = walk->context;
     if (walk->rank > 3 && random_between(&compiled->random, 1, test_cases(100, 1)) != 1)
         return;
@@ -131,10 +131,13 @@ static void launch_all(Walk *walk, int64_t count) {
         void *params;
         Call call = {kernel, compiled->nodes.at[i], operands, operands, walk->shape, .params = (void *)&params};
         int64_t before = compiled->device.launches;
+        int builds = compiled->device.builds;
         if (kernel->bind(kernel, &call, &error) ||
             kernel->launch(&(Stream){.device = &compiled->device.gpu.base}, &call, &error))
             FAIL("%s at %s: %s", kernel->name, extents_label(walk->rank, walk->shape).chars, error.message);
         assert_true(call.launches > 0 && compiled->device.launches == before + call.launches);
+        if (count <= PREPARED_ELEMENTS && compiled->device.builds != builds)
+            FAIL("%s compiles at %s", kernel->name, extents_label(walk->rank, walk->shape).chars);
     }
 }
 

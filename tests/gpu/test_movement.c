@@ -57,6 +57,16 @@ PROPERTY(diag_gather_skews_rows, 3, 60) {
     case_output(c, BUILD(c->b, &op_diag_gather, &attrs, any_input(c, any_type(c), shape)));
 }
 
+/* Relative-position attention as exporters write it, which the reference runs as written. */
+PROPERTY(one_plan_skews_at_any_length, 1, 10) {
+    Builder *b = c->b;
+    Dim heads = fixed_extent(c, 1, 4), length = case_symbol(c, 1, 90), twice = dim_mul(length, DIM(2));
+    Shape scores = SHAPE(heads, length, dim_sub(twice, DIM(1)));
+    Value *x = build_pad_axis(b, any_input(c, float_type(c), scores), 2, DIM(1), DIM(0), NULL);
+    x = build_slice(b, build_reshape(b, x, &SHAPE(heads, twice, length)), 1, DIM(1), scores.at[2], 1);
+    case_output(c, build_slice(b, build_reshape(b, x, &scores), 2, DIM(0), length, 1));
+}
+
 PROPERTY(gather_takes_slices, 2, 60) {
     Shape shape = case_shape(c, (int)draw(c, 1, 4), 1, 3000);
     int axis = (int)draw(c, 0, shape.rank - 1);
@@ -129,6 +139,7 @@ int main(void) {
         cmocka_unit_test(concat_joins_any_number_of_parts),
         cmocka_unit_test(pad_has_five_modes),
         cmocka_unit_test(diag_gather_skews_rows),
+        cmocka_unit_test(one_plan_skews_at_any_length),
         cmocka_unit_test(gather_takes_slices),
         cmocka_unit_test(elements_are_gathered_and_scattered_in_order),
         cmocka_unit_test(tuples_are_gathered_and_scattered_in_order),

@@ -43,11 +43,14 @@ KERNEL {
         for (index_t channel = 0; channel < GROUP_CHANNELS; channel++)
             add_row(env, image, kernels, i, channel, sums);
 
+    Epilogue fetched[PIXELS];
+    EACH(pixel, PIXELS)
+        fetched[pixel] = fetch_epilogue(env, first + pixel < OUTPUT0 ? row + pixel : row, column);
     EACH(pixel, PIXELS) {
         anchor_t results[WIDTH];
         EACH(i, WIDTH)
             results[i] = (anchor_t)sums[pixel * WIDTH + i];
         if (first + pixel < OUTPUT0)
-            finish(env, row + pixel, column, results);
+            finish_fetched(env, fetched[pixel], row + pixel, column, results);
     }
 }

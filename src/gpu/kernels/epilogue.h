@@ -16,11 +16,19 @@
             pack.at[i] = RESULT_narrow(results[i]);                                                                    \
         OUT0_##width##_put(env, row, column, pack);                                                                    \
     }                                                                                                                  \
-    FUNCTION void finish_##width(Env env, index_t row, index_t column, PRIVATE const anchor_t *sums) {                 \
+    FUNCTION void finish_fetched_##width(Env env, Fetched_##width fetched, index_t row, index_t column,                \
+                                         PRIVATE const anchor_t *sums) {                                               \
         RESULT_value results[width];                                                                                   \
-        apply_##width(env, fetch_##width(env, row, column), row, column, sums, results);                               \
+        apply_##width(env, fetched, row, column, sums, results);                                                       \
         store_##width(env, row, column, results);                                                                      \
+    }                                                                                                                  \
+    FUNCTION void finish_##width(Env env, index_t row, index_t column, PRIVATE const anchor_t *sums) {                 \
+        finish_fetched_##width(env, fetch_##width(env, row, column), row, column, sums);                               \
     }
 
-/* For a kernel whose width is the macro WIDTH. */
+/* For a kernel whose width is the macro WIDTH. A load cannot pass a store that might alias it, so a thread with several
+ * vectors to finish calls fetch_epilogue for them all first. */
+#define Epilogue JOIN(Fetched_, WIDTH)
+#define fetch_epilogue JOIN(fetch_, WIDTH)
+#define finish_fetched JOIN(finish_fetched_, WIDTH)
 #define finish JOIN(finish_, WIDTH)

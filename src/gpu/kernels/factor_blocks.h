@@ -14,7 +14,7 @@ FUNCTION B_Line B_line(Env env, index_t batch, index_t line) {
 
 FUNCTION B_Raw B_fetch(Env env, B_Line line, index_t k, bool wanted) {
     const index_t block = line + BLOCK_div(k), within = BLOCK_mod(k);
-    const bool upper = SPLIT_NIBBLES && within >= BLOCK / 2;
+    const bool upper = SPLIT_NIBBLES && B_WIDTH < BLOCK && within >= BLOCK / 2;
     const index_t byte = !SPLIT_NIBBLES ? within / (8 / BITS) : upper ? within - BLOCK / 2 : within;
     B_Raw raw;
     raw.codes = CODES_fetch(env, block, byte, wanted);
@@ -29,8 +29,10 @@ FUNCTION B_Raw B_fetch(Env env, B_Line line, index_t k, bool wanted) {
 }
 
 FUNCTION void B_decode(B_Line line, B_Raw raw, PRIVATE sum_t *values) {
+    const sum_t scale = (sum_t)SCALES_widen(raw.scale), offset = -raw.zero * scale;
     EACH(i, B_WIDTH) {
-        const u32 bits = SPLIT_NIBBLES ? raw.codes.at[i] >> raw.shift : raw.codes.at[i * BITS / 8] >> i * BITS % 8;
-        values[i] = ((sum_t)(bits & ((1 << BITS) - 1)) - raw.zero) * (sum_t)SCALES_widen(raw.scale);
+        const int byte = SPLIT_NIBBLES ? i % READ_BYTES : i * BITS / 8;
+        const int shift = SPLIT_NIBBLES ? raw.shift + i / READ_BYTES * 4 : i * BITS % 8;
+        values[i] = fma((sum_t)((u32)raw.codes.at[byte] >> shift & ((1 << BITS) - 1)), scale, offset);
     }
 }

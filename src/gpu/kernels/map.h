@@ -122,8 +122,8 @@ FUNCTION u64 wrapped_power(u64 base, u64 exponent) {
 }
 
 FUNCTION i32 rescaled(i32 x, i32 multiplier, i32 shift) {
-    int left = MIN(MAX(shift, 0), 31), right = -MIN(MAX(shift, -31), 0);
-    i64 product = (i64)(i32)((u32)x << left) * multiplier;
+    int left = MIN(MAX(shift, 0), 32), right = -MIN(MAX(shift, -62), 0);
+    i64 product = (i64)(i32)(u32)((u64)x << left) * multiplier;
     i64 high = MIN((product + (1 << 30)) >> 31, (i64)0x7fffffff);
     i64 mask = ((i64)1 << right) - 1;
     return (i32)((high >> right) + ((high & mask) > (mask >> 1) + (high < 0 ? 1 : 0) ? 1 : 0));

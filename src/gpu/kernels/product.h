@@ -1,22 +1,6 @@
 /* Where the sums of a product go. When the depth is cut into PARTS of SPAN, they wait in PARTIAL for product_total.h.
  */
 
-/* WIDTH adjacent sums, which may lie outside the result. */
-FUNCTION void deliver(Env env, index_t part, index_t batch, index_t row, index_t column, PRIVATE const sum_t *sums) {
-    if (row >= A_LINES || column >= B_LINES)
-        return;
-    row += BATCH_IN_COLUMNS ? 0 : batch * A_LINES;
-    column += BATCH_IN_COLUMNS ? batch * B_LINES : 0;
-#if PARTS > 1
-    PARTIAL_store(part * RESULT_COUNT + row * RESULT_COLUMNS + column, sums);
-#else
-    anchor_t results[WIDTH];
-    EACH(i, WIDTH)
-        results[i] = (anchor_t)sums[i];
-    finish(env, row, column, results);
-#endif
-}
-
 /* A group's share of the product. */
 typedef struct {
     index_t part, batch, row, column, start, end;
@@ -32,4 +16,38 @@ FUNCTION Share share_of(Env env) {
     share.start = share.part * SPAN;
     share.end = PARTS > 1 ? MIN(share.start + SPAN, DEPTH) : DEPTH;
     return share;
+}
+
+/* Where WIDTH adjacent sums go, with what their epilogue reads already on its way. */
+typedef struct {
+    index_t row, column;
+    bool inside;
+#if PARTS == 1
+    Epilogue fetched;
+#endif
+} Target;
+
+/* By row and column in the group's tile, which may overhang the result. */
+FUNCTION Target target_of(Env env, Share share, int row, int column) {
+    Target target;
+    target.inside = share.row + row < A_LINES && share.column + column < B_LINES;
+    target.row = MIN(share.row + row, A_LINES - 1) + (BATCH_IN_COLUMNS ? 0 : share.batch * A_LINES);
+    target.column = MIN(share.column + column, B_LINES - WIDTH) + (BATCH_IN_COLUMNS ? share.batch * B_LINES : 0);
+#if PARTS == 1
+    target.fetched = fetch_epilogue(env, target.row, target.column);
+#endif
+    return target;
+}
+
+FUNCTION void deliver(Env env, Share share, Target target, PRIVATE const sum_t *sums) {
+    if (!target.inside)
+        return;
+#if PARTS > 1
+    PARTIAL_store(share.part * RESULT_COUNT + target.row * RESULT_COLUMNS + target.column, sums);
+#else
+    anchor_t results[WIDTH];
+    EACH(i, WIDTH)
+        results[i] = (anchor_t)sums[i];
+    finish_fetched(env, target.fetched, target.row, target.column, results);
+#endif
 }

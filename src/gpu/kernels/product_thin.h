@@ -4,22 +4,23 @@
 #define STEP DEPTH_PER_READ(B)
 #define B_READS (OWN_COLUMNS / LINES_PER_READ(B))
 #define SUMS (TILE_ROWS * TILE_COLUMNS)
-#define ITEMS 4
+#define ITEMS (STEP > 8 ? 1 : 4)
 
 FUNCTION void add_step(Env env, PRIVATE const A_Line *rows, PRIVATE const B_Line *columns, PRIVATE const B_Raw *raw,
                        index_t k, index_t end, PRIVATE sum_t *sums) {
-    sum_t right[OWN_COLUMNS * STEP];
-    EACH(j, B_READS)
-        B_decode(columns[j], raw[j], right + j * B_WIDTH);
+    sum_t left[TILE_ROWS][STEP];
     EACH(i, TILE_ROWS) {
-        sum_t left[STEP];
         EACH(d, STEP / A_WIDTH) {
             const index_t at = k + d * A_WIDTH;
-            A_decode(rows[i], A_fetch(env, rows[i], at, at < end), left + d * A_WIDTH);
+            A_decode(rows[i], A_fetch(env, rows[i], at, at < end), left[i] + d * A_WIDTH);
         }
-        EACH(j, OWN_COLUMNS) {
-            EACH(d, STEP)
-                sums[i * OWN_COLUMNS + j] += left[d] * right[j * STEP + d];
+    }
+    EACH(j, B_READS) {
+        sum_t right[B_WIDTH];
+        B_decode(columns[j], raw[j], right);
+        EACH(i, TILE_ROWS) {
+            EACH(n, B_WIDTH)
+                sums[i * OWN_COLUMNS + j + n / STEP] += left[i][n % STEP] * right[n];
         }
     }
 }
@@ -61,6 +62,6 @@ KERNEL {
         sum_t total = 0;
         EACH(i, SLICES)
             total += partial[at * (SLICES + 1) + i];
-        deliver(env, share.part, share.batch, share.row + at / TILE_COLUMNS, share.column + at % TILE_COLUMNS, &total);
+        deliver(env, share, target_of(env, share, at / TILE_COLUMNS, at % TILE_COLUMNS), &total);
     }
 }

@@ -42,11 +42,14 @@ KERNEL {
 #endif
     }
 
-    EACH(i, OWN_ROWS) {
-        EACH(j, OWN_COLUMNS / WIDTH) {
-            deliver(env, share.part, share.batch, share.row + row + OWN_LINE(i, OWN_ROWS, TILE_ROWS),
-                    share.column + column + OWN_LINE(j * WIDTH, OWN_COLUMNS, TILE_COLUMNS),
-                    sums + i * OWN_COLUMNS + j * WIDTH);
+    EACH(j, OWN_COLUMNS / WIDTH) {
+        EACH(quad, OWN_ROWS / 4) {
+            Target targets[4];
+            EACH(i, 4)
+                targets[i] = target_of(env, share, row + OWN_LINE(4 * quad + i, OWN_ROWS, TILE_ROWS),
+                                       column + OWN_LINE(j * WIDTH, OWN_COLUMNS, TILE_COLUMNS));
+            EACH(i, 4)
+                deliver(env, share, targets[i], sums + (4 * quad + i) * OWN_COLUMNS + j * WIDTH);
         }
     }
 }
