@@ -4,7 +4,24 @@
 #include "runtime/fixture.h"
 #include "support/heap.h"
 
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 static Random seeded = {1};
+static atomic_long locks;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
+
+int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex) {
+    locks++;
+    return __real_pthread_mutex_lock(mutex);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static Value *begin(Builder *b, fr_error *error) {
     builder_begin(b, NULL, error);
@@ -128,27 +145,69 @@ TEST(a_stream_refuses_what_would_break_it_and_goes_on) {
     pipe_close(&pipe);
 }
 
+typedef struct Loop {
+    Pipe pipe;
+    Tensor frames, room;
+} Loop;
+
+static bool keep_streaming(Loop *loop, int pushes) {
+    fr_error error;
+    int64_t count;
+    while (pushes--)
+        if (streamer_push(loop->pipe.streamer, (const Tensor *[]){&loop->frames}, &error) ||
+            streamer_pull(loop->pipe.streamer, 0, &loop->room, &count, &error))
+            return false;
+    return true;
+}
+
+static Loop warm_loop(const PlanOptions *options) {
+    fr_error error;
+    Builder b;
+    Value *x = conv_layer(&b, &seeded, begin(&b, &error), 3, 1, 8, 12, 4);
+    Loop loop = {.pipe = pipe_of(&b, chunked_attention(&b, &seeded, x, 4, 2, 0, true), 4, options)};
+    loop.frames = random_tensor(&seeded, FR_F32, EXTENTS(2, 5, CHANNELS));
+    loop.room = random_tensor(&seeded, FR_F32, EXTENTS(2, 8, CHANNELS));
+    assert_true(keep_streaming(&loop, 20));
+    return loop;
+}
+
+static void close_loop(Loop *loop) {
+    release_tensors((Tensor[]){loop->frames, loop->room}, 2);
+    pipe_close(&loop->pipe);
+}
+
 TEST(a_pulse_into_the_callers_buffers_allocates_nothing_and_is_one_replay) {
     const Backend *backend = OPTIONS.device->backend;
     if (backend == &reference_backend)
         SKIP("the reference loops take working memory from the heap");
-    fr_error error;
-    Builder b;
-    Value *x = conv_layer(&b, &seeded, begin(&b, &error), 3, 1, 8, 12, 4);
-    Pipe pipe = pipe_of(&b, chunked_attention(&b, &seeded, x, 4, 2, 0, true), 4, &OPTIONS);
-    Tensor frames = random_tensor(&seeded, FR_F32, EXTENTS(2, 5, CHANNELS));
-    Tensor room = random_tensor(&seeded, FR_F32, EXTENTS(2, 8, CHANNELS));
-    long before = 0;
-    for (int64_t push = 0, count; push < 60; push++) {
-        before = push == 20 ? heap_allocations() : before;
-        pipe_push(&pipe, &frames, 0, 5);
-        ASSERT_OK(streamer_pull(pipe.streamer, 0, &room, &count, &error));
-    }
+    Loop loop = warm_loop(&OPTIONS);
+    long before = heap_allocations();
+    assert_true(keep_streaming(&loop, 40));
     assert_int_equal(heap_allocations(), before);
-    assert_int_equal(state_figures(pipe.runner.state).host_nodes, 0);
-    assert_int_equal(state_figures(pipe.runner.state).replays, backend->record != NULL);
-    release_tensors((Tensor[]){frames, room}, 2);
-    pipe_close(&pipe);
+    assert_int_equal(state_figures(loop.pipe.runner.state).host_nodes, 0);
+    assert_int_equal(state_figures(loop.pipe.runner.state).replays, backend->record != NULL);
+    close_loop(&loop);
+}
+
+/* In seccomp's strict mode, the kernel ends a process that does anything but read, write and exit. */
+TEST(a_pulse_on_one_thread_takes_no_lock_and_makes_no_system_call) {
+    enum { CLEAN, FAULTY, NO_SECCOMP };
+    if (strcmp(OPTIONS.device->backend->name, "cpu") != 0)
+        SKIP("it is promised of the CPU alone");
+    Loop loop = warm_loop(&OPTIONS);
+    pid_t child = fork();
+    if (child == 0) {
+        long before = locks;
+        syscall(SYS_exit, prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)      ? NO_SECCOMP
+                          : keep_streaming(&loop, 100) && locks == before ? CLEAN
+                                                                          : FAULTY);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    close_loop(&loop);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == NO_SECCOMP)
+        SKIP("this process cannot enter seccomp's strict mode");
+    assert_int_equal(status, CLEAN);
 }
 
 int main(void) {
@@ -161,6 +220,7 @@ int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(a_recurrent_layer_gives_its_last_state_at_the_flush),
         cmocka_unit_test(a_pulse_into_the_callers_buffers_allocates_nothing_and_is_one_replay),
+        cmocka_unit_test(a_pulse_on_one_thread_takes_no_lock_and_makes_no_system_call),
     };
     return run_on_device(&reference_backend, NULL, anywhere, COUNT_OF(anywhere)) +
            run_on_every_device(tests, COUNT_OF(tests));
