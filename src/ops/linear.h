@@ -8,6 +8,9 @@
 /* Inputs: a [..., M, K] and b [..., K, N], each of rank 2 or more, whose batch axes broadcast. They have one type,
  * which is the result's, unless both are 8- or 16-bit integers: those may differ and give i32, and two more optional
  * inputs are zero points to subtract, of the operands' types, which broadcast to [..., M, 1] and [..., 1, N]. */
+typedef struct MatmulAttrs {
+    bool tf32; /* its f32 operands lose nothing in tf32, so a device may multiply them so at any precision */
+} MatmulAttrs;
 extern const Op op_matmul;
 
 typedef struct Window {

@@ -95,6 +95,7 @@ const Op op_matmul = {
     .flags = OP_ANY_STRIDES,
     .min_inputs = 2,
     .max_inputs = 4,
+    OP_ATTRS(MatmulAttrs, FIELD(MatmulAttrs, tf32, FIELD_BOOL)),
     .infer = infer_matmul,
     .evaluate = evaluate_matmul,
     .flops = matmul_flops,

@@ -85,7 +85,7 @@ static Value *through_matmul(Builder *b, const Node *node) {
     }
     if (operands[0] == node->inputs[0] && operands[1] == node->inputs[1])
         return NULL;
-    return build_broadcast(b, builder_op(b, &op_matmul, NULL, 2, operands), &node->outputs[0]->fact.shape);
+    return build_broadcast(b, builder_op(b, &op_matmul, node->attrs, 2, operands), &node->outputs[0]->fact.shape);
 }
 
 static Value *through_gather(Builder *b, const Node *node) {

@@ -127,7 +127,7 @@ static Value *run_rows_in_order(const Layouts *l, const Node *node, Value *const
     Order order = order_in_memory(x, l->typical);
     if (order.at[order.rank - 1] != order.rank - 1)
         return NULL;
-    Value *y = BUILD(l->b, &op_matmul, NULL, build_stored_in_order(l->b, x, &order), inputs[1]);
+    Value *y = BUILD(l->b, &op_matmul, node->attrs, build_stored_in_order(l->b, x, &order), inputs[1]);
     return build_reshape(l->b, build_from_order(l->b, y, &order), &node->outputs[0]->fact.shape);
 }
 

@@ -96,8 +96,9 @@ static Value *float_product(Builder *b, const Node *node, Value *const *inputs, 
     Value *x_zero = node_input(node, 2) ? inputs[2] : NULL, *w_zero = node_input(node, 3) ? inputs[3] : NULL;
     if (w_zero && node->op != &op_matmul)
         w_zero = build_along(b, w_zero, 0, shape->rank);
-    Value *sums =
-        BUILD(b, node->op, node->attrs, build_centred(b, inputs[0], x_zero), build_centred(b, inputs[1], w_zero));
+    /* The difference of two bytes has nine bits, so tensor cores multiply them exactly. */
+    const void *attrs = node->op == &op_matmul ? &(MatmulAttrs){.tf32 = true} : node->attrs;
+    Value *sums = BUILD(b, node->op, attrs, build_centred(b, inputs[0], x_zero), build_centred(b, inputs[1], w_zero));
     /* A Winograd or FFT convolution may land just short of a whole number. */
     return build_cast(b, node->op == &op_matmul ? sums : build_unary(b, MAP_ROUND_EVEN, sums), FR_I32);
 }

@@ -204,8 +204,9 @@ bool product_describe(const CudaDevice *device, const Node *node, Product *produ
     int architecture = device->chip.architecture;
     if (type != FR_F32 && !chip_multiplies(&device->chip, type))
         return false;
+    bool tf32 = device->gpu.base.options.tf32 || (node->op == &op_matmul && ATTRS(node, MatmulAttrs)->tf32);
     *product = (Product){.type = type,
-                         .exact = type == FR_F32 && !(device->gpu.base.options.tf32 && architecture >= 80),
+                         .exact = type == FR_F32 && !(tf32 && architecture >= 80),
                          .columns = value_extent(node->outputs[0], -1),
                          .axes = {unit_axis, unit_axis, unit_axis},
                          .groups = 1,
