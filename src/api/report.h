@@ -11,7 +11,7 @@ void report_number(Text *json, const char *key, double value);    /* null unless
 void report_bool(Text *json, const char *key, bool value);
 void report_close(Text *json, char bracket);
 
-/* The members "name", "op" and "fused": the functions of the node's region or epilogue. */
+/* The members "name", "op" and "fused": the work that was merged into the node. */
 void report_node_identity(Text *json, const Node *node);
 
 /* Arithmetic operations at these symbols; NaN if they do not bind it. */

@@ -57,8 +57,10 @@ static bool add_alias(Comparison *c, const char *name, const Value *value) {
 static bool index_aliases(Comparison *c, const Graph *graph) {
     bool room = (c->aliases = POOL_ARRAY(&c->pool, Alias *, graph->values.count)) &&
                 (c->is_reference || (c->by_value = POOL_ARRAY(&c->pool, Finding *, graph->values.count)));
-    for (int i = 0; room && i < graph->values.count; i++)
-        room = add_alias(c, graph->values.at[i]->name, graph->values.at[i]);
+    for (int i = 0; room && i < graph->values.count; i++) {
+        const Value *value = graph->values.at[i], *view = value->named_view;
+        room = add_alias(c, value->name, value) && (!view || add_alias(c, view->name, view));
+    }
     for (int i = 0; room && i < graph->outputs.count; i++)
         room = add_alias(c, graph->outputs.at[i].name, graph->outputs.at[i].value);
     return room;

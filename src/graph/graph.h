@@ -40,6 +40,9 @@ typedef struct Value {
     bool is_static;         /* depends on constants alone */
     int uses;               /* operands, outputs and slots that name it; set by builder_finish */
     Node *consumer;         /* the last node that takes it; set by builder_finish */
+    /* A named view of all of this value, which passes may have dropped from the graph: only its name, fact and layout
+     * may be read. It ties a result that was laid out anew to the model's tensor. */
+    const struct Value *named_view;
 } Value;
 
 struct Node {

@@ -60,10 +60,31 @@ bool rewrite_substitutes(const Rewrite *r, int symbol) {
     return substitution_for(r->state->job, symbol) != NULL;
 }
 
+static void carry_named_view(Builder *b, const Value *old, Value *replacement) {
+    Value *base = replacement->layout.base;
+    if (base->kind != VALUE_COMPUTED || base->named_view)
+        return;
+    if (base != replacement) {
+        if (replacement->name && dim_same(shape_count(&replacement->fact.shape), shape_count(&base->fact.shape)))
+            base->named_view = replacement;
+    } else if (old->named_view && shape_same(&old->fact.shape, &base->fact.shape)) {
+        Value *view = builder_allocate(b, 1, sizeof *view);
+        if (!view)
+            return;
+        *view =
+            (Value){.fact = {value_type(base), old->named_view->fact.shape, NULL}, .layout = old->named_view->layout};
+        view->layout.base = base;
+        builder_name(b, view, old->named_view->name);
+        base->named_view = view;
+    }
+}
+
 void rewrite_set(Rewrite *r, const Value *old, Value *replacement) {
     r->state->values[old->id] = replacement;
-    if (!r->state->nameless || !r->state->nameless[old->id])
-        builder_name(r->b, replacement, old->name);
+    if (!replacement || (r->state->nameless && r->state->nameless[old->id]))
+        return;
+    builder_name(r->b, replacement, old->name);
+    carry_named_view(r->b, old, replacement);
 }
 
 void rewrite_forget_name(Rewrite *r, const Value *old) {

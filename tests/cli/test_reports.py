@@ -76,6 +76,16 @@ def test_compare_agrees(dense, device):
     assert (comparison["first_departure"], comparison["first_overflow"]) == (None, None)
 
 
+def test_compare_measures_results_that_stay_channels_last(tmp_path, rng):
+    graph = """(float[n,3,6,6] x) => (float[n,3,2,2] y) {
+        a = Conv(x, w)  first = Relu(a)  b = Conv(first, w)  second = Tanh(b)  y = Neg(second) }"""
+    contents = models.model_bytes(graph, w=rng.normal(size=(3, 3, 3, 3)).astype(np.float32))
+    nodes = report("compare", models.saved(tmp_path / "conv.onnx", contents), "--device", "cpu")["nodes"]
+    convolutions = [node for node in nodes if node["op"] == "conv"]
+    assert [node["tensor"] for node in convolutions] == ["first", "y"]
+    assert all(node["error"] < 1e-4 for node in convolutions)
+
+
 @pytest.mark.parametrize("kind", ["opencl", "cuda", "metal"])
 def test_compare_finds_a_float16_overflow_and_its_option_cures_it(kind, tmp_path, rng):
     """The second of four products reaches about 5e5, and the third comes back into range."""
