@@ -41,11 +41,20 @@ static void print_node(const json_t *node) {
                  json_has_text(node, "placement", "host") ? " (on the host)" : "");
 }
 
-/* Counts each op in `counts`. */
-static void print_nodes(const json_t *graph, int indent, json_t *counts) {
+/* How often each name occurs. */
+typedef struct Counts {
+    json_t *ops, *fused;
+} Counts;
+
+static void count(json_t *counts, const char *name) {
+    json_object_set_new(counts, name, json_integer(json_integer_value(json_object_get(counts, name)) + 1));
+}
+
+static void print_nodes(const json_t *graph, int indent, Counts counts) {
     JSON_EACH(node, graph, "nodes") {
-        const char *op = json_text(node, "op");
-        json_object_set_new(counts, op, json_integer(json_integer_value(json_object_get(counts, op)) + 1));
+        count(counts.ops, json_text(node, "op"));
+        JSON_EACH(step, node, "fused")
+            count(counts.fused, json_string_value(step));
         printf("%*s", indent, "");
         print_node(node);
         JSON_EACH(body, node, "bodies")
@@ -72,7 +81,7 @@ static void print_members(const char *title, json_t *object, const char *sign) {
 
 static void print_outline(const fr_model *model, const json_t *report) {
     bool is_prepared = json_object_get(report, "nodes");
-    json_t *counts = json_object();
+    Counts counts = {json_object(), json_object()};
     if (is_prepared) {
         print_nodes(report, 0, counts);
         putchar('\n');
@@ -82,7 +91,8 @@ static void print_outline(const fr_model *model, const json_t *report) {
     print_ports("output", model, fr_model_output);
     if (is_prepared) {
         print_members("symbols", json_object_get(report, "symbols"), "=");
-        print_members("ops", counts, " ");
+        print_members("ops", counts.ops, " ");
+        print_members("fused", counts.fused, " ");
         printf("work    %sFLOP\n", scaled(json_figure(report, "flops")).chars);
         printf("memory  %sB of weights, and %sB for each state\n", scaled(json_figure(report, "weight_bytes")).chars,
                scaled(json_figure(report, "arena_bytes")).chars);
@@ -91,7 +101,8 @@ static void print_outline(const fr_model *model, const json_t *report) {
     } else {
         puts("The nodes depend on the inputs' ranks or values: `ferrule profile` shows them for given inputs.");
     }
-    json_decref(counts);
+    json_decref(counts.ops);
+    json_decref(counts.fused);
 }
 
 fr_status command_dump(Session *session, fr_error *error) {

@@ -22,7 +22,10 @@ static fr_status read_labels(const char *path, int64_t classes, Strings *labels,
     const char *line = (const char *)bytes.at;
     while (*line) {
         size_t length = strcspn(line, "\r\n");
-        strings_take(labels, format_text("%.*s", (int)length, line));
+        int kept = (int)length;
+        while (kept && strchr(" \t", line[kept - 1]))
+            kept--;
+        strings_take(labels, format_text("%.*s", kept, line));
         line += length;
         line += *line == '\r';
         line += *line == '\n';

@@ -158,7 +158,7 @@ def test_a_photograph_is_turned_upright(picture, orientation):
 )
 def test_top_labels(ending, encoding):
     Path("model.onnx").write_bytes(models.identity("float[1,3]"))
-    Path("labels.txt").write_bytes(ending.join(["cat", "dog", "café au lait", "", ""]).encode(encoding))
+    Path("labels.txt").write_bytes(ending.join(["cat", "dog", "café au lait ", "  ", ""]).encode(encoding))
     np.save("x.npy", [[0.25, 0.125, 0.5]])
     lines = ferrule_command("run", "model.onnx", "--input=x.npy", "--top=2", "--labels=labels.txt").stdout.splitlines()
     assert [line.split(maxsplit=2) for line in lines] == [["0.5000", "2", "café au lait"], ["0.2500", "0", "cat"]]
