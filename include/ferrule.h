@@ -113,7 +113,7 @@ FR_API const char *fr_device_name(const fr_device *device); /* "cuda:0", never "
  * Where a call takes a device, NULL stands for the host. Strides count elements, and may be zero or negative. */
 
 enum {
-    FR_HOST_VISIBLE = 1 << 0 /* device memory that fr_tensor_data addresses too */
+    FR_HOST_VISIBLE = 1 << 0 /* device memory that fr_tensor_data addresses too; some OpenCL devices have none */
 };
 
 /* Row-major, with arbitrary contents. */

@@ -111,8 +111,14 @@ TEST(a_copy_follows_both_sides_strides_and_touches_nothing_else) {
 
 static void check_host_visible(fr_device *device) {
     fr_error error;
-    fr_tensor *shared, *source = counting(device, SHAPE(3)), *copy;
-    ASSERT_OK(fr_tensor_new(device, FR_F32, SHAPE(3), FR_HOST_VISIBLE, &shared, &error));
+    fr_tensor *shared, *copy;
+    fr_status status = fr_tensor_new(device, FR_F32, SHAPE(3), FR_HOST_VISIBLE, &shared, &error);
+    if (status == FR_UNSUPPORTED && strstr(fr_device_name(device), "opencl")) {
+        print_message("left out: %s\n", error.message);
+        return;
+    }
+    ASSERT_OK(status);
+    fr_tensor *source = counting(device, SHAPE(3));
     ASSERT_OK(fr_tensor_copy(shared, source, &error));
     ((float *)fr_tensor_data(shared))[2] *= 10;
     ASSERT_OK(fr_tensor_clone(shared, device, &copy, &error));
