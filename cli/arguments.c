@@ -22,6 +22,7 @@ typedef struct Flag {
 
 #define SETS(group, kind, member) group, kind, offsetof(Arguments, member), ""
 #define LOAD_OPTION(prefix) FLAGS_LOAD, FLAG_LIST, offsetof(Arguments, load_options), prefix
+#define TRANSFORM_OPTION(prefix) FLAGS_TRANSFORM, FLAG_LIST, offsetof(Arguments, plan_options), prefix
 #define PLAN_OPTION(prefix) FLAGS_PREPARE, FLAG_LIST, offsetof(Arguments, plan_options), prefix
 
 static const Flag flags[] = {
@@ -56,11 +57,11 @@ static const Flag flags[] = {
     {"device", "NAME", PLAN_OPTION("device="), "auto (default), cpu, cuda[:N], metal, opencl[:N] or reference"},
     {"strict-device", NULL, PLAN_OPTION("strict_device=on"), "refuse to leave any node on the host"},
     {"threads", "N", PLAN_OPTION("threads="), "CPU threads (default: all)"},
-    {"precision", "P", PLAN_OPTION("precision="), "f32, tf32, f16 or bf16 (default: as saved)"},
-    {"keep-f32", "NODE", PLAN_OPTION("keep_f32="), "leave this node out of --precision; repeatable"},
-    {"set", "SYMBOL=N", PLAN_OPTION("set="), "fix a symbolic extent; repeatable"},
+    {"precision", "P", TRANSFORM_OPTION("precision="), "f32, tf32, f16 or bf16 (default: as saved)"},
+    {"keep-f32", "NODE", TRANSFORM_OPTION("keep_f32="), "leave this node out of --precision; repeatable"},
+    {"set", "SYMBOL=N", TRANSFORM_OPTION("set="), "fix a symbolic extent; repeatable"},
     {"shape", "INPUT=N,...", PLAN_OPTION("shape="), "the shape to prepare for, and of an input not given; repeatable"},
-    {"fold", "on|off", PLAN_OPTION("fold="), "compute constants while preparing (default on)"},
+    {"fold", "on|off", TRANSFORM_OPTION("fold="), "compute constants while preparing (default on)"},
     {"option", "KEY=VALUE", PLAN_OPTION(""), "any option of fr_plan_new, such as tune=off; repeatable"},
 };
 

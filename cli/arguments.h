@@ -13,7 +13,8 @@ enum {
     FLAGS_BENCH = 1 << 5,
     FLAGS_DUMP = 1 << 6,
     FLAGS_PROFILE = 1 << 7,
-    FLAGS_TOLERANCE = 1 << 8
+    FLAGS_TOLERANCE = 1 << 8,
+    FLAGS_TRANSFORM = 1 << 9 /* plan options that change the model, and so what is saved */
 };
 
 typedef struct Arguments {

@@ -7,6 +7,7 @@ enum { EXIT_DIFFERS = 1, EXIT_USAGE = 2, EXIT_REFUSED = 3, EXIT_DEVICE = 4 };
 
 fr_status command_run(Session *session, fr_error *error);
 fr_status command_bench(Session *session, fr_error *error);
+fr_status command_convert(Session *session, fr_error *error);
 fr_status command_dump(Session *session, fr_error *error);
 fr_status command_profile(Session *session, fr_error *error);
 fr_status command_compare(Session *session, fr_error *error);

@@ -13,7 +13,7 @@ typedef struct Command {
     const char *summary, *examples;
 } Command;
 
-#define FLAGS_MODEL (FLAGS_LOAD | FLAGS_PREPARE | FLAGS_INPUTS)
+#define FLAGS_MODEL (FLAGS_LOAD | FLAGS_TRANSFORM | FLAGS_PREPARE | FLAGS_INPUTS)
 
 static const Command commands[] = {
     {"run", "MODEL", 1, FLAGS_MODEL | FLAGS_RUN | FLAGS_TOLERANCE, command_run,
@@ -26,6 +26,10 @@ static const Command commands[] = {
      "Time a model, making up the inputs that are not given",
      "  ferrule bench model.onnx --set batch=8 --precision f16\n"
      "  ferrule bench model.onnx --inputs x.npz --device cpu --threads 2 --json\n"},
+    {"convert", "MODEL OUT.nnef.tgz", 2, FLAGS_LOAD | FLAGS_TRANSFORM, command_convert,
+     "Save a model as NNEF: an archive (.tgz), one whose weights are mapped (.tar) or a folder (.nnef)",
+     "  ferrule convert model.onnx model.nnef.tgz\n"
+     "  ferrule convert model.onnx model.nnef.tar --precision f16 --set batch=1\n"},
     {"dump", "MODEL", 1, FLAGS_MODEL | FLAGS_DUMP | FLAGS_JSON, command_dump,
      "Show a model's inputs, outputs, nodes, work and memory need",
      "  ferrule dump model.onnx --set batch=1\n"

@@ -216,6 +216,15 @@ FR_API int fr_model_output_count(const fr_model *model);
 FR_API const fr_port *fr_model_input(const fr_model *model, int index); /* both NULL if out of range */
 FR_API const fr_port *fr_model_output(const fr_model *model, int index);
 
+/* What the file says of itself: NNEF's properties, ONNX's metadata. The names are an FR_STRING vector. */
+FR_API fr_status fr_model_property_names(const fr_model *model, fr_tensor **names, fr_error *error);
+FR_API fr_status fr_model_property(const fr_model *model, const char *name, fr_tensor **value, fr_error *error);
+
+/* Saves the model as NNEF (docs/nnef.md): a path that ends in .tgz, .tar.gz or .tar gives an archive, and one in .nnef
+ * a folder. It appears whole or not at all, and the same model gives the same bytes. It takes the options of
+ * fr_plan_new: those that change the model, such as `precision` and `set`, are applied, and the rest have no effect. */
+FR_API fr_status fr_model_save(const fr_model *model, const char *path, const char *const *options, fr_error *error);
+
 /* ---- Building a model ----
  * The first failure sticks: later calls do nothing and return NULL, and fr_builder_finish reports it. So calls nest
  * and need no checks. Values belong to their builder. docs/builder.md lists the ops and their attributes. */

@@ -12,6 +12,7 @@ from ._errors import ArgumentError
 from ._options import encode_options
 from ._plan import Plan
 from ._ports import Port
+from ._values import value_of
 
 _Pulse = tuple[int, tuple[bytes, ...]]
 
@@ -77,6 +78,35 @@ class Model:
             symbols: Values to fix other symbolic extents at.
         """
         return Model(self._source, self._options, (frames, encode_options(symbol=symbol, length=length, set=symbols)))
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """What the file says of itself, such as NNEF's properties or ONNX's metadata: strings and arrays by name."""
+        names = value_of(_native.property_names(self._handle))
+        values = (value_of(_native.model_property(self._handle, os.fsencode(name))) for name in names)
+        return {name: value.item() if value.ndim == 0 else value for name, value in zip(names, values, strict=True)}
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        precision: Literal["f32", "f16", "bf16"] | None = None,
+        keep_f32: Iterable[str] = (),
+        symbols: Mapping[str, int] | None = None,
+        **options: object,
+    ) -> None:
+        """Saves the model as NNEF. The file appears whole or not at all, and the same model gives the same bytes.
+
+        Args:
+            path: Ends in ".tgz" or ".tar" for an archive, or in ".nnef" for a folder. Weights that are not compressed
+                are mapped when the model is loaded.
+            precision: What to store the weights in and compute in. Inputs and outputs keep their types.
+            keep_f32: Nodes to leave out of `precision`.
+            symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
+            options: Any other option of `fr_model_save`.
+        """
+        encoded = _plan_options(symbols, precision=precision, keep_f32=keep_f32, **options)
+        _native.save(self._handle, os.fsencode(path), encoded)
 
     def outline(self, device: str = "auto", **options: Any) -> dict[str, Any]:
         """What `prepare` would make with these arguments, as `ferrule dump --json` prints it. Compiles nothing."""

@@ -1,6 +1,7 @@
 /* What stands behind the handles of ferrule.h, and the checks that its functions open with. */
 #pragma once
 
+#include "formats/format.h"
 #include "runtime/runtime.h"
 
 #include <pthread.h>
@@ -43,7 +44,10 @@ struct fr_tensor {
 struct fr_model {
     atomic_int references;
     Source *source;
-    fr_port *ports; /* the inputs, then the outputs */
+    fr_port *ports;      /* the inputs, then the outputs */
+    LoadRequest request; /* that loaded it, if any did: a model with no graph is saved as these bytes */
+    Pool pool;
+    _Atomic(Graph *) properties; /* once asked for */
 };
 
 struct fr_plan {
@@ -79,6 +83,9 @@ fr_status api_device_copy(fr_device *device, const Tensor *to, const Tensor *fro
 void api_tensor_fill(fr_tensor *tensor, const Tensor *core, fr_device *device);
 fr_status api_tensor_adopt(Tensor *core, fr_device *device, fr_tensor **tensor, fr_error *error);
 fr_status api_model_adopt(Source *core, fr_model **model, fr_error *error);
+
+/* Without inputs, so that `*graph` is NULL if the model waits for them. */
+fr_status api_model_lower(const fr_model *model, const PlanOptions *options, Graph **graph, fr_error *error);
 
 /* A handle for `core`, which lies in the memory of `tensor`. */
 fr_status api_tensor_view(const fr_tensor *tensor, const Tensor *core, fr_tensor **view, fr_error *error);

@@ -75,6 +75,15 @@ static fr_status open_source(const LoadRequest *request, Source **source, fr_err
                 contents ? contents : "");
 }
 
+static fr_status remember_request(const LoadRequest *request, fr_model **model, fr_error *error) {
+    buffer_retain(request->bytes);
+    if (load_request_copy(request, &(*model)->pool, &(*model)->request))
+        return FR_OK;
+    fr_model_free(*model);
+    *model = NULL;
+    return fail_memory(error);
+}
+
 /* Takes over the reference to `bytes`. */
 static fr_status load(const char *path, Buffer *bytes, const char *const *options, fr_model **model, fr_error *error) {
     LoadSettings settings = {0};
@@ -90,9 +99,13 @@ static fr_status load(const char *path, Buffer *bytes, const char *const *option
                            .formats = all_formats};
     if (status == FR_OK)
         status = open_source(&request, &source, error);
+    if (status == FR_OK)
+        status = api_model_adopt(source, model, error);
+    if (status == FR_OK)
+        status = remember_request(&request, model, error);
     options_free(load_options, &settings);
     buffer_release(bytes);
-    return status == FR_OK ? api_model_adopt(source, model, error) : status;
+    return status;
 }
 
 fr_status fr_model_load(const char *path, const char *const *options, fr_model **model, fr_error *error) {
@@ -118,6 +131,9 @@ void fr_model_free(fr_model *model) {
     if (!model || !is_last_reference(&model->references))
         return;
     source_release(model->source);
+    buffer_release(model->request.bytes);
+    graph_release(model->properties);
+    pool_free(&model->pool);
     memory_free(model->ports);
     memory_free(model);
 }

@@ -138,7 +138,8 @@ static fr_status open_devices(PlanRequest *request, fr_error *error) {
     return FR_OK;
 }
 
-fr_status plan_request_read(const fr_model *model, const char *const *options, PlanRequest *request, fr_error *error) {
+fr_status plan_request_read_settings(const fr_model *model, const char *const *options, PlanRequest *request,
+                                     fr_error *error) {
     *request = (PlanRequest){.settings = {.device = "auto", .fold = true, .tune = true, .vendor_libraries = true}};
     PlanSettings *settings = &request->settings;
     TRY(options_read(options, plan_options, settings, error));
@@ -150,7 +151,11 @@ fr_status plan_request_read(const fr_model *model, const char *const *options, P
         .strict_device = settings->strict_device,
         .memory_limit = (uint64_t)settings->memory_limit < SIZE_MAX ? (size_t)settings->memory_limit : SIZE_MAX,
     };
-    TRY(read_symbols_and_hints(model->source, request, error));
+    return read_symbols_and_hints(model->source, request, error);
+}
+
+fr_status plan_request_read(const fr_model *model, const char *const *options, PlanRequest *request, fr_error *error) {
+    TRY(plan_request_read_settings(model, options, request, error));
     return open_devices(request, error);
 }
 

@@ -22,6 +22,8 @@ typedef struct PlanRequest {
 
 /* The request points into `options`. Call plan_request_free afterwards, whether or not this succeeds. */
 fr_status plan_request_read(const fr_model *model, const char *const *options, PlanRequest *request, fr_error *error);
+fr_status plan_request_read_settings(const fr_model *model, const char *const *options, PlanRequest *request,
+                                     fr_error *error); /* opens no device */
 void plan_request_free(PlanRequest *request);
 
 fr_status read_fixed_symbols(const TextList *set, const Source *source, Pool *pool, const SymbolValue **symbols,

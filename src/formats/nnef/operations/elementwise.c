@@ -54,6 +54,18 @@ static Item lower_select(const Call *call) {
     return item_of_tensor(build_select(b, operands[0], operands[1], operands[2]));
 }
 
+/* Of bounds that cross, NNEF takes the lower one and MAP_CLAMP the upper. */
+static Item lower_clamp(const Call *call) {
+    Builder *b = call->b;
+    Value *operands[3];
+    double low, high;
+    items_unify(b, 3, call->arguments, operands);
+    if (!builder_failed(b) && !rank_of(operands[1]) && !rank_of(operands[2]) && value_uniform(operands[1], &low) &&
+        value_uniform(operands[2], &high) && low <= high)
+        return item_of_tensor(build_clamp(b, operands[0], operands[1], operands[2]));
+    return item_of_tensor(nnef_map(b, MAP_MAX, nnef_map(b, MAP_MIN, operands[0], operands[2]), operands[1]));
+}
+
 static Item lower_add_n(const Call *call) {
     int count;
     Value **terms = arg_tensors(call, "x", &count), *sum = count ? terms[0] : NULL;
@@ -178,6 +190,7 @@ const Primitive nnef_elementwise[] = {
     BINARY("tract_shr", MAP_SHIFT_RIGHT),
     VARIANT("prelu(x, alpha)", lower_binary, MAP_PRELU),
     OPERATION("select(condition, true_value, false_value)", lower_select),
+    OPERATION("clamp(x, a, b)", lower_clamp),
     OPERATION("add_n(x)", lower_add_n),
     OPERATION("copy(x)", lower_copy),
     OPERATION("elu(x, alpha = 1.0)", lower_elu),

@@ -65,18 +65,13 @@ void model_define_symbol(Model *model, const char *identifier, Dim value) {
     }
 }
 
-/* The builder names its own symbols "_n" and a number, so such a name in a file must not be taken at its word. */
-static bool is_generated_name(const char *name) {
-    return strncmp(name, "_n", 2) == 0 && name[2] >= '0' && name[2] <= '9';
-}
-
 Dim model_symbol(Model *model, const char *identifier) {
     const Dim *known = map_get_text(&model->symbols, identifier);
     if (known)
         return *known;
     const char *name = model_real_name(model, identifier);
     Builder *b = model->reader->b;
-    Dim symbol = is_generated_name(name) || model->reader->model_depth ? builder_fresh(b) : lowering_symbol(b, name);
+    Dim symbol = is_generated_symbol(name) || model->reader->model_depth ? builder_fresh(b) : lowering_symbol(b, name);
     model_define_symbol(model, identifier, symbol);
     return symbol;
 }

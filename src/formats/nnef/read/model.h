@@ -1,13 +1,11 @@
 /* An NNEF model while it is read. Its document is interpreted once, straight into a Builder, whose failure sticks. */
 #pragma once
 
+#include "formats/nnef/extension.h"
 #include "formats/nnef/files/tensor_file.h"
 #include "formats/nnef/limits.h"
 #include "formats/nnef/read/items.h"
 #include "formats/nnef/syntax/syntax.h"
-
-#define EXTENSION_PREFIX "ferrule_"
-#define EXTENSION_VERSION 1
 
 /* What a model shares with those nested in it. */
 typedef struct Reader {

@@ -57,7 +57,7 @@ Item item_quantized(Reader *reader, Item item, const Quantization *quantization)
         return item;
     Value *x = item_tensor(b, item);
     if (type_is_float(type_of(x)))
-        x = BUILD(b, &op_quantize, (&(QuantizeAttrs){.type = kept->type, .round_away = true}), build_cast(b, x, FR_F32),
+        x = BUILD(b, &op_quantize, &(QuantizeAttrs){.type = kept->type}, build_cast(b, x, FR_F32),
                   build_extended(b, kept->scale, rank_of(x)), build_extended(b, kept->zero, rank_of(x)));
     item = item_of_tensor(build_cast(b, x, kept->type)); /* plain integers are the quantised ones already */
     item.quantization = kept;

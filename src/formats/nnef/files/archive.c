@@ -1,0 +1,181 @@
+#include "formats/nnef/files/archive.h"
+
+#include "base/arithmetic.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "formats/nnef/files/tar.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum { ZLIB_MEMORY_LEVEL = 8, ZLIB_STEP = 1 << 16, GZIP_UNKNOWN_SYSTEM = 255 };
+
+struct Archive {
+    PendingFile file;  /* of a tar archive */
+    Text path, folder; /* of a folder: where it goes, and where it is until then */
+    VECTOR(char *) written;
+    bool compresses;
+    z_stream zlib;
+    gz_header gzip;
+    unsigned char compressed[ZLIB_STEP];
+};
+
+static fr_status fail_to_write(const char *path, fr_error *error) {
+    return fail(error, FR_FILE_ERROR, "cannot write %s: %s", path, strerror(errno));
+}
+
+static fr_status begin_folder(Archive *archive, fr_error *error) {
+    text_printf(&archive->folder, "%s.%ld-%jx.part", archive->path.chars, (long)getpid(),
+                (uintmax_t)(uintptr_t)archive);
+    TRY(text_status(&archive->folder, error));
+    if (mkdir(archive->folder.chars, S_IRWXU | S_IRWXG | S_IRWXO) == 0)
+        return FR_OK;
+    fr_status status = fail_to_write(archive->path.chars, error);
+    text_free(&archive->folder);
+    return status;
+}
+
+fr_status archive_begin(const char *path, Archive **result, fr_error *error) {
+    Archive *archive = *result = NEW(Archive);
+    if (!archive)
+        return fail_memory(error);
+    text_append(&archive->path, path, strlen(path) - name_ends_with(path, "/"));
+    TRY(text_status(&archive->path, error));
+    if (name_ends_with(text_view(&archive->path), ".nnef"))
+        return begin_folder(archive, error);
+    bool compresses = name_ends_with(path, ".tgz") || name_ends_with(path, ".tar.gz");
+    if (!compresses && !name_ends_with(path, ".tar"))
+        return fail(error, FR_INVALID_ARGUMENT, "%s: the name must end in .nnef.tgz, .nnef.tar or, for a folder, .nnef",
+                    path);
+    if (compresses) {
+        archive->zlib = (z_stream){.zalloc = tar_zlib_allocate, .zfree = tar_zlib_free};
+        if (deflateInit2(&archive->zlib, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, ZLIB_MEMORY_LEVEL,
+                         Z_DEFAULT_STRATEGY) != Z_OK)
+            return fail_memory(error);
+        archive->compresses = true;
+        archive->gzip.os = GZIP_UNKNOWN_SYSTEM;
+        deflateSetHeader(&archive->zlib, &archive->gzip);
+    }
+    return file_begin(path, &archive->file, error);
+}
+
+static void make_room(Archive *archive) {
+    archive->zlib.next_out = archive->compressed;
+    archive->zlib.avail_out = ZLIB_STEP;
+}
+
+static void write_compressed(Archive *archive) {
+    fwrite(archive->compressed, 1, ZLIB_STEP - archive->zlib.avail_out, archive->file.stream);
+}
+
+static void compress_input(Archive *archive, int flush) {
+    do {
+        make_room(archive);
+        deflate(&archive->zlib, flush);
+        write_compressed(archive);
+    } while (archive->zlib.avail_out == 0);
+}
+
+/* A failed write shows in the stream. */
+static void put(Archive *archive, Piece piece) {
+    for (size_t done = 0, step; done < piece.size && !ferror(archive->file.stream); done += step) {
+        step = (size_t)min_i64((int64_t)(piece.size - done), ZLIB_STEP);
+        archive->zlib.next_in = (Bytef *)piece.bytes + done;
+        archive->zlib.avail_in = archive->compresses ? (uInt)step : 0;
+        if (archive->compresses)
+            compress_input(archive, Z_NO_FLUSH);
+        else
+            fwrite(archive->zlib.next_in, 1, step, archive->file.stream);
+    }
+}
+
+static void choose_strategy(Archive *archive, int strategy) {
+    compress_input(archive, Z_BLOCK);
+    make_room(archive);
+    deflateParams(&archive->zlib, Z_DEFAULT_COMPRESSION, strategy);
+    write_compressed(archive);
+}
+
+/* Octal with a terminator where that fits, and otherwise base 256. */
+static void write_number(char *field, int size, uint64_t number) {
+    bool fits = number >> 3 * (size - 1) == 0;
+    for (int i = size - 1 - fits; i >= 0; i--, number >>= fits ? 3 : 8)
+        field[i] = (char)(fits ? '0' + (number & 7) : i == 0 ? 0x80 : number & 0xFF);
+}
+
+static fr_status add_to_tar(Archive *archive, const char *name, Piece header, Piece contents, bool is_text,
+                            fr_error *error) {
+    static const char zeros[TAR_BLOCK];
+    size_t size = header.size + contents.size;
+    TarHeader entry = {.mode = "0000644",
+                       .owner = "0000000",
+                       .group = "0000000",
+                       .time = "00000000000",
+                       .kind = '0',
+                       .magic = {'u', 's', 't', 'a', 'r', '\0', '0', '0'}};
+    memcpy(entry.name, name, strnlen(name, ARCHIVE_LONGEST_NAME));
+    write_number(entry.size, sizeof entry.size, size);
+    write_number(entry.checksum, sizeof entry.checksum, (uint64_t)tar_checksum(&entry));
+    if (archive->compresses)
+        choose_strategy(archive, is_text ? Z_DEFAULT_STRATEGY : Z_RLE);
+    Piece pieces[] = {{&entry, sizeof entry}, header, contents, {zeros, (TAR_BLOCK - size % TAR_BLOCK) % TAR_BLOCK}};
+    for (int i = 0; i < COUNT_OF(pieces); i++)
+        put(archive, pieces[i]);
+    return ferror(archive->file.stream) ? fail_to_write(archive->file.path, error) : FR_OK;
+}
+
+static fr_status add_to_folder(Archive *archive, const char *name, Piece header, Piece contents, fr_error *error) {
+    Text path = {0};
+    text_printf(&path, "%s/%s", archive->folder.chars, name);
+    if (path.failed || !VECTOR_PUSH(&archive->written, path.chars)) {
+        text_free(&path);
+        return fail_memory(error);
+    }
+    TRY(file_begin(path.chars, &archive->file, error));
+    put(archive, header);
+    put(archive, contents);
+    return file_commit(&archive->file, error);
+}
+
+fr_status archive_add(Archive *archive, const char *name, Piece header, Piece contents, bool is_text, fr_error *error) {
+    return archive->folder.chars ? add_to_folder(archive, name, header, contents, error)
+                                 : add_to_tar(archive, name, header, contents, is_text, error);
+}
+
+static fr_status finish_folder(Archive *archive, fr_status status, fr_error *error) {
+    if (status == FR_OK && rename(archive->folder.chars, archive->path.chars) != 0)
+        status = fail_to_write(archive->path.chars, error);
+    for (int i = 0; i < archive->written.count; i++) {
+        if (status != FR_OK)
+            unlink(archive->written.at[i]);
+        memory_free(archive->written.at[i]);
+    }
+    if (status != FR_OK)
+        rmdir(archive->folder.chars);
+    return status;
+}
+
+fr_status archive_finish(Archive *archive, fr_status status, fr_error *error) {
+    static const char end_of_archive[2 * TAR_BLOCK];
+    if (!archive)
+        return status;
+    if (archive->folder.chars) {
+        status = finish_folder(archive, status, error);
+    } else if (status == FR_OK) {
+        put(archive, (Piece){end_of_archive, sizeof end_of_archive});
+        if (archive->compresses)
+            compress_input(archive, Z_FINISH);
+        status = file_commit(&archive->file, error);
+    }
+    file_abandon(&archive->file);
+    if (archive->compresses)
+        deflateEnd(&archive->zlib);
+    VECTOR_FREE(&archive->written);
+    text_free(&archive->path);
+    text_free(&archive->folder);
+    memory_free(archive);
+    return status;
+}
