@@ -64,11 +64,32 @@ static fr_status upload_constants(Program *program, Device *device, fr_error *er
     return status;
 }
 
+/* Weights that a pass made would otherwise stay on the heap beside their packed or uploaded copies. */
+static void drop_constants(const Program *program) {
+    for (int i = 0; program && i < program->instructions.count; i++) {
+        drop_constants(program->instructions.at[i].bodies[0]);
+        drop_constants(program->instructions.at[i].bodies[1]);
+    }
+    for (int i = 0; program && i < program->storages.count; i++) {
+        const Value *value = program->storages.at[i].value;
+        bool is_initial = false;
+        for (int slot = 0; value->constant && slot < program->graph->slots.count; slot++)
+            is_initial |= program->graph->slots.at[slot].initial == value;
+        if (!value->constant || is_initial || tensor_count(value->constant) <= MAX_SYMBOLIC_ELEMENTS)
+            continue;
+        Tensor *constant = (Tensor *)value->constant; /* the program's graph is its own */
+        buffer_release(constant->buffer);
+        constant->buffer = NULL;
+        constant->data = NULL;
+    }
+}
+
 fr_status program_compile(Program *program, const Devices *devices, const int64_t *hints, fr_error *error) {
     for (Executor executor = BY_DEVICE; executor < EXECUTOR_COUNT; executor++)
         if (program->uses[executor])
             TRY(compile_for(program, executor, devices->at[executor], hints, error));
-    if (executor_place(devices, BY_DEVICE) == ON_GPU)
-        return upload_constants(program, devices->at[BY_DEVICE], error);
-    return place_constants(program, NULL, error);
+    TRY(executor_place(devices, BY_DEVICE) == ON_GPU ? upload_constants(program, devices->at[BY_DEVICE], error)
+                                                     : place_constants(program, NULL, error));
+    drop_constants(program);
+    return FR_OK;
 }
