@@ -74,14 +74,23 @@ static void sift_down(Candidate *heap, int64_t count, int64_t hole, Candidate it
     heap[hole] = item;
 }
 
-/* The first k + 1 make a heap, from which the worst goes. Each later one that is better replaces the worst. */
+static void sift_up(Candidate *heap, int64_t hole, Candidate item) {
+    for (; hole > 0 && compare_candidates(&heap[(hole - 1) / 2], &item) < 0; hole = (hole - 1) / 2)
+        heap[hole] = heap[(hole - 1) / 2];
+    heap[hole] = item;
+}
+
+/* The first k + 1 make a heap, from which the worst goes. It goes again before each later one that is better. */
 static void select_by_heap(const Evaluation *e, Lines lines, int64_t start, int64_t k, Candidate *heap) {
     for (int64_t i = k; i >= 0; i--)
         sift_down(heap, k + 1, i, candidate_at(e, lines, start, i));
-    for (int64_t i = k; i < lines.length; i++) {
-        Candidate next = i == k ? heap[k] : candidate_at(e, lines, start, i);
-        if (compare_candidates(&next, &heap[0]) < 0)
-            sift_down(heap, k, 0, next);
+    sift_down(heap, k, 0, heap[k]);
+    for (int64_t i = k + 1; i < lines.length; i++) {
+        Candidate next = candidate_at(e, lines, start, i);
+        if (compare_candidates(&next, &heap[0]) < 0) {
+            sift_down(heap, k - 1, 0, heap[k - 1]);
+            sift_up(heap, k - 1, next);
+        }
     }
 }
 
