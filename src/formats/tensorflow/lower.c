@@ -91,13 +91,18 @@ static void lower_function(const TfBody *body, Builder *b, const TfValue *args, 
 }
 
 static void call_functions(Scope *scope, const TfNode *node, const TfValue *args) {
-    TfBody bodies[2] = {0};
-    for (int i = 0; i < 2 && node->callees[i]; i++)
+    TfBody *bodies = TF_ARRAY(scope->session, TfBody, node->callee_count);
+    if (!bodies)
+        return;
+    for (int i = 0; i < node->callee_count; i++)
         bodies[i] = (TfBody){lower_function, scope->session, node->callees[i], node->callees[i]->arg_count,
                              node->callees[i]->result_count};
     const TfValue *results;
     if (node->role == ROLE_IF)
         results = tf_build_if(scope->session, scope->b, args->tensor, bodies, node->data_count - 1, args + 1);
+    else if (node->role == ROLE_CASE)
+        results = tf_build_case(scope->session, scope->b, args->tensor, bodies, node->callee_count,
+                                node->data_count - 1, args + 1);
     else if (node->role == ROLE_WHILE)
         results = tf_build_while(scope->session, scope->b, &bodies[0], &bodies[1], node->data_count, args);
     else
@@ -110,27 +115,41 @@ typedef struct Branch {
     const TfGroup *merges;
 } Branch;
 
-/* A Merge's other input may lie in no branch at all, where a tool has stripped control dependencies. */
+/* The input for a side may lie in no branch at all, where a tool has stripped control dependencies. */
+static TfEdge merged_input(const TfNode *merge, const TfRegion *side) {
+    TfEdge found = merge->inputs[0];
+    for (int i = 1; i < merge->data_count && tf_edge_region(found) != side; i++) {
+        const TfRegion *region = tf_edge_region(merge->inputs[i]);
+        if (region == side || !region || region->sides != side->sides)
+            found = merge->inputs[i];
+    }
+    return found;
+}
+
 static void lower_branch(const TfBody *body, Builder *b, const TfValue *args, TfValue *results) {
     (void)args;
     const Branch *branch = body->code;
     Scope scope = scope_within(body->context, b, branch->side);
-    for (const TfNode *merge = branch->merges->first; merge; merge = merge->sibling) {
-        bool first_is_inner = tf_edge_region(merge->inputs[0]) == merge->inner;
-        *results++ = evaluate(&scope, merge->inputs[first_is_inner != (branch->side == merge->inner)]);
-    }
+    for (const TfNode *merge = branch->merges->first; merge; merge = merge->sibling)
+        *results++ = evaluate(&scope, merged_input(merge, branch->side));
     map_free(&scope.outputs);
 }
 
 static void lower_merges(Scope *scope, const TfNode *merge) {
-    Branch branches[2];
-    TfBody bodies[2];
-    for (int i = 0; i < 2; i++) {
-        branches[i] = (Branch){merge->inner->sides[i], merge->group};
+    TfSession *session = scope->session;
+    const TfRegion *inner = merge->inner;
+    Value *choice = evaluate(scope, inner->predicate).tensor;
+    Branch *branches = TF_ARRAY(session, Branch, inner->side_count);
+    TfBody *bodies = TF_ARRAY(session, TfBody, inner->side_count);
+    if (!branches || !bodies)
+        return;
+    for (int i = 0; i < inner->side_count; i++) {
+        branches[i] = (Branch){&inner->sides[inner->is_indexed ? i : 1 - i], merge->group};
         bodies[i] = (TfBody){lower_branch, scope, &branches[i], 0, merge->group->count};
     }
-    Value *condition = evaluate(scope, merge->inner->predicate).tensor;
-    define_group(scope, merge->group, tf_build_if(scope->session, scope->b, condition, bodies, 0, NULL));
+    define_group(scope, merge->group,
+                 inner->is_indexed ? tf_build_case(session, scope->b, choice, bodies, inner->side_count, 0, NULL)
+                                   : tf_build_if(session, scope->b, choice, bodies, 0, NULL));
 }
 
 static Scope scope_of_trip(Scope *outer, Builder *b, const TfRegion *loop, const TfValue *variables) {
@@ -191,7 +210,7 @@ static void lower_operator(Scope *scope, const TfNode *node) {
         .b = scope->b, .session = scope->session, .attrs = node->attrs, .input_count = node->data_count, .args = args};
     if (!args || builder_failed(scope->b))
         return;
-    if (node->callees[0]) {
+    if (node->callee_count) {
         call_functions(scope, node, args);
     } else if (node->op) {
         tf_invoke(&c, node->op);
@@ -206,6 +225,7 @@ static void lower_by_role(Scope *scope, const TfNode *node) {
     case ROLE_OPERATOR:
     case ROLE_CALL:
     case ROLE_IF:
+    case ROLE_CASE:
     case ROLE_WHILE:
         lower_operator(scope, node);
         break;
@@ -225,7 +245,8 @@ static void lower_by_role(Scope *scope, const TfNode *node) {
         builder_fail(scope->b, FR_INVALID_MODEL, "nothing gives it a value");
         break;
     default:
-        define_copies(scope, node, node->role == ROLE_SWITCH ? 2 : 1, evaluate(scope, node->inputs[0]));
+        define_copies(scope, node, node->inner ? node->inner->side_count : 1 + (node->role == ROLE_SWITCH),
+                      evaluate(scope, node->inputs[0]));
     }
 }
 

@@ -24,9 +24,10 @@ typedef enum TfRole {
     ROLE_HANDLE,        /* of a resource variable */
     ROLE_CALL,
     ROLE_IF,
+    ROLE_CASE,
     ROLE_WHILE,
     ROLE_SWITCH,
-    ROLE_MERGE, /* of the two sides of a branch */
+    ROLE_MERGE, /* of the sides of a branch */
     ROLE_ENTER,
     ROLE_LOOP_VARIABLE, /* a Merge of an Enter and a NextIteration */
     ROLE_LOOP_CONDITION,
@@ -45,9 +46,11 @@ typedef struct TfRegion {
     struct TfRegion *parent;
     int depth;
     bool is_loop;
-    bool may_be_skipped;       /* it is, or lies in, a branch */
-    TfEdge predicate;          /* of the Switch, or the loop's LoopCond */
-    struct TfRegion *sides[2]; /* of a branch: for true and false, one of which is this */
+    bool may_be_skipped;    /* it is, or lies in, a branch */
+    TfEdge predicate;       /* of the Switch, or the loop's LoopCond */
+    struct TfRegion *sides; /* of a branch: one for each of the Switch's outputs, this among them */
+    int side_count;
+    bool is_indexed; /* the predicate is a side's number, not a truth */
     TfGroup enters, variables, exits;
 } TfRegion;
 
@@ -62,11 +65,12 @@ struct TfNode {
     TfAttrs attrs;
     TfEdge *inputs; /* data first */
     int data_count, input_count;
-    struct TfGraph *callees[2]; /* the function; then and else; condition and body */
-    TfRegion *region;           /* where it is computed */
-    TfRegion *inner;            /* the branch that a Switch opens or a Merge closes; the loop that an Exit leaves */
-    int level;                  /* the most Merges on a path to it: those of one level cannot depend on each other */
-    TfGroup *group;             /* the Merges that close one branch together */
+    struct TfGraph **callees; /* the function; the branches; or the condition and the body */
+    int callee_count;
+    TfRegion *region; /* where it is computed */
+    TfRegion *inner;  /* the branch that a Switch opens or a Merge closes; the loop that an Exit leaves */
+    int level;        /* the most Merges on a path to it: those of one level cannot depend on each other */
+    TfGroup *group;   /* the Merges that close one branch together */
     TfNode *sibling;
     TfNode *stand_in, *next_stand_in; /* the inputs that replace its fed outputs */
     int fed_port;                     /* of a stand-in */
@@ -129,6 +133,7 @@ bool loader_keep(Loader *l, Buffer *buffer); /* hands its reference to the model
 
 void tf_parse_graph(Loader *l, Bytes graph_def);
 TfGraph *tf_parse_function(Loader *l, const char *name);
+void tf_parse_callees(Loader *l, TfNode *node);
 void tf_parse_node(Loader *l, TfGraph *graph, TfNode *node);   /* its inputs and attributes, once */
 TfEdge tf_find_edge(const TfGraph *graph, const char *tensor); /* with no node, and no failure, if unknown */
 void tf_mark_consumed(Loader *l, TfGraph *graph);

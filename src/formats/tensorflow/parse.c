@@ -53,10 +53,13 @@ static TfRole role_of(const char *op) {
                  {"StatefulPartitionedCall", ROLE_CALL},
                  {"If", ROLE_IF},
                  {"StatelessIf", ROLE_IF},
+                 {"Case", ROLE_CASE},
+                 {"StatelessCase", ROLE_CASE},
                  {"While", ROLE_WHILE},
                  {"StatelessWhile", ROLE_WHILE},
                  {"Switch", ROLE_SWITCH},
                  {"RefSwitch", ROLE_SWITCH},
+                 {"_SwitchN", ROLE_SWITCH},
                  {"Merge", ROLE_MERGE},
                  {"Enter", ROLE_ENTER},
                  {"RefEnter", ROLE_ENTER},
@@ -122,7 +125,7 @@ static int port_number(const char *text) {
 static int named_port(const TfNode *node, const char *output) {
     const char *item = strchr(output, ':');
     const TfOperator *op = tf_find_operator(node->op_name);
-    const char *names = op ? op->outputs : node->role == ROLE_SWITCH ? "output_false output_true" : NULL;
+    const char *names = op ? op->outputs : strcmp(node->op_name, "Switch") == 0 ? "output_false output_true" : NULL;
     if (!names)
         return port_number(item + 1);
     for (int port = 0; *names; port++) {
@@ -202,6 +205,30 @@ TfGraph *tf_parse_function(Loader *l, const char *name) {
         read_function_results(l, function, signature);
     }
     return loader_failed(l) ? NULL : function;
+}
+
+static void add_callee(Loader *l, TfNode *node, const char *name) {
+    TfGraph *callee = tf_parse_function(l, name);
+    if (callee)
+        node->callees[node->callee_count++] = callee;
+}
+
+void tf_parse_callees(Loader *l, TfNode *node) {
+    enum { LIST_FUNCTION = 9, FUNCTION_NAME = 1 };
+    static const char *const attrs[][2] = {
+        [ROLE_CALL] = {"f"}, [ROLE_IF] = {"then_branch", "else_branch"}, [ROLE_WHILE] = {"cond", "body"}};
+    bool called_by_name = node->role == ROLE_OPERATOR && map_get_text(&l->model->functions, node->op_name);
+    node->role = called_by_name ? ROLE_CALL : node->role;
+    if (node->role < ROLE_CALL || node->role > ROLE_WHILE)
+        return;
+    Bytes branches = node->role == ROLE_CASE ? tf_attr(node->attrs, "branches")->list : (Bytes){0};
+    node->callees = LOADER_ARRAY(l, TfGraph *, 2 + (int64_t)proto_count(branches, LIST_FUNCTION, l->error));
+    for (int i = 0; node->callees && i < 2 && attrs[node->role][i]; i++)
+        add_callee(l, node, called_by_name ? node->op_name : tf_attr(node->attrs, attrs[node->role][i])->text);
+    for (ProtoReader r = proto_open(branches, l->error); node->callees && proto_find(&r, LIST_FUNCTION);)
+        add_callee(l, node, text_field(l, proto_bytes(&r), FUNCTION_NAME));
+    if (!node->callee_count)
+        loader_fail(l, FR_INVALID_MODEL, "%s '%s' has no branches", node->op_name, node->name);
 }
 
 void tf_mark_consumed(Loader *l, TfGraph *graph) {

@@ -61,11 +61,10 @@ static TfSignature find_final_results(Loader *l) {
     return found;
 }
 
-static void choose_outputs(Loader *l, const LoadRequest *request, const TfSignature *signature) {
+static Port *choose_outputs(Loader *l, const LoadRequest *request, const TfSignature *signature) {
     TfGraph *graph = &l->model->graph;
     int count = request->select_count ? request->select_count : signature->output_count;
-    if (count == 0)
-        loader_fail(l, FR_INVALID_MODEL, "the graph has no outputs: select the tensors that you want");
+
     graph->results = LOADER_ARRAY(l, TfEdge, count);
     Port *ports = LOADER_ARRAY(l, Port, count);
     for (int i = 0; ports && i < count; i++) {
@@ -74,8 +73,29 @@ static void choose_outputs(Loader *l, const LoadRequest *request, const TfSignat
         graph->results[i] =
             named_edge(l, own ? own : signature->outputs, own ? 1 : signature->output_count, ports[i].name);
     }
-    l->model->source.outputs = ports;
-    l->model->source.output_count = graph->result_count = graph->root_count = count;
+    graph->result_count = graph->root_count = count;
+    return ports;
+}
+
+/* Lowered control flow leaves loose ends: nodes inside its regions, and a Merge that only shows that a branch ran. */
+static bool is_loose_end(Loader *l, const TfNode *node) {
+    TfGraph *graph = &l->model->graph;
+    if (node->region || node->role != ROLE_MERGE)
+        return node->region;
+    const TfNode *fork = tf_behind_identities(l, graph, node->inputs[0]).node;
+    return fork->role == ROLE_SWITCH && fork->inputs[0].node == fork->inputs[1].node;
+}
+
+static void drop_loose_ends(Loader *l, Port *ports) {
+    TfGraph *graph = &l->model->graph;
+    int count = 0;
+    for (int i = 0; i < graph->result_count; i++) {
+        if (!is_loose_end(l, graph->results[i].node)) {
+            ports[count] = ports[i];
+            graph->results[count++] = graph->results[i];
+        }
+    }
+    graph->result_count = graph->root_count = count;
 }
 
 static Port input_port(Loader *l, TfNode *node) {
@@ -117,7 +137,8 @@ static void declare_inputs(Loader *l, int named, bool prune) {
 
 void tf_connect(Loader *l, const LoadRequest *request, TfSignature signature) {
     TfModel *model = l->model;
-    if (!signature.output_count && !request->select_count)
+    bool guessed = !signature.output_count && !request->select_count;
+    if (guessed)
         signature = find_final_results(l);
     model->input_nodes =
         LOADER_ARRAY(l, TfNode *, model->graph.node_count + signature.input_count + request->feed_count);
@@ -128,8 +149,13 @@ void tf_connect(Loader *l, const LoadRequest *request, TfSignature signature) {
         feed(l, &signature, signature.inputs[i].name, &named);
     for (int i = 0; i < request->feed_count; i++)
         feed(l, &signature, request->feed[i], &named);
-    choose_outputs(l, request, &signature);
+    Port *outputs = choose_outputs(l, request, &signature);
     tf_trace(l, &model->graph);
+    if (guessed && outputs && !loader_failed(l))
+        drop_loose_ends(l, outputs);
+    model->source.outputs = outputs;
+    if (!(model->source.output_count = model->graph.result_count))
+        loader_fail(l, FR_INVALID_MODEL, "the graph has no outputs: select the tensors that you want");
     tf_resolve(l, &model->graph, false);
     if (!loader_failed(l))
         declare_inputs(l, named, request->select_count || request->feed_count);

@@ -23,7 +23,7 @@ static void join(TfGroup *group, TfNode *node) {
 }
 
 static void join_merges(Loader *l, TfNode *node) {
-    uintptr_t key[] = {(uintptr_t)node->inner->sides[0], (uintptr_t)node->level};
+    uintptr_t key[] = {(uintptr_t)node->inner->sides, (uintptr_t)node->level};
     node->group = map_get(&l->groups, key, sizeof key);
     if (!node->group && (node->group = LOADER_ARRAY(l, TfGroup, 1)))
         loader_stored(l, map_put(&l->groups, key, sizeof key, node->group));
@@ -41,7 +41,7 @@ static bool join_structure(Loader *l, Nodes *waiting, TfNode *node) {
             return false;
         join(&node->region->variables, node);
     } else if (node->role == ROLE_MERGE || node->role == ROLE_EXIT) {
-        if (!node->inner || !node->inner->predicate.node || node->data_count != 1 + (node->role == ROLE_MERGE))
+        if (!node->inner || !node->inner->predicate.node || node->data_count != node->inner->side_count)
             return false;
         need(l, waiting, node->inner->predicate.node);
         if (node->role == ROLE_MERGE)
@@ -72,8 +72,8 @@ static void resolve_node(Loader *l, TfNode *node, bool may_be_skipped) {
         if (loader_failed(l))
             error_context(l->error, "Const '%s'", node->name);
     }
-    for (int i = 0; i < 2 && node->callees[i]; i++)
-        tf_resolve(l, node->callees[i], may_be_skipped || node->role == ROLE_IF);
+    for (int i = 0; i < node->callee_count; i++)
+        tf_resolve(l, node->callees[i], may_be_skipped || node->role == ROLE_IF || node->role == ROLE_CASE);
 }
 
 /* What lies in a branch is refused only when the branch is lowered, since one for training often never is. */

@@ -1,9 +1,8 @@
 /* Walks back from a graph's results, and recovers the branches and loops that Switch, Merge, Enter and Exit spell. */
 #include "formats/tensorflow/model.h"
 
+#include "base/arithmetic.h"
 #include "base/limits.h"
-
-#include <string.h>
 
 typedef struct Visit {
     TfNode *node;
@@ -20,35 +19,40 @@ static int depth_of(const TfRegion *region) {
 }
 
 TfRegion *tf_edge_region(TfEdge edge) {
-    bool is_branch = edge.node->role == ROLE_SWITCH && edge.node->inner && edge.port >= 0;
-    return is_branch ? edge.node->inner->sides[edge.port == 0] : edge.node->region;
+    const TfRegion *branch = edge.node->role == ROLE_SWITCH ? edge.node->inner : NULL;
+    return branch && edge.port >= 0 && edge.port < branch->side_count ? &branch->sides[edge.port] : edge.node->region;
 }
 
-static TfRegion *new_region(Loader *l, TfRegion *parent, bool is_loop) {
+static TfRegion *new_regions(Loader *l, TfRegion *parent, bool is_loop, int count) {
     if (depth_of(parent) >= LIMIT_NESTING)
         loader_fail(l, FR_LIMIT_EXCEEDED, "branches and loops are nested more than %d deep", LIMIT_NESTING);
-    TfRegion *region = LOADER_ARRAY(l, TfRegion, 1);
-    if (region)
-        *region = (TfRegion){.parent = parent,
-                             .depth = depth_of(parent) + 1,
-                             .is_loop = is_loop,
-                             .may_be_skipped = !is_loop || (parent && parent->may_be_skipped)};
-    return region;
+    TfRegion *regions = LOADER_ARRAY(l, TfRegion, count);
+    for (int i = 0; regions && i < count; i++)
+        regions[i] = (TfRegion){.parent = parent,
+                                .depth = depth_of(parent) + 1,
+                                .is_loop = is_loop,
+                                .may_be_skipped = !is_loop || (parent && parent->may_be_skipped),
+                                .sides = regions,
+                                .side_count = count};
+    return regions;
 }
 
 static void place_switch(Loader *l, TfGraph *graph, TfNode *node) {
     TfEdge predicate = tf_behind_identities(l, graph, node->inputs[1]);
     if (predicate.node->role == ROLE_LOOP_CONDITION)
         return;
-    uintptr_t key[] = {(uintptr_t)node->region, (uintptr_t)predicate.node, (uintptr_t)predicate.port};
-    if ((node->inner = map_get(&l->regions, key, sizeof key)))
+    const TfAttr *outputs = tf_attr(node->attrs, "num_outs");
+    int count = outputs->name ? (int)clamp_i64(outputs->integer, 1, LIMIT_NESTING) : 2;
+    uintptr_t key[] = {(uintptr_t)node->region, (uintptr_t)predicate.node, (uintptr_t)predicate.port,
+                       (uintptr_t)outputs->integer};
+    if ((node->inner = map_get(&l->regions, key, sizeof key)) ||
+        !(node->inner = new_regions(l, node->region, false, count)))
         return;
-    TfRegion *sides[] = {new_region(l, node->region, false), new_region(l, node->region, false)};
-    for (int i = 0; i < 2 && sides[1]; i++) {
-        sides[i]->predicate = node->inputs[1];
-        memcpy((void *)sides[i]->sides, (void *)sides, sizeof sides);
+    for (int i = 0; i < count; i++) {
+        node->inner[i].predicate = node->inputs[1];
+        node->inner[i].is_indexed = outputs->name;
     }
-    loader_stored(l, map_put(&l->regions, key, sizeof key, node->inner = sides[1]));
+    loader_stored(l, map_put(&l->regions, key, sizeof key, node->inner));
 }
 
 static void place_enter(Loader *l, const TfGraph *graph, TfNode *node) {
@@ -56,7 +60,7 @@ static void place_enter(Loader *l, const TfGraph *graph, TfNode *node) {
     Text key = {0};
     text_printf(&key, "%s %s", graph->name ? graph->name : "", frame ? frame : "");
     TfRegion *loop = map_get_text(&l->regions, text_view(&key));
-    if (!loop && (loop = new_region(l, node->region, true)))
+    if (!loop && (loop = new_regions(l, node->region, true, 1)))
         loader_stored(l, !key.failed && map_put_text(&l->regions, text_view(&key), loop));
     text_free(&key);
     node->region = loop;
@@ -103,14 +107,8 @@ static void place(Loader *l, TfGraph *graph, TfNode *node) {
 }
 
 static void trace_callees(Loader *l, TfGraph *graph, TfNode *node) {
-    static const char *const attrs[][2] = {
-        [ROLE_CALL] = {"f"}, [ROLE_IF] = {"then_branch", "else_branch"}, [ROLE_WHILE] = {"cond", "body"}};
-    bool called_by_name = node->role == ROLE_OPERATOR && map_get_text(&l->model->functions, node->op_name);
-    node->role = called_by_name ? ROLE_CALL : node->role;
-    for (int i = 0; i < 2 && (int)node->role < COUNT_OF(attrs) && attrs[node->role][i]; i++) {
-        const char *name = called_by_name ? node->op_name : tf_attr(node->attrs, attrs[node->role][i])->text;
-        if (!(node->callees[i] = tf_parse_function(l, name)))
-            return;
+    tf_parse_callees(l, node);
+    for (int i = 0; i < node->callee_count; i++) {
         tf_trace(l, node->callees[i]);
         graph->assigns |= node->callees[i]->assigns;
     }

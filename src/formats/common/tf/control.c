@@ -97,3 +97,31 @@ TfValue *tf_build_if(TfSession *session, Builder *b, Value *condition, const TfB
     return known < 0 ? branch_at_run_time(session, b, truth, branches, count, args)
                      : tf_build_call(session, b, &branches[!known], count, args);
 }
+
+/* The branches from `first` on. */
+typedef struct Cases {
+    TfSession *session;
+    Value *index;
+    const TfBody *branches;
+    int first, end;
+} Cases;
+
+static void lower_cases(const TfBody *body, Builder *b, const TfValue *args, TfValue *results) {
+    Cases later = *(const Cases *)body->code;
+    TfBody choice[] = {later.branches[later.first], *body};
+    Value *is_first = build_with(b, MAP_EQUAL, later.index, later.first++);
+    choice[1].code = &later;
+    if (later.first + 1 == later.end)
+        choice[1] = later.branches[later.first];
+    BUILDER_CHECK(b, choice[0].result_count == body->result_count, "the branches' results differ in number");
+    const TfValue *chosen = tf_build_if(later.session, b, is_first, choice, body->arg_count, args);
+    for (int i = 0; chosen && i < body->result_count; i++)
+        results[i] = chosen[i];
+}
+
+TfValue *tf_build_case(TfSession *session, Builder *b, Value *index, const TfBody *branches, int branch_count,
+                       int count, const TfValue *args) {
+    TfBody all = {lower_cases, NULL, &(Cases){session, index, branches, 0, branch_count}, count,
+                  branches->result_count};
+    return tf_build_call(session, b, branch_count > 1 ? &all : branches, count, args);
+}

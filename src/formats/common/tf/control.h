@@ -19,6 +19,10 @@ TfValue *tf_build_call(TfSession *session, Builder *b, const TfBody *body, int c
 TfValue *tf_build_if(TfSession *session, Builder *b, Value *condition, const TfBody branches[2], int count,
                      const TfValue *args);
 
+/* The last branch also serves an index that is out of range. */
+TfValue *tf_build_case(TfSession *session, Builder *b, Value *index, const TfBody *branches, int branch_count,
+                       int count, const TfValue *args);
+
 /* A short loop whose trips can be counted now is unrolled. */
 TfValue *tf_build_while(TfSession *session, Builder *b, const TfBody *condition, const TfBody *body, int count,
                         const TfValue *initial);
