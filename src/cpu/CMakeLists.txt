@@ -1,5 +1,5 @@
 # Each instruction set's folder is compiled with its own flags; kernel_set.c picks among them at run time.
-file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c portable/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
 target_sources(ferrule_objects PRIVATE ${sources})
 
 function(add_instruction_set source)
@@ -7,6 +7,8 @@ function(add_instruction_set source)
   set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "${ARGN}")
 endfunction()
 
+# The last resort is kept small.
+add_instruction_set(portable/kernels.c -Os)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   add_instruction_set(avx2/kernels.c -mavx2 -mfma -mf16c)

@@ -18,7 +18,7 @@ static int64_t deepest_block(const Product *p) {
 
 static int64_t tallest_block(const Product *p, int64_t words) {
     if (!p->right && words * p->columns <= SMALL_WEIGHT_WORDS)
-        return 48;
+        return 96;
     return p->multiplier->panel >= WIDE_PANEL ? 264 : 144;
 }
 

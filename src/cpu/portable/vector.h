@@ -3,6 +3,7 @@
 
 #define LANES 4
 #define TILE_VECTORS 2
+#define COMPACT 1
 #include "cpu/simd/four_lanes.h"
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {

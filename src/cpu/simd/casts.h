@@ -18,7 +18,7 @@ INLINE Floats round_to_bf16(Floats x) {
     return choose(is_nan(x), splat(NAN), (Floats)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000u));
 }
 
-DEFINE_MAP(copy_words, Floats, 1, x)
+DEFINE_MAP_IF(true, copy_words, Floats, 1, x)
 
 /* No float holds the highest i32, so the last 127 are added by a mask. */
 DEFINE_MAP(float_to_i32, Floats, 1, saturate(x, -0x1p31f, 0x1.fffffep30f) | ((x >= 0x1p31f) & 127))

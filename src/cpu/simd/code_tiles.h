@@ -37,7 +37,7 @@ INLINE void store_band(const CodeStrip *strip, int64_t row, int64_t column, cons
 
 /* With `in_halves`, the partial sums are pairs of i16, which hold those of MAX_GROUP_WORDS words. */
 INLINE void code_tile(const CodeStrip *strip, const char *block, int64_t row, int64_t column, int height,
-                      int64_t group_words, Accumulate *accumulate, bool in_halves) {
+                      Accumulate *accumulate, bool in_halves) {
     const CodeMatrix b = strip->b;
     const char *a = strip->a + row * strip->a_step;
     const Group *group = strip->groups + row * strip->group_step;
@@ -47,10 +47,10 @@ INLINE void code_tile(const CodeStrip *strip, const char *block, int64_t row, in
         const char *words = read_block(&b, block, scales, zeros);
         for (block += b.block_bytes; words < block; group++) {
             FOR_CODE_TILE(sums[r][v] = splat(0))
-            UNROLLED
-            for (int64_t w = 0; w < group_words; w++, a += 8, words += CODE_VECTORS * sizeof(Floats)) {
+            for (int64_t w = 0; w < b.group_words; w++, a += 8, words += CODE_VECTORS * sizeof(Floats)) {
                 Bits codes[CODE_VECTORS];
-                fetch_codes(words);
+                if (height == 1)
+                    fetch_codes(words);
                 FOR_BAND(codes[v] = (Bits)load(words + v * sizeof(Floats)))
                 FOR_CODE_TILE(sums[r][v] = accumulate((Floats)(codes[v] & 0x0f0f0f0f),
                                                       splat_bits(a + r * strip->a_step), sums[r][v]))
@@ -71,17 +71,13 @@ INLINE void code_tile(const CodeStrip *strip, const char *block, int64_t row, in
         store_band(strip, row + r, column, totals[r]);
 }
 
-/* Groups of the usual size get unrolled tiles. */
 INLINE void multiply_codes(const CodeStrip *strip, Accumulate *accumulate, bool in_halves) {
     const char *band = strip->b.data;
     for (int64_t column = 0; column < strip->columns; column += BAND, band += strip->b.blocks * strip->b.block_bytes) {
-        const bool usual = strip->b.group_words == MAX_GROUP_WORDS;
         int64_t row = 0;
-        for (; usual && row + CODE_ROWS <= strip->rows; row += CODE_ROWS)
-            code_tile(strip, band, row, column, CODE_ROWS, MAX_GROUP_WORDS, accumulate, in_halves);
-        for (; usual && row < strip->rows; row++)
-            code_tile(strip, band, row, column, 1, MAX_GROUP_WORDS, accumulate, in_halves);
+        for (; !COMPACT && row + CODE_ROWS <= strip->rows; row += CODE_ROWS)
+            code_tile(strip, band, row, column, CODE_ROWS, accumulate, in_halves);
         for (; row < strip->rows; row++)
-            code_tile(strip, band, row, column, 1, strip->b.group_words & 3, accumulate, in_halves);
+            code_tile(strip, band, row, column, 1, accumulate, in_halves);
     }
 }

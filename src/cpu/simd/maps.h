@@ -5,29 +5,43 @@
 
 typedef Floats LaneFunction(Floats x, Floats y, Floats z);
 
-INLINE void map_plane(const Plane *out, const Plane *in, int64_t rows, int64_t columns, int arity,
-                      LaneFunction *function) {
-    const Plane to = *out, x = in[0], y = in[arity > 1], z = in[arity - 1];
-    for (int64_t r = 0; r < rows; r++) {
-        char *result = (char *)to.data + r * to.row_step;
-        const char *xs = (char *)x.data + r * x.row_step, *ys = (char *)y.data + r * y.row_step;
-        const char *zs = (char *)z.data + r * z.row_step;
-        FOR_VECTORS(columns, {
-            Floats first = load_part(xs + i * x.step, n), second = arity > 1 ? load_part(ys + i * y.step, n) : first;
-            store_part(result + i * 4, function(first, second, arity > 2 ? load_part(zs + i * z.step, n) : first), n);
-        });
+INLINE void map_vector(char *to, const Plane in[3], int64_t i, int64_t n, int arity, LaneFunction *function) {
+    Floats x[3];
+    UNROLLED
+    for (int a = 0; a < 3; a++)
+        x[a] = a < arity ? load_part((char *)in[a].data + i * in[a].step, n) : x[0];
+    store_part(to + i * 4, function(x[0], x[1], x[2]), n);
+}
+
+INLINE void map_plane(const Plane *out, const Plane *given, int64_t rows, int64_t columns, int arity,
+                      LaneFunction *function, bool hot) {
+    Plane to = *out, in[3] = {given[0], given[arity > 1], given[arity - 1]};
+    for (; rows > 0 && columns > 0; rows--) {
+        if (hot)
+            FOR_HOT_VECTORS(columns, map_vector(to.data, in, i, n, arity, function));
+        else
+            FOR_VECTORS(columns, map_vector(to.data, in, i, n, arity, function));
+        to.data = (char *)to.data + to.row_step;
+        UNROLLED
+        for (int a = 0; a < arity; a++)
+            in[a].data = (char *)in[a].data + in[a].row_step;
     }
 }
 
 /* Defines the PlaneKernel `name` from an expression of x, y and z, which have the given vector type. */
-#define DEFINE_MAP(name, type, arity, expression)                                                                      \
+#define DEFINE_MAP_IF(hot, name, type, arity, expression)                                                              \
     INLINE Floats name##_lanes(Floats first, Floats second, Floats third) {                                            \
         type x = (type)first, y __attribute__((unused)) = (type)second, z __attribute__((unused)) = (type)third;       \
         return (Floats)(expression);                                                                                   \
     }                                                                                                                  \
     static void name(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {                               \
-        map_plane(out, in, rows, columns, arity, name##_lanes);                                                        \
+        map_plane(out, in, rows, columns, arity, name##_lanes, hot);                                                   \
     }
+#define DEFINE_MAP(...) DEFINE_MAP_IF(false, __VA_ARGS__)
+
+#define IS_HOT(function)                                                                                               \
+    ((function) == MAP_ADD || (function) == MAP_SUB || (function) == MAP_MUL || (function) == MAP_RELU ||              \
+     (function) == MAP_SILU || (function) == MAP_GELU)
 
 /* What MAP_RESCALE makes of its multiplier and shift. */
 typedef struct Rescaler {
@@ -129,8 +143,10 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
     X(CLAMP, 3, least(most(x, y), z))                                                                                  \
     COMPARISONS(X)
 
-#define DEFINE_FLOAT_MAP(function, arity, expression) DEFINE_MAP(float_##function, Floats, arity, expression)
-#define DEFINE_INTEGER_MAP(function, arity, expression) DEFINE_MAP(integer_##function, Words, arity, expression)
+#define DEFINE_FLOAT_MAP(function, arity, expression)                                                                  \
+    DEFINE_MAP_IF(IS_HOT(MAP_##function), float_##function, Floats, arity, expression)
+#define DEFINE_INTEGER_MAP(function, arity, expression)                                                                \
+    DEFINE_MAP_IF(IS_HOT(MAP_##function), integer_##function, Words, arity, expression)
 #define LIST_FLOAT_MAP(function, arity, expression) [MAP_##function] = float_##function,
 #define LIST_INTEGER_MAP(function, arity, expression) [MAP_##function] = integer_##function,
 

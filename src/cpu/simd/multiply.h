@@ -5,7 +5,7 @@
 #include "cpu/simd/vector.h"
 
 enum {
-    DEPTH_UNROLL = 8 / TILE_VECTORS,
+    DEPTH_UNROLL = COMPACT ? 1 : 8 / TILE_VECTORS,
     ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
 };
 
@@ -26,21 +26,25 @@ INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const float *const a
 
 #define FOR_TILE(...)                                                                                                  \
     UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int v = 0; v < width; v++) {                               \
-        const int64_t n __attribute__((unused)) = v == width - 1 ? last : LANES;                                       \
         __VA_ARGS__;                                                                                                   \
     }
 
-/* What the tile will need at its end. */
-INLINE void fetch_tile(const Strip *strip, int64_t row, int height, int width) {
-    for (int64_t r = row; r < row + height; r++) {
-        UNROLLED
-        for (int line = 0; line < width * LANES * 4; line += 64) {
-            fetch(strip->c, (ptrdiff_t)(r * strip->c_step * 4 + line));
-            if (strip->finish.addend)
-                fetch(strip->finish.addend, (ptrdiff_t)(r * strip->c_step * 4 + line));
-        }
+/* The same, with `at` the place of each vector in a matrix and `n` its length. One pointer steps from row to row,
+ * hidden from the compiler, which would work out every address beforehand and spill them. */
+#define FOR_TILE_IN(matrix, step, ...)                                                                                 \
+    {                                                                                                                  \
+        float *line = (float *)(matrix) + row * (step);                                                                \
+        const ptrdiff_t line_step = (step);                                                                            \
+        FOR_TILE({                                                                                                     \
+            if (v == 0) {                                                                                              \
+                line += r ? line_step : 0;                                                                             \
+                __asm__("" : "+r"(line));                                                                              \
+            }                                                                                                          \
+            float *at = line + v * LANES;                                                                              \
+            const int64_t n __attribute__((unused)) = v == width - 1 ? last : LANES;                                   \
+            __VA_ARGS__;                                                                                               \
+        })                                                                                                             \
     }
-}
 
 /* `height` rows from `row` on, by `width` vectors. Each turn of the main loop fetches one more line ahead. */
 INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
@@ -48,14 +52,14 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
     const int64_t last = strip->columns - (width - 1) * LANES;
     Floats sums[TILE_ROWS][TILE_VECTORS];
     if (strip->start) {
-        const float *start = (const float *)strip->start + row * strip->start_step;
-        FOR_TILE(sums[r][v] = load_part(start + r * strip->start_step + v * LANES, n))
+        FOR_TILE_IN(strip->start, strip->start_step, sums[r][v] = load_part(at, n))
     } else {
         FOR_TILE(sums[r][v] = splat(0))
     }
-
-    if (finishes && height == TILE_ROWS)
-        fetch_tile(strip, row, height, width);
+    if (finishes && height == TILE_ROWS) /* for the next tile */
+        FOR_TILE_IN(strip->c, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
+    if (finishes && height == TILE_ROWS && strip->finish.addend)
+        FOR_TILE_IN(strip->finish.addend, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
 
     const ptrdiff_t a_step = strip->a_step;
     const float *first = (const float *)strip->a + row * a_step, *b = strip->b;
@@ -67,21 +71,18 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
         for (int k = 0; k < DEPTH_UNROLL; k++)
             tile_step(sums, a, a_step, b, k, height, width, accumulate);
         a[0] += DEPTH_UNROLL, a[1] += DEPTH_UNROLL, b += DEPTH_UNROLL * width * LANES;
+        __asm__("" : "+r"(a[0]), "+r"(a[1]), "+r"(b));
     }
     for (; left > 0; left--, a[0]++, a[1]++, b += width * LANES)
         tile_step(sums, a, a_step, b, 0, height, width, accumulate);
 
-    const ptrdiff_t c_step = strip->c_step;
-    if (finishes && strip->finish.addend) {
-        const float *addend = strip->finish.addend + row * c_step;
-        FOR_TILE(sums[r][v] += load_part(addend + r * c_step + v * LANES, n))
-    }
+    if (finishes && strip->finish.addend)
+        FOR_TILE_IN(strip->finish.addend, strip->c_step, sums[r][v] += load_part(at, n))
     if (finishes && strip->finish.clamps) {
         Floats low = splat(strip->finish.low), high = splat(strip->finish.high);
         FOR_TILE(sums[r][v] = clamp(sums[r][v], low, high))
     }
-    float *c = (float *)strip->c + row * c_step;
-    FOR_TILE(store_part(c + r * c_step + v * LANES, sums[r][v], n))
+    FOR_TILE_IN(strip->c, strip->c_step, store_part(at, sums[r][v], n))
 }
 
 /* One row by ROW_PANELS whole panels. */

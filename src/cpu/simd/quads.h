@@ -10,7 +10,7 @@ static void convert_to_quads(void *to, const void *from, fr_type type, int32_t z
     uint8_t flip = type == QUAD_TYPE ? 0 : 0x80, *out = to;
     const uint8_t *in = from;
     int64_t words = count / 4;
-    FOR_VECTORS(words, store_part(out + 4 * i, (Floats)((Bits)load_part(in + 4 * i, n) ^ flip * 0x01010101u), n));
+    FOR_HOT_VECTORS(words, store_part(out + 4 * i, (Floats)((Bits)load_part(in + 4 * i, n) ^ flip * 0x01010101u), n));
     for (int64_t i = 4 * words; i < round_up(count, 4); i++)
         out[i] = i < count ? in[i] ^ flip : 0;
 }
@@ -52,7 +52,7 @@ INLINE void slide_channels(const QuadRun *run, int64_t channel, int64_t n, Accum
     DEFINE_MULTIPLY(multiply_quads, accumulate, false)                                                                 \
     static void slide_quads(const QuadRun *shared) {                                                                   \
         const QuadRun run = *shared;                                                                                   \
-        FOR_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                             \
+        FOR_HOT_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                         \
     }                                                                                                                  \
     static void codes_by_quads(const CodeStrip *strip) {                                                               \
         multiply_codes(strip, accumulate, false);                                                                      \

@@ -88,9 +88,9 @@ static void requantize(const Requantizer *q, const Plane *out, const Plane *in, 
                        int64_t columns) {
     ByteColumns c = {out->data, in->data, out->row_step, in->row_step, rows, column, 0, 0};
     const int64_t end = column + columns;
-    while (end - c.column >= BYTE_VECTORS * LANES)
+    while (!COMPACT && end - c.column >= BYTE_VECTORS * LANES)
         requantize_columns(q, &c, BYTE_VECTORS, LANES);
-    if (end - c.column >= 2 * LANES)
+    if (!COMPACT && end - c.column >= 2 * LANES)
         requantize_columns(q, &c, 2, LANES);
     while (c.column < end)
         requantize_columns(q, &c, 1, min_i64(LANES, end - c.column));

@@ -4,16 +4,16 @@
 #include "cpu/simd/reductions.h"
 
 static void row_scale(float *to, const float *from, float factor, int64_t count) {
-    FOR_VECTORS(count, store_part(to + i, load_part(from + i, n) * factor, n));
+    FOR_HOT_VECTORS(count, store_part(to + i, load_part(from + i, n) * factor, n));
 }
 
 static void row_add_scaled(float *to, const float *from, float factor, int64_t count) {
-    FOR_VECTORS(count,
-                store_part(to + i, multiply_add(load_part(from + i, n), splat(factor), load_part(to + i, n)), n));
+    FOR_HOT_VECTORS(count,
+                    store_part(to + i, multiply_add(load_part(from + i, n), splat(factor), load_part(to + i, n)), n));
 }
 
 static void row_hide(float *row, const uint8_t *visible, int64_t count) {
-    FOR_VECTORS(count, {
+    FOR_HOT_VECTORS(count, {
         Words hidden = load_bytes(visible + i, false, n) == 0;
         store_part(row + i, choose(hidden, splat(-INFINITY), load_part(row + i, n)), n);
     });
@@ -25,7 +25,7 @@ static float row_largest(const float *row, int64_t count) {
 
 static float row_exponentiate(float *row, float top, int64_t count) {
     Floats sum = {0};
-    FOR_VECTORS(count, {
+    FOR_HOT_VECTORS(count, {
         Floats x = exp2_quick((load_part(row + i, n) - top) * LOG2_E);
         store_part(row + i, x, n);
         sum += n == LANES ? x : choose(first_lanes(n), x, splat(0));
@@ -35,7 +35,7 @@ static float row_exponentiate(float *row, float top, int64_t count) {
 
 INLINE void dot_some(float *to, const float *x, const float *rows, ptrdiff_t step, int count, int64_t length) {
     Floats sums[4] = {0};
-    FOR_VECTORS(length, {
+    FOR_HOT_VECTORS(length, {
         Floats common = load_part(x + i, n);
         UNROLLED
         for (int r = 0; r < count; r++)
@@ -76,7 +76,7 @@ static void row_mix(float *to, const float *weights, const float *rows, ptrdiff_
         mix_some(to + done, weights, rows + done, step, count, 8, LANES);
     for (; done + 4 * LANES <= length; done += 4 * LANES)
         mix_some(to + done, weights, rows + done, step, count, 4, LANES);
-    FOR_VECTORS(length - done, mix_some(to + done + i, weights, rows + done + i, step, count, 1, n));
+    FOR_HOT_VECTORS(length - done, mix_some(to + done + i, weights, rows + done + i, step, count, 1, n));
 }
 
 INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptrdiff_t from_step, int64_t rows,

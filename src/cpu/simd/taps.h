@@ -126,7 +126,7 @@ INLINE void tap_channels(const TapRun *run, TapFunction function, int64_t channe
     static void name(const TapRun *shared) {                                                                           \
         const TapRun run = *shared;                                                                                    \
         int64_t channel = 0;                                                                                           \
-        for (; channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)                          \
+        for (; !COMPACT && channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)              \
             tap_channels(&run, function, channel, TAP_VECTORS, LANES);                                                 \
         for (; channel < run.channels; channel += LANES)                                                               \
             tap_channels(&run, function, channel, 1, min_i64(LANES, run.channels - channel));                          \

@@ -21,6 +21,11 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* A compact set leaves out the variants that are only quicker. */
+#ifndef COMPACT
+#define COMPACT 0
+#endif
+
 enum { PANEL = LANES * TILE_VECTORS };
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
@@ -154,9 +159,21 @@ INLINE Floats finish_lanes(const Finish *finish, Floats sum, ptrdiff_t offset, i
     return finish->clamps ? clamp(sum, splat(finish->low), splat(finish->high)) : sum;
 }
 
-/* Runs the statement for each vector of a row, with `i` its first place and `n` its length, a constant but for the
- * last. Every element so meets the same instructions, however rows are cut. */
+/* Runs the statement for each vector of a row, with `i` its first place and `n` its length. Every element meets the
+ * same instructions, however rows are cut. */
 #define FOR_VECTORS(count, ...)                                                                                        \
+    do {                                                                                                               \
+        for (int64_t i = 0; i < (count); i += LANES) {                                                                 \
+            const int64_t n = min_i64(LANES, (count)-i);                                                               \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+    } while (0)
+
+/* The same for short statements that run often, at twice the code: `n` is a constant but for the last vector. */
+#if COMPACT
+#define FOR_HOT_VECTORS FOR_VECTORS
+#else
+#define FOR_HOT_VECTORS(count, ...)                                                                                    \
     do {                                                                                                               \
         int64_t i = 0;                                                                                                 \
         for (const int64_t n = LANES; i + n <= (count); i += n) {                                                      \
@@ -167,3 +184,4 @@ INLINE Floats finish_lanes(const Finish *finish, Floats sum, ptrdiff_t offset, i
             __VA_ARGS__;                                                                                               \
         }                                                                                                              \
     } while (0)
+#endif

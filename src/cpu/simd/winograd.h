@@ -87,14 +87,14 @@ INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats va
     }                                                                                                                  \
     static void winograd_input_##tile_size(float *to, ptrdiff_t step, const float *const *pixels, int64_t channels) {  \
         const int size = tile_size, side = size + 2;                                                                   \
-        FOR_VECTORS(channels, TRANSFORM_SQUARE(input_line, side, side, load_part(pixels[y * side + x] + i, n),         \
-                                               store_part(to + (y * side + x) * step + i, value, n)));                 \
+        FOR_HOT_VECTORS(channels, TRANSFORM_SQUARE(input_line, side, side, load_part(pixels[y * side + x] + i, n),     \
+                                                   store_part(to + (y * side + x) * step + i, value, n)));             \
     }                                                                                                                  \
     static void winograd_output_##tile_size(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step,   \
                                             const float *bias, const Finish *shared, int64_t channels) {               \
         const int size = tile_size, side = size + 2;                                                                   \
         const Finish finish = *shared;                                                                                 \
-        FOR_VECTORS(channels, {                                                                                        \
+        FOR_HOT_VECTORS(channels, {                                                                                    \
             Floats start = bias ? load_part(bias + i, n) : splat(0);                                                   \
             TRANSFORM_SQUARE(output_line, side, size, load_part(from + (y * side + x) * step + i, n),                  \
                              store_pixel(out, offsets[y * size + x], i, value + start, &finish, n));                   \
