@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from _race import Run
 
 import ferrule
+from _race import Run
 
 ZOO = Path(__file__).resolve().parents[1] / "build" / "zoo"
 
