@@ -93,9 +93,12 @@ static Value *conv(Builder *b, Value *x, const Row *row) {
     return build_unary(b, MAP_RELU, BUILD(b, &op_conv, &attrs, x, constant(b, row->type, &row->first)));
 }
 
+/* The keys and the values are the halves of the input. */
 static Value *attention(Builder *b, Value *x, const Row *row) {
     Value *queries = build_slice(b, x, 1, DIM(0), DIM(row->first.at[0]), 1);
-    return BUILD(b, &op_attention, &(AttentionAttrs){.scale = 0.125}, queries, x, x);
+    Dim half = DIM(row->shape.at[1] / 2);
+    Value *keys = build_slice(b, x, 1, DIM(0), half, 1), *values = build_slice(b, x, 1, half, half, 1);
+    return BUILD(b, &op_attention, &(AttentionAttrs){.scale = 0.125}, queries, keys, values);
 }
 
 #define INTS(...)                                                                                                      \
@@ -135,8 +138,8 @@ static const Row rows[] = {
     {"one row by [16384,4096]", matmul, FR_F16, INTS(1, 4096), INTS(16384, 4096), .bytes = 2.0 * 16384 * 4096},
     {"one row by Q4_0 [32768,4096]", q4_0_matmul, FR_F16, INTS(1, 4096), INTS(32768, 4096),
      .bytes = 32768.0 * 128 * 20},
-    {"attention, 1 query, 8192 keys", attention, FR_F16, INTS(2, 8192, 32, 128), .first = INTS(1)},
-    {"attention [32,128,12,64]", attention, FR_F32, INTS(32, 128, 12, 64), INTS(128),
+    {"attention, 1 query, 4096 keys", attention, FR_F16, INTS(2, 8192, 32, 128), .first = INTS(1)},
+    {"attention [32,128,12,64]", attention, FR_F32, INTS(32, 256, 12, 64), INTS(128),
      .flops = 4.0 * 384 * 128 * 128 * 64},
     {"matmul 512x4096 by Q4_0 4096", q4_0_matmul, FR_F32, INTS(512, 4096), INTS(4096, 4096),
      .flops = 1024.0 * 4096 * 4096},

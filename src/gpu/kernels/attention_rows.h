@@ -2,28 +2,39 @@
  * scores a key, and then ACROSS threads share each key's values. With several parts, a group leaves its sums, its peak
  * and its total in PARTIAL, for attention_merge.h. */
 #define SLICES (THREADS / ACROSS)
+#define SHARERS 8
 #define add(x, y) ((x) + (y))
 
 DEFINE_TEAM_FOLD(group_peak, f32, fmax, THREADS)
 DEFINE_TEAM_FOLD(group_total, f32, add, THREADS)
 
-FUNCTION f32 key_product(Env env, Head head, Q_Line query, index_t key, bool wanted) {
-    const K_Line line = K_line(env, head.key_number, key);
-    f32 product = 0;
-    UNROLL_BY_8 for (index_t depth = 0; depth < DEPTH; depth += K_WIDTH) {
-        f32 left[K_WIDTH], right[K_WIDTH];
-        EACH(i, K_WIDTH / Q_WIDTH)
-            Q_decode(query, Q_fetch(env, query, depth + i * Q_WIDTH, true), left + i * Q_WIDTH);
-        K_decode(line, K_fetch(env, line, depth, wanted), right);
-        EACH(i, K_WIDTH)
-            product += left[i] * right[i];
+/* The query's product with key `first + THREAD`. So that neighbours read adjacent memory, SHARERS threads each take a
+ * part of the depth of all their keys, and exchange the sums through `parts`. */
+FUNCTION f32 key_product(Env env, Head head, Q_Line query, index_t first, index_t end, LOCAL f32 *parts) {
+    const int member = THREAD % SHARERS, team = THREAD - member;
+    f32 sums[SHARERS];
+    EACH(n, SHARERS) sums[n] = 0;
+    for (index_t depth = member * K_WIDTH; depth < DEPTH; depth += SHARERS * K_WIDTH) {
+        f32 left[K_WIDTH];
+        EACH(i, K_WIDTH / Q_WIDTH) Q_decode(query, Q_fetch(env, query, depth + i * Q_WIDTH, true), left + i * Q_WIDTH);
+        EACH(n, SHARERS) {
+            const K_Line line = K_line(env, head.key_number, first + team + n);
+            f32 right[K_WIDTH];
+            K_decode(line, K_fetch(env, line, depth, first + team + n < end), right);
+            EACH(i, K_WIDTH) sums[n] += left[i] * right[i];
+        }
     }
+    EACH(n, SHARERS) parts[(team + n) * (SHARERS + 1) + member] = sums[n];
+    BARRIER();
+    f32 product = 0;
+    EACH(n, SHARERS) product += parts[THREAD * (SHARERS + 1) + n];
     return product;
 }
 
 KERNEL {
     BEGIN;
     SHARED f32 weights[THREADS * V_WIDTH];
+    SHARED f32 parts[THREADS * (SHARERS + 1)];
     SHARED f32 slots[TEAM_SLOTS];
     const index_t part = GROUP % PARTS, query = QUERIES_mod(GROUP / PARTS);
     const int feature = THREAD % ACROSS * V_WIDTH, slice = THREAD / ACROSS;
@@ -37,7 +48,7 @@ KERNEL {
     const V_Line v = V_line(env, head.key_number, feature);
     const index_t end = end_key(env, head, query);
     for (index_t key = first_key(env, head, query) + part * THREADS; key < end; key += PARTS * THREADS) {
-        const f32 product = key_product(env, head, q, key + THREAD, key + THREAD < end);
+        const f32 product = key_product(env, head, q, key, end, parts);
         const f32 score = score_of(env, head, query, key + THREAD, product);
         const f32 highest = group_peak(env, slots, fmax(score, peak));
         const f32 fade = weight_of(peak, highest), weight = weight_of(score, highest);
