@@ -13,21 +13,26 @@ DEFINE_TEAM_FOLD(group_total, f32, add, THREADS)
 FUNCTION f32 key_product(Env env, Head head, Q_Line query, index_t first, index_t end, LOCAL f32 *parts) {
     const int member = THREAD % SHARERS, team = THREAD - member;
     f32 sums[SHARERS];
-    EACH(n, SHARERS) sums[n] = 0;
+    EACH(n, SHARERS)
+        sums[n] = 0;
     for (index_t depth = member * K_WIDTH; depth < DEPTH; depth += SHARERS * K_WIDTH) {
         f32 left[K_WIDTH];
-        EACH(i, K_WIDTH / Q_WIDTH) Q_decode(query, Q_fetch(env, query, depth + i * Q_WIDTH, true), left + i * Q_WIDTH);
+        EACH(i, K_WIDTH / Q_WIDTH)
+            Q_decode(query, Q_fetch(env, query, depth + i * Q_WIDTH, true), left + i * Q_WIDTH);
         EACH(n, SHARERS) {
             const K_Line line = K_line(env, head.key_number, first + team + n);
             f32 right[K_WIDTH];
             K_decode(line, K_fetch(env, line, depth, first + team + n < end), right);
-            EACH(i, K_WIDTH) sums[n] += left[i] * right[i];
+            EACH(i, K_WIDTH)
+                sums[n] += left[i] * right[i];
         }
     }
-    EACH(n, SHARERS) parts[(team + n) * (SHARERS + 1) + member] = sums[n];
+    EACH(n, SHARERS)
+        parts[(team + n) * (SHARERS + 1) + member] = sums[n];
     BARRIER();
     f32 product = 0;
-    EACH(n, SHARERS) product += parts[THREAD * (SHARERS + 1) + n];
+    EACH(n, SHARERS)
+        product += parts[THREAD * (SHARERS + 1) + n];
     return product;
 }
 
