@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from _race import race
 from onnxruntime import quantization
 
 import ferrule
+from _race import race
 
 COMMAND = Path(__file__).resolve().parents[1] / "build" / "release" / "ferrule"
 WIDTH, BLOCKS = 384, 6

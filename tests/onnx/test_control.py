@@ -6,7 +6,8 @@ import pytest
 import ferrule
 from support.onnx_models import assert_like_peer, normal, parsed, prepare, run
 
-CONSTANTS = "<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] any = {-1}, bool yes = {1}, float limit = {100}>"
+CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] any = {-1},
+    bool yes = {1}, float limit = {100}>"""
 
 
 def graph(ports: str, body: str, functions: str = ""):
@@ -59,7 +60,8 @@ def test_an_unsound_branch_fails_only_the_runs_that_take_it(rng):
 def test_a_loop_that_grows_its_state_until_the_data_stops_it(device, rng):
     model = graph(
         "(float[n, 3] x) => (float[] y, float[] sums)",
-        """y, sums = Loop("", yes, x) <body = b (int64 i, bool c, float[] kept) => (bool more, float[] next, float sum) {
+        """y, sums = Loop("", yes, x) <body = b (int64 i, bool c, float[] kept) => (bool more, float[] next, float sum)
+        {
             squares = Mul(x, x)
             next = Concat <axis = 0> (kept, squares)
             sum = ReduceSum <keepdims = 0> (next)

@@ -33,6 +33,8 @@ def case(name: str, operands: list, outputs=1, **attributes):
 
 BOXES = np.array([[0, 1.2, 0.4, 7.5, 6], [1, -3, 2, 4, 20], [0, 5, 5, 5, 5]], np.float32)
 FLOAT_CASES = [
+    case("Affine", [x(5)], opset=8, alpha=2.0, beta=0.5),
+    case("ImageScaler", [x(1, 2, 3, 3)], opset=8, scale=0.5, bias=[1.0, -2.0]),
     case("Clip", [x(5)], opset=10, min=-0.5),
     case("Softmax", [x(2, 3, 4)], opset=11, axis=1),
     case("Hardmax", [x(2, 3, 4)], opset=11),

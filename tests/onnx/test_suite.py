@@ -70,8 +70,23 @@ def test_on_reference(name):
 
 @pytest.mark.parametrize("name", sample(CASES, 25))
 @pytest.mark.parametrize("gpu", ["opencl", "cuda", "metal"])
-def test_on_gpu(gpu, name, record_property):
-    record_property("wholly_on_device", run_on_gpu(name, require_device(gpu)))
+def test_on_gpu(gpu, name):
+    run_on_gpu(name, require_device(gpu))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("gpu", ["opencl", "cuda", "metal"])
+def test_most_cases_run_wholly_on_a_gpu(gpu):
+    """Their kernels are in the cache by now."""
+    assert sum(run_on_gpu(name, require_device(gpu)) for name in CASES) >= 0.8 * len(CASES)
+
+
+@pytest.mark.parametrize("path", sorted((onnx_suite.FOLDER / "light").glob("*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.full
+def test_classic_networks_with_constant_weights(path):
+    model = ferrule.load(path)
+    feed = {port.name: np.ones(port.shape, np.float32) for port in model.inputs if not port.optional}
+    onnx_suite.assert_agrees(list(model.prepare("cpu").run(feed).values()), run_peer(onnx.load(path), feed))
 
 
 def test_the_exceptions_are_few_and_all_exist():

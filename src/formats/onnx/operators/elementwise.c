@@ -109,6 +109,17 @@ static void hard_sigmoid(OnnxCall *c) {
     c->out[0] = build_hard_sigmoid(c->b, c->in[0], attr_real(c, "alpha", 0.2F), attr_real(c, "beta", 0.5));
 }
 
+/* This and ImageScaler left the standard before opset 10, but early converters' models have them. */
+static void affine(OnnxCall *c) {
+    c->out[0] =
+        build_with(c->b, MAP_ADD, build_scaled(c->b, c->in[0], attr_real(c, "alpha", 1)), attr_real(c, "beta", 0));
+}
+
+static void image_scaler(OnnxCall *c) {
+    Value *bias = attr_value(c, "bias"), *y = build_scaled(c->b, c->in[0], attr_real(c, "scale", 1));
+    c->out[0] = bias ? build_add(c->b, y, build_along(c->b, build_cast(c->b, bias, type_of(y)), 1, rank_of(y))) : y;
+}
+
 static void softsign(OnnxCall *c) {
     c->out[0] = build_softsign(c->b, c->in[0]);
 }
@@ -176,6 +187,7 @@ static const OnnxOperator operators[] = {
     {"Acos", unary, 1, MAP_ACOS, ANY_DEVICE},
     {"Acosh", unary, 1, MAP_ACOSH, ANY_DEVICE},
     {"Add", binary, 2, MAP_ADD, ANY_DEVICE},
+    {"Affine", affine, 1, 0, ANY_DEVICE},
     {"And", binary, 2, MAP_AND, ANY_DEVICE},
     {"Asin", unary, 1, MAP_ASIN, ANY_DEVICE},
     {"Asinh", unary, 1, MAP_ASINH, ANY_DEVICE},
@@ -206,6 +218,7 @@ static const OnnxOperator operators[] = {
     {"HardSigmoid", hard_sigmoid, 1, 0, ANY_DEVICE},
     {"HardSwish", unary, 1, MAP_HARD_SWISH, ANY_DEVICE},
     {"Identity", identity, 1, 0, ANY_DEVICE},
+    {"ImageScaler", image_scaler, 1, 0, ANY_DEVICE},
     {"IsInf", is_infinite, 1, 0, ANY_DEVICE},
     {"IsNaN", unary, 1, MAP_IS_NAN, ANY_DEVICE},
     {"LeakyRelu", leaky_relu, 1, 0, ANY_DEVICE},
