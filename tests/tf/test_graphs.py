@@ -38,9 +38,8 @@ def test_any_tensor_can_be_fed_and_what_is_not_needed_is_not_checked():
 
 
 def test_outputs_are_what_nothing_uses():
-    model = ferrule.load(
-        graph(placeholder("x", [None, 3]), node("a", "Neg", "x"), node("b", "Abs", "a"), const("c", 1))
-    )
+    waits = [node("side", "Sign", "x"), node("wait", "NoOp", "^side"), node("all", "NoOp", "^b"), const("spare", 1)]
+    model = ferrule.load(graph(placeholder("x", [None, 3]), node("b", "Abs", "x", "^wait"), *waits))
     assert [port.name for port in (*model.inputs, *model.outputs)] == ["x", "b"]
 
 

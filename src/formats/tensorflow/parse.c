@@ -231,15 +231,20 @@ void tf_parse_callees(Loader *l, TfNode *node) {
         loader_fail(l, FR_INVALID_MODEL, "%s '%s' has no branches", node->op_name, node->name);
 }
 
-void tf_mark_consumed(Loader *l, TfGraph *graph) {
-    for (int i = 0; i < graph->node_count; i++) {
-        for (ProtoReader r = proto_open(graph->nodes[i].message, l->error); proto_find(&r, NODE_INPUT);) {
-            TfNode *input = tf_find_edge(graph, proto_text(&r, &l->model->pool)).node;
-            /* The wrappers of TensorFlow 2 end in a NoOp that waits for the outputs. */
-            if (input && strcmp(graph->nodes[i].op_name, "NoOp") != 0)
-                input->is_consumed = true;
-        }
+static void mark_inputs(Loader *l, const TfGraph *graph, const TfNode *node) {
+    for (ProtoReader r = proto_open(node->message, l->error); proto_find(&r, NODE_INPUT);) {
+        TfNode *input = tf_find_edge(graph, proto_text(&r, &l->model->pool)).node;
+        if (input)
+            input->is_consumed = true;
     }
+}
+
+/* A NoOp that nothing waits for, such as one that groups the outputs, uses nothing. */
+void tf_mark_consumed(Loader *l, TfGraph *graph) {
+    for (int no_ops = 0; no_ops < 2; no_ops++)
+        for (const TfNode *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+            if (strcmp(node->op_name, "NoOp") == 0 ? no_ops && node->is_consumed : !no_ops)
+                mark_inputs(l, graph, node);
 }
 
 TfEdge tf_behind_identities(Loader *l, TfGraph *graph, TfEdge edge) {
