@@ -139,6 +139,7 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
     X(AND, 2, (x & y))                                                                                                 \
     X(OR, 2, x | y)                                                                                                    \
     X(XOR, 2, x ^ y)                                                                                                   \
+    X(SHIFT_RIGHT, 2, x >> ((y | ((Bits)y > 31)) & 31))                                                                \
     X(SELECT, 3, choose(x != 0, (Floats)y, (Floats)z))                                                                 \
     X(CLAMP, 3, least(most(x, y), z))                                                                                  \
     COMPARISONS(X)
