@@ -60,12 +60,17 @@ def test_sums_of_16_bit_codes_may_pass_32_bits():
     np.testing.assert_array_equal(found, np.round((x.astype(int) @ weights.T + [0, 2**33]) / 2**20))
 
 
-def test_integer_sum_is_exact(rng):
-    x, other = codes(rng, 999, "int8"), codes(rng, 999, "int8")
-    operands = [Tensor("x", x.shape, "int8", scale=0.375, zero=5), constant(other, scale=0.3125, zero=-9)]
-    found = run(single("ADD", operands, Tensor("y", x.shape, "int8", scale=0.625, zero=2)), x)
-    terms = rescaled((x.astype(int) - 5) << 20, 0.5) + rescaled((other.astype(int) + 9) << 20, 0.3125 / 0.75)
-    np.testing.assert_array_equal(found, np.clip(rescaled(terms, 0.75 / 2**20 / 0.625) + 2, -128, 127))
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(("name", "sign"), [("ADD", 1), ("SUB", -1)])
+def test_integer_sum_is_exact_for_every_pair(name, sign, dtype, rng):
+    every = np.arange(256).astype(dtype)
+    for scales in ([0.375, 0.3125, 0.625], *np.float32(rng.uniform(0.05, 0.4, (6, 3))).tolist()):  # the first has ties
+        zeros, common = codes(rng, 3, dtype).tolist(), 2 * max(scales[:2])
+        x, y = (Tensor(n, (256, None), dtype, scale=scales[i], zero=zeros[i]) for n, i in (("x", 0), ("y", 2)))
+        found = run(single(name, [x, constant(every, scale=scales[1], zero=zeros[1])], y), every[:, None])
+        first, second = (rescaled((every.astype(int) - zeros[i]) << 20, scales[i] / common) for i in range(2))
+        steps = rescaled(first[:, None] + sign * second, common / 2**20 / scales[2])
+        np.testing.assert_array_equal(found, np.clip(steps + zeros[2], every.min(), every.max()))
 
 
 def test_codes_are_padded_with_their_zero_point():

@@ -1,4 +1,4 @@
-/* Element-wise operators and sums on codes. Where TFLite divides scales as floats, so does this. */
+/* Products, activations and reductions on codes. Where TFLite divides scales as floats, so does this. */
 #include "base/arithmetic.h"
 #include "formats/tflite/operators.h"
 
@@ -24,23 +24,6 @@ static Value *centred(const TfCall *c, int input) {
 static bool finish(TfCall *c, Value *steps, int64_t activation) {
     c->out[0] = lite_codes(c->b, lite_output(c, 0), steps, activation);
     return true;
-}
-
-/* Both operands are widened, and brought to twice the larger scale. */
-bool lite_add_codes(TfCall *c) {
-    if (!are_quantized(c, 2))
-        return false;
-    int widening = type_size(type_of(c->in[0])) == 2 ? 15 : 20;
-    double common = 2.0 * (input_scale(c, 0) > input_scale(c, 1) ? input_scale(c, 0) : input_scale(c, 1));
-    Value *terms[2];
-    for (int i = 0; i < 2; i++) {
-        double share = input_scale(c, i) / common;
-        terms[i] = build_scaled(c->b, centred(c, i), 1 << (widening - (share == 0.5)));
-        terms[i] = share == 0.5 ? terms[i] : lite_rescaled(c->b, terms[i], lite_factor(share));
-    }
-    Value *sum = build_binary(c->b, (MapFunction)c->variant, terms[0], terms[1]);
-    return finish(c, lite_rescaled(c->b, sum, lite_factor(common / (1 << widening) / output_scale(c))),
-                  tf_int(c, "activation", 0));
 }
 
 bool lite_multiply_codes(TfCall *c) {
