@@ -5,6 +5,12 @@ option(FERRULE_COMMAND "Build the ferrule command" ON)
 option(FERRULE_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 option(FERRULE_TESTS "Build the tests" OFF)
 
+# Each is named for its folder under src/, which OFF leaves out. The loaders' options are in their folders.
+option(FERRULE_CPU "Build the CPU back end" ON)
+option(FERRULE_CUDA "Build the CUDA back end, where its headers are found" ON)
+option(FERRULE_METAL "Build the Metal back end, on macOS" ON)
+option(FERRULE_OPENCL "Build the OpenCL back end, where its headers are found" ON)
+
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()

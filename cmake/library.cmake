@@ -1,6 +1,7 @@
 # How a folder of src/ joins the library.
 
 # Adds every C file under the calling folder, apart from subfolders that have a CMakeLists.txt of their own.
+# Such a folder is left out if there is an option FERRULE_<FOLDER> and it is off.
 function(ferrule_add_sources)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
   file(GLOB nested CONFIGURE_DEPENDS */CMakeLists.txt)
@@ -8,7 +9,11 @@ function(ferrule_add_sources)
     get_filename_component(folder "${list_file}" DIRECTORY)
     file(GLOB_RECURSE theirs "${folder}/*.c")
     list(REMOVE_ITEM sources ${theirs} "")
-    add_subdirectory("${folder}")
+    get_filename_component(part "${folder}" NAME)
+    string(TOUPPER "FERRULE_${part}" switch)
+    if(NOT DEFINED ${switch} OR ${switch})
+      add_subdirectory("${folder}")
+    endif()
   endforeach()
   target_sources(ferrule_objects PRIVATE ${sources})
 endfunction()

@@ -1,6 +1,13 @@
 #include "api/parts.h"
 
+#include <string.h>
+
+#ifdef FERRULE_HAS_CPU
 #include "cpu/cpu.h"
+#define CPU_BACKEND (&cpu_backend)
+#else
+#define CPU_BACKEND NULL
+#endif
 
 #ifdef FERRULE_HAS_CUDA
 extern const Backend cuda_backend;
@@ -27,10 +34,17 @@ const BackendEntry all_backends[] = {
     {"cuda", CUDA_BACKEND, "the CUDA headers (a toolkit, or NVIDIA's wheels, which ./dev build installs)"},
     {"metal", METAL_BACKEND, "macOS"},
     {"opencl", OPENCL_BACKEND, "the OpenCL headers (Debian: opencl-headers)"},
-    {"cpu", &cpu_backend, NULL},
+    {"cpu", CPU_BACKEND, "the option FERRULE_CPU"},
     {"reference", &reference_backend, NULL},
     {NULL, NULL, NULL},
 };
+
+bool backend_is_built(const char *name) {
+    for (const BackendEntry *entry = all_backends; entry->name; entry++)
+        if (strcmp(entry->name, name) == 0)
+            return entry->backend != NULL;
+    return false;
+}
 
 extern const Format onnx_format, tensorflow_format, tflite_format, nnef_format;
 

@@ -11,4 +11,6 @@ typedef struct BackendEntry {
 } BackendEntry;
 
 extern const BackendEntry all_backends[]; /* in the order that "auto" prefers */
+bool backend_is_built(const char *name);
+
 extern const Format *const all_formats[]; /* in the order that they are tried; ends with NULL */

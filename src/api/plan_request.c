@@ -1,5 +1,7 @@
 #include "api/plan_request.h"
 
+#include "api/parts.h"
+
 #include <string.h>
 
 #define MAX_THREADS 1024
@@ -131,7 +133,7 @@ static fr_status open_devices(PlanRequest *request, fr_error *error) {
                              .cache_read_only = settings->cache_read_only};
     TRY(api_device_open(settings->device, &options, &request->device, error));
     request->options.device = request->device->core;
-    if (request->device->core->backend->on_host || settings->strict_device)
+    if (request->device->core->backend->on_host || settings->strict_device || !backend_is_built("cpu"))
         return FR_OK;
     TRY(api_device_open("cpu", &(DeviceOptions){.threads = options.threads}, &request->host, error));
     request->options.host = request->host->core;

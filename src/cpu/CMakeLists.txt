@@ -1,10 +1,12 @@
 # Each instruction set's folder is compiled with its own flags; kernel_set.c picks among them at run time.
 file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
 target_sources(ferrule_objects PRIVATE ${sources})
+ferrule_provide(CPU)
 
+# The kernels stay fast in a build that is otherwise made small.
 function(add_instruction_set source)
   target_sources(ferrule_objects PRIVATE ${source})
-  set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "${ARGN};$<$<CONFIG:MinSizeRel>:-O2>")
 endfunction()
 
 # The last resort is kept small.

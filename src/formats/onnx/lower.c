@@ -161,6 +161,10 @@ static Value *lower_input(Builder *b, int port, const OnnxType *type) {
 static void declare_input(const OnnxModel *model, Scope *scope, int port) {
     Builder *b = scope->b;
     const OnnxType *type = model->input_types[port];
+    if (type->port.type == FR_OPTIONAL && !b->lowering->inputs && !builder_failed(b)) {
+        b->lowering->demanded = true; /* the graph depends on whether a run gives it */
+        builder_fail(b, FR_UNSUPPORTED, "input '%s' may be absent", type->port.name);
+    }
     bool given = !model->source.inputs[port].optional || lowering_is_given(b, port);
     Value *value = given ? lower_input(b, port, type->port.type == FR_OPTIONAL ? type->item : type) : NULL;
     define(scope, type->port.name,

@@ -86,7 +86,7 @@ static Tensor in_storage_order(const Tensor *view, int *order) {
 static const char *stored_operand(Sheet *sheet, const Tensor *tensor, const char *wish) {
     int order[FR_MAX_RANK];
     Tensor sorted = in_storage_order(tensor, order);
-    if (!tensor_count(tensor) || !tensor_is_dense(&sorted))
+    if (!tensor->rank || !tensor_count(tensor) || !tensor_is_dense(&sorted))
         return emit_variable(sheet, store(sheet, tensor, NULL, false, wish));
     const Variable *variable = store(sheet, &sorted, NULL, true, wish);
     const char *name = emit_variable(sheet, variable);

@@ -28,6 +28,12 @@ static bool write_reshape(Sheet *sheet, const Node *node) {
     for (int axis = 0; axis < to->rank; axis++)
         if (dim_is(to->at[axis], 0) || (dim_symbol(to->at[axis]) >= 0 && dim_lowest(to->at[axis]) < 0))
             return false; /* NNEF gives 0 and -1 other meanings */
+    Ints dropped = {0};
+    for (int axis = first; first + last == to->rank && axis < from->rank - last; axis++)
+        dropped.at[dropped.count++] = axis;
+    if (dropped.count) /* tract takes no empty shape */
+        return emit_result(sheet, node, "squeeze(%s, axes = %s)", operand(sheet, node->inputs[0]),
+                           text_of_ints(sheet, &dropped));
     return emit_result(sheet, node, "reshape(%s, shape = %s, axis_start = %d, axis_count = %d)",
                        operand(sheet, node->inputs[0]), text_of_dims(sheet, to->rank - first - last, to->at + first),
                        first, from->rank - first - last);
