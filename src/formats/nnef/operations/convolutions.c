@@ -59,15 +59,16 @@ static Item lower_conv(const Call *call) {
     return is_quantized ? quantized_result(call, y, items) : biased_result(call, y);
 }
 
+/* To tract the filter is operand a, and the input is b. */
 static Item lower_qconv(const Call *call) {
     Builder *b = call->b;
     Value *x = arg_stored(call, "input", FR_NO_TYPE), *filter = arg_stored(call, "filter", FR_NO_TYPE), *scales[3];
     Requantization r = requantization_open(call, arg_text(call, "output_dt"), type_of(x));
-    static const char *const scale_names[] = {"a_scale", "b_scale", "c_scale"};
+    static const char *const scale_names[] = {"b_scale", "a_scale", "c_scale"};
     for (int i = 0; i < 3; i++)
         scales[i] = build_flat(b, arg_as(call, scale_names[i], FR_F32));
-    Value *filter_zero = build_along(b, build_flat(b, arg_stored(call, "b0", FR_I32)), 0, rank_of(filter));
-    x = requantization_operand(b, &r, x, build_scalar(b, arg_stored(call, "a0", FR_I32)), build_scalar(b, scales[0]));
+    Value *filter_zero = build_along(b, build_flat(b, arg_stored(call, "a0", FR_I32)), 0, rank_of(filter));
+    x = requantization_operand(b, &r, x, build_scalar(b, arg_stored(call, "b0", FR_I32)), build_scalar(b, scales[0]));
     filter = requantization_operand(b, &r, filter, filter_zero, build_along(b, scales[1], 0, rank_of(filter)));
     int64_t groups = arg_integer(call, "group");
     Value *sum = convolve(call, x, filter, groups == 1 ? read_groups(call, x) : groups);

@@ -120,7 +120,8 @@ static Item lower_grid_sample(const Call *call) {
 
 #define RESIZE_PARAMETERS                                                                                              \
     "(input, scales = false, sizes = [], coord_transformer = 'half_pixel', interpolator = 'nearest', "                 \
-    "nearest_mode = 'floor', cubic_coeff_a = -0.75, exclude_outside = false, antialias = false)"
+    "nearest_mode = 'floor', cubic_coeff_a = -0.75, exclude_outside = false, antialias = false, "                      \
+    "extrapolation_value = 0.0)"
 #define GRID_PARAMETERS "(input, grid, mode = 'bilinear', padding_mode = 'zeros', align_corners = false)"
 
 const Primitive nnef_resampling[] = {
