@@ -1,4 +1,4 @@
-"""A U-Net and a YOLO-style detector in PyTorch, which neither timm nor transformers has."""
+"""A U-Net, a YOLO-style detector and an LSTM in PyTorch, which neither timm nor transformers has."""
 
 from itertools import pairwise
 
@@ -90,3 +90,14 @@ class Detector(nn.Module):
         cells = [head(x).flatten(2) for head, x in zip(self.heads, (fine, middle, coarse), strict=True)]
         boxes, scores = torch.cat(cells, 2).split([4, 80], 1)
         return torch.cat([boxes, scores.sigmoid()], 1)
+
+
+class Tagger(nn.Module):
+    """Two LSTM layers, and scores for each frame."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells, self.scores = nn.LSTM(128, 256, 2, batch_first=True), nn.Linear(256, 32)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.scores(self.cells(frames)[0])

@@ -15,7 +15,7 @@ import numpy as np
 import onnxruntime
 import torch
 
-from _networks import Detector, UNet
+from _networks import Detector, Tagger, UNet
 
 Inputs = dict[str, torch.Tensor]
 
@@ -111,7 +111,7 @@ HELD_OUT = {
     "detector": over_images(Detector, 640),
     "roberta-base": bert(384, "roberta"),
 }
-MODELS = ZOO | HELD_OUT
+MODELS = ZOO | HELD_OUT | {"lstm": Entry(Tagger, lambda batch: {"frames": torch.randn(batch, 100, 128)})}
 
 
 @torch.no_grad()

@@ -9,7 +9,6 @@ import statistics
 import sys
 from pathlib import Path
 
-import _layers
 from _engines import PEERS, ZOO, feed_of, with_ferrule
 from _race import race
 
@@ -29,7 +28,7 @@ def race_case(case: Path, threads: int, peers: list[str]) -> float:
 def default_cases() -> list[Path]:
     import _zoo
 
-    return _zoo.cases(ZOO) + _layers.cases(ZOO)
+    return _zoo.cases(ZOO, [*_zoo.ZOO, "unet", "detector", "lstm"])
 
 
 if __name__ == "__main__":
