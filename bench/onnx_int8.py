@@ -47,13 +47,13 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def time_blocks(command: Path, device: str, folder: Path) -> None:
+def time_blocks(command: Path, device: str, sizes: list[int], folder: Path) -> None:
     paths = {form: folder / f"{form}.onnx" for form in ("float", "dynamic", "QDQ")}
     onnx.save(blocks(), paths["float"])
     quantization.quantize_dynamic(paths["float"], paths["dynamic"])
     quantization.quantize_static(paths["float"], paths["QDQ"], Calibration(), op_types_to_quantize=["MatMul"])
     floats = onnxruntime.InferenceSession(paths["float"], providers=["CPUExecutionProvider"])
-    for rows in (32, 512, 8192):
+    for rows in sizes:
         x, times = rng.standard_normal((rows, WIDTH), np.float32), {}
         np.savez(folder / "x.npz", x0=x)
         for form, path in paths.items():
@@ -82,6 +82,7 @@ def race_minilm(file: str, length: int) -> dict[str, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--rows", type=int, nargs="+", default=[32, 512])
     parser.add_argument("--command", type=Path, default=COMMAND)
     parser.add_argument("--minilm", action="store_true")
     args = parser.parse_args()
@@ -94,4 +95,4 @@ if __name__ == "__main__":
                 )
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            time_blocks(args.command, args.device, Path(scratch))
+            time_blocks(args.command, args.device, args.rows, Path(scratch))
