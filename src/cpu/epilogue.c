@@ -79,11 +79,20 @@ static bool is_number(const Trail *trail, const Step *term) {
     return term->kind == STEP_CONSTANT && (!type_is_float(term->type) || !isnan(term->constant.real));
 }
 
+/* The constant that an input repeats for each row, or NULL. */
+static const float *constant_row(const Trail *trail, const Step *term) {
+    const Layout *layout = is_bias(trail, term) ? &trail->node->inputs[input_of(trail, term)]->layout : NULL;
+    if (!layout || !layout->base->constant || !dim_is_constant(layout->offset) ||
+        !dim_is_constant(value_extent(trail->node->outputs[0], -1)))
+        return NULL;
+    return (const float *)layout->base->constant->data + layout->offset.value;
+}
+
 /* A number, or constant numbers for the columns. Floats must be finite. */
 static bool is_parameter(const Trail *trail, const Step *term) {
-    const Tensor *each = is_bias(trail, term) ? trail->node->inputs[input_of(trail, term)]->constant : NULL;
-    for (int64_t i = 0; each && each->type == FR_F32 && i < last_extent(each); i++)
-        if (!isfinite(((const float *)each->data)[i]))
+    const float *each = constant_row(trail, term);
+    for (int64_t i = 0; each && term->type == FR_F32 && i < value_extent(trail->node->outputs[0], -1).value; i++)
+        if (!isfinite(each[i]))
             return false;
     return each || (term->kind == STEP_CONSTANT && (term->type == FR_I32 || isfinite(term->constant.real)));
 }
@@ -103,7 +112,7 @@ static bool take_clamp(Trail *trail, float *low, float *high) {
 static Parameter parameter_of(const Trail *trail, const Step *term) {
     Parameter parameter = {0};
     if (term->kind == STEP_INPUT)
-        parameter.each = trail->node->inputs[input_of(trail, term)]->constant->data;
+        parameter.each = constant_row(trail, term);
     else
         scalar_store(term->type, &parameter.all, term->constant);
     return parameter;

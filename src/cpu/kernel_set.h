@@ -22,8 +22,10 @@ typedef enum Packing { PACK_F32, PACK_BF16_PAIRS, PACK_I16_PAIRS, PACK_BYTE_QUAD
 typedef struct Strip {
     const void *a, *b, *start; /* start may be NULL for zeros, or c itself */
     void *c;
-    ptrdiff_t a_step, panel_step, start_step, c_step;
+    ptrdiff_t a_step, segment_step; /* in bytes */
+    ptrdiff_t panel_step, start_step, c_step;
     int64_t rows, columns, depth;
+    int64_t more_segments; /* of a single panel: further stretches of that depth, `segment_step` apart in a */
     Finish finish;
     uintptr_t ahead; /* memory to fetch meanwhile, about as much as the panel: the one that comes next */
 } Strip;

@@ -60,10 +60,15 @@ static void pack_floats(const Kernels *simd, float *to, int64_t width, const Ten
 }
 
 /* Spreads one column over words that are `width` apart, and returns its sum. */
-static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const Tensor *column, int32_t zero) {
-    int64_t position[FR_MAX_RANK] = {0}, k = 0, last = column->rank - 1;
+static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const Tensor *column, int64_t segment,
+                            int32_t zero) {
+    int64_t position[FR_MAX_RANK] = {0}, k = 0, end = segment, last = column->rank - 1;
     uint32_t sum = 0;
     do {
+        if (k == end) {
+            k = round_up(k, packing == PACK_BYTE_QUADS ? 4 : 2);
+            end = k + segment;
+        }
         int64_t at = offset_of(column, (int)last, position);
         for (int64_t i = 0; i < column->shape[last]; i++, k++, at += column->strides[last]) {
             int32_t value = column->type == FR_F32  ? f32_to_bf16(((const float *)column->data)[at])
@@ -79,10 +84,11 @@ static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const 
     return sum;
 }
 
-void pack_matrix(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
-                 const Tensor *zeros, int64_t first_zero) {
+void pack_in_segments(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
+                      const Tensor *zeros, int64_t first_zero, int64_t segments) {
     int64_t columns = weights->shape[0], depth = columns ? tensor_count(weights) / columns : 0;
-    int64_t words = ceil_div(depth, steps_per_word(multiplier));
+    int64_t segment = depth / segments, words = segments * ceil_div(segment, steps_per_word(multiplier));
+    depth = words * steps_per_word(multiplier);
     uint32_t *sums = (uint32_t *)to + words * round_up(columns, multiplier->lanes);
     if (multiplier->packing != PACK_F32)
         memset(to, 0, (size_t)packed_words(multiplier, depth, columns) * sizeof(uint32_t));
@@ -95,10 +101,15 @@ void pack_matrix(const Kernels *simd, const Multiplier *multiplier, void *to, co
         }
         for (int64_t c = 0; c < panel.shape[0]; c++) {
             Tensor column = slice_view(&panel, 0, c, 1);
-            uint32_t sum = pack_column(multiplier->packing, (uint32_t *)to + first * words + c, width, &column,
+            uint32_t sum = pack_column(multiplier->packing, (uint32_t *)to + first * words + c, width, &column, segment,
                                        zero_point_at(zeros, first_zero + first + c));
             if (multiplier->packing == PACK_BYTE_QUADS)
                 sums[first + c] = sum;
         }
     }
+}
+
+void pack_matrix(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
+                 const Tensor *zeros, int64_t first_zero) {
+    pack_in_segments(simd, multiplier, to, weights, zeros, first_zero, 1);
 }

@@ -21,6 +21,10 @@ int64_t packed_words(const Multiplier *multiplier, int64_t depth, int64_t column
 void pack_matrix(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
                  const Tensor *zeros, int64_t first_zero);
 
+/* The same, with the depth cut into equal segments that each begin a word. */
+void pack_in_segments(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
+                      const Tensor *zeros, int64_t first_zero, int64_t segments);
+
 /* The constant zero points of a node's weights, or NULL. */
 static inline const Tensor *weight_zeros(const Node *node) {
     return node_input(node, 3) ? node->inputs[3]->constant : NULL;

@@ -14,8 +14,8 @@ typedef struct Block {
     const float *weights; /* of the batch item */
 } Block;
 
-static bool is_words_already(const Multiplier *m, fr_type type, const Plane *rows, int64_t depth) {
-    return !m->convert || (type == m->byte_type && depth % 4 == 0 && rows->row_step % 4 == 0);
+static bool is_words_already(const Multiplier *m, fr_type type, int64_t depth) {
+    return !m->convert || (type == m->byte_type && depth % 4 == 0);
 }
 
 /* Rooms for floats have rows a little longer than they need, so that those of a tile fall into different sets of the
@@ -28,7 +28,7 @@ static Plane prepare_rows(const Block *b) {
     ptrdiff_t padded = (ptrdiff_t)round_up(b->slab.depth, 4);
     Plane room = {b->room + p->gathered_at, type == FR_F32 ? pitch * 4 : padded, size};
     Plane rows = p->left(b->job->call, &b->slab, &room);
-    if (is_words_already(m, type, &rows, b->slab.depth))
+    if (p->segments || is_words_already(m, type, b->slab.depth))
         return rows;
     bool as_one = type != FR_F32 && rows.row_step == padded; /* stray bytes in a row's last word meet weights of zero */
     Plane words = {b->room + p->converted_at, (as_one ? padded : pitch) * 4 / steps_per_word(m), 4};
@@ -61,7 +61,7 @@ static void find_panel(const Block *b, int64_t column, Strip *strip) {
     strip->b = packed_panel(b, column, word);
     if (next < slab->column + slab->columns)
         strip->ahead = (uintptr_t)packed_panel(b, next, word);
-    else if (word + strip->depth < b->words)
+    else if (slab->first_step + slab->depth < p->depth)
         strip->ahead = (uintptr_t)packed_panel(b, slab->column, word + strip->depth);
     else
         strip->ahead = (uintptr_t)(b->weights + round_up(next, p->multiplier->lanes) * b->words);
@@ -77,18 +77,25 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
     int64_t element = area.row * b->result_step + area.column, held = begins && ends ? 0 : first - slab->column;
     float *sums = p->in_result ? (float *)job->result + element : (float *)(b->room + p->sums_at) + held * p->row_block;
     Strip strip = {.a = b->rows.data,
-                   .a_step = b->rows.row_step / 4,
+                   .a_step = b->rows.row_step,
+                   .segment_step = p->segment_step,
                    .panel_step = (ptrdiff_t)(b->words * panel),
                    .c_step = (ptrdiff_t)(p->in_result ? b->result_step : p->span),
                    .rows = slab->rows,
                    .depth = ceil_div(slab->depth, steps_per_word(p->multiplier))};
+    if (p->segments > 1) {
+        strip.depth /= p->segments;
+        strip.more_segments = p->segments - 1;
+    }
     const float *start = !begins      ? sums
                          : job->start ? (const float *)job->start + area.row * job->start_step + area.column
                                       : NULL;
     strip.start_step = begins ? job->start_step : strip.c_step;
     for (int64_t done = 0; done < columns; done += strip.columns) {
         int64_t left = columns - done;
-        strip.columns = left <= panel ? left : slab->rows == 1 && !p->right ? left - left % panel : panel;
+        strip.columns = left <= panel                                  ? left
+                        : slab->rows == 1 && !p->right && !p->segments ? left - left % panel
+                                                                       : panel;
         strip.c = sums + done;
         strip.start = start ? start + done : NULL;
         if (ends && !p->bare)
@@ -100,10 +107,10 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
         epilogue_run(job->call, &area, sums, strip.c_step, b->room + p->registers_at);
 }
 
-static Slab slab_of(const Product *p, int64_t task) {
-    if (p->batches * p->row_parts * p->column_parts == 1)
-        return (Slab){.rows = p->rows, .columns = p->columns};
-    int64_t panel = p->multiplier->panel, column_part = task % p->column_parts, rest = task / p->column_parts;
+static Slab slab_of(const Product *p, int64_t part) {
+    if (p->row_parts * p->column_parts == 1)
+        return (Slab){.batch = part, .rows = p->rows, .columns = p->columns};
+    int64_t panel = p->multiplier->panel, column_part = part % p->column_parts, rest = part / p->column_parts;
     int64_t row, row_end, column, column_end;
     task_range(rest % p->row_parts, p->row_parts, ceil_div(p->rows, TILE_ROWS), &row, &row_end);
     task_range(column_part, p->column_parts, ceil_div(p->columns, panel), &column, &column_end);
@@ -114,13 +121,12 @@ static Slab slab_of(const Product *p, int64_t task) {
                   .columns = min_i64(column_end * panel, p->columns) - column * panel};
 }
 
-static void run_task(const void *context, int64_t task, int thread) {
-    const ProductJob *job = context;
+static void run_part(const ProductJob *job, int64_t part, int thread) {
     const Product *p = job->product;
     Block b = {.job = job,
                .p = p,
                .room = room_of(job->call, &p->rooms, thread),
-               .slab = slab_of(p, task),
+               .slab = slab_of(p, part),
                .words = ceil_div(p->depth, steps_per_word(p->multiplier)),
                .result_step = p->columns,
                .weights = job->weights};
@@ -138,6 +144,16 @@ static void run_task(const void *context, int64_t task, int thread) {
         for (int64_t column = slab->column, end = column + slab->columns; column < end; column += p->span)
             multiply_span(&b, column, min_i64(p->span, end - column));
     } while ((slab->first_step += slab->depth) < p->depth);
+}
+
+static void run_task(const void *context, int64_t task, int thread) {
+    const ProductJob *job = context;
+    const Product *p = job->product;
+    int64_t part = 0, end = p->batches * p->row_parts * p->column_parts;
+    if (p->tasks > 1)
+        task_range(task, p->tasks, end, &part, &end);
+    for (; part < end; part++)
+        run_part(job, part, thread);
 }
 
 void start_less_zero(const Call *call, const Multiplier *quads, int32_t *start, const int32_t *bias,
@@ -170,7 +186,7 @@ void product_run(Stream *stream, const ProductJob *given) {
     ProductJob job = *given;
     if (p->multiplier->packing == PACK_BYTE_QUADS)
         job.start = starts_of_quads(given);
-    run_tasks(p->tasks > 1 ? stream : NULL, p->batches * p->row_parts * p->column_parts, run_task, &job);
+    run_tasks(stream, p->tasks, run_task, &job);
 }
 
 fr_status product_launch(Stream *stream, const Call *call, fr_error *error) {

@@ -23,6 +23,9 @@ typedef struct Product {
     bool side_by_side; /* the batch's results are groups of columns, with weights of their own, not groups of rows */
     bool bare;         /* the op applies the epilogue later */
     bool gathers;      /* `left` uses its room */
+    /* Unless it is 0, `left` gives words, in this many stretches of depth that lie `segment_step` bytes apart. */
+    int64_t segments;
+    ptrdiff_t segment_step;
     LeftSource *left;
     RightSource *right; /* NULL for packed weights */
     Rooms rooms;        /* may hold what the op needs besides */

@@ -4,6 +4,7 @@
 enum {
     WIDE_PANEL = 64,
     EPILOGUE_COLUMNS = 64,
+    MOST_TASKS_PER_THREAD = 16,
     ROW_SPAN = 1024,
     MOST_HELD_COLUMNS = 512,
     SMALL_WEIGHT_WORDS = 48 << 10, /* that stay in the second-level cache from one block of rows to the next */
@@ -23,7 +24,7 @@ static int64_t tallest_block(const Product *p, int64_t words) {
 }
 
 static bool prepares_rows(const Product *p) {
-    return p->gathers || (p->multiplier->convert && p->multiplier->packing != PACK_BYTE_QUADS);
+    return p->gathers || (!p->segments && p->multiplier->convert && p->multiplier->packing != PACK_BYTE_QUADS);
 }
 
 /* Threads that share rows each read the whole first factor, and those that share columns the whole second. */
@@ -46,7 +47,7 @@ static void share_out(const Call *call, Product *p, int64_t words) {
         p->row_parts++;
     p->row_parts = min_i64(p->row_parts, tiles);
     p->row_block = min_i64(p->rows, ceil_div(tiles, p->row_parts) * TILE_ROWS);
-    p->tasks = tasks;
+    p->tasks = tasks > 1 ? min_i64(others * p->row_parts, MOST_TASKS_PER_THREAD * threads) : 1;
 }
 
 static void lay_out_rooms(Call *call, Product *p) {
@@ -57,7 +58,7 @@ static void lay_out_rooms(Call *call, Product *p) {
     size_t *each = &p->rooms.each;
     p->start_at = room_take(&p->rooms.shared, m->packing == PACK_BYTE_QUADS ? p->batches * p->columns : 0, 4);
     p->gathered_at = room_take(each, p->gathers ? p->row_block * pitch : 0, type_size(call->in[0].type));
-    p->converted_at = room_take(each, m->convert ? p->row_block * pitch : 0, 2);
+    p->converted_at = room_take(each, m->convert && !p->segments ? p->row_block * pitch : 0, 2);
     p->panel_at = room_take(each, p->right ? p->depth_block * m->panel : 0, 4);
     p->sums_at = room_take(each, p->in_result ? 0 : p->row_block * held, 4);
     p->registers_at = room_take(each, 1, p->bare ? 0 : epilogue_bind(call));
@@ -68,7 +69,7 @@ void product_bind(Call *call, Product *p) {
     int per_word = steps_per_word(p->multiplier);
     int64_t words = ceil_div(p->depth, per_word);
     bool one_pass = p->rows <= TILE_ROWS && !p->right; /* nothing is read twice */
-    int64_t blocks = one_pass ? 1 : max_i64(1, ceil_div(words, deepest_block(p)));
+    int64_t blocks = one_pass || p->segments ? 1 : max_i64(1, ceil_div(words, deepest_block(p)));
     p->depth_block = round_up(max_i64(1, ceil_div(words, blocks)), MAX_LANES) * per_word;
     p->span = p->rows == 1 && !p->right ? ROW_SPAN : max_i64(p->multiplier->panel, EPILOGUE_COLUMNS);
     p->in_result = p->bare || result_holds_sums(call->node);

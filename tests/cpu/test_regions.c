@@ -5,7 +5,7 @@
 
 enum { SAMPLES = 403 };
 
-static const fr_type types[] = {FR_F32, FR_I32, FR_I8, FR_U8, FR_BOOL, FR_I16, FR_I64, FR_F64, FR_F16};
+static const fr_type types[] = {FR_F32, FR_I32, FR_I8, FR_U8, FR_BOOL, FR_I16, FR_I64, FR_F64, FR_F16, FR_BF16};
 
 static double hard_real(Trial *t) {
     static const double special[] = {0, -0.0, 1, -1, 0.5, -2.5, 1.5, 88.5, -100, 1e30, -3e9, INFINITY, -INFINITY, NAN};
@@ -51,7 +51,7 @@ static Value *next_cast(Trial *t) {
     static int turn;
     fr_type from = types[turn % COUNT_OF(types)], to = types[turn / COUNT_OF(types) % COUNT_OF(types)];
     turn++;
-    t->tolerance = to == FR_F16 ? type_tolerance(FR_F16) : 0; /* through f32, some values round twice */
+    t->tolerance = to == FR_F16 || to == FR_BF16 ? type_tolerance(to) : 0; /* through f32, some values round twice */
     return build_cast(t->b, hard_values(t, from), to);
 }
 
@@ -125,6 +125,16 @@ static Value *any_copy(Trial *t) {
     return build_move_axis(t->b, build_concat(t->b, axis, 2, parts), (int)pick(t, 0, rank - 1), -1);
 }
 
+static Value *any_gather(Trial *t) {
+    int64_t shape[FR_MAX_RANK], count = pick_extent(t, 40);
+    int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
+    shape[axis] = pick_extent(t, 20);
+    Value *data = trial_operand(t, types[pick(t, 0, COUNT_OF(types) - 1)], rank, shape, one_in(t, 2));
+    Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, 1, &count, (double)-shape[axis],
+                                           (double)shape[axis] - 1);
+    return build_gather(t->b, data, trial_input(t, indices), axis);
+}
+
 TEST(every_function_matches_on_hard_values) {
     run_trials(next_function, 170, "region ");
 }
@@ -143,6 +153,7 @@ TEST(reductions_take_any_axes) {
 
 TEST(copies_take_any_layout) {
     run_trials(any_copy, 60, "copy concat ");
+    run_trials(any_gather, 40, "gather ");
 }
 
 int main(void) {

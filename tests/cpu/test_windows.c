@@ -128,11 +128,11 @@ static Value *any_resize(Trial *t) {
 }
 
 TEST(convolutions_take_any_window) {
-    run_trials(float_conv, 150, "conv pointwise depthwise narrow_groups ");
+    run_trials(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
 }
 
 TEST(convolutions_of_bytes_are_exact) {
-    run_trials(byte_conv, 100, "conv pointwise depthwise ");
+    run_trials(byte_conv, 100, "conv conv_direct pointwise depthwise ");
     run_trials(depthwise_bytes, 30, "depthwise ");
 }
 

@@ -181,7 +181,7 @@ static void attend_packed(const Part *t, int64_t row, int64_t rows, int64_t coun
     const Multiplier *m = &t->simd->floats;
     const AttentionParams *p = t->p;
     Strip strip = {.a = t->scaled + row * p->depth_pitch,
-                   .a_step = (ptrdiff_t)p->depth_pitch,
+                   .a_step = (ptrdiff_t)p->depth_pitch * 4,
                    .c_step = SCORE_PITCH,
                    .rows = rows,
                    .depth = t->depth};
@@ -193,7 +193,7 @@ static void attend_packed(const Part *t, int64_t row, int64_t rows, int64_t coun
     }
     for (int64_t r = 0; r < rows; r++)
         weigh(t, row + r, t->scores + r * SCORE_PITCH, count);
-    strip = (Strip){.a = t->scores, .a_step = SCORE_PITCH, .rows = rows, .depth = count};
+    strip = (Strip){.a = t->scores, .a_step = sizeof(float[SCORE_PITCH]), .rows = rows, .depth = count};
     strip.start_step = strip.c_step = (ptrdiff_t)p->value_pitch;
     for (int64_t feature = 0; feature < t->value_depth; feature += m->panel) {
         strip.ahead = (uintptr_t)(strip.b = t->packed_values + feature * t->key_count);

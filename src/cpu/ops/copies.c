@@ -43,7 +43,6 @@ static bool plainly_takes_layout(const Node *node, int input) {
 
 #define PLAINLY .supports = supports, .takes_layout = plainly_takes_layout, .launch = launch_plainly
 
-const CpuOp cpu_gather = {.name = "gather", .op = &op_gather, PLAINLY};
 const CpuOp cpu_gather_nd = {.name = "gather_nd", .op = &op_gather_nd, PLAINLY};
 const CpuOp cpu_diag_gather = {.name = "diag_gather", .op = &op_diag_gather, PLAINLY};
 const CpuOp cpu_block_gather = {.name = "block_gather", .op = &op_block_gather, PLAINLY};

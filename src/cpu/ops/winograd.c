@@ -212,7 +212,8 @@ static void multiply_positions(const Call *call, char *room, int64_t tiles, int6
     const Multiplier *m = &kernel->base.simd->floats;
     const int64_t each = kernel->depth * round_up(columns, m->lanes);
     const float *weights = (const float *)kernel->base.weights + first * kernel->positions * kernel->depth;
-    Strip strip = {.a_step = p->pitch, .c_step = m->panel, .rows = tiles, .columns = columns, .depth = kernel->depth};
+    Strip strip = {
+        .a_step = p->pitch * 4, .c_step = m->panel, .rows = tiles, .columns = columns, .depth = kernel->depth};
     for (int64_t position = 0; position < kernel->positions; position++, weights += each) {
         strip.a = (float *)room + position * p->input_step;
         strip.b = weights;

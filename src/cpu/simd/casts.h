@@ -66,6 +66,11 @@ INLINE void transfer_row(char *to, size_t to_size, const char *from, size_t from
     }
 }
 
+typedef int16_t Shorts __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+
+DEFINE_TRANSFER(widen_i16, 4, 2, store(to, (Floats) __builtin_convertvector(*(const Shorts *)from, Words)))
+DEFINE_TRANSFER(widen_bf16, 4, 2, store(to, (Floats)(__builtin_convertvector(*(const Shorts *)from, Bits) << 16)))
+DEFINE_TRANSFER(narrow_i16, 2, 4, *(Shorts *)to = __builtin_convertvector((Words)load(from), Shorts))
 DEFINE_TRANSFER(widen_bool, 4, 1, store(to, (Floats)((load_u8(from) != 0) & 1)))
 DEFINE_TRANSFER(widen_u8, 4, 1, store(to, (Floats)load_u8(from)))
 DEFINE_TRANSFER(widen_i8, 4, 1, store(to, (Floats)load_i8(from)))
@@ -73,7 +78,10 @@ DEFINE_TRANSFER(widen_f16, 4, 2, store(to, load_f16(from)))
 DEFINE_TRANSFER(narrow_bytes, 1, 4, store_low_bytes(to, (Words)load(from)))
 DEFINE_TRANSFER(narrow_f16, 2, 4, store_f16(to, load(from)))
 
-static PlaneKernel *const widen[TYPE_COUNT] = {
-    [FR_BOOL] = widen_bool, [FR_U8] = widen_u8, [FR_I8] = widen_i8, [FR_F16] = widen_f16};
-static PlaneKernel *const narrow[TYPE_COUNT] = {
-    [FR_BOOL] = narrow_bytes, [FR_U8] = narrow_bytes, [FR_I8] = narrow_bytes, [FR_F16] = narrow_f16};
+static PlaneKernel *const widen[TYPE_COUNT] = {[FR_BOOL] = widen_bool, [FR_U8] = widen_u8,   [FR_I8] = widen_i8,
+                                               [FR_I16] = widen_i16,   [FR_F16] = widen_f16, [FR_BF16] = widen_bf16};
+static PlaneKernel *const narrow[TYPE_COUNT] = {[FR_BOOL] = narrow_bytes,
+                                                [FR_U8] = narrow_bytes,
+                                                [FR_I8] = narrow_bytes,
+                                                [FR_I16] = narrow_i16,
+                                                [FR_F16] = narrow_f16};

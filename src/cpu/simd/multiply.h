@@ -9,7 +9,7 @@ enum {
     ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
 };
 
-INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const float *const a[2], ptrdiff_t a_step, const float *b,
+INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[2], ptrdiff_t a_step, const float *b,
                       int k, int height, int width, Accumulate *accumulate) {
     Floats columns[TILE_VECTORS];
     UNROLLED
@@ -17,7 +17,7 @@ INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const float *const a
         columns[v] = load(b + (k * width + v) * LANES);
     UNROLLED
     for (int r = 0; r < height; r++) {
-        Floats x = splat_bits(a[r / 3] + r % 3 * a_step + k);
+        Floats x = splat_bits(a[r / 3] + r % 3 * a_step + 4 * k);
         UNROLLED
         for (int v = 0; v < width; v++)
             sums[r][v] = accumulate(x, columns[v], sums[r][v]);
@@ -62,19 +62,24 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
         FOR_TILE_IN(strip->finish.addend, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
 
     const ptrdiff_t a_step = strip->a_step;
-    const float *first = (const float *)strip->a + row * a_step, *b = strip->b;
-    const float *a[2] = {first, height > 3 ? first + 3 * a_step : first};
-    int64_t left = strip->depth;
-    for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL, ahead += ahead_step) {
-        __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): may be no object */
-        UNROLLED
-        for (int k = 0; k < DEPTH_UNROLL; k++)
-            tile_step(sums, a, a_step, b, k, height, width, accumulate);
-        a[0] += DEPTH_UNROLL, a[1] += DEPTH_UNROLL, b += DEPTH_UNROLL * width * LANES;
-        __asm__("" : "+r"(a[0]), "+r"(a[1]), "+r"(b));
+    const char *first = (const char *)strip->a + row * a_step;
+    const float *b = strip->b;
+    for (int64_t segments = strip->more_segments;; first += strip->segment_step) {
+        const char *a[2] = {first, height > 3 ? first + 3 * a_step : first};
+        int64_t left = strip->depth;
+        for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL, ahead += ahead_step) {
+            __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): may be no object */
+            UNROLLED
+            for (int k = 0; k < DEPTH_UNROLL; k++)
+                tile_step(sums, a, a_step, b, k, height, width, accumulate);
+            a[0] += 4 * DEPTH_UNROLL, a[1] += 4 * DEPTH_UNROLL, b += DEPTH_UNROLL * width * LANES;
+            __asm__("" : "+r"(a[0]), "+r"(a[1]), "+r"(b));
+        }
+        for (; left > 0; left--, a[0] += 4, a[1] += 4, b += width * LANES)
+            tile_step(sums, a, a_step, b, 0, height, width, accumulate);
+        if (segments-- == 0)
+            break;
     }
-    for (; left > 0; left--, a[0]++, a[1]++, b += width * LANES)
-        tile_step(sums, a, a_step, b, 0, height, width, accumulate);
 
     if (finishes && strip->finish.addend)
         FOR_TILE_IN(strip->finish.addend, strip->c_step, sums[r][v] += load_part(at, n))
