@@ -3,10 +3,12 @@ file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
 target_sources(ferrule_objects PRIVATE ${sources})
 ferrule_provide(CPU)
 
-# The kernels stay fast in a build that is otherwise made small.
+option(FERRULE_AVX512 "Build the AVX-512 kernels; without them, processors that have it run the AVX2 ones" ON)
+
+# In a build that is made small the kernels stay fast, unless their own flags say otherwise.
 function(add_instruction_set source)
   target_sources(ferrule_objects PRIVATE ${source})
-  set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "${ARGN};$<$<CONFIG:MinSizeRel>:-O2>")
+  set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:MinSizeRel>:-O2>;${ARGN}")
 endfunction()
 
 # The last resort is kept small.
@@ -14,9 +16,13 @@ add_instruction_set(portable/kernels.c -Os)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   add_instruction_set(avx2/kernels.c -mavx2 -mfma -mf16c)
-  add_instruction_set(avx512/kernels.c ${avx512})
-  add_instruction_set(avx512/quads.c ${avx512} -mavx512vnni)
-  add_instruction_set(avx512/bf16.c ${avx512} -mavx512bf16)
+  set_property(SOURCE portable/kernels.c TARGET_DIRECTORY ferrule_objects PROPERTY COMPILE_DEFINITIONS $<$<CONFIG:MinSizeRel>:SMALLEST>)
+  if(FERRULE_AVX512)
+    add_instruction_set(avx512/kernels.c ${avx512})
+    add_instruction_set(avx512/quads.c ${avx512} -mavx512vnni)
+    add_instruction_set(avx512/bf16.c ${avx512} -mavx512bf16)
+    set_property(SOURCE kernel_set.c TARGET_DIRECTORY ferrule_objects PROPERTY COMPILE_DEFINITIONS FERRULE_HAS_AVX512)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   add_instruction_set(neon/kernels.c)
   add_instruction_set(neon/quads.c -march=armv8.2-a+dotprod)

@@ -11,6 +11,7 @@ static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
+#ifdef FERRULE_HAS_AVX512
 static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
@@ -23,6 +24,7 @@ static bool has_vnni(void) {
 static bool has_bf16(void) {
     return has_vnni() && __builtin_cpu_supports("avx512bf16");
 }
+#endif
 #elif defined(__aarch64__) && defined(__APPLE__)
 static bool has_dot(void) {
     return true; /* every Mac with an ARM processor */
@@ -36,10 +38,12 @@ static bool has_dot(void) {
 #endif
 
 static const KernelSet sets[] = {
-#if defined(__x86_64__)
+#ifdef FERRULE_HAS_AVX512
     {"avx512_bf16", has_bf16, &avx512_kernels, &avx512_quads, &avx512_bf16},
     {"avx512_vnni", has_vnni, &avx512_kernels, &avx512_quads, NULL},
     {"avx512", has_avx512, &avx512_kernels, NULL, NULL},
+#endif
+#if defined(__x86_64__)
     {"avx2", has_avx2, &avx2_kernels, NULL, NULL},
 #elif defined(__aarch64__)
     {"neon_dot", has_dot, &neon_kernels, &neon_quads, NULL},

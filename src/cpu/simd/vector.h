@@ -11,11 +11,15 @@
 #include <math.h>
 #include <string.h>
 
+#ifdef SMALLEST /* of a last resort, in a build that is made small */
+#define INLINE static inline __attribute__((unused))
+#else
 #define INLINE static inline __attribute__((always_inline, unused))
+#endif
 #define OUTLINE static __attribute__((noinline, unused)) /* for rare paths, which would swell every kernel */
 
 /* Unrolling keeps arrays of vectors in registers. Under a sanitizer it would only cost minutes of compiling. */
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(SMALLEST)
 #define UNROLLED
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
