@@ -12,6 +12,16 @@ bool value_is_unit_stride(const Value *value, int axis) {
     return dim_is(value->layout.strides[axis], 1) || dim_is(value_extent(value, axis), 1);
 }
 
+bool takes_only_dense(const Node *node, int input) {
+    (void)node, (void)input;
+    return false;
+}
+
+bool takes_any_weights(const Node *node, int input) {
+    (void)node;
+    return input != 0;
+}
+
 int64_t task_count(const Call *call, double cycles, int64_t most) {
     int64_t threads = cpu_kernel(call)->threads, count = threads * TASKS_PER_THREAD;
     if (threads == 1)

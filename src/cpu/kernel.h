@@ -82,6 +82,10 @@ static inline int64_t last_extent(const Tensor *tensor) {
 /* Whether elements are next to each other along an axis; a negative one counts from the end. */
 bool value_is_unit_stride(const Value *value, int axis);
 
+/* For CpuOp.takes_layout. The second needs only input 0 dense. */
+bool takes_only_dense(const Node *node, int input);
+bool takes_any_weights(const Node *node, int input);
+
 /* The node's own input, or NULL if it is absent. */
 static inline const Tensor *call_input(const Call *call, int index) {
     return node_input(call->node, index) ? &call->in[index] : NULL;

@@ -141,8 +141,10 @@ static void run_part(const ProductJob *job, int64_t part, int thread) {
     do {
         slab->depth = min_i64(p->depth_block, p->depth - slab->first_step);
         b.rows = slab->depth ? prepare_rows(&b) : (Plane){b.room, 0, 4};
-        for (int64_t column = slab->column, end = column + slab->columns; column < end; column += p->span)
-            multiply_span(&b, column, min_i64(p->span, end - column));
+        for (int64_t done = 0; done < slab->columns; done += p->span) {
+            int64_t at = job->backwards ? round_up(slab->columns, p->span) - p->span - done : done;
+            multiply_span(&b, slab->column + at, min_i64(p->span, slab->columns - at));
+        }
     } while ((slab->first_step += slab->depth) < p->depth);
 }
 

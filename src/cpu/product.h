@@ -47,7 +47,8 @@ typedef struct ProductJob {
     void *result;
     const void *start; /* added to the sums: rows `start_step` words apart, or NULL */
     ptrdiff_t start_step;
-    int32_t zero; /* of the first factor */
+    int32_t zero;   /* of the first factor */
+    bool backwards; /* takes the columns last to first, which are those still in the cache after a run forwards */
 } ProductJob;
 
 void product_run(Stream *stream, const ProductJob *job);

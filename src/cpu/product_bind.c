@@ -71,7 +71,8 @@ void product_bind(Call *call, Product *p) {
     bool one_pass = p->rows <= TILE_ROWS && !p->right; /* nothing is read twice */
     int64_t blocks = one_pass || p->segments ? 1 : max_i64(1, ceil_div(words, deepest_block(p)));
     p->depth_block = round_up(max_i64(1, ceil_div(words, blocks)), MAX_LANES) * per_word;
-    p->span = p->rows == 1 && !p->right ? ROW_SPAN : max_i64(p->multiplier->panel, EPILOGUE_COLUMNS);
+    p->span = p->rows == 1 && !p->right ? (p->bare ? ROW_SPAN / 8 : ROW_SPAN)
+                                        : max_i64(p->multiplier->panel, EPILOGUE_COLUMNS);
     p->in_result = p->bare || result_holds_sums(call->node);
     share_out(call, p, words);
     lay_out_rooms(call, p);

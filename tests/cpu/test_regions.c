@@ -113,6 +113,16 @@ static Value *any_reduction(Trial *t) {
     return build_reduce(t->b, (ReduceFunction)pick(t, REDUCE_SUM, last), x, pick(t, 1, (1 << rank) - 1), true);
 }
 
+/* Among ties, infinities and NaN. */
+static Value *any_extreme(Trial *t) {
+    static const Shape shapes[] = {{2, {{.value = 13}, {.value = 31}}}, {1, {{.value = SAMPLES}}}};
+    const Shape *shape = &shapes[one_in(t, 2)];
+    Value *x = build_reshape(t->b, hard_values(t, FR_F32), shape);
+    if (one_in(t, 2))
+        x = build_select(t->b, build_unary(t->b, MAP_IS_NAN, x), build_like(t->b, x, 0), x);
+    return build_reduce_axis(t->b, one_in(t, 2) ? REDUCE_ARGMAX : REDUCE_ARGMIN, x, (int)pick(t, 0, shape->rank - 1));
+}
+
 static Value *any_copy(Trial *t) {
     int64_t shape[FR_MAX_RANK];
     int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
@@ -149,6 +159,7 @@ TEST(regions_take_broadcasts_transposes_and_reductions) {
 
 TEST(reductions_take_any_axes) {
     run_trials(any_reduction, 100, "reduce region ");
+    run_trials(any_extreme, 24, "arg_reduce ");
 }
 
 TEST(copies_take_any_layout) {

@@ -27,11 +27,6 @@ static bool supports(const CpuDevice *device, const Node *node) {
            result_holds_sums(node) && code_matrix_supported(node);
 }
 
-static bool takes_layout(const Node *node, int input) {
-    (void)node;
-    return input != 0;
-}
-
 static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hints) {
     (void)device, (void)hints;
     BlockKernel *kernel = (BlockKernel *)base;
@@ -159,7 +154,7 @@ const CpuOp cpu_block_matmul = {
     .kernel_size = sizeof(BlockKernel),
     .params_size = sizeof(BlockParams),
     .supports = supports,
-    .takes_layout = takes_layout,
+    .takes_layout = takes_any_weights,
     .compile = compile,
     .pack = pack,
     .bind = bind,

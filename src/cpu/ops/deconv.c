@@ -23,11 +23,6 @@ static bool supports(const CpuDevice *device, const Node *node) {
     return weights && weights->type == FR_F32 && tensor_count(weights) > 0 && tap_count(weights) <= MAX_WINDOW_TAPS;
 }
 
-static bool takes_layout(const Node *node, int input) {
-    (void)node;
-    return input != 0;
-}
-
 static int64_t group_columns(const Node *node, const Tensor *weights) {
     return tap_count(weights) * (weights->shape[0] / ATTRS(node, ConvAttrs)->groups);
 }
@@ -113,7 +108,7 @@ const CpuOp cpu_deconv = {
     .op = &op_deconv,
     .params_size = sizeof(DeconvParams),
     .supports = supports,
-    .takes_layout = takes_layout,
+    .takes_layout = takes_any_weights,
     .compile = compile,
     .pack = pack,
     .bind = bind,

@@ -14,11 +14,6 @@ static bool supports(const CpuDevice *device, const Node *node) {
     return !node->epilogue && !type_is_boxed(value_type(node->outputs[0]));
 }
 
-static bool takes_layout(const Node *node, int input) {
-    (void)node, (void)input;
-    return false;
-}
-
 static void bind(Call *call) {
     const Tensor *data = &call->in[0];
     int axis = (int)ATTRS(call->node, AxisAttrs)->axis;
@@ -82,7 +77,7 @@ const CpuOp cpu_gather = {
     .op = &op_gather,
     .params_size = sizeof(GatherParams),
     .supports = supports,
-    .takes_layout = takes_layout,
+    .takes_layout = takes_only_dense,
     .bind = bind,
     .launch = launch,
 };

@@ -171,6 +171,7 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     for (int64_t i = 0; i < x->shape[0]; i++) {
         int64_t step = attrs->reverse ? x->shape[0] - 1 - i : i;
         job.start = input_of(call, step, 0);
+        job.backwards = i % 2;
         product_run(stream, &job);
         if (attrs->cell == CELL_GRU)
             multiply_third_gate(stream, call);

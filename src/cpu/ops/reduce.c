@@ -29,11 +29,6 @@ static bool supports(const CpuDevice *device, const Node *node) {
     return !node->epilogue && has_kernel && runs <= 1 && attrs->axes * 2 != 1 << value_rank(x);
 }
 
-static bool takes_layout(const Node *node, int input) {
-    (void)node, (void)input;
-    return false;
-}
-
 static void bind(Call *call) {
     const Tensor *x = &call->in[0];
     ReduceParams *p = call->params;
@@ -106,7 +101,7 @@ const CpuOp cpu_reduce = {
     .op = &op_reduce,
     .params_size = sizeof(ReduceParams),
     .supports = supports,
-    .takes_layout = takes_layout,
+    .takes_layout = takes_only_dense,
     .bind = bind,
     .launch = launch,
 };

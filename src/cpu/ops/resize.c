@@ -23,11 +23,6 @@ static bool supports(const CpuDevice *device, const Node *node) {
            (type == FR_F32 || (attrs->filter == RESIZE_NEAREST && type_is_common(type)));
 }
 
-static bool takes_layout(const Node *node, int input) {
-    (void)node, (void)input;
-    return false;
-}
-
 static void bind(Call *call) {
     const ResizeAttrs *attrs = call->node->attrs;
     ResizeParams *p = call->params;
@@ -107,7 +102,7 @@ const CpuOp cpu_resize = {
     .op = &op_resize,
     .params_size = sizeof(ResizeParams),
     .supports = supports,
-    .takes_layout = takes_layout,
+    .takes_layout = takes_only_dense,
     .bind = bind,
     .launch = launch,
 };

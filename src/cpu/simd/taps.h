@@ -110,26 +110,34 @@ INLINE Floats tap_start(const TapRun *run, TapTile tile, int64_t channel) {
     return start;
 }
 
-INLINE void tap_channels(const TapRun *run, TapFunction function, int64_t channel, int vectors, int64_t n) {
+INLINE void tap_channels(const TapRun *run, TapFunction function, int64_t pixel, int64_t channel, int vectors,
+                         int64_t n) {
     const TapTile tile = {function, TAP_PIXELS, vectors, n}, single = {function, 1, vectors, n};
     Floats starts[TAP_VECTORS];
     FOR_CHANNELS(starts[v] = tap_start(run, tile, channel + v * LANES))
-    int64_t pixel = 0;
     for (; pixel + TAP_PIXELS <= run->pixels; pixel += TAP_PIXELS)
         tap_tile(run, tile, pixel, channel, starts);
     for (; pixel < run->pixels; pixel++)
         tap_tile(run, single, pixel, channel, starts);
 }
 
+/* Floats go a few pixels at a time, so that a large image is read nearly in order. Bytes are a quarter of the size, and
+ * cost more to start. */
+INLINE void tap_run(TapRun run, TapFunction function) {
+    for (int64_t first = 0, end = run.pixels; first < end; first = run.pixels) {
+        run.pixels = is_on_bytes(function) ? end : min_i64(end, first + 2 * TAP_PIXELS);
+        int64_t channel = 0;
+        for (; !COMPACT && channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)
+            tap_channels(&run, function, first, channel, TAP_VECTORS, LANES);
+        for (; channel < run.channels; channel += LANES)
+            tap_channels(&run, function, first, channel, 1, min_i64(LANES, run.channels - channel));
+    }
+}
+
 /* On a copy of the run, which the stores are then known not to change. */
 #define DEFINE_TAPS(name, function)                                                                                    \
-    static void name(const TapRun *shared) {                                                                           \
-        const TapRun run = *shared;                                                                                    \
-        int64_t channel = 0;                                                                                           \
-        for (; !COMPACT && channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)              \
-            tap_channels(&run, function, channel, TAP_VECTORS, LANES);                                                 \
-        for (; channel < run.channels; channel += LANES)                                                               \
-            tap_channels(&run, function, channel, 1, min_i64(LANES, run.channels - channel));                          \
+    static void name(const TapRun *run) {                                                                              \
+        tap_run(*run, function);                                                                                       \
     }
 
 DEFINE_TAPS(taps_weighted, TAPS_WEIGHTED)

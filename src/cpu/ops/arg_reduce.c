@@ -1,0 +1,84 @@
+/* Where the extremes of floats are, along one axis: the input is [outer, extent, inner]. */
+#include "cpu/ops/ops.h"
+#include "ops/loops.h"
+
+#include <math.h>
+
+enum { COLUMNS = 256, LONG_ROW = 64 };
+
+typedef struct ArgParams {
+    int64_t extent, inner, spans, count, tasks; /* `count` is of spans in all */
+} ArgParams;
+
+static bool supports(const CpuDevice *device, const Node *node) {
+    (void)device;
+    const ReduceAttrs *attrs = node->attrs;
+    return !node->epilogue && value_type(node->inputs[0]) == FR_F32 && attrs->function >= REDUCE_ARGMIN &&
+           !attrs->last_index && __builtin_popcountll((uint64_t)attrs->axes) == 1;
+}
+
+static void bind(Call *call) {
+    ArgParams *p = call->params;
+    Lines lines = lines_along(&call->in[0], __builtin_ctzll((uint64_t)ATTRS(call->node, ReduceAttrs)->axes));
+    p->extent = lines.length;
+    p->inner = lines.stride;
+    p->spans = ceil_div(p->inner, COLUMNS);
+    p->count = lines.count / p->inner * p->spans;
+    p->tasks = task_count(call, (double)tensor_count(&call->in[0]), p->count);
+}
+
+static int64_t search_row(const Call *call, const float *row, int64_t count, bool largest) {
+    float lanes[MAX_LANES];
+    cpu_kernel(call)->simd->reductions[largest ? REDUCE_MAX : REDUCE_MIN](&(Plane){lanes, 0, 4},
+                                                                          &(Plane){(float *)row, 0, 4}, 1, count);
+    int64_t at = 0;
+    while (at + 1 < count && islessgreater(row[at], lanes[0]))
+        at++;
+    while (at + 1 < count && isnan(lanes[0]) && !isnan(row[at]))
+        at++;
+    return at;
+}
+
+static void search_columns(const ArgParams *p, const float *from, int64_t *to, int64_t count, float sign) {
+    float best[COLUMNS];
+    for (int64_t i = 0; i < count; i++)
+        best[i] = sign * from[i], to[i] = 0;
+    for (int64_t row = 1; row < p->extent; row++)
+        for (int64_t i = 0; i < count; i++) {
+            float x = sign * from[row * p->inner + i];
+            if (!(x <= best[i]) && !isnan(best[i]))
+                best[i] = x, to[i] = row;
+        }
+}
+
+static void run_task(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Call *call = context;
+    const ArgParams *p = call->params;
+    const bool largest = ATTRS(call->node, ReduceAttrs)->function == REDUCE_ARGMAX;
+    int64_t span, end;
+    for (task_range(task, p->tasks, p->count, &span, &end); span < end; span++) {
+        int64_t outer = span / p->spans, column = span % p->spans * COLUMNS;
+        const float *from = (const float *)call->in[0].data + outer * p->extent * p->inner + column;
+        int64_t *to = (int64_t *)call->out[0].data + outer * p->inner + column;
+        if (p->inner == 1 && p->extent >= LONG_ROW)
+            *to = search_row(call, from, p->extent, largest);
+        else
+            search_columns(p, from, to, min_i64(COLUMNS, p->inner - column), largest ? 1 : -1);
+    }
+}
+
+static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
+    (void)error;
+    return run_tasks(stream, ((const ArgParams *)call->params)->tasks, run_task, call);
+}
+
+const CpuOp cpu_arg_reduce = {
+    .name = "arg_reduce",
+    .op = &op_reduce,
+    .params_size = sizeof(ArgParams),
+    .supports = supports,
+    .takes_layout = takes_only_dense,
+    .bind = bind,
+    .launch = launch,
+};
