@@ -8,6 +8,7 @@
 #define MOST_DIRECT_RESULTS 8 /* of one group */
 #define LONGEST_DIRECT_ROW 64 /* of a kernel's taps, which are unrolled */
 #define MOST_UNROLLED_TAPS 9
+#define MOST_UNROLLED_POOL_TAPS 25
 #define DIRECT_PIXELS 4
 #define THREADS_PER_UNIT 512 /* below which work is better spread over threads than reused by them */
 
@@ -117,7 +118,7 @@ void write_pool(Recipe *r, const Node *node) {
     stage_window(r, node, &attrs->window, taps.at, &x);
     stage_divisor(r, "CHANNELS", operand_extent(&y, -1));
     stage_dim(r, "ALL_TAPS", shape_count(&taps));
-    stage_constant(r, "UNROLLED", is_at_most(shape_count(&taps), MOST_UNROLLED_TAPS));
+    stage_constant(r, "UNROLLED", is_at_most(shape_count(&taps), MOST_UNROLLED_POOL_TAPS));
     stage_constant(r, "INTEGERS", !type_is_float(x.type));
     stage_constant(r, "AVERAGES", attrs->function == POOL_AVERAGE);
     stage_constant(r, "COUNTS_PADDING", attrs->count_padding);
