@@ -9,6 +9,7 @@ extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[
 
 enum {
     LARGEST_HEAD = 256,
+
     OTHER_REGISTERS = 40, /* that a thread needs besides those for the products */
     QUERIES_PER_SIZE = 32 /* so that the size classes, made for rows of products, span the useful range */
 };
@@ -19,13 +20,13 @@ enum {
 #define WGMMA(queries, keys, split_, resident_)                                                                        \
     { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
 
-static const Way tiles[] = {
-    MMA(16, 1, 32, 1),     MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),     MMA(32, 2, 32, 4),
-    MMA(32, 2, 64, 4),     MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),     MMA(96, 3, 64, 4),
-    MMA(96, 6, 64, 2),     MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),    MMA(128, 8, 64, 1),
-    MMA(128, 4, 64, 2),    WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 128, 1, 3),  WGMMA(64, 64, 2, 2),
-    WGMMA(64, 32, 4, 1),   WGMMA(64, 64, 4, 1),  WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2),  WGMMA(128, 64, 1, 1),
-    WGMMA(128, 128, 1, 1), WGMMA(128, 64, 2, 1), WGMMA(192, 64, 1, 1), WGMMA(192, 128, 1, 1), WGMMA(256, 64, 1, 1)};
+static const Way tiles[] = {MMA(16, 1, 32, 1),     MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),
+                            MMA(32, 2, 32, 4),     MMA(32, 2, 64, 4),    MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),
+                            MMA(64, 4, 64, 2),     MMA(96, 3, 64, 4),    MMA(96, 6, 64, 2),    MMA(112, 7, 32, 1),
+                            MMA(128, 4, 32, 1),    MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),   MMA(128, 4, 64, 2),
+                            WGMMA(64, 64, 1, 4),   WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
+                            WGMMA(64, 64, 2, 2),   WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1),
+                            WGMMA(128, 128, 1, 1), WGMMA(128, 64, 2, 1)};
 
 typedef struct Attention {
     Dim heads; /* of all batches */
@@ -87,10 +88,11 @@ static double guess_cycles(const Chip *chip, const Attention *attention, const W
     double turns = ceil((double)heads * (double)ceil_div(queries, way->rows) / chip->units);
     double round_keys = way->split * way->columns, rounds = ceil((double)keys / round_keys);
     double depth = padded(attention->head_size) + padded(attention->value_size);
-    double key_work = way->engine == ENGINE_WGMMA ? 4 + depth / 40 : strips_of(way) * (3 + depth / 20) + depth / 30;
-    double warp_work = way->columns * key_work, copying = fmin(round_keys, (double)keys) * depth * 2 / 45;
+    double key_work = way->engine == ENGINE_WGMMA ? 5 + depth / 40 : strips_of(way) * (3 + depth / 20) + depth / 30;
+    double warp_work = way->columns * key_work, copying = fmin(round_keys, (double)keys) * depth * 2 / 28;
     double busy = turns * rounds * fmax(warp_work * threads_of(way) / 128, copying);
-    /* Small groups hide each other's waits. */
+    /* Small groups hide each other's waits, while the warp groups of a large one all wait together. */
+    busy *= way->engine == ENGINE_WGMMA && threads_of(way) > 128 ? 1.4 : 1;
     double waves = ceil(turns / fmax(way->resident, floor(384.0 / threads_of(way))));
     return busy + rounds * (warp_work + 150) + waves * 1000 + turns * way->rows * way->split * 2;
 }
@@ -185,6 +187,13 @@ static void declare_terms(Recipe *r, const Node *node) {
     }
 }
 
+static fr_status launch_attention(Stream *stream, const Call *call, const Launch *launch, const void *context,
+                                  fr_error *error) {
+    const AttentionChoice *choice = context;
+    return way_launch(stream, &choice->ways[size_class(dim_evaluate(choice->size, call->symbols))], launch, 0, NULL,
+                      error);
+}
+
 static void add_source(Recipe *r, const Attention *attention, const Way *way, fr_type type) {
     stage_constant(r, "HEAD_SIZE", attention->head_size);
     stage_constant(r, "VALUE_SIZE", attention->value_size);
@@ -222,7 +231,8 @@ static void write_attention(Recipe *r, const Node *node, const void *context) {
     recipe_name(r, way->name);
     stage_end_native(r, &(NativeStage){.groups = {dim_mul(attention.heads, tiles_per_head), DIM(1), DIM(1)},
                                        .threads = threads_of(way),
-                                       .shared_bytes = shared_bytes_of(&attention, way)});
+                                       .shared_bytes = shared_bytes_of(&attention, way),
+                                       .launch = launch_attention});
 }
 
 static Way guess_way(const Chip *chip, const Attention *attention, int number) {

@@ -119,6 +119,7 @@ static fr_status start_device(CudaDevice *device, const DeviceOptions *options, 
         return fail(error, FR_INVALID_ARGUMENT, "CUDA has no kernel set '%s': choose sm_80 or portable", kernels);
     TRY(find_device(device, options->index, error));
     device->chip.has_wgmma = device->chip.architecture == CUDA_HOPPER && !kernels;
+    /* Never released: to make it again for the next plan would take a third of a second. */
     TRY(CUDA(device->api, cuDevicePrimaryCtxRetain, &device->context, device->handle));
     Label identity = label_printf("cuda %.100s sm_%d x%d driver %d nvrtc %d", device->gpu.base.description,
                                   device->chip.architecture, device->chip.units, device->api->version,
@@ -130,8 +131,7 @@ static fr_status start_device(CudaDevice *device, const DeviceOptions *options, 
 static void close_device(Device *base) {
     CudaDevice *device = (CudaDevice *)base;
     gpu_device_end(&device->gpu);
-    if (device->context)
-        device->api->cuDevicePrimaryCtxRelease(device->handle);
+
     memory_free(device);
 }
 

@@ -38,6 +38,20 @@ void ways_add(Ways *ways, const Way *way) {
     }
 }
 
+/* Groups that start while the kernel before still runs crowd into the multiprocessors that are free first. For a long
+ * kernel that costs more than the early start saves, so it asks for enough shared memory to be spread evenly. */
+fr_status way_launch(Stream *stream, const Way *way, const Launch *launch, int count, void *const *extras,
+                     fr_error *error) {
+    enum { LONG_CYCLES = 10000, MOST_TURNS = 3 };
+    const Chip *chip = &stream_device(stream)->chip;
+    int64_t turns = ceil_div(launch->grid.groups[0], chip->units);
+    if (!chip_overlaps_launches(chip) || way->cost < LONG_CYCLES || turns > MOST_TURNS)
+        return cuda_launch_with(stream, launch, count, extras, error);
+    Launch spread = *launch;
+    spread.shared_bytes = (int)max_i64(launch->shared_bytes, chip_shared_bytes(chip, (int)turns + 1) + 1024);
+    return cuda_launch_with(stream, &spread, count, extras, error);
+}
+
 /* Each class ends at four times the one before. */
 static int64_t class_end(int number) {
     return INT64_C(64) << 2 * number;

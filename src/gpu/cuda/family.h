@@ -40,6 +40,10 @@ static inline bool way_is_foreign(const Way *way) {
     return way->engine == ENGINE_CUBLAS || way->engine == ENGINE_CUDNN;
 }
 
+/* As cuda_launch_with, for a kernel that was written that way. */
+fr_status way_launch(Stream *stream, const Way *way, const Launch *launch, int count, void *const *extras,
+                     fr_error *error);
+
 /* A node with symbolic extents has a way for each class of its size, so that no later shape needs timing. */
 #define SIZE_CLASSES 5
 int size_class(int64_t size);

@@ -38,7 +38,7 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
         TRY(IN_CONTEXT(device, product_tensor_map(device->api, &choice->product, call->symbols,
                                                   buffer_pointer(launch->buffers[0], launch->offsets[0]), way->rows,
                                                   &map, error)));
-    return cuda_launch_with(stream, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
+    return way_launch(stream, way, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
 }
 
 static void declare_image(Recipe *r, const Product *product) {

@@ -13,6 +13,8 @@ enum { BARRIER_BYTES = 256, MOST_STAGES = 12, PIECE_BYTES = 1024 };
 static const Way small_wgmma_tiles[] = {WGMMA(64, 32, 1, 1, 2),  WGMMA(64, 64, 1, 1, 2),  WGMMA(64, 96, 1, 1, 2),
                                         WGMMA(64, 128, 1, 1, 2), WGMMA(128, 32, 2, 1, 2), WGMMA(128, 64, 2, 1, 2),
                                         WGMMA(128, 96, 2, 1, 2)};
+/* Deep products with few results copy less as larger tiles, which are then always split. */
+static const Way deep_wgmma_tiles[] = {WGMMA(128, 96, 2, 1, 1), WGMMA(128, 128, 2, 1, 1), WGMMA(128, 192, 2, 1, 1)};
 static const int cluster_splits[] = {1, 2, 3, 4, 6, 8};
 
 /* These may run as pairs. */
@@ -102,22 +104,24 @@ static double multiply_cycles(const Way *way) {
     if (way->engine == ENGINE_WGMMA)
         return way->rows / 16.0 * fmax(way->columns / 2.0, 16 + way->columns / 4.0);
     double loads = way->rows * way->column_parts + way->columns * way->row_parts;
-    return way->engine == ENGINE_FMA ? area / 3.5 + 2 * loads : 50 + area / 28 + loads / 2;
+    return way->engine == ENGINE_FMA ? area / 3.5 + 2 * loads : 250 + area / 22 + loads / 2;
 }
 
+/* The constants are fitted to the times of 175 layers on an H100, where the cheapest guess is 5% off the best way. */
 static double guess_cycles(const Problem *problem, const Way *way) {
     bool is_wgmma = way->engine == ENGINE_WGMMA;
     int split = is_wgmma ? way->split : 1;
     /* Clusters do not straddle the chip's partitions, which leaves some multiprocessors idle. */
-    double units = problem->chip->units * (split > 2 ? 0.92 : 1), area = (double)way->rows * way->columns;
+    double units = problem->chip->units * (split > 2 ? 0.86 : 1), area = (double)way->rows * way->columns;
     double groups = group_count(problem, way) / way->split * split, turns = ceil(groups / units);
-    double bytes_per_cycle = fmin(60, 40 * units / fmin(groups, units));
+    double bytes_per_cycle = fmin(63, 51 * units / fmin(groups, units));
     double copying = (way->rows + (double)way->columns / way->pair) * BLOCK_BYTES / bytes_per_cycle;
     double body = (double)ceil_div(problem->blocks, split) * fmax(multiply_cycles(way), copying);
-    double ending = area * problem->epilogue / split + (split > 1 ? 500 + area / 8 : 0);
+    double ending = area * problem->epilogue / split + (split > 1 ? 540 + area / 3.4 : 0);
+    double start = (way->pair > 1 ? 1150 : 0) + (way->resident == 1 ? 260 : 0) + (is_wgmma ? 0 : 30 * turns);
     if (way->teams > 1 || way->resident > 1)
-        return turns * fmax(body, ending) + fmin(body, ending) + (is_wgmma ? 0 : 200 * turns);
-    return turns * (body + ending) + 400;
+        return start + turns * fmax(body, ending) + fmin(body, ending);
+    return start + turns * (body + ending);
 }
 
 static void consider(const Problem *problem, Way way, Ways *ways) {
@@ -130,13 +134,18 @@ static void consider(const Problem *problem, Way way, Ways *ways) {
     ways_add(ways, &way);
 }
 
+static void consider_splits(const Problem *problem, Way way, int first, Ways *ways) {
+    for (int i = first; i < COUNT_OF(cluster_splits); i++) {
+        way.split = cluster_splits[i];
+        consider(problem, way, ways);
+    }
+}
+
 static void list_wgmma(const Problem *problem, Ways *ways) {
     for (int i = 0; i < COUNT_OF(small_wgmma_tiles); i++)
-        for (int j = 0; j < COUNT_OF(cluster_splits); j++) {
-            Way way = small_wgmma_tiles[i];
-            way.split = cluster_splits[j];
-            consider(problem, way, ways);
-        }
+        consider_splits(problem, small_wgmma_tiles[i], 0, ways);
+    for (int i = 0; i < COUNT_OF(deep_wgmma_tiles); i++)
+        consider_splits(problem, deep_wgmma_tiles[i], 1, ways);
     for (int i = 0; i < COUNT_OF(large_wgmma_tiles); i++)
         for (Way way = large_wgmma_tiles[i]; way.pair <= (way.resident > 2 ? 1 : 2); way.pair++)
             consider(problem, way, ways);
@@ -152,7 +161,7 @@ static void list_mma(const Problem *problem, Ways *ways) {
 }
 
 static double epilogue_cycles(const Node *node) {
-    return 0.1 + (node->epilogue ? 0.015 * node->epilogue->step_count : 0);
+    return 0.06 + (node->epilogue ? 0.009 * node->epilogue->step_count : 0);
 }
 
 void product_list_ways(const Chip *chip, const Product *product, const Node *node, int64_t batches, int64_t rows,

@@ -17,7 +17,7 @@ enum { COMPILES_PER_PROCESSOR = 16, MOST_CANDIDATES = 12, TIMING_MS = 4000 };
 enum { SHORTEST_FOREIGN_CYCLES = 12000, FOREIGN_HANDICAP_US = 2 };
 
 /* Raise it when kernels change enough to make the old picks poor. */
-#define TUNING_VERSION 1
+#define TUNING_VERSION 2
 
 typedef struct Layer {
     Text key;

@@ -82,10 +82,6 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
-    return CUDA_SUCCESS;
-}
-
 CUresult cuCtxPushCurrent(CUcontext ctx) {
     REQUIRE(ctx);
     context_depth++;

@@ -7,30 +7,35 @@
 #define RUNS (WARP_KEYS / 32)
 #define CREW_QUERIES (CREW_WARPS * STRIPS * 16)
 
+constexpr int power_of_two_within(int count) {
+    return count < 2 ? 1 : 2 * power_of_two_within(count / 2);
+}
+
 struct Rows {
     const u16 *first;
     index_t stride, element_stride;
     int count; /* the rest are zeros */
 };
 
+/* A thread copies the same chunk of every STEP-th row. With a power of two as the step, the rows of a pass lie a
+ * constant apart even when interleaved, so that one address serves all passes. */
 template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS> FUNCTION void copy_rows(int to, Rows rows) {
-    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * 2;
-#pragma unroll(ALIGNED ? 16 : 1)
-    for (int pass = 0; pass < COUNT * CHUNKS; pass += THREADS) {
-        u32 item = pass + threadIdx.x;
-        if (COUNT * CHUNKS % THREADS && item >= COUNT * CHUNKS)
-            break;
-        int place = item / CHUNKS, chunk = item % CHUNKS, row = ARE_KEYS ? interleaved(place) : place;
+    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * 2, STEP = MIN(power_of_two_within(THREADS / CHUNKS), COUNT & -COUNT);
+    int own = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
+    if (STEP * CHUNKS < THREADS && own >= STEP)
+        return;
+    const u16 *first = rows.first + own_row * rows.stride + chunk * 8 * (ALIGNED ? 1 : rows.element_stride);
+#pragma unroll(ALIGNED ? 32 : 1)
+    for (int pass = 0; pass < COUNT; pass += STEP) {
+        int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % STEP;
         u8 *target = shared_memory + to + (ARE_KEYS ? key_offset(place, chunk, CHUNKS) : place * PITCH + chunk * 16);
+        const u16 *from = first + row * rows.stride;
+        bool exists = row < rows.count - own_row;
         if (ALIGNED) {
-            bool present = row < rows.count && chunk * 8 < SIZE;
-            copy_chunk(shared_address(target), rows.first + (present ? row * rows.stride + chunk * 8 : 0), present);
+            copy_chunk(shared_address(target), from, exists && (SIZE % 16 == 0 || chunk * 8 < SIZE));
         } else {
-            UNROLL for (int i = 0; i < 8; i++) {
-                int column = chunk * 8 + i;
-                bool present = row < rows.count && column < SIZE;
-                ((u16 *)target)[i] = present ? rows.first[row * rows.stride + column * rows.element_stride] : 0;
-            }
+            EACH(i, 8)
+            ((u16 *)target)[i] = exists && chunk * 8 + i < SIZE ? from[i * rows.element_stride] : 0;
         }
     }
 }
@@ -40,10 +45,14 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS> FUNCTION void copy_r
         X + head.batch *X##_BATCH + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
     }
 
-FUNCTION void copy_round(Env env, Head head, int first, int stage) {
+FUNCTION void copy_round(Env env, Head head, int first, int end, int stage) {
     int shared_head = SHARING_div(head.head), to = stage * STAGE_BYTES;
-    copy_rows<ROUND_KEYS, HEAD_SIZE, K_IS_ALIGNED, true>(to, ROWS_OF(K, shared_head, first, head.keys));
-    copy_rows<ROUND_KEYS, VALUE_SIZE, V_IS_ALIGNED, true>(to + VALUES_AT, ROWS_OF(V, shared_head, first, head.keys));
+    if (first < end) {
+        copy_rows<ROUND_KEYS, HEAD_SIZE, K_IS_ALIGNED, true>(to, ROWS_OF(K, shared_head, first, head.keys));
+        copy_rows<ROUND_KEYS, VALUE_SIZE, V_IS_ALIGNED, true>(to + VALUES_AT,
+                                                              ROWS_OF(V, shared_head, first, head.keys));
+    }
+    commit_copies();
 }
 
 /* From scores to weights, with the results so far rescaled to match. `query` and `key` are the thread's first. */
@@ -76,9 +85,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
     Head head = find_head(env, TILES_div(blockIdx.x));
     int begin = first_key(head, tile_start) / 32 * 32, end = end_key(head, tile_start + TILE_QUERIES - 1);
     copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, ROWS_OF(Q, head.head, tile_start, QUERIES));
-    if (begin < end)
-        copy_round(env, head, begin, 0);
-    commit_copies();
+    copy_round(env, head, begin, end, 0);
 
     Results results = {};
     Softmax softmax[STRIPS];
@@ -93,9 +100,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
         await_copies<0>();
         publish_keys();
         __syncthreads();
-        if (first + ROUND_KEYS < end)
-            copy_round(env, head, first + ROUND_KEYS, stage ^ 1);
-        commit_copies();
+        copy_round(env, head, first + ROUND_KEYS, end, stage ^ 1);
         if (query >= QUERIES || key >= end_key(head, last_query) || key + WARP_KEYS <= first_key(head, query))
             continue;
 
