@@ -110,7 +110,8 @@ def test_deconv_is_the_transpose_of_conv(rng: np.random.Generator) -> None:
 def test_q4_0_stays_in_blocks(layout: int, device: str, rng: np.random.Generator) -> None:
     (file, w), inputs = q4_0(rng, 5, 64, layout), {"x": normal(rng, 2, 3, 64), "i": np.int64([4, 0])}
     body = """w = variable(label = 'w', shape = [5, 64]); a = linear(x, unsqueeze(w, axes = [0]));
-        b = tract_core_einsum([w, x], expr = 'nk,bmk->nbm', acc = 'f32'); c = tract_core_gather(w, i, axis = 0);"""
+        b = tract_core_einsum([w, x], expr = 'nk,bmk->nbm', acc = 'f32'); c = tract_core_gather(w, i, axis = 0,
+        datum_type = 'f32');"""
     model = load(document(body, inputs, head=TRACT, outputs="a, b, c"), {"w.dat": file})
     assert "block_dequantize" not in [node["op"] for node in model.outline("reference")["nodes"]]
     found, product = model.prepare(device).run(inputs), inputs["x"] @ w.T

@@ -63,7 +63,7 @@ CACHES = [f"cache_{kind}_{layer}" for layer in range(LAYERS) for kind in ("key",
 
 def q4_0_llama(folder: Path) -> Path:
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    quantize = pytest.importorskip("torch_to_nnef.tensor.quant").fp_to_tract_q4_0_with_min_max_calibration
+    quantize = pytest.importorskip("torch_to_nnef.compress").quantize_weights_min_max_Q4_0
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=VOCABULARY,
@@ -75,11 +75,7 @@ def q4_0_llama(folder: Path) -> Path:
         initializer_range=0.1,
     )
     llama = transformers.LlamaForCausalLM(config).requires_grad_(False)
-    for module in llama.modules():
-        if isinstance(module, torch.nn.Linear | torch.nn.Embedding):
-            quantized = quantize(module.weight)
-            del module.weight
-            module.weight = quantized
+    quantize(llama, to_quantize_module_classes=(torch.nn.Linear, torch.nn.Embedding))
 
     class Decoder(torch.nn.Module):  # type: ignore[name-defined, misc]
         def __init__(self) -> None:
@@ -90,6 +86,8 @@ def q4_0_llama(folder: Path) -> Path:
             cache = transformers.DynamicCache()
             for layer in range(LAYERS):
                 cache.update(past[2 * layer], past[2 * layer + 1], layer)
+                # `update` joins them to an empty vector, which tract refuses to concatenate.
+                cache.layers[layer].keys, cache.layers[layer].values = past[2 * layer : 2 * layer + 2]
             length = past[0].shape[2] + ids.shape[1]
             positions = torch.arange(past[0].shape[2], length)
             hidden = torch.arange(length).unsqueeze(0) > positions.unsqueeze(1)
@@ -106,7 +104,8 @@ def q4_0_llama(folder: Path) -> Path:
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return q4_0_llama(tmp_path_factory.mktemp("llama"))
+    with pytest.importorskip("torch").compiler.set_stance("force_eager"):  # or the exporter compiles code
+        return q4_0_llama(tmp_path_factory.mktemp("llama"))
 
 
 def test_q4_0_llama_from_torch(llama: Path, rng: np.random.Generator) -> None:
@@ -114,7 +113,7 @@ def test_q4_0_llama_from_torch(llama: Path, rng: np.random.Generator) -> None:
     assert (ops.count("block_matmul"), ops.count("block_gather")) == (7 * LAYERS + 1, 1)
     for tokens, past in ((7, 0), (1, 7), (3, 4)):
         caches = {f"in_{name}": rng.normal(size=(1, KEY_HEADS, past, HEAD_SIZE)).astype(np.float32) for name in CACHES}
-        assert_agrees_with_tract(llama, [{"input_ids": rng.integers(0, VOCABULARY, (1, tokens)), **caches}], 2e-2)
+        assert_agrees_with_tract(llama, [{"input_ids": rng.integers(0, VOCABULARY, (1, tokens)), **caches}])
 
 
 @pytest.mark.parametrize("name", ["mobilenetv2", "minilm"])
@@ -142,7 +141,7 @@ def converted_by_tract(contents: bytes, folder: Path, pulse: int = 0) -> Path:
 STREAMS = {
     "convolutions": """a = Conv<pads = [2, 2], dilations = [2]>(x, w) b = Relu(a) c = Conv<pads = [1, 1]>(b, w)
         d = Add(c, x) y = Conv<strides = [2]>(d, w)""",
-    "padding": 'a = Conv(x, w) b = Pad(a, pads) y = MaxPool<kernel_shape = [3]>(b)',
+    "padding": "a = Conv(x, w) b = Pad(a, pads) y = MaxPool<kernel_shape = [3]>(b)",
     "recurrent": """a = Conv(x, w) b = Transpose<perm = [2, 0, 1]>(a) c = LSTM<hidden_size = 4>(b, lw, lr)
         d = Squeeze(c, one) e = GRU<hidden_size = 4>(d, gw, gr)
         f = Squeeze(e, one) y = Transpose<perm = [1, 2, 0]>(f)""",
@@ -170,7 +169,7 @@ CONVERSIONS = {
     "suppression": "a = NonMaxSuppression(x, scores, three, half, half) b = Cast<to = 1>(a) y = Unsqueeze(b, zero)",
     "integer convolution": f"{BYTES} b = ConvInteger(a, q, zp) y = Cast<to = 1>(b)",
     "integer product": f"{BYTES} b = MatMulInteger(a, m, zp, other) y = Cast<to = 1>(b)",
-    "quantised convolution": f"{BYTES} b = QLinearConv(a, step, zp, q, fine, other, half0, zp, bias) y = Cast<to = 1>(b)",
+    "quantised conv": f"{BYTES} b = QLinearConv(a, step, zp, q, fine, other, half0, zp, bias) y = Cast<to = 1>(b)",
     "quantised product": f"{BYTES} b = QLinearMatMul(a, step, zp, m, fine, other, half0, zp) y = Cast<to = 1>(b)",
 }
 

@@ -9,7 +9,7 @@ static Item lower_gather(const Call *call) {
     if (!blocks)
         return item_of_tensor(build_gather(call->b, x, indices, axis));
     BlockAttrs attrs = *ATTRS(blocks, BlockAttrs);
-    attrs.type = type_of(x);
+    attrs.type = arg_type(call, "datum_type", type_of(x));
     return item_of_tensor(BUILD(call->b, &op_block_gather, &attrs, indices, blocks->inputs[0], blocks->inputs[1]));
 }
 
@@ -74,8 +74,8 @@ static Item lower_top_k(const Call *call) {
 }
 
 const Primitive nnef_indexing[] = {
-    OPERATION("gather(input, indices, axis = 0)", lower_gather),
-    OPERATION("tract_core_gather(input, indices, axis)", lower_gather),
+    OPERATION("gather(input, indices, axis = 0, datum_type = '')", lower_gather),
+    OPERATION("tract_core_gather(input, indices, axis, datum_type = '')", lower_gather),
     OPERATION("tract_core_gather_elements(input, indices, axis)", lower_gather_elements),
     OPERATION("tract_core_gather_nd(input, indices, batch_dims = 0)", lower_gather_nd),
     VARIANT("tract_core_scatter_elements(input, indices, updates, axis, reduction = 'none')", lower_scatter, true),
