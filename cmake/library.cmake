@@ -18,23 +18,28 @@ function(ferrule_add_sources)
   target_sources(ferrule_objects PRIVATE ${sources})
 endfunction()
 
-# Embeds each file of the calling folder's kernels/, or of the folder that a second argument names, as
-# `const char PREFIX_NAME_EXTENSION[]`.
+# Sets `source` to a C file that holds the kernel as `const char PREFIX_NAME_EXTENSION[]`.
+function(ferrule_embed_file kernel prefix source)
+  get_filename_component(name "${kernel}" NAME)
+  string(MAKE_C_IDENTIFIER "${prefix}_${name}" symbol)
+  set(output "${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c")
+  add_custom_command(
+    OUTPUT "${output}"
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${kernel} -DOUTPUT=${output} -DSYMBOL=${symbol} -P
+            ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS "${kernel}" ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    VERBATIM)
+  set(${source} "${output}" PARENT_SCOPE)
+endfunction()
+
+# Embeds each file of the calling folder's kernels/, or of the folder that a second argument names.
 function(ferrule_embed_kernels prefix)
   set(folder ${ARGN} kernels)
   list(GET folder 0 folder)
   file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*)
   set(outputs "")
   foreach(kernel IN LISTS kernels)
-    get_filename_component(name "${kernel}" NAME)
-    string(MAKE_C_IDENTIFIER "${prefix}_${name}" symbol)
-    set(output "${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c")
-    add_custom_command(
-      OUTPUT "${output}"
-      COMMAND ${CMAKE_COMMAND} -DINPUT=${kernel} -DOUTPUT=${output} -DSYMBOL=${symbol} -P
-              ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-      DEPENDS "${kernel}" ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-      VERBATIM)
+    ferrule_embed_file("${kernel}" ${prefix} output)
     list(APPEND outputs "${output}")
   endforeach()
   add_custom_target(embed_${prefix} DEPENDS ${outputs})

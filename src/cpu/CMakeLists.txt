@@ -25,5 +25,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND CMAKE_SIZEOF_VOID_P EQUAL 8
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   add_instruction_set(neon/kernels.c)
-  add_instruction_set(neon/quads.c -march=armv8.2-a+dotprod)
+  add_instruction_set(neon/quads.c $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8.2-a+dotprod>) # every Apple core has it
 endif()

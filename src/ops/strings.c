@@ -6,6 +6,9 @@
 #include <locale.h>
 #include <string.h>
 #include <wctype.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 static const String **strings_of(const Tensor *tensor) {
     return tensor->data;

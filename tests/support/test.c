@@ -1,5 +1,7 @@
 #include "support/test.h"
 
+#include "base/arithmetic.h"
+
 #include "base/map.h"
 
 #include <stdlib.h>
@@ -32,5 +34,6 @@ double random_real(Random *random, double low, double high) {
 }
 
 int test_cases(int quick, int full) {
-    return getenv("FERRULE_TEST_FULL") ? full : quick;
+    const char *most = getenv("FERRULE_TEST_CASES");
+    return getenv("FERRULE_TEST_FULL") ? full : most ? (int)min_i64(quick, strtol(most, NULL, 10)) : quick;
 }
