@@ -24,7 +24,8 @@ typedef struct Arguments {
     const char *resize, *crop, *mean, *std;
     const char *pulse, *pulse_length;
     const char *output, *expect, *labels, *trace;
-    double top, seconds, tolerance; /* 0 unless given */
+    double context, prompt, generate; /* 0 unless given */
+    double top, seconds, tolerance;   /* 0 unless given */
     bool bgr, json, dot, help;
 } Arguments;
 

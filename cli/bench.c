@@ -1,6 +1,7 @@
 /* ferrule bench */
 #include "arrays.h"
 #include "commands.h"
+#include "generation.h"
 #include "json.h"
 
 #include <stdlib.h>
@@ -12,11 +13,6 @@ typedef struct Trial {
     fr_tensor **inputs, **outputs;
     unsigned flags;
 } Trial;
-
-static int ascending(const void *first, const void *second) {
-    double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
 
 static fr_status run_once(const Trial *trial, double *milliseconds, fr_error *error) {
     const Session *session = trial->session;
@@ -41,8 +37,7 @@ static fr_status median_of_runs(const Trial *trial, double budget_ms, double *me
     for (start = now_ms();
          status == FR_OK && (count < FEWEST_RUNS || (count < MOST_RUNS && now_ms() < start + budget_ms));)
         status = run_once(trial, &times[count++], error);
-    qsort(times, (size_t)count, sizeof *times, ascending);
-    *median = times[count / 2];
+    *median = median_of(times, count);
     free(times);
     return status;
 }
@@ -63,6 +58,13 @@ static fr_status time_resident(Session *session, double budget_ms, double *media
     return status;
 }
 
+static void print_costs(const json_t *figures) {
+    printf("prepare     %.1f ms\n", json_figure(figures, "prepare_ms"));
+    printf("kernels     %.0f, and %.0f nodes left to the host\n", json_figure(figures, "kernels"),
+           json_figure(figures, "host_nodes"));
+    printf("arena       %sB\n", scaled(json_figure(figures, "arena_bytes")).chars);
+}
+
 static void print_figures(const Session *session, const json_t *figures) {
     printf("device      %s\n", json_text(figures, "device"));
     for (int i = 0; i < session->input_count; i++) {
@@ -76,21 +78,38 @@ static void print_figures(const Session *session, const json_t *figures) {
     }
     printf("run         %.4f ms, with inputs and outputs on the device\n", json_figure(figures, "median_ms"));
     printf("round trip  %.4f ms, from host arrays to host arrays\n", json_figure(figures, "host_ms"));
-    printf("prepare     %.1f ms\n", json_figure(figures, "prepare_ms"));
-    printf("kernels     %.0f, and %.0f nodes left to the host\n", json_figure(figures, "kernels"),
-           json_figure(figures, "host_nodes"));
-    printf("arena       %sB\n", scaled(json_figure(figures, "arena_bytes")).chars);
+    print_costs(figures);
 }
 
 static json_int_t state_count(const Session *session, const char *name) {
     return (json_int_t)fr_state_figure(session->state, name);
 }
 
+/* A run is then one generated token. */
+static fr_status bench_generation(Session *session, double budget_ms, fr_error *error) {
+    TRY(session_prepare(session, error));
+    json_t *figures = json_pack("{ss sf}", "device", fr_device_name(fr_plan_device(session->plan)), "prepare_ms",
+                                session->prepare_ms);
+    fr_status status = time_generation(session, budget_ms, figures, error);
+    if (status == FR_OK && session->arguments.json) {
+        json_print(figures);
+    } else if (status == FR_OK) {
+        printf("device      %s\n", json_text(figures, "device"));
+        printf("prompt      %.1f tokens/s\n", json_figure(figures, "prompt_tokens_per_s"));
+        printf("generate    %.1f tokens/s\n", json_figure(figures, "generate_tokens_per_s"));
+        print_costs(figures);
+    }
+    json_decref(figures);
+    return status;
+}
+
 fr_status command_bench(Session *session, fr_error *error) {
+    double budget_ms = 1e3 * (session->arguments.seconds > 0 ? session->arguments.seconds : 1), median_ms, host_ms;
     TRY(session_load(session, error));
+    if (times_generation(&session->arguments))
+        return bench_generation(session, budget_ms, error);
     TRY(session_invent_inputs(session, error));
     TRY(session_prepare(session, error));
-    double budget_ms = 1e3 * (session->arguments.seconds > 0 ? session->arguments.seconds : 1), median_ms, host_ms;
     TRY(median_of_runs(&(Trial){session, session->inputs, session->outputs, 0}, budget_ms / 3, &host_ms, error));
     TRY(time_resident(session, budget_ms * 2 / 3, &median_ms, error));
     json_t *figures = json_pack("{ss sf sf sf sI sI sI}", "device", fr_device_name(fr_plan_device(session->plan)),

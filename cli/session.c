@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include "arrays.h"
+#include "generation.h"
 #include "inputs.h"
 #include "progress.h"
 #include "pulse.h"
@@ -11,6 +12,7 @@
 fr_status session_load(Session *session, fr_error *error) {
     const Arguments *arguments = &session->arguments;
     TRY(fr_model_load(arguments->operands.at[0], strings_view(&arguments->load_options), &session->model, error));
+    TRY(session_make_decoder(session, error));
     session->input_count = fr_model_input_count(session->model);
     session->output_count = fr_model_output_count(session->model);
     session->inputs = tensors_new(session->input_count);

@@ -153,3 +153,13 @@ double now_ms(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
+
+static int ascending(const void *first, const void *second) {
+    double a = *(const double *)first, b = *(const double *)second;
+    return (a > b) - (a < b);
+}
+
+double median_of(double *numbers, int count) {
+    qsort(numbers, (size_t)count, sizeof *numbers, ascending);
+    return numbers[count / 2];
+}

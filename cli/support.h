@@ -55,3 +55,4 @@ void print_plain(FILE *stream, const char *text);
 void printf_plain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 double now_ms(void);
+double median_of(double *numbers, int count); /* sorts them */

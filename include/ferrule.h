@@ -94,6 +94,7 @@ typedef struct fr_value fr_value;
 typedef struct fr_plan fr_plan;
 typedef struct fr_state fr_state;
 typedef struct fr_stream fr_stream;
+typedef struct fr_generator fr_generator;
 
 FR_API const char *fr_version(void);           /* "MAJOR.MINOR.PATCH" */
 FR_API const char *fr_type_name(fr_type type); /* "f32"; NULL if it is no type */
@@ -252,6 +253,7 @@ FR_API fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_err
  *     device=NAME           as for fr_device_open; "auto" by default
  *     threads=N             on the CPU; by default as many as the process may use
  *     precision=P           compute in f32, tf32, f16 or bf16; by default as saved. Inputs and outputs keep their types
+ *     quantize=Q            round float matrices to q4_0; q4_0_int8 also lets a CPU round their other operand to 8 bits
  *     keep_f32=NODE         leave this node out of `precision`; repeatable
  *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
  *     set=SYMBOL=N          fix a symbolic extent; repeatable
@@ -350,6 +352,58 @@ FR_API fr_status fr_stream_restart(fr_stream *stream, int64_t row, fr_error *err
 /* By how many of its own frames an output trails the input; and its time axis, or -1 if it has none. */
 FR_API int64_t fr_stream_delay(const fr_stream *stream, int output);
 FR_API int fr_stream_axis(const fr_stream *stream, int output);
+
+/* ---- Generating text ----
+ * docs/language-models.md says which models can. */
+
+/* From a language model that takes past keys and values, makes one that keeps them in place, for fr_generator_new.
+ * Options:
+ *
+ *     context=N      the most tokens in a sequence; by default 4096, or the model's limit if that is less
+ *     set=SYMBOL=N   fix a symbol; repeatable */
+FR_API fr_status fr_model_decoder(const fr_model *model, const char *const *options, fr_model **decoder,
+                                  fr_error *error);
+
+/* Sequences of tokens, called rows, and their caches, for the plan of a decoder. It is for one thread at a time. A call
+ * that fails or is cancelled leaves it valid, with every token that was appended or reported. Options:
+ *
+ *     batch=N   rows, each of its own length; 1 by default. An empty row is passed over
+ *     chunk=N   the most tokens of a row in one run, which bounds the working memory; 512 by default */
+FR_API fr_status fr_generator_new(const fr_plan *plan, const char *const *options, fr_generator **generator,
+                                  fr_error *error);
+FR_API fr_status fr_generator_clone(const fr_generator *generator, fr_generator **clone, fr_error *error);
+FR_API void fr_generator_free(fr_generator *generator);
+FR_API fr_state *fr_generator_state(fr_generator *generator); /* to cancel a call, or read its figures; not to reset */
+
+/* Adds tokens, which are run when they are first needed. Past the context, it adds none: FR_LIMIT_EXCEEDED. */
+FR_API fr_status fr_generator_append(fr_generator *generator, int row, int64_t count, const int32_t *tokens,
+                                     fr_error *error);
+/* Keeps at most the first `length` tokens; 0 resets the row. */
+FR_API fr_status fr_generator_truncate(fr_generator *generator, int row, int64_t length, fr_error *error);
+FR_API const int32_t *fr_generator_tokens(const fr_generator *generator, int row,
+                                          int64_t *count); /* NULL if none such */
+
+/* The f32 [batch, vocabulary] logits of each row's next token, on the host. Those of an empty row mean nothing. */
+FR_API fr_status fr_generator_logits(fr_generator *generator, fr_tensor **logits, fr_error *error);
+
+/* Adds tokens to each row until it ends, and reports each to `on_token`, which may be NULL. That ends the row by
+ * returning nonzero, and may only read the generator or cancel. A row that fills the context before it ends gives
+ * FR_LIMIT_EXCEEDED. Options:
+ *
+ *     max_tokens=N    for each row; by default no limit
+ *     stop=TOKEN      ends the row, after it is added; repeatable
+ *     temperature=X   0, the default, takes the likeliest token
+ *     top_k=N         draw from so many of the likeliest; 0, the default, for all
+ *     top_p=X         and of those, from the fewest that have this much of the probability; 1 by default
+ *     seed=N          with the row and the position, it decides each draw; 0 by default */
+FR_API fr_status fr_generator_generate(fr_generator *generator, const char *const *options,
+                                       int (*on_token)(void *context, int row, int32_t token), void *context,
+                                       fr_error *error);
+
+/* The tokens and caches, in a file that appears whole or not at all. It can be restored for the same model and batch on
+ * any device, at any precision. A file that is refused changes nothing. */
+FR_API fr_status fr_generator_save(fr_generator *generator, const char *path, fr_error *error);
+FR_API fr_status fr_generator_restore(fr_generator *generator, const char *path, fr_error *error);
 
 /* ---- Reports ----
  * Each stores a JSON object. docs/reports.md gives the keys, to which later releases may add. */

@@ -17,6 +17,7 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ._generator import Generator
 from ._model import Model, devices, load
 from ._native import version as __version__
 from ._onnxruntime import (
@@ -31,6 +32,7 @@ from ._ports import Port
 from ._state import State
 from ._stream import Stream
 from ._tensor import Tensor
+from ._text import generate
 
 __all__ = [
     "ArgumentError",
@@ -40,6 +42,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "FileError",
+    "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
@@ -56,6 +59,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "devices",
+    "generate",
     "get_available_providers",
     "load",
 ]

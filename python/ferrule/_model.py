@@ -14,7 +14,7 @@ from ._plan import Plan
 from ._ports import Port
 from ._values import value_of
 
-_Pulse = tuple[int, tuple[bytes, ...]]
+_Step = tuple[Any, ...]  # the name of a native function from a model to a model, and its other arguments
 
 
 class Model:
@@ -27,11 +27,11 @@ class Model:
         outputs: What it gives.
     """
 
-    def __init__(self, source: str | bytes, options: tuple[bytes, ...], pulse: _Pulse | None = None) -> None:
-        self._source, self._options, self._pulse = source, options, pulse
+    def __init__(self, source: str | bytes, options: tuple[bytes, ...], steps: tuple[_Step, ...] = ()) -> None:
+        self._source, self._options, self._steps = source, options, steps
         self._handle = _native.load(os.fsencode(source), isinstance(source, str), options)
-        if pulse:
-            self._handle = _native.pulse(self._handle, *pulse)
+        for name, *arguments in steps:
+            self._handle = getattr(_native, name)(self._handle, *arguments)
         self.inputs, self.outputs = (tuple(Port(*row) for row in rows) for rows in _native.model_ports(self._handle))
 
     def prepare(
@@ -40,6 +40,7 @@ class Model:
         *,
         threads: int | None = None,
         precision: Literal["f32", "tf32", "f16", "bf16"] | None = None,
+        quantize: Literal["q4_0", "q4_0_int8"] | None = None,
         keep_f32: Iterable[str] = (),
         strict_device: bool = False,
         symbols: Mapping[str, int] | None = None,
@@ -52,6 +53,7 @@ class Model:
             device: "cpu", "cuda", "cuda:1", "metal", "opencl" or "reference"; "auto" is a GPU if there is one.
             threads: On the CPU. By default, as many as the process may use.
             precision: What to compute in; by default as saved. Inputs and outputs keep their types.
+            quantize: Round float matrices to 4 bits. "q4_0_int8" also lets a CPU round their other operand to 8.
             keep_f32: Nodes to leave out of `precision`.
             strict_device: Refuse to leave any node but shape arithmetic on the host.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
@@ -59,7 +61,7 @@ class Model:
             options: Any other option of `fr_plan_new`, such as `memory_limit=2**30` or `tune=False`.
         """
         named = {"device": device, "threads": threads, "precision": precision, "strict_device": strict_device}
-        return Plan(self, _plan_options(symbols, shapes, keep_f32=keep_f32, **named, **options))
+        return Plan(self, _plan_options(symbols, shapes, quantize=quantize, keep_f32=keep_f32, **named, **options))
 
     def pulse(
         self,
@@ -77,7 +79,19 @@ class Model:
             length: An input that holds the sequence's length. The pulsed model drops it.
             symbols: Values to fix other symbolic extents at.
         """
-        return Model(self._source, self._options, (frames, encode_options(symbol=symbol, length=length, set=symbols)))
+        return self._after("pulse", frames, encode_options(symbol=symbol, length=length, set=symbols))
+
+    def decoder(self, context: int | None = None, *, symbols: Mapping[str, int] | None = None) -> Model:
+        """A language model in a form that keeps its keys and values in place. `Plan.generator` drives its plan.
+
+        Args:
+            context: The most tokens in a sequence; by default 4096, or the model's limit if that is less.
+            symbols: Values to fix symbolic extents at.
+        """
+        return self._after("decoder", encode_options(context=context, set=symbols))
+
+    def _after(self, *step: object) -> Model:
+        return Model(self._source, self._options, (*self._steps, step))
 
     @property
     def properties(self) -> dict[str, Any]:
@@ -91,6 +105,7 @@ class Model:
         path: str | os.PathLike[str],
         *,
         precision: Literal["f32", "f16", "bf16"] | None = None,
+        quantize: Literal["q4_0", "q4_0_int8"] | None = None,
         keep_f32: Iterable[str] = (),
         symbols: Mapping[str, int] | None = None,
         **options: object,
@@ -101,11 +116,12 @@ class Model:
             path: Ends in ".tgz" or ".tar" for an archive, or in ".nnef" for a folder. Weights that are not compressed
                 are mapped when the model is loaded.
             precision: What to store the weights in and compute in. Inputs and outputs keep their types.
+            quantize: Round float matrices to 4 bits. "q4_0_int8" also lets a CPU round their other operand to 8.
             keep_f32: Nodes to leave out of `precision`.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             options: Any other option of `fr_model_save`.
         """
-        encoded = _plan_options(symbols, precision=precision, keep_f32=keep_f32, **options)
+        encoded = _plan_options(symbols, precision=precision, quantize=quantize, keep_f32=keep_f32, **options)
         _native.save(self._handle, os.fsencode(path), encoded)
 
     def outline(self, device: str = "auto", **options: Any) -> dict[str, Any]:
@@ -113,7 +129,7 @@ class Model:
         return dict(json.loads(_native.report_outline(self._handle, _plan_options(device=device, **options))))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._source, self._options, self._pulse)
+        return Model, (self._source, self._options, self._steps)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._generator import Generator
 from ._options import encode_options
 from ._ports import Port
 from ._state import State
@@ -72,6 +73,16 @@ class Plan:
     def stream(self) -> Stream:
         """A new stream, if the model is pulsed. Any number of streams share the plan."""
         return Stream(self._handle, self.inputs, self.outputs)
+
+    def generator(self, batch: int = 1, *, chunk: int | None = None) -> Generator:
+        """A new generator, if the model is a decoder. Any number of generators share the plan.
+
+        Args:
+            batch: How many sequences it has.
+            chunk: The most tokens of a sequence in one run, which bounds the working memory.
+        """
+        handle = _native.new_generator(self._handle, encode_options(batch=batch, chunk=chunk))
+        return Generator(handle, batch, self.device)
 
     def trim(self) -> None:
         """Gives back the working memory of `run`."""

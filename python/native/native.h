@@ -20,11 +20,15 @@
 /* Each file's functions, for the module. _native.pyi gives their signatures. */
 #define FUNCTION(name, convention)                                                                                     \
     { #name, (PyCFunction)(void (*)(void))(name), convention, NULL }
-extern PyMethodDef model_functions[], saving_functions[], stream_functions[], run_functions[], tensor_functions[],
-    array_functions[], dlpack_functions[];
+extern PyMethodDef model_functions[], saving_functions[], stream_functions[], generator_functions[], run_functions[],
+    tensor_functions[], array_functions[], dlpack_functions[];
 
 /* Raises the package's exception for the status. Returns NULL. */
 PyObject *raise_error(const fr_error *error);
+
+static inline PyObject *none_or_error(fr_status status, const fr_error *error) {
+    return status == FR_OK ? Py_NewRef(Py_None) : raise_error(error);
+}
 
 /* A capsule that owns the handle after FR_OK, or else the exception. */
 PyObject *device_capsule(fr_status status, fr_device *device, const fr_error *error);

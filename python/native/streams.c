@@ -11,10 +11,6 @@ static void destroy_stream(PyObject *capsule) {
     fr_stream_free(PyCapsule_GetPointer(capsule, STREAM));
 }
 
-static PyObject *none_or_error(fr_status status, const fr_error *error) {
-    return status == FR_OK ? Py_NewRef(Py_None) : raise_error(error);
-}
-
 static PyObject *pulse(PyObject *Py_UNUSED(module), PyObject *arguments) {
     fr_model *model, *pulsed;
     long long frames;

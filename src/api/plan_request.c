@@ -10,10 +10,14 @@ static const char *const precisions[] = {
     [PRECISION_AS_SAVED] = "saved", [PRECISION_F32] = "f32",   [PRECISION_TF32] = "tf32",
     [PRECISION_F16] = "f16",        [PRECISION_BF16] = "bf16", NULL};
 
+static const char *const quantizations[] = {
+    [QUANTIZE_NONE] = "none", [QUANTIZE_Q4_0] = "q4_0", [QUANTIZE_Q4_0_INT8] = "q4_0_int8", NULL};
+
 static const Option plan_options[] = {
     OPTION(PlanSettings, device, OPTION_TEXT),
     OPTION(PlanSettings, threads, OPTION_COUNT),
     CHOICE_OPTION(PlanSettings, precision, precisions),
+    CHOICE_OPTION(PlanSettings, quantize, quantizations),
     OPTION(PlanSettings, keep_f32, OPTION_LIST),
     OPTION(PlanSettings, strict_device, OPTION_SWITCH),
     OPTION(PlanSettings, set, OPTION_LIST),
@@ -147,6 +151,7 @@ fr_status plan_request_read_settings(const fr_model *model, const char *const *o
     TRY(options_read(options, plan_options, settings, error));
     request->options = (PlanOptions){
         .portable = {.precision = (Precision)settings->precision,
+                     .quantization = (Quantization)settings->quantize,
                      .keep_constants = !settings->fold,
                      .keep_f32 = settings->keep_f32.at,
                      .keep_f32_count = settings->keep_f32.count},

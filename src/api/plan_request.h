@@ -8,7 +8,7 @@
 typedef struct PlanSettings {
     const char *device, *kernels, *cache;
     int64_t threads, memory_limit;
-    int precision; /* a Precision */
+    int precision, quantize; /* a Precision */
     TextList keep_f32, set, shape;
     bool strict_device, fold, tune, vendor_libraries, cache_read_only;
 } PlanSettings;

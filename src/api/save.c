@@ -7,10 +7,11 @@
 static fr_status save(const fr_model *model, const PlanOptions *options, const char *path, fr_error *error) {
     Graph *graph;
     TRY(api_model_lower(model, options, &graph, error));
-    if (!graph && options->portable.precision != PRECISION_AS_SAVED)
+    if (!graph &&
+        (options->portable.precision != PRECISION_AS_SAVED || options->portable.quantization != QUANTIZE_NONE))
         return fail(error, FR_UNSUPPORTED,
                     "the model's operations depend on its inputs' values or ranks, so it can only be saved as it is: "
-                    "choose its precision when it is prepared");
+                    "choose its precision and quantisation when it is prepared");
     if (!graph)
         return nnef_save_deferred(model->source, &model->request, options->fixed, options->fixed_count, path, error);
     fr_status status = passes_portable(&graph, &options->portable, error);

@@ -49,6 +49,8 @@ typedef struct GpuDriver {
     fr_status (*offer)(GpuDevice *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
                        fr_error *error);
     bool (*wants_dense)(const GpuDevice *device, const Node *node, int input);
+    /* Optional: whether `offer` takes a node of an op that has no portable kernel. */
+    bool (*runs)(const GpuDevice *device, const Node *node);
 } GpuDriver;
 
 /* A driver extends this struct. It sets `driver` and `limits`, and then calls gpu_device_begin. */

@@ -1,6 +1,9 @@
 /* Which ops have a portable kernel, and compiling a graph's nodes. */
 #include "gpu/families.h"
 
+#include "gpu/cache.h"
+#include "ops/decoding.h"
+
 typedef struct Family {
     const Op *op;
     void (*write)(Recipe *r, const Node *node);
@@ -23,6 +26,7 @@ static const Family families[] = {
     {&op_pool, .write = write_pool},
     {&op_resize, .write = write_resize},
     {&op_attention, write_fused_attention, .has_kernel = attention_has_kernel},
+    {&op_cache_append, .write = write_cache_append},
     {&op_recurrent, .write = write_recurrent},
     {&op_copy, write_copy_node, .moves_bits = true},
     {&op_assign, write_copy_node, .moves_bits = true},
@@ -64,7 +68,9 @@ static bool takes_steps(const GpuDevice *device, const Region *region) {
 
 bool gpu_supports(const Device *device, const Node *node) {
     const GpuDevice *gpu = (const GpuDevice *)device;
-    const Family *family = family_of(node);
+    static const Family of_driver = {.takes_epilogue = true};
+    bool is_drivers = gpu->driver->runs && !gpu->portable_only && gpu->driver->runs(gpu, node);
+    const Family *family = is_drivers ? &of_driver : family_of(node);
     if (!family || (node->epilogue && !family->takes_epilogue))
         return false;
     for (int i = 0; i < node->input_count; i++)

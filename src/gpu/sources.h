@@ -9,3 +9,4 @@ extern const char gpu_tile_h[], gpu_product_h[], gpu_product_tiles_h[], gpu_prod
 extern const char gpu_window_h[], gpu_conv_direct_h[], gpu_pool_h[], gpu_resize_h[];
 extern const char gpu_attention_h[], gpu_attention_tiles_h[], gpu_attention_rows_h[], gpu_attention_merge_h[];
 extern const char gpu_cumulate_h[], gpu_top_k_h[], gpu_fft_h[], gpu_recurrent_h[];
+extern const char gpu_cache_entries_h[], gpu_cache_append_h[];

@@ -1,3 +1,4 @@
+#include "ops/decoding.h"
 #include "ops/loops.h"
 #include "ops/rules.h"
 
@@ -26,7 +27,7 @@ static void check_optional_inputs(Builder *b, const Node *node) {
         require_shape(b, lengths, &(Shape){1, {value_extent(q, BATCH)}}, "there must be a length for each batch item");
 }
 
-static void infer_attention(Builder *b, const Node *node) {
+bool check_attention(Builder *b, const Node *node) {
     const AttentionAttrs *attrs = node->attrs;
     const Value *q = node->inputs[ATTENTION_Q], *k = node->inputs[ATTENTION_K], *v = node->inputs[ATTENTION_V];
     if (!check_float(b, q, "q") || !check_type(b, k, value_type(q), "k") || !check_type(b, v, value_type(q), "v") ||
@@ -35,7 +36,7 @@ static void infer_attention(Builder *b, const Node *node) {
                        "the scales and the cap must be finite") ||
         !BUILDER_CHECK(b, attrs->softcap >= 0 && attrs->window >= 0, "the cap and the window must not be negative") ||
         !check_offset(b, DIM(attrs->window), "the window") || !check_offset(b, attrs->relative_offset, "the offset"))
-        return;
+        return false;
     for (int axis = BATCH; axis <= HEAD; axis++)
         builder_require_equal(b, value_extent(k, axis), value_extent(v, axis), "k and v must agree but for features");
     builder_require_equal(b, value_extent(q, BATCH), value_extent(k, BATCH), "q and k must have one batch size");
@@ -44,8 +45,15 @@ static void infer_attention(Builder *b, const Node *node) {
         builder_require_equal(b, dim_mod(value_extent(q, HEAD), value_extent(k, HEAD)), DIM(0),
                               "the key heads must divide the query heads");
     check_optional_inputs(b, node);
+    return !builder_failed(b);
+}
+
+static void infer_attention(Builder *b, const Node *node) {
+    if (!check_attention(b, node))
+        return;
+    const Value *q = node->inputs[ATTENTION_Q];
     Shape shape = q->fact.shape;
-    shape.at[FEATURE] = value_extent(v, FEATURE);
+    shape.at[FEATURE] = value_extent(node->inputs[ATTENTION_V], FEATURE);
     builder_result(b, value_type(q), &shape);
 }
 

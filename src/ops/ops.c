@@ -1,5 +1,7 @@
 #include "ops/ops.h"
 
+#include "ops/decoding.h"
+
 #include <string.h>
 
 const Op *const all_ops[] = {
@@ -67,6 +69,9 @@ const Op *const all_ops[] = {
     &op_determinant,
     &op_bit_cast,
     &op_roi_pool,
+    &op_cache_append,
+    &op_cached_attention,
+    &op_projection,
     NULL,
 };
 

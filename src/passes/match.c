@@ -1,5 +1,7 @@
 #include "passes/match.h"
 
+#include "ops/decoding.h"
+
 #include <math.h>
 
 Node *match_map(const Value *value, MapFunction function) {
@@ -77,8 +79,8 @@ bool node_is_elementwise(const Node *node) {
 }
 
 bool node_is_product(const Node *node) {
-    return node &&
-           (node->op == &op_matmul || node->op == &op_conv || node->op == &op_deconv || node->op == &op_block_matmul);
+    return node && (node->op == &op_matmul || node->op == &op_conv || node->op == &op_deconv ||
+                    node->op == &op_block_matmul || node->op == &op_projection);
 }
 
 bool node_is_row_reduction(const Node *node) {

@@ -2,8 +2,9 @@
 
 fr_status passes_portable(Graph **graph, const PortableOptions *options, fr_error *error) {
     /* The rules expose constants, and what folding makes of those lets more rules match. */
-    static PortablePass *const passes[] = {pass_rules,     pass_fold,   pass_rules,     pass_dynamic_quantization,
-                                           pass_attention, pass_affine, pass_precision, pass_fold};
+    static PortablePass *const passes[] = {pass_rules,     pass_fold,   pass_rules,    pass_dynamic_quantization,
+                                           pass_attention, pass_affine, pass_quantize, pass_precision,
+                                           pass_fold};
     for (int i = 0; i < COUNT_OF(passes); i++)
         TRY(passes[i](graph, options, error));
     return FR_OK;
@@ -14,9 +15,10 @@ static fr_status fold_for_device(Graph **graph, const Capabilities *capabilities
 }
 
 fr_status passes_device(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    static DevicePass *const passes[] = {pass_widen,      pass_quantized,   pass_expand,         pass_phases,
-                                         fold_for_device, pass_upsampling,  pass_layout,         pass_siblings,
-                                         fold_for_device, pass_expand_rows, pass_fuse_epilogues, pass_fuse_regions};
+    static DevicePass *const passes[] = {pass_widen,       pass_quantized,   pass_expand,      pass_phases,
+                                         fold_for_device,  pass_upsampling,  pass_layout,      pass_siblings,
+                                         fold_for_device,  pass_projections, pass_expand_rows, pass_fuse_epilogues,
+                                         pass_fuse_regions};
     for (int i = 0; i < COUNT_OF(passes); i++)
         TRY(passes[i](graph, capabilities, error));
     return FR_OK;

@@ -6,11 +6,15 @@
 
 typedef enum Precision { PRECISION_AS_SAVED, PRECISION_F32, PRECISION_TF32, PRECISION_F16, PRECISION_BF16 } Precision;
 
+/* Of a float model's matrices. The last also lets their products round the other operand to 8 bits. */
+typedef enum Quantization { QUANTIZE_NONE, QUANTIZE_Q4_0, QUANTIZE_Q4_0_INT8 } Quantization;
+
 typedef struct PortableOptions {
     Precision precision;         /* inputs and outputs keep their types */
     bool keep_constants;         /* no constant folding, so that a model of constants still exercises the device */
     const char *const *keep_f32; /* names of nodes that `precision` leaves alone */
     int keep_f32_count;
+    Quantization quantization;
 } PortableOptions;
 
 /* What a saved model holds: folding, merging of equal nodes, recognition, precision. */

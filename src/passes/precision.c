@@ -1,7 +1,8 @@
-/* Changes the float type that a graph computes in. Its inputs, outputs and slots keep theirs.
+/* Changes the float type that a graph computes in. Its inputs, outputs and slots keep theirs, but for caches.
  *
  * Going to f32 converts all arithmetic. Going to a half converts the products, and whatever reads their results
  * follows. So positions, angles and masks, which no product feeds, stay in f32 until they are used. */
+#include "ops/decoding.h"
 #include "passes/match.h"
 #include "passes/stages.h"
 #include "passes/weights.h"
@@ -104,6 +105,8 @@ static Choice choose(Rewrite *r, const Node *node) {
                                        &op_gather, &op_gather_elements, &op_gather_nd, NULL};
     const Conversion *c = r->context;
     bool widening = c->target == FR_F32, computes = is_one_of(node->op, arithmetic);
+    if (node->op == &op_cached_attention)
+        return is_kept(c, node) ? AS_SAVED : IN_TARGET;
     if (is_kept(c, node) || (!widening && needs_range(c, node)))
         return AS_SAVED;
     if (node_is_product(node) || node->op == &op_attention || node->op == &op_block_gather || (widening && computes))
@@ -164,6 +167,20 @@ static bool visit(Rewrite *r, const Node *node, Value *const *given) {
     return true;
 }
 
+static bool is_cache(const Conversion *c, const Slot *slot) {
+    const Node *writer = value_made_by(slot->next, &op_cached_attention);
+    return writer && !is_kept(c, writer) && slot->current->uses == 1 && !slot->initial;
+}
+
+/* All slots are declared here, to keep their order. */
+static void declare_slots(Rewrite *r, const Conversion *c) {
+    for (const Slot *slot = r->old->slots.at; slot && slot < r->old->slots.at + r->old->slots.count; slot++) {
+        Fact fact = slot->current->fact;
+        fact.type = is_cache(c, slot) && is_convertible(c, slot->current) ? c->target : fact.type;
+        rewrite_set(r, slot->current, builder_slot(r->b, slot->name, &fact, rewrite_get(r, slot->initial)));
+    }
+}
+
 static void begin(Rewrite *r) {
     Conversion *c = builder_allocate(r->b, 1, sizeof *c);
     if (!c)
@@ -171,13 +188,15 @@ static void begin(Rewrite *r) {
     *c = *(const Conversion *)r->context;
     c->values = builder_allocate(r->b, (size_t)r->old->values.count, sizeof *c->values);
     r->context = c;
+    declare_slots(r, c);
 }
 
 static void end(Rewrite *r) {
     for (int i = 0; i < r->old->outputs.count; i++)
         rewrite_set(r, r->old->outputs.at[i].value, as_saved(r, r->old->outputs.at[i].value));
     for (int i = 0; i < r->old->slots.count; i++)
-        rewrite_set(r, r->old->slots.at[i].next, as_saved(r, r->old->slots.at[i].next));
+        if (!is_cache(r->context, &r->old->slots.at[i]))
+            rewrite_set(r, r->old->slots.at[i].next, as_saved(r, r->old->slots.at[i].next));
 }
 
 static fr_status convert(Graph **graph, const PortableOptions *options, fr_type target, fr_error *error) {

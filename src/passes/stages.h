@@ -11,6 +11,7 @@ PortablePass pass_rules;
 PortablePass pass_dynamic_quantization;
 PortablePass pass_attention;
 PortablePass pass_affine;
+PortablePass pass_quantize;
 PortablePass pass_precision;
 
 DevicePass pass_widen; /* in precision.c */
@@ -20,6 +21,7 @@ DevicePass pass_phases;
 DevicePass pass_upsampling;
 DevicePass pass_layout;
 DevicePass pass_siblings;
+DevicePass pass_projections;
 DevicePass pass_expand_rows; /* softmax, norm and rotary; in expand.c */
 DevicePass pass_fuse_epilogues;
 DevicePass pass_fuse_regions;

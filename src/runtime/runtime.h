@@ -41,7 +41,8 @@ Stream *state_stream(State *state);
 
 enum {
     RUN_RESULTS_ON_DEVICE = 1 << 0, /* results that the run allocates stay on the plan's device */
-    RUN_ASYNC = 1 << 1              /* if no result goes to the host, return once the work is queued */
+    RUN_ASYNC = 1 << 1,             /* if no result goes to the host, return once the work is queued */
+    RUN_CONTINUES = 1 << 2          /* it is part of a longer call: any cancel since state_begin_call ends it */
 };
 
 /* `inputs` and `outputs` follow the source's ports. An input is on the host or on the plan's device, with any strides,
@@ -51,8 +52,10 @@ enum {
 fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, unsigned flags, fr_error *error);
 
 void state_cancel(State *state); /* from any thread or a signal handler: the run in progress ends with FR_CANCELLED */
-void state_reset(State *state);  /* slots go back to their initial values */
-void state_trim(State *state);   /* frees arenas and bindings; slots stay */
+void state_begin_call(State *state); /* forgets earlier cancels */
+bool state_is_cancelled(const State *state);
+void state_reset(State *state); /* slots go back to their initial values */
+void state_trim(State *state);  /* frees arenas and bindings; slots stay */
 
 /* The slots' memory, valid until the next run or reset. A slot that no run has made yet has FR_NO_TYPE. */
 int state_slot_count(const State *state);

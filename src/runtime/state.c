@@ -55,6 +55,14 @@ void state_cancel(State *state) {
     atomic_store(&state->cancelled, true);
 }
 
+void state_begin_call(State *state) {
+    atomic_store_explicit(&state->cancelled, false, memory_order_relaxed);
+}
+
+bool state_is_cancelled(const State *state) {
+    return atomic_load_explicit(&state->cancelled, memory_order_relaxed);
+}
+
 RunFigures state_figures(const State *state) {
     return state->figures;
 }
@@ -243,7 +251,8 @@ static fr_status run_on_streams(State *state, const Destinations *destinations, 
 }
 
 fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, unsigned flags, fr_error *error) {
-    atomic_store_explicit(&state->cancelled, false, memory_order_relaxed);
+    if (!(flags & RUN_CONTINUES))
+        state_begin_call(state);
     state->figures = (RunFigures){0};
     TRY(check_inputs(state, inputs, error));
     TRY(choose_variant(state, inputs, error));

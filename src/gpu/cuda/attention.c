@@ -1,7 +1,8 @@
 /* Flash attention on tensor cores. See kernels/attention.cu. */
 #include "base/arithmetic.h"
-#include "gpu/cuda/family.h"
-#include "ops/sequential.h"
+#include "gpu/cache.h"
+#include "gpu/cuda/projection.h"
+#include "ops/decoding.h"
 
 #include <math.h>
 
@@ -119,7 +120,8 @@ static bool is_head_size(Dim size) {
 }
 
 static bool takes_attention(const CudaDevice *device, const Node *node) {
-    if (node->op != &op_attention || node->epilogue || !chip_multiplies(&device->chip, value_type(node->inputs[0])) ||
+    if ((node->op != &op_attention && node->op != &op_cached_attention) || node->epilogue ||
+        !chip_multiplies(&device->chip, value_type(node->inputs[0])) ||
         !is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) ||
         !is_head_size(value_extent(node->inputs[ATTENTION_V], 3)))
         return false;
@@ -135,8 +137,7 @@ typedef struct AttentionChoice {
 } AttentionChoice;
 
 /* `axes` names the strides, in the operand's order. */
-static Operand declare_operand(Recipe *r, const Node *node, int index, const char *name, const char *const axes[4]) {
-    Operand operand = operand_input(node, index);
+static Operand declare_operand(Recipe *r, Operand operand, const char *name, const char *const axes[4]) {
     stage_operand(r, name, &operand);
     for (int axis = 0; axis < 4; axis++)
         stage_dim(r, label_printf("%s_%s", name, axes[axis]).chars,
@@ -144,10 +145,10 @@ static Operand declare_operand(Recipe *r, const Node *node, int index, const cha
     return operand;
 }
 
-static void declare_sequences(Recipe *r, const Node *node) {
+static void declare_sequences(Recipe *r, const Node *node, Operand q) {
     static const char *const names[] = {"Q", "K", "V"}, *const axes[] = {"BATCH", "ROW", "HEAD", "COLUMN"};
     for (int i = ATTENTION_Q; i <= ATTENTION_V; i++) {
-        Operand operand = declare_operand(r, node, i, names[i], axes);
+        Operand operand = declare_operand(r, i == ATTENTION_Q ? q : operand_input(node, i), names[i], axes);
         stage_constant(r, label_printf("%s_IS_ALIGNED", names[i]).chars, recipe_vector_width(r, &operand, 3, 8) == 8);
     }
     Operand out = operand_output(node, 0);
@@ -173,9 +174,9 @@ static void declare_terms(Recipe *r, const Node *node) {
     stage_constant(r, "HAS_RELATIVE", relative != NULL);
     stage_constant(r, "HAS_LENGTHS", lengths != NULL);
     if (bias)
-        declare_operand(r, node, ATTENTION_BIAS, "BIAS", axes);
+        declare_operand(r, operand_input(node, ATTENTION_BIAS), "BIAS", axes);
     if (relative) {
-        declare_operand(r, node, ATTENTION_RELATIVE, "RELATIVE", axes);
+        declare_operand(r, operand_input(node, ATTENTION_RELATIVE), "RELATIVE", axes);
         stage_real(r, "RELATIVE_SCALE", attrs->relative_scale);
         stage_dim(r, "RELATIVE_OFFSET", attrs->relative_offset);
         stage_dim(r, "RELATIVE_LENGTH", value_extent(relative, 3));
@@ -218,11 +219,20 @@ static void add_source(Recipe *r, const Attention *attention, const Way *way, fr
 }
 
 static void write_attention(Recipe *r, const Node *node, const void *context) {
+    Operand q = operand_input(node, ATTENTION_Q);
+    if (node->op == &op_cached_attention) {
+        if (recipe_at_most(r, q.shape.at[1], 1)) {
+            write_decoding_attention(r, node);
+            return;
+        }
+        q = recipe_scratch(r, q.type, &q.shape);
+        write_cache_append_to(r, node, &q);
+    }
     const AttentionChoice *choice = context;
     const Way *way = &choice->ways[recipe_size_class(r, choice->size)];
     Attention attention = describe(node);
     Dim tiles_per_head = dim_ceil_div(attention.queries, DIM(way->rows));
-    declare_sequences(r, node);
+    declare_sequences(r, node, q);
     declare_terms(r, node);
     stage_dim(r, "QUERIES", attention.queries);
     stage_dim(r, "KEYS", attention.keys);

@@ -69,7 +69,8 @@ static const GpuDriver cuda_driver = {.prelude = cuda_prelude_cu,
                                       .load = load_program,
                                       .unload = unload_program,
                                       .launch = cuda_launch,
-                                      .offer = cuda_offer};
+                                      .offer = cuda_offer,
+                                      .runs = cuda_runs};
 
 static fr_status describe_chip(CudaDevice *device, fr_error *error) {
     Chip *chip = &device->chip;

@@ -132,3 +132,4 @@ fr_status recording_take_foreign(CudaStream *stream, ForeignWork work, const voi
 /* offer.c */
 fr_status cuda_offer(GpuDevice *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
                      fr_error *error);
+bool cuda_runs(const GpuDevice *device, const Node *node);

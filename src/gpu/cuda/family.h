@@ -88,6 +88,8 @@ void stage_wgmma(Recipe *r, const char *name, fr_type type, int columns, WgmmaFo
 /* A Dim's value at the hints, at least 1 and small enough to multiply. */
 int64_t likely_size(Dim dim, const int64_t *hints);
 
+uint32_t packed_inputs(const Node *node); /* a bit for each of a product's inputs that its packed weights stand for */
+
 /* weights.c: packs the constant operands of the jobs that are products, and sets their `weights`. */
 fr_status pack_weights(CudaDevice *device, Stream *stream, int count, Job *jobs, const int64_t *hints, fr_error *error);
 

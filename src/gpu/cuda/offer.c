@@ -1,5 +1,6 @@
 /* Gives kernels to the nodes that a family takes. The rest get portable ones. */
-#include "gpu/cuda/family.h"
+#include "gpu/cuda/projection.h"
+#include "ops/decoding.h"
 
 static const Family *const families[] = {&product_family, &attention_family};
 
@@ -52,4 +53,10 @@ fr_status cuda_offer(GpuDevice *gpu, int count, const Node *const *nodes, const 
         buffer_release(jobs[i].weights);
     memory_free(jobs);
     return status;
+}
+
+bool cuda_runs(const GpuDevice *gpu, const Node *node) {
+    const CudaDevice *device = (const CudaDevice *)gpu;
+    return (node->op == &op_projection && projection_is_supported(device, node)) ||
+           (node->op == &op_cached_attention && cached_attention_is_supported(device, node));
 }

@@ -1,6 +1,8 @@
 #include "gpu/cuda/product.h"
 
 #include "base/arithmetic.h"
+#include "gpu/cuda/projection.h"
+#include "ops/decoding.h"
 #include "ops/linear.h"
 
 enum {
@@ -92,6 +94,13 @@ static bool describe_matmul(Product *product, const Node *node) {
     Dim depth = operand_extent(&b, -1);
     product->blocks = product->blocks_per_tap = dim_max(dim_ceil_div(depth, DIM(8 * product_chunk(product))), DIM(1));
     return !is_batched || (dim_highest(depth) >= THINNEST_BATCHED && dim_highest(product->columns) >= THINNEST_BATCHED);
+}
+
+static bool describe_projection(Product *product, const Node *node) {
+    projection_describe(node, product);
+    describe_rows(product);
+    product->blocks = product->blocks_per_tap = dim_ceil_div(product->b.shape.at[1], DIM(8 * product_chunk(product)));
+    return true;
 }
 
 /* Neighbouring groups are merged until they fill whole tiles and, where they can, a block. */
@@ -198,7 +207,7 @@ static bool describe_conv(Product *product, const Node *node) {
 }
 
 bool product_describe(const CudaDevice *device, const Node *node, Product *product) {
-    if (node->op != &op_matmul && node->op != &op_conv)
+    if (node->op != &op_matmul && node->op != &op_conv && node->op != &op_projection)
         return false;
     fr_type type = value_type(node->inputs[0]);
     int architecture = device->chip.architecture;
@@ -211,6 +220,8 @@ bool product_describe(const CudaDevice *device, const Node *node, Product *produ
                          .axes = {unit_axis, unit_axis, unit_axis},
                          .groups = 1,
                          .merged_groups = 1};
+    if (node->op == &op_projection)
+        return describe_projection(product, node);
     return !dim_is(product->columns, 0) &&
            (node->op == &op_matmul ? describe_matmul(product, node) : describe_conv(product, node));
 }
@@ -237,6 +248,8 @@ Shape product_packed_shape(const Product *product) {
 bool product_has_weights(const Product *product, const Node *node) {
     const Value *value = node->inputs[1];
     Shape packed = product_packed_shape(product);
+    if (node->op == &op_projection)
+        return true;
     return value->kind == VALUE_CONSTANT && tensor_count(value->constant) > 0 && shape_is_constant(&packed) &&
            dim_same(shape_count(&product->b.shape), shape_count(&value->fact.shape));
 }

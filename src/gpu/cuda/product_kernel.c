@@ -1,7 +1,8 @@
 /* Writes and launches the product kernels. */
 #include "base/arithmetic.h"
-#include "gpu/cuda/product.h"
+#include "gpu/cuda/projection.h"
 #include "gpu/cuda/vendor.h"
+#include "ops/decoding.h"
 
 extern const char cuda_product_cu[], cuda_product_mma_cu[], cuda_product_wgmma_cu[];
 
@@ -39,6 +40,13 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
                                                   buffer_pointer(launch->buffers[0], launch->offsets[0]), way->rows,
                                                   &map, error)));
     return way_launch(stream, way, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
+}
+
+static fr_status launch_few_rows(Stream *stream, const Call *call, const Launch *launch, const void *context,
+                                 fr_error *error) {
+    (void)call;
+    Upcoming upcoming = ((const ProductChoice *)context)->upcoming;
+    return cuda_launch_with(stream, launch, 1, (void *[]){&upcoming}, error);
 }
 
 static void declare_image(Recipe *r, const Product *product) {
@@ -121,6 +129,9 @@ static Dim add_mma_source(Recipe *r, const Way *way, Dim tiles) {
 static void write_product(Recipe *r, const Node *node, const void *context) {
     const ProductChoice *choice = context;
     const Product *product = &choice->product;
+    bool projects = node->op == &op_projection;
+    if (projects && write_few_rows(r, node, product, choice->weights, &(NativeStage){.launch = launch_few_rows}))
+        return;
     int number = recipe_size_class(r, choice->size);
     const Way *way = &choice->ways[number];
     Shape packed = product_packed_shape(product);
@@ -128,7 +139,9 @@ static void write_product(Recipe *r, const Node *node, const void *context) {
         choice->weights ? operand_of_buffer(FR_U8, &packed, choice->weights) : recipe_scratch(r, FR_U8, &packed);
     if (!choice->weights)
         write_packed_columns(r, product, &b);
-    Operand a = write_fed_rows(r, product);
+    if (projection_is_quantized(node))
+        b = write_expanded_codes(r, node, product, choice->weights);
+    Operand a = projects ? write_prologue(r, node, product) : write_fed_rows(r, product);
 
     Resources resources = product_resources(way);
     stage_operand(r, "A", &a); /* first, where launch_product looks for it */
@@ -157,7 +170,8 @@ static void list_products(const CudaDevice *device, const Node *node, const int6
     product_describe(device, node, &product);
     product_list_ways(&device->chip, &product, node, likely_size(product.batches, hints),
                       likely_size(product.rows, hints), hints, ways);
-    vendor_list_ways(device, &product, node, ways);
+    if (node->op != &op_projection)
+        vendor_list_ways(device, &product, node, ways);
 }
 
 static Way guess_way(const CudaDevice *device, const Product *product, const Node *node, int number,
@@ -189,7 +203,7 @@ static fr_status make_product(CudaDevice *device, const Job *job, const int64_t 
             i == hinted || !every_size ? job->way : guess_way(device, &choice.product, job->node, i, hints);
     KernelOrder order = {job->node->op->name, write_product, &choice, sizeof choice, every_size};
     TRY(gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error));
-    (*kernel)->absorbed |= job->weights ? 1U << 1 : 0;
+    (*kernel)->absorbed |= job->weights ? packed_inputs(job->node) : 0;
     return FR_OK;
 }
 

@@ -1,18 +1,33 @@
 /* Packs constant operands once. The GPU does it, from the bytes as the model has them. */
+#include "base/arithmetic.h"
 #include "base/map.h"
-#include "gpu/cuda/product.h"
+#include "gpu/cuda/projection.h"
+#include "ops/decoding.h"
 
 typedef struct Packing {
     Product product;
     Buffer *to;
 } Packing;
 
+uint32_t packed_inputs(const Node *node) {
+    if (!projection_is_quantized(node))
+        return 1U << 1;
+    return 1U << PROJECTION_WEIGHTS | 1U << PROJECTION_SCALES |
+           (node->inputs[PROJECTION_ZEROS] ? 1U << PROJECTION_ZEROS : 0);
+}
+
+static Shape packed_shape(const Node *node, const Product *product) {
+    return projection_is_quantized(node) ? packed_codes_shape(node) : product_packed_shape(product);
+}
+
 static void write_packing(Recipe *r, const Node *node, const void *context) {
-    (void)node;
     const Packing *packing = context;
-    Shape shape = product_packed_shape(&packing->product);
+    Shape shape = packed_shape(node, &packing->product);
     Operand to = operand_of_buffer(FR_U8, &shape, packing->to);
-    write_packed_columns(r, &packing->product, &to);
+    if (projection_is_quantized(node))
+        write_packed_codes(r, node, &to);
+    else
+        write_packed_columns(r, &packing->product, &to);
 }
 
 /* Layers that share a constant, and read it alike, share its packed form. */
@@ -28,10 +43,10 @@ static fr_status plan_packing(CudaDevice *device, Job *job, Map *packed, const i
     if (!product_describe(device, job->node, &packing.product) || !product_has_weights(&packing.product, job->node))
         return FR_OK;
     PackingKey key = {job->node->inputs[1], job->node->op, packing.product.fold, packing.product.groups};
-    job->weights = buffer_retain(map_get(packed, &key, sizeof key));
+    job->weights = projection_is_quantized(job->node) ? NULL : buffer_retain(map_get(packed, &key, sizeof key));
     if (job->weights)
         return FR_OK;
-    Shape shape = product_packed_shape(&packing.product);
+    Shape shape = packed_shape(job->node, &packing.product);
     Device *base = &device->gpu.base;
     TRY(base->backend->allocate(base, (size_t)shape_count(&shape).value, MEMORY_DEVICE, &job->weights, error));
     if (!map_put(packed, &key, sizeof key, job->weights))
@@ -43,13 +58,20 @@ static fr_status plan_packing(CudaDevice *device, Job *job, Map *packed, const i
 
 static fr_status upload_and_pack(Stream *stream, Call *call, Buffer **raw, fr_error *error) {
     const Backend *backend = stream->device->backend;
-    const Tensor *constant = call->node->inputs[1]->constant;
-    int64_t first, end;
-    if (!tensor_span(constant, &first, &end))
-        return fail(error, FR_LIMIT_EXCEEDED, "the weights %s are too large", tensor_label(constant).chars);
-    TRY(reserve_memory(stream, raw, (size_t)(end - first), error));
-    TRY(backend->upload(stream, *raw, 0, (const char *)constant->data + first, (size_t)(end - first), error));
-    tensor_place(&call->in[1], *raw, -first);
+    int64_t firsts[PROJECTION_INPUTS] = {0}, ends[PROJECTION_INPUTS] = {0}, total = 0, at = 0;
+    int end_input = 1;
+    for (; packed_inputs(call->node) >> end_input; end_input++) {
+        const Tensor *constant = call->node->inputs[end_input]->constant;
+        if (!tensor_span(constant, &firsts[end_input], &ends[end_input]))
+            return fail(error, FR_LIMIT_EXCEEDED, "the weights %s are too large", tensor_label(constant).chars);
+        total += round_up(ends[end_input] - firsts[end_input], 16);
+    }
+    TRY(reserve_memory(stream, raw, (size_t)total, error));
+    for (int i = 1; i < end_input; at += round_up(ends[i] - firsts[i], 16), i++) {
+        const char *bytes = (const char *)call->node->inputs[i]->constant->data + firsts[i];
+        TRY(backend->upload(stream, *raw, (size_t)at, bytes, (size_t)(ends[i] - firsts[i]), error));
+        tensor_place(&call->in[i], *raw, at - firsts[i]);
+    }
     return call->kernel->launch(stream, call, error);
 }
 

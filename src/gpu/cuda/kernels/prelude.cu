@@ -31,8 +31,11 @@ typedef uint4 u32x4;
 #if __CUDA_ARCH__ >= 900
 /* The next kernel may start once this one has its inputs, and then does its own set-up while this one works. */
 #define WAIT_FOR_INPUTS() asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory")
+/* For a short kernel, whose successors should not wait even that long to begin fetching their weights. */
+#define LET_NEXT_KERNEL_START() asm volatile("griddepcontrol.launch_dependents;" ::: "memory")
 #else
 #define WAIT_FOR_INPUTS()
+#define LET_NEXT_KERNEL_START()
 #endif
 
 #define LANES 32

@@ -1,0 +1,98 @@
+"""Text in and text out."""
+
+from __future__ import annotations
+
+import operator
+import secrets
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+from ._errors import ArgumentError
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+    from ._generator import Generator
+
+_GPU_TOKENS_AT_ONCE = 8
+_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+_LOOK_BEHIND = 8  # tokens: how a token reads depends on those before it, as a leading space does
+
+
+def _take_prompt(generator: Generator, prompt: list[int]) -> None:
+    shared = sum(takewhile(bool, map(operator.eq, generator.tokens(), prompt)))
+    generator.truncate(shared)
+    generator.append(prompt[shared:])
+
+
+def _stop_token(tokenizer: Tokenizer, stop: int | str) -> int:
+    token = tokenizer.token_to_id(stop) if isinstance(stop, str) else stop
+    if token is None:
+        raise ArgumentError(f"{stop!r} is not one token of the tokenizer")
+    return int(token)
+
+
+def _as_text(tokenizer: Tokenizer, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
+    window, told = prompt[-_LOOK_BEHIND:], min(len(prompt), _LOOK_BEHIND)
+
+    def untold() -> str:
+        return str(tokenizer.decode(window)[len(tokenizer.decode(window[:told])) :])
+
+    for token in tokens:
+        window.append(token)
+        if (piece := untold()) and not piece.endswith(_UNFINISHED):
+            yield piece
+            window = window[-_LOOK_BEHIND:]
+            told = len(window)
+    if piece := untold():
+        yield piece
+
+
+def generate(
+    generator: Generator,
+    tokenizer: Tokenizer,
+    prompt: str,
+    *,
+    max_tokens: int = 256,
+    stop: Iterable[int | str] = (),
+    temperature: float = 0,
+    top_k: int = 0,
+    top_p: float = 1,
+    seed: int | None = None,
+    add_special_tokens: bool = True,
+) -> Iterator[str]:
+    """Yields the text that follows `prompt`, in pieces of whole characters, as it is generated.
+
+    The prompt replaces the generator's tokens, but the beginning that the two share is not run again. So a chat passes
+    the whole conversation each turn, and pays for the new part alone.
+
+    Args:
+        generator: With a batch of 1.
+        tokenizer: The model's, from the `tokenizers` library.
+        prompt: The text to continue.
+        max_tokens: The most to generate.
+        stop: Tokens that end the text and are left out of it, by number or as "<|im_end|>".
+        temperature: This, `top_k` and `top_p` are as for `Generator.generate`.
+        seed: By default a new one for each call.
+        add_special_tokens: Whether the tokenizer adds its own to the prompt. A chat template has them already.
+    """
+    if generator.batch != 1:
+        raise ArgumentError("text is generated for a batch of 1")
+    stops = [_stop_token(tokenizer, token) for token in ([stop] if isinstance(stop, str) else stop)]
+    chosen_seed = secrets.randbits(32) if seed is None else seed
+    prompt_tokens = list(tokenizer.encode(prompt, add_special_tokens=add_special_tokens).ids)
+    _take_prompt(generator, prompt_tokens)
+
+    def new_tokens() -> Iterator[int]:
+        at_once = 1 if generator.device == "cpu" else _GPU_TOKENS_AT_ONCE
+        for done in range(0, max_tokens, at_once):
+            count = min(at_once, max_tokens - done)
+            (tokens,) = generator.generate(
+                count, stop=stops, temperature=temperature, top_k=top_k, top_p=top_p, seed=chosen_seed
+            )
+            yield from (token for token in tokens if token not in stops)
+            if tokens[-1] in stops:
+                return
+
+    return _as_text(tokenizer, prompt_tokens, new_tokens())

@@ -1,0 +1,28 @@
+/* Packed 4-bit weights are [strip][step], where a step is 16 columns by 64 of depth: two blocks of 32.
+ *
+ * Each lane has 16 bytes of codes. Word w is its part of a tensor-core operand for depths 16 w to 16 w + 15: register
+ * j of the four is in bits 4 j and 4 j + 16. The scales follow, four for each quad of lanes (by block, and then for the
+ * quad's column and the one 8 on), and then any zero points alike. */
+
+#define CODE_BYTES 512
+#define f32_to_f32(x) (x)
+#define widen_parameter(x) JOIN(PARAMETER_TYPE, _to_f32)(x)
+
+struct __align__(4 * sizeof(PARAMETER_TYPE)) Parameters {
+    PARAMETER_TYPE at[4];
+};
+
+struct Blocks {
+    f32 scales[4], zeros[4];
+};
+
+FUNCTION Blocks load_blocks(const u8 *step, int quad) {
+    const Parameters *parameters = (const Parameters *)(step + CODE_BYTES) + quad;
+    Parameters scales = parameters[0], zeros = parameters[HAS_ZEROS ? 8 : 0];
+    Blocks blocks;
+    EACH(i, 4) {
+        blocks.scales[i] = widen_parameter(scales.at[i]);
+        blocks.zeros[i] = HAS_ZEROS ? widen_parameter(zeros.at[i]) : 8;
+    }
+    return blocks;
+}

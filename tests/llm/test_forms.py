@@ -1,0 +1,132 @@
+"""Each form of decoder, with its cache in place, against ONNX Runtime with the past passed by hand."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import ferrule
+from support import models
+from support.harness import BUILD, FULL, ROOT, SHARED
+from support.llama import ExplicitPast, Llama, assert_follows_peer
+
+FORMS = {
+    "grouped": Llama(),
+    "grouped-window-cap": Llama(window=5, softcap=2, interleaved=True),
+    "grouped-q4": Llama(block=32),
+    "grouped-q4-zero-points": Llama(block=128, zero_points=True, width=128, layer_norm=True),
+    "grouped-half": Llama(half=True, block=32, heads=10, key_heads=1, head_size=80),
+    "attention": Llama("attention", key_heads=4),
+    "plain": Llama("plain"),
+    "plain-window": Llama("plain", window=7, interleaved=True),
+    "plain-counting": Llama("plain", takes_positions=False),
+}
+IN_EVERY_RUN = {"grouped-q4"}  # on a GPU, where each kernel takes its time to compile
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_logits_follow_onnx_runtime(form, device, tmp_path):
+    if device != "cpu" and not FULL and form not in IN_EVERY_RUN:
+        pytest.skip("slow to compile: runs under ./dev test --full")
+    path = FORMS[form].save(tmp_path / "model.onnx")
+    assert_follows_peer(path, device, [13, 1, 1, 3, 1], 1e-2 if FORMS[form].half else 1e-4, strict_device=True)
+
+
+@pytest.mark.parametrize("form", ["grouped", "plain-window"])
+def test_reference_device(form, tmp_path):
+    assert_follows_peer(FORMS[form].save(tmp_path / "model.onnx"), "reference", [9, 1, 2], 1e-4)
+
+
+# Sizes that leave strips, steps and tiles partly filled, and token counts that reach each kernel.
+SIMULATED = {
+    "q4": Llama(layers=1, half=True, block=64, zero_points=True, hidden=1096, vocabulary=301),
+    "dense": Llama(layers=1, half=True, layer_norm=True, width=72, heads=10, key_heads=1, head_size=80, window=20),
+    "capped": Llama(layers=1, half=True, block=32, softcap=2, interleaved=True, heads=2, head_size=256),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", SIMULATED)
+def test_cuda_kernels_in_the_simulator(form, tmp_path):
+    simulator = BUILD / "simulator"
+    if not simulator.is_dir():
+        pytest.skip("the CUDA back end was not built")
+    path = SIMULATED[form].save(tmp_path / "model.onnx")
+    check = f"from support.llama import *; assert_follows_peer({str(path)!r}, 'cuda', [35, 1, 7, 1], 1e-2, tune=False)"
+    settings = {"LD_LIBRARY_PATH": f"{simulator}/cuda:{simulator}/nvrtc", "SIMULATED_UNITS": "2"}
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT / "tests", env=os.environ | settings, check=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("flags", ["", "--half", "--q4", "--q4 --half", "--q4 --int8"])
+def test_yardstick_variants(flags, device, tmp_path):
+    writer = SHARED / "yardstick" / "llama.py"
+    if not writer.exists():
+        pytest.skip(f"{writer} is absent")
+    subprocess.run([sys.executable, writer, tmp_path, "tiny", *flags.split()], check=True)
+    tolerance = float((tmp_path / "tolerance").read_text())
+    assert_follows_peer(tmp_path / "model.onnx", device, [8, *[1] * 32], tolerance, strict_device=True)
+
+
+def test_explicit_past_still_works(tmp_path):
+    path = Llama("plain").save(tmp_path / "model.onnx")
+    ours = ExplicitPast(ferrule.InferenceSession(path, providers=["CPUExecutionProvider"]))
+    peer = ExplicitPast(onnxruntime.InferenceSession(path))
+    for tokens in [1, 2, 3], [4], [5]:
+        np.testing.assert_allclose(ours.feed(tokens), peer.feed(tokens), atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["grouped", "plain"])
+def test_a_layer_has_no_copy_of_its_cache(form, tmp_path):
+    def kernels(layers):
+        path = replace(FORMS[form], layers=layers).save(tmp_path / f"{layers}.onnx")
+        return [node["op"] for node in ferrule.load(path).decoder().outline("cpu")["nodes"]]
+
+    one, two = kernels(1), kernels(2)
+    assert two.count("cache_append") == two.count("attention") == 2
+    for op in "concat", "pad", "copy", "scatter_elements", "assign":
+        assert two.count(op) == one.count(op)
+
+
+def test_a_saved_decoder_loads_as_one(tmp_path):
+    decoder = ferrule.load(Llama().save(tmp_path / "model.onnx")).decoder(32)
+    decoder.save(tmp_path / "decoder.nnef.tar")
+    logits = []
+    for model in decoder, ferrule.load(tmp_path / "decoder.nnef.tar").decoder():
+        generator = model.prepare("cpu").generator()
+        generator.append([1, 2, 3])
+        logits.append(generator.logits())
+    np.testing.assert_allclose(*logits, atol=1e-6)
+
+
+def test_context_is_within_the_table_of_positions(tmp_path):
+    model = ferrule.load(Llama(positions=48).save(tmp_path / "model.onnx"))
+    assert model.decoder().properties["decoder.context"] == 48
+    with pytest.raises(ferrule.LimitError, match="past the model's 48 positions"):
+        model.decoder(49)
+
+
+def test_positions_shared_by_the_batch_allow_one_sequence(tmp_path):
+    plan = ferrule.load(FORMS["plain-counting"].save(tmp_path / "model.onnx")).decoder().prepare("cpu")
+    with pytest.raises(ferrule.UnsupportedError, match="batch of 1 only"):
+        plan.generator(2)
+
+
+def test_a_mask_that_is_not_causal_is_refused(tmp_path):
+    model = onnx.load(Llama("plain").save(tmp_path / "model.onnx"))
+    next(node for node in model.graph.node if node.op_type == "GreaterOrEqual").op_type = "LessOrEqual"
+    with pytest.raises(ferrule.UnsupportedError, match="neither causal nor a window"):
+        ferrule.load(model.SerializeToString()).decoder()
+
+
+def test_other_models_are_refused(tmp_path):
+    model = ferrule.load(models.saved(tmp_path / "dense.onnx", models.dense()))
+    with pytest.raises(ferrule.UnsupportedError, match="no input of tokens"):
+        model.decoder()
+    with pytest.raises(ferrule.ArgumentError, match="not a decoder's"):
+        model.prepare("cpu").generator()
