@@ -30,8 +30,6 @@ void write_decoding_attention(Recipe *r, const Node *node) {
     stage_constant(r, "SHARING", sharing);
     stage_constant(r, "TEAMS", teams);
     stage_constant(r, "RUNS", runs);
-    stage_constant(r, "EARLY", 1);
-    stage_constant(r, "PREFETCH", 1);
     stage_constant(r, "WINDOW", min_i64(attrs->window, 1 << 30));
     stage_constant(r, "HAS_SOFTCAP", attrs->softcap > 0);
     stage_real(r, "SCALE", attrs->scale);

@@ -42,13 +42,6 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
     return way_launch(stream, way, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
 }
 
-static fr_status launch_few_rows(Stream *stream, const Call *call, const Launch *launch, const void *context,
-                                 fr_error *error) {
-    (void)call;
-    Upcoming upcoming = ((const ProductChoice *)context)->upcoming;
-    return cuda_launch_with(stream, launch, 1, (void *[]){&upcoming}, error);
-}
-
 static void declare_image(Recipe *r, const Product *product) {
     stage_constant(r, "SPATIAL", product->spatial);
     stage_constant(r, "A_IS_BATCHED", !dim_is(product->images, 1));
@@ -130,7 +123,7 @@ static void write_product(Recipe *r, const Node *node, const void *context) {
     const ProductChoice *choice = context;
     const Product *product = &choice->product;
     bool projects = node->op == &op_projection;
-    if (projects && write_few_rows(r, node, product, choice->weights, &(NativeStage){.launch = launch_few_rows}))
+    if (projects && write_few_rows(r, node, product, choice->weights))
         return;
     int number = recipe_size_class(r, choice->size);
     const Way *way = &choice->ways[number];

@@ -45,21 +45,34 @@ static int step_bytes(const Node *node) {
 
 /* How kernels/few_rows.cu divides its work and its shared memory. */
 typedef struct Crew {
-    int rows, warps, slots, groups;
-    int sums_at, partials_at, ring_at, shared_bytes;
+    int rows, warps, slots, batch, groups;
+    int row_pitch, sums_at, partials_at, ring_at, shared_bytes;
 } Crew;
 
+/* Two kernels share a multiprocessor, so that one fetches its weights while the other works. But two groups of one
+ * kernel must not, or they finish long after the rest. So a projection after a norm takes more than half of the shared
+ * memory, and leaves room on each multiprocessor for just one group of the projection that follows it. */
+static int shared_memory_share(const Chip *chip, bool is_larger) {
+    int half = chip_shared_bytes(chip, 2), excess = half / 10;
+    return is_larger ? half + excess : half - excess;
+}
+
 static Crew plan_crew(const Chip *chip, const Node *node, int rows) {
+    Prologue prologue = attrs_of(node)->prologue;
+    bool is_quantized = projection_is_quantized(node);
+    bool is_larger = prologue == PROLOGUE_RMS_NORM || prologue == PROLOGUE_LAYER_NORM;
     int steps = (int)steps_of(node), strips = (int)strips_of(node);
-    int strips_each = (int)ceil_div(strips, chip->units);
-    Crew crew = {.rows = rows, .warps = steps > 8 ? 16 : 8, .groups = (int)ceil_div(strips, strips_each)};
-    crew.sums_at = rows * (steps * STEP_DEPTH * 2 + 16);
+    Crew crew = {.rows = rows, .warps = steps > 8 ? 16 : 8, .groups = (int)min_i64(strips, chip->units)};
+    crew.row_pitch = steps * STEP_DEPTH * 2 + (is_quantized ? 64 : 16); /* each spreads its reads over the banks */
+    crew.sums_at = rows * crew.row_pitch;
     crew.partials_at = (int)round_up(crew.sums_at + 2 * steps * rows * 4, 128);
     crew.ring_at = crew.partials_at + crew.warps * MMA_ROWS * STRIP_COLUMNS * 4;
-    /* Half of the multiprocessor is left to the next kernel, which fetches its weights while this one works. */
-    int round_bytes = crew.warps * step_bytes(node), room = chip_shared_bytes(chip, 2) - crew.ring_at;
-    crew.slots = (int)min_i64(max_i64(room / round_bytes, 2), strips_each * ceil_div(steps, crew.warps));
-    crew.shared_bytes = crew.ring_at + crew.slots * round_bytes;
+    int share = shared_memory_share(chip, is_larger), round_bytes = crew.warps * step_bytes(node);
+    int64_t warp_steps = ceil_div(steps, crew.warps), all_steps = ceil_div(strips, crew.groups) * warp_steps;
+    crew.slots = (int)min_i64(max_i64((share - crew.ring_at) / round_bytes, 2), all_steps);
+    crew.batch = is_quantized && (crew.slots >= 4 || crew.slots == all_steps) && warp_steps % 2 == 0 ? 2 : 1;
+    crew.slots -= crew.slots % crew.batch;
+    crew.shared_bytes = (int)max_i64(crew.ring_at + crew.slots * round_bytes, is_larger ? share : 0);
     return crew;
 }
 
@@ -187,21 +200,20 @@ Operand write_prologue(Recipe *r, const Node *node, const Product *product) {
     return to;
 }
 
-bool write_few_rows(Recipe *r, const Node *node, const Product *product, Buffer *weights, const NativeStage *launch) {
+bool write_few_rows(Recipe *r, const Node *node, const Product *product, Buffer *weights) {
     const Chip *chip = &((const CudaDevice *)recipe_device(r))->chip;
     if (!recipe_at_most(r, product->rows, projection_is_quantized(node) ? MOST_ROWS_BY_CODES : MMA_ROWS))
         return false;
     Crew crew = plan_crew(chip, node, recipe_at_most(r, product->rows, 1) ? 1 : MMA_ROWS);
     while (crew.shared_bytes > chip->shared_bytes)
         crew = plan_crew(chip, node, crew.rows / 2);
+    stage_constant(r, "BATCH", crew.batch);
     stage_constant(r, "GROUPS", crew.groups);
     stage_constant(r, "SLOTS", crew.slots);
+    stage_constant(r, "ROW_PITCH", crew.row_pitch);
     stage_constant(r, "SUMS_AT", crew.sums_at);
     stage_constant(r, "PARTIALS_AT", crew.partials_at);
     stage_constant(r, "RING_AT", crew.ring_at);
-    stage_constant(r, "EARLY", 1);
-    stage_constant(r, "PREFETCH", 0);
-    stage_constant(r, "RESIDENT", 2);
     declare_weights(r, node, product, weights);
     stage_epilogue(r, node, 1);
     declare_prologue(r, node, product, crew.rows);
@@ -210,6 +222,6 @@ bool write_few_rows(Recipe *r, const Node *node, const Product *product, Buffer 
     stage_end_native(r, &(NativeStage){{DIM(crew.groups), dim_ceil_div(product->rows, DIM(crew.rows)), DIM(1)},
                                        crew.warps * 32,
                                        crew.shared_bytes,
-                                       launch->launch});
+                                       NULL});
     return true;
 }

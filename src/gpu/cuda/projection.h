@@ -14,8 +14,8 @@ void projection_describe(const Node *node, Product *product);
 Shape packed_codes_shape(const Node *node);
 void write_packed_codes(Recipe *r, const Node *node, const Operand *to);
 
-/* Writes the whole node if its rows are few. `launch` adds the kernel's Upcoming. */
-bool write_few_rows(Recipe *r, const Node *node, const Product *product, Buffer *weights, const NativeStage *launch);
+/* Writes the whole node if its rows are few. */
+bool write_few_rows(Recipe *r, const Node *node, const Product *product, Buffer *weights);
 
 Operand write_prologue(Recipe *r, const Node *node, const Product *product);                        /* in scratch */
 Operand write_expanded_codes(Recipe *r, const Node *node, const Product *product, Buffer *weights); /* likewise */

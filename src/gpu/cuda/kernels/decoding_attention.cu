@@ -7,9 +7,8 @@
 #define WARPS (THREADS / 32)
 #define PARTS (CLUSTER * WARPS)
 #define WIDTH (RUNS * 64)
-#define LINE (WIDTH + 4)          /* a part's sums, its peak and its total */
-#define BANDS (RUNS == 1 ? 2 : 1) /* of 16 keys, in a tile */
-#define TILE (BANDS * 16)
+#define LINE (WIDTH + 4)            /* a part's sums, its peak and its total */
+#define TILE 16                     /* keys */
 #define FRESH_AT (PARTS * LINE * 4) /* the queries, the new key and the new value */
 #define BARRIER_AT (FRESH_AT + (CLUSTER + 2) * WIDTH * 2)
 #define LOG2_E 1.44269504f
@@ -21,7 +20,7 @@ struct Work {
 };
 
 struct Tile {
-    u32x4 keys[BANDS * 2][RUNS * 2], values[BANDS * 4][RUNS];
+    u32x4 keys[2][RUNS * 2], values[4][RUNS];
 };
 
 struct Sums {
@@ -43,10 +42,10 @@ FUNCTION u16 *fresh_line(int line) {
 /* Calls `visit(chunk in the tile, key, feature, is_value)` for each chunk that this lane holds. */
 template <typename Visit> FUNCTION void each_chunk(Tile &tile, int first, Visit visit) {
     int quad = threadIdx.x % 32 / 4, part = threadIdx.x % 4;
-    EACH(n, BANDS * 2)
+    EACH(n, 2)
     EACH(j, RUNS * 2)
     visit(tile.keys[n][j], first + n * 8 + quad, (j * 4 + part) * 8, false);
-    EACH(n, BANDS * 4)
+    EACH(n, 4)
     EACH(run, RUNS)
     visit(tile.values[n][run], first + n / 2 * 8 + part * 2 + n % 2, (run * 8 + quad) * 8, true);
 }
@@ -56,17 +55,17 @@ FUNCTION u16 *cached(Env env, const Work &work, int key, int feature, bool is_va
                     : KEY_CACHE + KEY_CACHE_at(work.batch, key, work.key_head, feature);
 }
 
+/* What lies at the new key's place and beyond is never used: add_new_entry replaces it, and all but one are hidden. */
 FUNCTION void load_tile(Env env, const Work &work, Tile &tile, int first) {
     each_chunk(tile, first, [&](u32x4 &chunk, int key, int feature, bool is_value) {
-        chunk = {0, 0, 0, 0};
-        if (key < work.end - 1 && feature < KEY_SIZE)
-            chunk = *(const u32x4 *)cached(env, work, key, feature, is_value);
+        bool is_padding = KEY_SIZE < WIDTH && feature >= KEY_SIZE;
+        chunk = is_padding ? u32x4{} : *(const u32x4 *)cached(env, work, MIN(key, work.end - 1), feature, is_value);
     });
 }
 
 FUNCTION void add_new_entry(const Work &work, Tile &tile, int first) {
     each_chunk(tile, first, [&](u32x4 &chunk, int key, int feature, bool is_value) {
-        if (key == work.end - 1)
+        if (key >= work.end - 1)
             chunk = *(const u32x4 *)(fresh_line(CLUSTER + is_value) + feature);
     });
 }
@@ -115,15 +114,15 @@ FUNCTION u32 feature_pair(u32x4 first, u32x4 second, int feature) {
 
 FUNCTION void attend(const Work &work, const Tile &tile, int first, Sums &sums) {
     int quad = threadIdx.x % 32 / 4, part = threadIdx.x % 4;
-    f32 scores[BANDS * 4] = {}, peak = sums.peak;
+    f32 scores[4] = {}, peak = sums.peak;
     EACH(j, RUNS * 2) {
         u32x4 query = *(const u32x4 *)(fresh_line(quad) + (j * 4 + part) * 8);
-        EACH(n, BANDS * 2) {
+        EACH(n, 2) {
             multiply_heads(scores[2 * n], scores[2 * n + 1], query.x, query.y, tile.keys[n][j].x, tile.keys[n][j].y);
             multiply_heads(scores[2 * n], scores[2 * n + 1], query.z, query.w, tile.keys[n][j].z, tile.keys[n][j].w);
         }
     }
-    EACH(i, BANDS * 4) {
+    EACH(i, 4) {
         f32 score =
             HAS_SOFTCAP ? tanh(scores[i] * (SCALE / SOFTCAP)) * (SOFTCAP * LOG2_E) : scores[i] * (SCALE * LOG2_E);
         scores[i] = first + i / 2 * 8 + part * 2 + i % 2 < work.end ? score : -F32_INFINITY;
@@ -134,20 +133,16 @@ FUNCTION void attend(const Work &work, const Tile &tile, int first, Sums &sums) 
     f32 fade = quick_exp2(sums.peak - peak);
     sums.peak = peak;
     sums.total *= fade;
-    EACH(i, BANDS * 4)
+    EACH(i, 4)
     sums.total += scores[i] = quick_exp2(scores[i] - peak);
+    u32 early = narrow_pair(scores[0], scores[1]), late = narrow_pair(scores[2], scores[3]);
     EACH(run, RUNS) {
         EACH(i, 16)
         sums.at[run][i] *= fade;
-        EACH(band, BANDS) {
-            const f32 *weights = scores + band * 4;
-            const u32x4(*values)[RUNS] = tile.values + band * 4;
-            u32 early = narrow_pair(weights[0], weights[1]), late = narrow_pair(weights[2], weights[3]);
-            EACH(f, 8)
-            multiply_heads(sums.at[run][f], sums.at[run][8 + f], early, late,
-                           feature_pair(values[0][run], values[1][run], f),
-                           feature_pair(values[2][run], values[3][run], f));
-        }
+        EACH(f, 8)
+        multiply_heads(sums.at[run][f], sums.at[run][8 + f], early, late,
+                       feature_pair(tile.values[0][run], tile.values[1][run], f),
+                       feature_pair(tile.values[2][run], tile.values[3][run], f));
     }
 }
 
@@ -195,8 +190,7 @@ FUNCTION void merge(Env env, const Work &work, int head, int parts) {
 extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1 ? 2 : 1)
     __cluster_dims__(CLUSTER, 1, 1) void ferrule_kernel(PARAMETERS) {
     BEGIN;
-    if (EARLY)
-        LET_NEXT_KERNEL_START();
+    LET_NEXT_KERNEL_START();
     int rank = blockIdx.x % CLUSTER, team = blockIdx.x / CLUSTER % TEAMS, part = THREAD / 32 * CLUSTER + rank;
     int shared_head = blockIdx.x / (CLUSTER * TEAMS), key_head = shared_head % KEY_HEADS;
     Work work = {shared_head / KEY_HEADS, key_head, key_head * SHARING + team * CLUSTER,
@@ -206,10 +200,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1 ? 2 : 1)
         barrier_init(barrier, 1);
         publish_barriers();
     }
-    if (PREFETCH) {
-        find_keys(env, work);
-        prefetch_keys(env, work, part);
-    }
+    find_keys(env, work);
+    prefetch_keys(env, work, part);
     cluster_barrier();
     WAIT_FOR_INPUTS();
 
@@ -217,17 +209,19 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1 ? 2 : 1)
     stage_fresh(env, work, rank == CLUSTER - 1 && team == 0);
     int first = work.begin + part * TILE, parts = MIN(CEIL_DIV(work.end - work.begin, TILE), PARTS);
     Tile tile;
-    load_tile(env, work, tile, first);
+    if (part < parts)
+        load_tile(env, work, tile, first);
     if (THREAD == 0 && rank < work.heads)
         barrier_expect(barrier, parts * LINE * 4);
     __syncthreads();
     if (part < parts) {
         Sums sums = {{}, -F32_INFINITY, 0};
-        for (; first + TILE < work.end; load_tile(env, work, tile, first += PARTS * TILE))
+        NO_UNROLL for (;; load_tile(env, work, tile, first)) {
+            if (first + TILE >= work.end)
+                add_new_entry(work, tile, first);
             attend(work, tile, first, sums);
-        if (first < work.end) {
-            add_new_entry(work, tile, first);
-            attend(work, tile, first, sums);
+            if ((first += PARTS * TILE) >= work.end)
+                break;
         }
         send_sums(work, sums, part);
     }

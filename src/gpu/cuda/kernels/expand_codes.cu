@@ -7,10 +7,8 @@ KERNEL {
     int quad = THREAD % 32 / 4, part = THREAD % 4, step = number % STEPS;
     const u8 *from = WEIGHTS + (strip * STEPS + step) * STEP_BYTES;
     Blocks blocks = load_blocks(from, quad);
-    u32 words[2][4];
-    EACH(block, 2)
-    EACH(lane, 4)
-    words[block][lane] = ((const u32 *)from)[(quad * 4 + lane) * 4 + block * 2 + part / 2] >> part % 2 * 8;
+    u32x4 codes = ((const u32x4 *)from)[THREAD % 32];
+    u32 words[4] = {codes.x, codes.y, codes.z, codes.w};
     WAIT_FOR_INPUTS();
     if (number / STEPS >= STRIPS)
         return;
@@ -18,7 +16,8 @@ KERNEL {
         f32 values[8];
         EACH(k, 8) {
             /* In the low bits of 2^23, a code needs no conversion. */
-            f32 code = bits_f32(words[i / 2][k / 2] >> (i % 2 * 4 + k % 2 * 16) & 15 | 0x4b000000) - 8388608.0f;
+            f32 code = bits_f32(words[i / 2 * 2 + k / 4] >> (i % 2 * 4 + (k & 2) * 4 + k % 2 * 16) & 15 | 0x4b000000) -
+                       8388608.0f;
             values[k] = (code - blocks.zeros[i]) * blocks.scales[i];
         }
         int position = interleaved(strip * 16 + quad + i % 2 * 8), chunk = (i / 2 * 4 + part) ^ position % 8;

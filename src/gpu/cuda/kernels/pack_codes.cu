@@ -20,7 +20,8 @@ KERNEL {
     EACH(w, 4) {
         u32 word = 0;
         EACH(i, 8)
-        word |= code_at(env, column + i % 2 * 8, first + w * 16 + i / 2 % 2 * 8 + lane % 4 * 2 + i / 4) << 4 * i;
+        word |= code_at(env, column + i % 2 * 8, first + w / 2 * 32 + lane % 4 * 8 + w % 2 * 4 + (i & 2) + i / 4)
+                << 4 * i;
         ((u32 *)step)[lane * 4 + w] = word;
     }
     PARAMETER_TYPE *parameters = (PARAMETER_TYPE *)(step + CODE_BYTES) + lane;

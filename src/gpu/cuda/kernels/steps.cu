@@ -1,8 +1,8 @@
 /* Packed 4-bit weights are [strip][step], where a step is 16 columns by 64 of depth: two blocks of 32.
  *
- * Each lane has 16 bytes of codes. Word w is its part of a tensor-core operand for depths 16 w to 16 w + 15: register
- * j of the four is in bits 4 j and 4 j + 16. The scales follow, four for each quad of lanes (by block, and then for the
- * quad's column and the one 8 on), and then any zero points alike. */
+ * Each lane has 16 bytes of codes: eight adjacent depths of each block, for its quad's column and the one 8 on. A word
+ * is its part of one tensor-core operand, with four of those depths: register j of the four is in bits 4 j and
+ * 4 j + 16. The scales follow, four for each quad (by block, and then by column), and then any zero points alike. */
 
 #define CODE_BYTES 512
 #define f32_to_f32(x) (x)
