@@ -46,6 +46,8 @@ size_t code_matrix_describe(const Node *node, int lanes, CodeMatrix *matrix) {
                            .blocks = scales->shape[1],
                            .block_words = attrs->block_size / (32 / held_bits(attrs))};
     matrix->group_words = min_i64(matrix->block_words, MAX_GROUP_WORDS);
+    matrix->groups = matrix->blocks * matrix->block_words / matrix->group_words;
+    matrix->group_size = matrix->group_words * (32 / matrix->bits);
     int64_t band = (int64_t)CODE_VECTORS * lanes;
     matrix->block_bytes =
         (ptrdiff_t)(band * ((matrix->half_scales ? 2 : 4) + 4 * (matrix->has_zeros + matrix->block_words)));

@@ -9,7 +9,3 @@ bool code_matrix_supported(const Node *node);
 /* Sets all but `data`, and returns the bytes that that takes. */
 size_t code_matrix_describe(const Node *node, int lanes, CodeMatrix *matrix);
 void code_matrix_pack(const Node *node, int lanes, const CodeMatrix *matrix, void *to);
-
-static inline int64_t code_matrix_group_size(const CodeMatrix *matrix) {
-    return matrix->group_words * (32 / matrix->bits);
-}

@@ -105,6 +105,7 @@ typedef struct CodeMatrix {
     bool half_scales, has_zeros;
     float zero; /* of every block, if they have none of their own */
     int64_t blocks, block_words, group_words;
+    int64_t groups, group_size; /* in a row of the first factor; the second in steps */
     ptrdiff_t block_bytes;
 } CodeMatrix;
 
@@ -113,6 +114,7 @@ enum { CODE_VECTORS = 2, MAX_GROUP_WORDS = 4 };
 /* A few steps of one row of the first factor: they are `scale` times their values, which add up to `sum`. */
 typedef struct Group {
     float scale, sum;
+    int32_t offset; /* of bytes: minus the sum times the matrix's zero point, if it has just one */
 } Group;
 
 /* c = start + a b for `columns` from the matrix's first band on. Rows of a are padded with zeros to whole blocks. */
@@ -131,9 +133,9 @@ typedef void CodeKernel(const CodeStrip *strip);
 
 typedef struct CodeKernels {
     CodeKernel *by_floats, *by_bytes; /* the second takes 4-bit codes only */
-    /* Each makes `groups` groups of `size` floats, or signed bytes, from a row of `count` floats. */
-    void (*group_floats)(void *to, Group *groups, const float *from, int64_t count, int64_t size, int64_t group_count);
-    void (*group_bytes)(void *to, Group *groups, const float *from, int64_t count, int64_t size, int64_t group_count);
+    /* Each cuts a row of `count` floats into the matrix's groups, of floats or of signed bytes. */
+    void (*group_floats)(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *matrix);
+    void (*group_bytes)(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *matrix);
     /* Writes floats for whole words of depth, from a step that begins one, and for one vector of the columns. */
     void (*decode)(float *to, ptrdiff_t step, const CodeMatrix *matrix, int64_t vector, int64_t first, int64_t depth);
 } CodeKernels;

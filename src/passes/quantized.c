@@ -141,6 +141,8 @@ static Value *same_codes_again(Builder *b, const Node *node, Value *const *input
 static Value *better(Rewrite *r, const Node *node, Value *const *inputs) {
     if (node->op == &op_matmul || node->op == &op_conv)
         return (type_is_float(value_type(inputs[0])) ? integer_product : float_product)(r->b, node, inputs, r->context);
+    if (node->op == &op_deconv && !type_is_float(value_type(inputs[0])) && !((const Capabilities *)r->context)->is_gpu)
+        return float_product(r->b, node, inputs, r->context);
     if (node->op == &op_gather ||
         (node->op == &op_pool && ATTRS(node, PoolAttrs)->function == POOL_MAX && node->output_count == 1))
         return selection_of_codes(r->b, node, inputs, r->context);

@@ -72,6 +72,10 @@ static Value *float_deconv(Trial *t) {
     return any_conv(t, &op_deconv, false);
 }
 
+static Value *byte_deconv(Trial *t) {
+    return any_conv(t, &op_deconv, true);
+}
+
 static Geometry three_by_three(Trial *t, int64_t side) {
     Geometry g = {.rank = 4,
                   .image = {side < 10 ? pick(t, 1, 2) : 1, side, side + pick(t, -1, 2)},
@@ -138,6 +142,7 @@ TEST(convolutions_of_bytes_are_exact) {
 
 TEST(transposed_convolutions_take_any_window) {
     run_trials(float_deconv, 70, "deconv depthwise_deconv ");
+    run_trials(byte_deconv, 30, "deconv depthwise_deconv ");
 }
 
 TEST(winograd_tiles_match_the_direct_sums) {

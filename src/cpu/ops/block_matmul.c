@@ -72,8 +72,8 @@ static void bind(Call *call) {
         bind_decoded(call, p);
         return;
     }
-    p->groups = matrix->blocks * matrix->block_words / matrix->group_words;
-    int64_t depth = p->groups * code_matrix_group_size(matrix), bands = ceil_div(p->columns, band_of(call));
+    p->groups = matrix->groups;
+    int64_t depth = p->groups * matrix->group_size, bands = ceil_div(p->columns, band_of(call));
     p->row_bytes = (ptrdiff_t)round_up(kernel->takes_bytes ? depth + MAX_LANES : 4 * depth, MEMORY_ALIGNMENT);
     p->grouping_tasks = task_count(call, 2.0 * (double)(p->rows * depth), p->rows);
     double bytes = (double)bands * (double)(matrix->blocks * matrix->block_bytes);
@@ -102,7 +102,7 @@ static void group_rows(const void *context, int64_t task, int thread) {
     for (task_range(task, p->grouping_tasks, p->rows, &row, &end); row < end && depth > 0; row++)
         (kernel->takes_bytes ? codes->group_bytes : codes->group_floats)(
             (char *)call->scratch.data + row * p->row_bytes, groups_of(call, row),
-            (const float *)call->in[0].data + row * depth, depth, code_matrix_group_size(&kernel->matrix), p->groups);
+            (const float *)call->in[0].data + row * depth, depth, &kernel->matrix);
 }
 
 static void multiply_area(const Call *call, const Area *area, char *registers) {

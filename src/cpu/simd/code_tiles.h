@@ -10,6 +10,7 @@ enum { BAND = CODE_VECTORS * LANES, CODE_ROWS = 4, CODE_AHEAD = 2048 };
         __VA_ARGS__;                                                                                                   \
     }
 #define FOR_CODE_TILE(...) UNROLLED for (int r = 0; r < height; r++) FOR_BAND(__VA_ARGS__)
+#define GROUP(r) group[(r)*strip->group_step]
 
 /* Reads what precedes a block's words, and returns their address. */
 INLINE const char *read_block(const CodeMatrix *b, const char *block, Floats scales[], Floats zeros[]) {
@@ -46,7 +47,7 @@ INLINE void code_tile(const CodeStrip *strip, const char *block, int64_t row, in
     for (int64_t left = b.blocks; left > 0; left--) {
         const char *words = read_block(&b, block, scales, zeros);
         for (block += b.block_bytes; words < block; group++) {
-            FOR_CODE_TILE(sums[r][v] = splat(0))
+            FOR_CODE_TILE(sums[r][v] = in_halves ? splat(0) : splat_bits(&GROUP(r).offset))
             for (int64_t w = 0; w < b.group_words; w++, a += 8, words += CODE_VECTORS * sizeof(Floats)) {
                 Bits codes[CODE_VECTORS];
                 if (height == 1)
@@ -57,13 +58,13 @@ INLINE void code_tile(const CodeStrip *strip, const char *block, int64_t row, in
                 FOR_CODE_TILE(sums[r][v] = accumulate((Floats)(codes[v] >> 4 & 0x0f0f0f0f),
                                                       splat_bits(a + r * strip->a_step + 4), sums[r][v]))
             }
-            FOR_CODE_TILE({
-                const Group *own = group + r * strip->group_step;
-                Words sum = (Words)sums[r][v];
-                sum = in_halves ? add_pair_products(splat_word(0), sum, splat_word(0x10001)) : sum;
-                Floats centred = multiply_add(-zeros[v], splat(own->sum), to_floats(sum));
-                totals[r][v] = multiply_add(centred, scales[v] * own->scale, totals[r][v]);
-            })
+            if (in_halves)
+                FOR_CODE_TILE(sums[r][v] = (Floats)add_pair_products(splat_word(GROUP(r).offset), (Words)sums[r][v],
+                                                                     splat_word(0x10001)))
+            FOR_CODE_TILE(sums[r][v] = to_floats((Words)sums[r][v]))
+            if (b.has_zeros)
+                FOR_CODE_TILE(sums[r][v] = multiply_add(-zeros[v], splat(GROUP(r).sum), sums[r][v]))
+            FOR_CODE_TILE(totals[r][v] = multiply_add(sums[r][v], scales[v] * GROUP(r).scale, totals[r][v]))
         }
     }
     UNROLLED

@@ -55,15 +55,15 @@ INLINE Floats load_padded(const float *row, int64_t at, int64_t end) {
     return at < end ? load_part(row + at, min_i64(LANES, end - at)) : splat(0);
 }
 
-static void group_floats(void *to, Group *groups, const float *from, int64_t count, int64_t size, int64_t group_count) {
-    for (int64_t g = 0, first = 0; g < group_count; g++, first += size) {
+static void group_floats(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *b) {
+    for (int64_t g = 0, first = 0, size = b->group_size; g < b->groups; g++, first += size) {
         Floats sum = splat(0);
         for (int64_t at = first; at < first + size; at += LANES) {
             Floats x = load_padded(from, at, min_i64(count, first + size));
             store_part((float *)to + at, x, min_i64(LANES, first + size - at));
             sum += x;
         }
-        groups[g] = (Group){1, lane_sum(sum)};
+        groups[g] = (Group){1, lane_sum(sum), 0};
     }
 }
 
@@ -72,8 +72,8 @@ INLINE Floats most_bits(Floats a, Floats b) {
 }
 
 /* Writes whole vectors of bytes, so `to` needs room for one more. */
-static void group_bytes(void *to, Group *groups, const float *from, int64_t count, int64_t size, int64_t group_count) {
-    for (int64_t g = 0, first = 0; g < group_count; g++, first += size) {
+static void group_bytes(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *b) {
+    for (int64_t g = 0, first = 0, size = b->group_size; g < b->groups; g++, first += size) {
         const int64_t end = min_i64(count, first + size);
         Words largest = {0}; /* as bits, by which NaN is the largest of all */
         for (int64_t at = first; at < end; at += LANES)
@@ -85,7 +85,8 @@ static void group_bytes(void *to, Group *groups, const float *from, int64_t coun
             store_low_bytes((char *)to + at, (Words)shifted);
             sum += shifted - ROUNDER;
         }
-        groups[g] = (Group){scale, lane_sum(sum)};
+        float total = isfinite(scale) ? lane_sum(sum) : 0;
+        groups[g] = (Group){scale, total, b->has_zeros ? 0 : (int32_t)(-b->zero * total)};
     }
 }
 
