@@ -60,10 +60,13 @@ static void copy_part(const void *context, int64_t task, int thread) {
 }
 
 /* The outermost axis that is long enough to share out evenly and to keep transposes wide, or else the longest. */
-static int axis_to_cut(const Tensor *tensor, int64_t tasks) {
+static int axis_to_cut(const Tensor *from, int64_t tasks) {
     int best = 0;
-    for (int axis = 1; axis < tensor->rank && tensor->shape[best] < MAX_LANES * tasks; axis++)
-        best = tensor->shape[axis] > tensor->shape[best] ? axis : best;
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (from->shape[axis] >= (from->strides[axis] == 1 ? MAX_LANES : 2) * tasks)
+            return axis;
+        best = from->shape[axis] > from->shape[best] ? axis : best;
+    }
     return best;
 }
 
@@ -74,6 +77,6 @@ void copy_in_parallel(Stream *stream, const Call *call, const Tensor *to, const 
         copy_tensor(copy.simd, to, from);
         return;
     }
-    copy.axis = axis_to_cut(to, copy.tasks);
+    copy.axis = axis_to_cut(from, copy.tasks);
     run_tasks(stream, copy.tasks, copy_part, &copy);
 }

@@ -27,7 +27,12 @@ static bool prepares_rows(const Product *p) {
     return p->gathers || (!p->segments && p->multiplier->convert && p->multiplier->packing != PACK_BYTE_QUADS);
 }
 
-/* Threads that share rows each read the whole first factor, and those that share columns the whole second. */
+/* Threads that take different rows each read all of the weights, but keep to the activations that their own caches
+ * hold from one node to the next. */
+static bool shares_columns(const Product *p) {
+    return (double)p->depth * (double)p->columns > (double)p->rows * (double)(p->depth + p->columns);
+}
+
 static void share_out(const Call *call, Product *p, int64_t words) {
     int64_t threads = cpu_kernel(call)->threads, panels = ceil_div(p->columns, p->multiplier->panel);
     int64_t tiles = ceil_div(p->rows, TILE_ROWS), vectors = ceil_div(p->columns, p->multiplier->lanes);
@@ -36,13 +41,13 @@ static void share_out(const Call *call, Product *p, int64_t words) {
     int64_t tasks = task_count(call, cycles, INT64_MAX), wanted = ceil_div(tasks, p->batches);
     p->row_parts = ceil_div(p->rows, tallest_block(p, words));
     p->column_parts = p->in_result || p->depth_block >= p->depth ? 1 : ceil_div(p->columns, MOST_HELD_COLUMNS);
-    if (p->columns > p->rows || p->right) {
+    if (shares_columns(p) || p->right) {
         int64_t parts = ceil_div(prepares_rows(p) ? min_i64(wanted, threads) : wanted, p->row_parts);
         p->column_parts = clamp_i64(parts, p->column_parts, panels);
     }
     int64_t others = p->batches * p->column_parts;
     if (others * p->row_parts < tasks && (p->column_parts == 1 || others * p->row_parts % threads))
-        p->row_parts = ceil_div(p->columns > p->rows ? min_i64(tasks, others * threads) : tasks, others);
+        p->row_parts = ceil_div(shares_columns(p) ? min_i64(tasks, others * threads) : tasks, others);
     while (tasks > 1 && others * p->row_parts < 2 * tasks && others * p->row_parts % min_i64(threads, tasks))
         p->row_parts++;
     p->row_parts = min_i64(p->row_parts, tiles);

@@ -3,6 +3,8 @@
 
 #include "cpu/simd/reductions.h"
 
+enum { ROWS_AHEAD = 16 }; /* a long cache of keys and values comes from main memory */
+
 static void row_scale(float *to, const float *from, float factor, int64_t count) {
     FOR_HOT_VECTORS(count, store_part(to + i, load_part(from + i, n) * factor, n));
 }
@@ -38,8 +40,10 @@ INLINE void dot_some(float *to, const float *x, const float *rows, ptrdiff_t ste
     FOR_HOT_VECTORS(length, {
         Floats common = load_part(x + i, n);
         UNROLLED
-        for (int r = 0; r < count; r++)
+        for (int r = 0; r < count; r++) {
+            fetch(rows + r * step + i, ROWS_AHEAD * step * 4);
             sums[r] = multiply_add(common, load_part(rows + r * step + i, n), sums[r]);
+        }
     });
     UNROLLED
     for (int r = 0; r < count; r++)
@@ -62,8 +66,10 @@ INLINE void mix_some(float *to, const float *weights, const float *rows, ptrdiff
         sums[v] = load_part(to + v * LANES, n);
     for (int64_t r = 0; r < count; r++) {
         UNROLLED
-        for (int v = 0; v < vectors; v++)
+        for (int v = 0; v < vectors; v++) {
+            fetch(rows + r * step + v * LANES, ROWS_AHEAD * step * 4);
             sums[v] = multiply_add(splat(weights[r]), load_part(rows + r * step + v * LANES, n), sums[v]);
+        }
     }
     UNROLLED
     for (int v = 0; v < vectors; v++)
