@@ -116,6 +116,16 @@ def test_q4_0_llama_from_torch(llama: Path, rng: np.random.Generator) -> None:
         assert_agrees_with_tract(llama, [{"input_ids": rng.integers(0, VOCABULARY, (1, tokens)), **caches}])
 
 
+def test_generation_from_that_llama(llama: Path) -> None:
+    generator, peer = ferrule.load(llama).decoder().prepare("cpu").generator(), tract_nnef().load(llama).into_runnable()
+    tokens, caches = [3, 1, 4, 1, 5], [np.zeros((1, KEY_HEADS, 0, HEAD_SIZE), np.float32) for _ in CACHES]
+    for _ in range(8):
+        generator.append(tokens)
+        logits, *caches = (tensor.to_numpy() for tensor in peer.run([np.array([tokens]), *caches]))
+        np.testing.assert_allclose(generator.logits()[0], logits[0, -1], 0, 1e-4 * np.abs(logits).max())
+        tokens = [int(logits[0, -1].argmax())]
+
+
 @pytest.mark.parametrize("name", ["mobilenetv2", "minilm"])
 def test_tract_runs_our_export(name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     pytest.importorskip("timm")
