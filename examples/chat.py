@@ -34,7 +34,9 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
     nested = arguments.folder / "onnx" / "model.onnx"
     decoder = ferrule.load(nested if nested.exists() else arguments.folder / "model.onnx").decoder()
-    generator = decoder.prepare(arguments.device, precision=arguments.precision, quantize=arguments.quantize).generator()
+    generator = decoder.prepare(
+        arguments.device, precision=arguments.precision, quantize=arguments.quantize
+    ).generator()
 
     conversation = turn("system", "You are a helpful assistant.")
     print("> ", end="", flush=True)

@@ -12,6 +12,7 @@ static void check_prologue(Builder *b, const Node *node) {
     bool gates = attrs->prologue == PROLOGUE_GATE;
     Shape shape = gates ? x->fact.shape : (Shape){1, {value_extent(x, -1)}};
     BUILDER_CHECK(b, !gates || (attrs->activation >= 0 && attrs->activation <= MAP_GELU_TANH), "no such activation");
+    BUILDER_CHECK(b, !gates || !node->inputs[PROJECTION_SHIFT], "a gate takes no shift");
     check_present(b, node, PROJECTION_FACTOR, PROJECTION_SHIFT);
     for (int i = PROJECTION_FACTOR; i <= PROJECTION_SHIFT; i++)
         if (node->inputs[i] && check_type(b, node->inputs[i], value_type(x), "an operand of the prologue"))
@@ -31,6 +32,11 @@ static void infer_projection(Builder *b, const Node *node) {
     if (check_ranks(b, node->inputs[PROJECTION_X], attrs->blocks.bits ? 1 : 2, FR_MAX_RANK, "the rows") &&
         attrs->prologue != PROLOGUE_NONE)
         check_prologue(b, node);
+    BUILDER_CHECK(b, attrs->blocks.bits || (!node->inputs[PROJECTION_SCALES] && !node->inputs[PROJECTION_ZEROS]),
+                  "only codes take scales");
+    BUILDER_CHECK(
+        b, attrs->prologue != PROLOGUE_NONE || (!node->inputs[PROJECTION_FACTOR] && !node->inputs[PROJECTION_SHIFT]),
+        "only a prologue takes a factor");
     if (!builder_failed(b))
         product.op->infer(b, &product);
 }

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 import ferrule
-from support import models
+from support import models, nnef_models
 from support.harness import BUILD, FULL, ROOT, SHARED
 from support.llama import ExplicitPast, Llama, assert_follows_peer
 
@@ -71,6 +71,27 @@ def test_yardstick_variants(flags, device, tmp_path):
     subprocess.run([sys.executable, writer, tmp_path, "tiny", *flags.split()], check=True)
     tolerance = float((tmp_path / "tolerance").read_text())
     assert_follows_peer(tmp_path / "model.onnx", device, [8, *[1] * 32], tolerance, strict_device=True)
+
+
+def test_tracts_stateful_cache(rng):
+    shapes = "datum_type = 'f32', past_sequence_shape = [1, 2, P, 4], input_sequence_shape = [1, 2, S, 4]"
+    text = f"""version 1.0; {nnef_models.TRACT} extension tract_symbol S; extension tract_symbol P;
+        graph g(ids) -> (logits) {{
+            ids = tract_core_external(shape = [1, S], datum_type = 'i64');
+            table = variable<scalar>(shape = [20, 8], label = 'table');
+            x = tract_core_gather(table, ids, axis = 0);
+            q = transpose(reshape(x, shape = [1, S, 2, 4]), axes = [0, 2, 1, 3]);
+            k = tract_transformers_dyn_kv_cache(sin(q), name = 'k', axis = 2, {shapes});
+            v = tract_transformers_dyn_kv_cache(cos(q), name = 'v', axis = 2, {shapes});
+            y = tract_transformers_sdpa(q, k, v, is_causal = true);
+            rows = reshape(transpose(y, axes = [0, 2, 1, 3]), shape = [1, S, 8]);
+            logits = matmul(rows, unsqueeze(table, axes = [0]), transposeB = true);
+        }}"""
+    model = nnef_models.load(text, {"table.dat": nnef_models.dat(rng.normal(size=(20, 8)).astype(np.float32))})
+    generator, state = model.decoder(16).prepare("cpu").generator(), model.prepare("reference").state()
+    for tokens in [1, 2, 3], [4], [5, 6]:
+        generator.append(tokens)
+        np.testing.assert_allclose(generator.logits(), state.run({"ids": [tokens]})["logits"][:, -1], atol=1e-5)
 
 
 def test_explicit_past_still_works(tmp_path):

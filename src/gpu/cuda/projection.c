@@ -80,7 +80,8 @@ bool projection_is_supported(const CudaDevice *device, const Node *node) {
     const BlockAttrs *blocks = &attrs_of(node)->blocks;
     const Value *x = node->inputs[PROJECTION_X], *scales = node->inputs[PROJECTION_SCALES];
     Dim depth = value_extent(x, -1), columns = value_extent(node->outputs[0], -1);
-    for (int i = PROJECTION_WEIGHTS; i <= PROJECTION_ZEROS; i++)
+    int last_constant = attrs_of(node)->prologue == PROLOGUE_GATE ? PROJECTION_ZEROS : PROJECTION_SHIFT;
+    for (int i = PROJECTION_WEIGHTS; i <= last_constant; i++)
         if (node->inputs[i] && node->inputs[i]->kind != VALUE_CONSTANT)
             return false;
     if (blocks->bits && (blocks->bits != 4 || blocks->block_size % 32 || blocks->type != value_type(x) ||

@@ -16,12 +16,13 @@ static void add_property(Builder *b, const char *name, int64_t number) {
     builder_property(b, name, &tensor);
 }
 
+/* Of the graph as loaded, so that saved states outlast changes to the passes. */
 static int64_t fingerprint_of(const Graph *graph) {
     uint64_t hash = 0;
     for (int i = 0; i < graph->values.count; i++) {
         const Tensor *weights = graph->values.at[i]->constant;
         int64_t count = weights && weights->rank >= 2 && !type_is_boxed(weights->type) ? tensor_count(weights) : 0;
-        /* A sum, so that it does not depend on the order in which the passes leave the weights. */
+        /* A sum, so that it does not depend on the order in which the loader declares the weights. */
         for (int64_t k = 0; count > 1 << 10 && k < SAMPLED_WEIGHTS; k++) {
             const unsigned char *bytes = tensor_element(weights, (count - 1) / SAMPLED_WEIGHTS * k + k);
             for (size_t at = 0; at < type_size(weights->type); at++)
@@ -57,7 +58,7 @@ static void begin(Rewrite *r) {
             building->is_positions[positions->id] = true;
     }
     add_property(b, DECODER_CONTEXT, d->context);
-    add_property(b, DECODER_FINGERPRINT, fingerprint_of(old));
+    add_property(b, DECODER_FINGERPRINT, d->fingerprint);
 }
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
@@ -169,7 +170,7 @@ static fr_status choose_context(const Graph *graph, int64_t wanted, Decoding *d,
 }
 
 static fr_status make_decoder(Graph **graph, const DecoderOptions *options, Pool *pool, fr_error *error) {
-    Decoding d = {0};
+    Decoding d = {.fingerprint = fingerprint_of(*graph)};
     TRY(settle_ports(graph, &d, error));
     TRY(passes_portable(graph, &(PortableOptions){0}, error));
     TRY(choose_context(*graph, options->context, &d, pool, error));

@@ -13,7 +13,7 @@ enum { GIVEN_TOKENS, GIVEN_MASK, GIVEN_POSITIONS, GIVEN_PASTS };
 
 typedef struct Decoding {
     Dim batch, count, past; /* sequences, their new tokens, and the tokens before those */
-    int64_t context;
+    int64_t context, fingerprint;
     int64_t *windows; /* by node id, for each attention: how many keys a query sees, or 0 for all up to its own */
 
     /* While the decoder is built. */

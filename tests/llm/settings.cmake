@@ -1,0 +1,1 @@
+ferrule_watch_heap(llm_generator)
