@@ -37,6 +37,11 @@ def with_openvino(model: Path, feed: Feed, threads: int) -> Run:
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
 
+def symbols_of(model: Path, feed: Feed) -> dict[str, int]:
+    axes = [pair for port in ferrule.load(model).inputs for pair in zip(port.shape, feed[port.name].shape, strict=True)]
+    return {name: extent for name, extent in axes if isinstance(name, str)}
+
+
 def with_tract(model: Path, feed: Feed, threads: int) -> Run | None:
     import tract
 
@@ -45,7 +50,9 @@ def with_tract(model: Path, feed: Feed, threads: int) -> Run | None:
     try:
         graph = tract.onnx().load(model)
         inputs = [feed[graph.input_name(index)] for index in range(graph.input_count())]
-        state = graph.into_model().into_runnable().spawn_state()
+        typed = graph.into_model()
+        typed.transform(tract.SetSymbols(symbols_of(model, feed)))
+        state = typed.into_runnable().spawn_state()
         state.run(inputs)
     except tract.TractError as error:
         print(f"tract refuses {model}: {str(error).splitlines()[0]}", file=sys.stderr)

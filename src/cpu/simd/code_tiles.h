@@ -1,9 +1,10 @@
-/* Products of 4-bit codes with rows of signed bytes, a band by a few rows at a time. */
+/* Products of 4-bit codes with rows of signed bytes, a band by a few rows at a time. The codes are one stream, which
+ * the processor fetches ahead better unaided. */
 #pragma once
 
 #include "cpu/simd/vector.h"
 
-enum { BAND = CODE_VECTORS * LANES, CODE_ROWS = 4, CODE_AHEAD = 2048 };
+enum { BAND = CODE_VECTORS * LANES, CODE_ROWS = 4 };
 
 #define FOR_BAND(...)                                                                                                  \
     UNROLLED for (int v = 0; v < CODE_VECTORS; v++) {                                                                  \
@@ -18,13 +19,6 @@ INLINE const char *read_block(const CodeMatrix *b, const char *block, Floats sca
     block += b->half_scales ? BAND * sizeof(uint16_t) : BAND * sizeof(float);
     FOR_BAND(zeros[v] = b->has_zeros ? load(block + v * sizeof(Floats)) : splat(b->zero))
     return b->has_zeros ? block + BAND * sizeof(float) : block;
-}
-
-/* The next band follows this one, and the next node's weights the last. */
-INLINE void fetch_codes(const char *words) {
-    UNROLLED
-    for (size_t line = 0; line < CODE_VECTORS * sizeof(Floats); line += 64)
-        fetch(words, (ptrdiff_t)(CODE_AHEAD + line));
 }
 
 INLINE void store_band(const CodeStrip *strip, int64_t row, int64_t column, const Floats sums[]){FOR_BAND({
@@ -50,8 +44,6 @@ INLINE void code_tile(const CodeStrip *strip, const char *block, int64_t row, in
             FOR_CODE_TILE(sums[r][v] = in_halves ? splat(0) : splat_bits(&GROUP(r).offset))
             for (int64_t w = 0; w < b.group_words; w++, a += 8, words += CODE_VECTORS * sizeof(Floats)) {
                 Bits codes[CODE_VECTORS];
-                if (height == 1)
-                    fetch_codes(words);
                 FOR_BAND(codes[v] = (Bits)load(words + v * sizeof(Floats)))
                 FOR_CODE_TILE(sums[r][v] = accumulate((Floats)(codes[v] & 0x0f0f0f0f),
                                                       splat_bits(a + r * strip->a_step), sums[r][v]))

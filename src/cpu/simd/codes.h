@@ -28,7 +28,6 @@ INLINE void float_tile(const CodeStrip *strip, const char *block, int64_t row, i
         for (block += b.block_bytes; words < block; group++) {
             FOR_BAND(sums[0][v] = zeros[v] * -group->sum, sums[1][v] = splat(0))
             for (int64_t w = 0; w < b.group_words; w++, a += 32 / bits, words += CODE_VECTORS * sizeof(Floats)) {
-                fetch_codes(words);
                 UNROLLED
                 for (int k = 0; k < 32 / bits; k++)
                     FOR_BAND(sums[k % 2][v] = multiply_add(code_of((Bits)load(words + v * sizeof(Floats)), bits, k),
