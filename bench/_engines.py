@@ -52,12 +52,12 @@ def with_tract(model: Path, feed: Feed, threads: int) -> Run | None:
         inputs = [feed[graph.input_name(index)] for index in range(graph.input_count())]
         typed = graph.into_model()
         typed.transform(tract.SetSymbols(symbols_of(model, feed)))
-        state = typed.into_runnable().spawn_state()
-        state.run(inputs)
+        runnable = typed.into_runnable()
+        runnable.run(inputs)
     except tract.TractError as error:
         print(f"tract refuses {model}: {str(error).splitlines()[0]}", file=sys.stderr)
         return None
-    return lambda: state.run(inputs)[0].to_numpy()  # noqa: PLW0108
+    return lambda: runnable.run(inputs)[0].to_numpy()  # noqa: PLW0108
 
 
 PEERS = {"onnxruntime": with_onnxruntime, "openvino": with_openvino, "tract": with_tract}
