@@ -22,6 +22,7 @@ endfunction()
 file(GLOB driver CONFIGURE_DEPENDS ${here}/simulator/*.c)
 list(FILTER driver EXCLUDE REGEX "compiler\\.c$")
 add_stand_in(cuda 1 ${driver})
+target_link_libraries(simulated_cuda PRIVATE ferrule_internal)
 add_stand_in(nvrtc 13 ${here}/simulator/compiler.c)
 target_compile_definitions(simulated_nvrtc PRIVATE BUILTINS_HEADER="${here}/simulator/builtins.h")
 

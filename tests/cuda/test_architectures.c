@@ -2,6 +2,7 @@
  * which runs no machine code, so nothing is said of results. */
 #include "cuda/cases.h"
 #include "cuda/devices.h"
+#include "ops/decoding.h"
 #include "support/run.h"
 
 #include <stdlib.h>
@@ -18,24 +19,111 @@ static const Sample samples[] = {{matmul_case, "wgmma", FR_F16, false},    {conv
                                  {conv_case, "wgmma", FR_F32, true},       {attention_case, "mma", FR_F16, false},
                                  {attention_case, "wgmma", FR_BF16, false}};
 
+static void compile_graph(Graph *graph, Device *device) {
+    Runner runner = runner_open(graph, &(PlanOptions){.device = device, .strict_device = true});
+    assert_true(device->compiles > 0);
+    runner_close(&runner);
+    device_release(device);
+}
+
 static void compile_sample(const Sample *sample, Random *random) {
     Device *device = open_cuda((DeviceOptions){.tf32 = sample->tf32});
     force_ways(device, sample->ways);
     Case c = sample->make(random, sample->type, 1);
-    Tensor result;
-    run_graph(c.graph, device, c.inputs, &result);
-    assert_true(device->compiles > 0);
-    tensor_release(&result);
+    compile_graph(c.graph, device);
     case_free(&c);
-    device_release(device);
+}
+
+static Value *input(Builder *b, fr_type type, const char *shape) {
+    return input_of(b, label_printf("x%d", b->graph->inputs.count).chars, type, shape);
+}
+
+static void output(Builder *b, Value *value) {
+    builder_output(b, label_printf("y%d", b->graph->outputs.count).chars, value);
+}
+
+static void add_row_ops(Builder *b) {
+    Value *x = input(b, FR_F16, "48,64"), *indices = input(b, FR_I64, "48,64");
+    output(b, build_unary(b, MAP_GELU, x));
+    output(b, build_softmax(b, x, -1, false));
+    output(b, build_cast(b, build_swap_axes(b, x, 0, 1), FR_BF16));
+    output(b, build_reduce_axis(b, REDUCE_ARGMAX, x, 0));
+    output(b, BUILD(b, &op_cumulate, &(CumulateAttrs){.axis = 1}, x));
+    output(b, BUILD(b, &op_top_k, (&(TopKAttrs){1, DIM(5), true}), x));
+    output(b, build_concat(b, 1, VALUE_LIST(x, x)));
+    output(b, build_pad_axis(b, x, 0, DIM(1), DIM(2), NULL));
+    output(b, build_gather(b, x, indices, 0));
+    output(b, BUILD(b, &op_scatter_elements, (&(ScatterAttrs){1, SCATTER_ADD}), x, indices, x));
+    output(b, BUILD(b, &op_diag_gather, (&(DiagGatherAttrs){DIM(31), DIM(32)}), x));
+    output(b, BUILD(b, &op_fft, &(FftAttrs){0}, input(b, FR_F32, "4,64,2")));
+}
+
+static void add_portable_layers(Builder *b) {
+    Value *image = input(b, FR_F16, "1,20,32"), *heads = input(b, FR_F32, "1,40,2,32");
+    Window window = {{1, {1}}, {1, {1}}, {.rank = 1}, {.rank = 1}};
+    output(b, BUILD(b, &op_conv, (&(ConvAttrs){window, 32}), image, input(b, FR_F16, "32,3,1")));
+    output(b, BUILD(b, &op_pool, (&(PoolAttrs){.kernel = {1, {3}}, .window = window}), image));
+    output(b, BUILD(b, &op_resize, (&(ResizeAttrs){.axis = 1, .extent = DIM(31), .filter = RESIZE_LINEAR}), image));
+    output(b, build_matmul(b, input(b, FR_I8, "70,64"), input(b, FR_I8, "64,64")));
+    output(b, build_matmul(b, input(b, FR_I8, "1,64"), input(b, FR_I8, "64,64")));
+    output(b, BUILD(b, &op_attention, &(AttentionAttrs){.scale = 1}, heads, heads, heads));
+    output(b, BUILD(b, &op_attention, &(AttentionAttrs){.scale = 1}, input(b, FR_F32, "1,1,2,32"), heads, heads));
+    output(b, BUILD(b, &op_recurrent, &(RecurrentAttrs){0}, input(b, FR_F32, "5,1,16"), input(b, FR_F32, "16,16"),
+                    input(b, FR_F32, "1,16")));
+}
+
+/* For one token and for many. */
+static void add_projections(Builder *b, Random *random) {
+    ProjectionAttrs attrs = {.blocks = {.bits = 4, .block_size = 32, .columns = 256, .type = FR_F16},
+                             .prologue = PROLOGUE_RMS_NORM};
+    Value *inputs[PROJECTION_INPUTS] = {[PROJECTION_WEIGHTS] = random_constant(b, random, FR_U8, EXTENTS(64, 8, 16))};
+    inputs[PROJECTION_SCALES] = random_constant(b, random, FR_F16, EXTENTS(64, 8));
+    inputs[PROJECTION_FACTOR] = random_constant(b, random, FR_F16, EXTENTS(256));
+    for (int i = 0; i < 2; i++) {
+        inputs[PROJECTION_X] = input(b, FR_F16, i ? "100,256" : "1,256");
+        output(b, builder_op(b, &op_projection, &attrs, PROJECTION_INPUTS, inputs));
+    }
+}
+
+static void add_cached_attention(Builder *b) {
+    Fact cache = {.type = FR_F16, .shape = shape_from_text(b, "1,128,2,64")};
+    Value *token = input(b, FR_F16, "1,1,2,64");
+    Value *inputs[CACHE_INPUTS] = {[ATTENTION_Q] = token, [CACHE_NEW_KEYS] = token, [CACHE_NEW_VALUES] = token};
+    inputs[ATTENTION_K] = builder_slot(b, "keys", &cache, NULL);
+    inputs[ATTENTION_V] = builder_slot(b, "values", &cache, NULL);
+    inputs[ATTENTION_LENGTHS] = input(b, FR_I32, "1");
+    CacheAttrs attrs = {.attention = {.scale = 1, .causal = true}};
+    Value *const *results = builder_node(b, &op_cached_attention, &attrs, CACHE_INPUTS, inputs);
+    assert_non_null(results);
+    output(b, results[0]);
+    builder_set_slot(b, inputs[ATTENTION_K], results[1]);
+    builder_set_slot(b, inputs[ATTENTION_V], results[2]);
+}
+
+static void compile_other_ops(Random *random, long architecture) {
+    Device *device = open_cuda((DeviceOptions){0});
+    fr_error error;
+    Builder b;
+    builder_begin(&b, NULL, &error);
+    add_row_ops(&b);
+    add_portable_layers(&b);
+    if (architecture >= 80) { /* before that, the passes make other ops of a decoder */
+ add_projections(&b, random);
+ add_cached_attention(&b);
+}
+    Graph *graph = finish_graph(&b, NULL);
+    compile_graph(graph, device);
+    graph_release(graph);
 }
 
 static void compile_for(void **state) {
     assert_int_equal(setenv("SIMULATED_ARCHITECTURE", *state, 1), 0);
-    Random random = random_seeded((uint64_t)strtol(*state, NULL, 10));
+    long architecture = strtol(*state, NULL, 10);
+ Random random = random_seeded((uint64_t)architecture);
     for (int round = 0; round < test_cases(1, 6); round++)
         for (int i = 0; i < COUNT_OF(samples); i++)
             compile_sample(&samples[i], &random);
+    compile_other_ops(&random, architecture);
 }
 
 #define ARCHITECTURE(number)                                                                                           \

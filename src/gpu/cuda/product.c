@@ -13,7 +13,7 @@ enum {
     LARGEST_SETTING = 1 << 14 /* of a window, so that positions stay within 32 bits */
 };
 
-static const Axis unit_axis = {.in = {1}, .out = {1}, .taps = 1, .step = 1, .dilation = 1};
+static const Axis unit_axis = {.in.value = 1, .out.value = 1, .taps = 1, .step = 1, .dilation = 1};
 
 static Dim round_dim_up(Dim dim, int64_t step) {
     return dim_mul(dim_max(dim_ceil_div(dim, DIM(step)), DIM(1)), DIM(step));

@@ -1,11 +1,10 @@
 /* Decoding of asm statements, and the PTX instructions that are older than Hopper. */
 #include "machine.h"
+#include "tensor/type.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-__extension__ typedef _Float16 Half;
 
 static float real_of(uint32_t bits) {
     float real;
@@ -26,36 +25,22 @@ Element element_named(const char *text) {
 
 /* The tensor cores ignore the low bits of a float. */
 float element_at(Element element, const void *elements, int index) {
-    static float halves[1 << 16];
-    for (uint32_t bits = halves[UINT16_MAX] == 0 ? 0 : 1 << 16; bits < 1 << 16; bits++) {
-        Half half;
-        memcpy(&half, &(uint16_t){bits}, sizeof half);
-        halves[bits] = half;
-    }
     if (element == ELEMENT_TF32)
         return real_of(((const uint32_t *)elements)[index] & ~0x1fffU);
     uint16_t bits;
     memcpy(&bits, (const uint16_t *)elements + index, sizeof bits);
-    return element == ELEMENT_F16 ? halves[bits] : real_of((uint32_t)bits << 16);
+    return element == ELEMENT_F16 ? f16_to_f32(bits) : bf16_to_f32(bits);
 }
 
 uint32_t rounded_to_tf32(uint32_t bits) {
     return isnan(real_of(bits)) ? bits : (bits + 0x1000) & ~0x1fffU;
 }
 
-static uint16_t narrowed(Element element, uint32_t bits) {
-    if (element == ELEMENT_BF16)
-        return isnan(real_of(bits)) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    Half half = (Half)real_of(bits);
-    uint16_t result;
-    memcpy(&result, &half, sizeof result);
-    return result;
-}
-
 static void narrow(const Instruction *i) {
     uint16_t results[2];
     for (int k = 1; k < i->count; k++)
-        results[i->count - 1 - k] = narrowed(element_named(i->text), word_of(i->at[k]));
+        results[i->count - 1 - k] =
+            (element_named(i->text) == ELEMENT_F16 ? f32_to_f16 : f32_to_bf16)(real_of(word_of(i->at[k])));
     memcpy(i->at[0]->at, results, sizeof results[0] * (size_t)(i->count - 1));
 }
 
