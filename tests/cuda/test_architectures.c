@@ -59,13 +59,16 @@ static void add_row_ops(Builder *b) {
 }
 
 static void add_portable_layers(Builder *b) {
-    Value *image = input(b, FR_F16, "1,20,32"), *heads = input(b, FR_F32, "1,40,2,32");
+    Value *image = input(b, FR_F16, "1,20,32"), *heads = input(b, FR_F32, "1,2000,2,32");
     Window window = {{1, {1}}, {1, {1}}, {.rank = 1}, {.rank = 1}};
     output(b, BUILD(b, &op_conv, (&(ConvAttrs){window, 32}), image, input(b, FR_F16, "32,3,1")));
     output(b, BUILD(b, &op_pool, (&(PoolAttrs){.kernel = {1, {3}}, .window = window}), image));
     output(b, BUILD(b, &op_resize, (&(ResizeAttrs){.axis = 1, .extent = DIM(31), .filter = RESIZE_LINEAR}), image));
     output(b, build_matmul(b, input(b, FR_I8, "70,64"), input(b, FR_I8, "64,64")));
-    output(b, build_matmul(b, input(b, FR_I8, "1,64"), input(b, FR_I8, "64,64")));
+    output(b, build_matmul(b, input(b, FR_I32, "70,64"), input(b, FR_I32, "64,64")));
+    output(b, build_matmul(b, input(b, FR_I32, "1,8192"), input(b, FR_I32, "8192,64")));
+    output(b, BUILD(b, &op_block_matmul, (&(BlockAttrs){.bits = 8, .block_size = 32, .columns = 64, .type = FR_F32}),
+                    input(b, FR_F32, "1,64"), input(b, FR_U8, "16,2,32"), input(b, FR_F32, "16,2")));
     output(b, BUILD(b, &op_attention, &(AttentionAttrs){.scale = 1}, heads, heads, heads));
     output(b, BUILD(b, &op_attention, &(AttentionAttrs){.scale = 1}, input(b, FR_F32, "1,1,2,32"), heads, heads));
     output(b, BUILD(b, &op_recurrent, &(RecurrentAttrs){0}, input(b, FR_F32, "5,1,16"), input(b, FR_F32, "16,16"),
@@ -100,17 +103,15 @@ static void add_cached_attention(Builder *b) {
     builder_set_slot(b, inputs[ATTENTION_V], results[2]);
 }
 
-static void compile_other_ops(Random *random, long architecture) {
+static void compile_other_ops(Random *random) {
     Device *device = open_cuda((DeviceOptions){0});
     fr_error error;
     Builder b;
     builder_begin(&b, NULL, &error);
     add_row_ops(&b);
     add_portable_layers(&b);
-    if (architecture >= 80) { /* before that, the passes make other ops of a decoder */
- add_projections(&b, random);
- add_cached_attention(&b);
-}
+    add_projections(&b, random);
+    add_cached_attention(&b);
     Graph *graph = finish_graph(&b, NULL);
     compile_graph(graph, device);
     graph_release(graph);
@@ -118,12 +119,11 @@ static void compile_other_ops(Random *random, long architecture) {
 
 static void compile_for(void **state) {
     assert_int_equal(setenv("SIMULATED_ARCHITECTURE", *state, 1), 0);
-    long architecture = strtol(*state, NULL, 10);
- Random random = random_seeded((uint64_t)architecture);
+    Random random = random_seeded((uint64_t)strtol(*state, NULL, 10));
     for (int round = 0; round < test_cases(1, 6); round++)
         for (int i = 0; i < COUNT_OF(samples); i++)
             compile_sample(&samples[i], &random);
-    compile_other_ops(&random, architecture);
+    compile_other_ops(&random);
 }
 
 #define ARCHITECTURE(number)                                                                                           \
