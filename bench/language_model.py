@@ -2,7 +2,8 @@
 
 Each engine takes a prompt and then generates greedily, with 8-bit activations. ONNX Runtime keeps its cache in place,
 through I/O binding. llama.cpp gets a Q4_0 file of the same shape, and samples nothing; it needs `llama-bench` on the
-path (conda-forge has it, as llama.cpp) and the `gguf` package.
+path (conda-forge has it, as llama.cpp) and the `gguf` package. For a fair race, give it a build
+with this processor's vector instructions: conda-forge's b9222 has none past SSE.
 """
 
 import argparse

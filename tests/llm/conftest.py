@@ -1,7 +1,16 @@
 import pytest
 
 import ferrule
+from support.harness import FULL
 from support.llama import Llama
+
+
+@pytest.fixture
+def quick_device(device):
+    """Each device, but one that is slow to compile for in a full run alone."""
+    if device in ("opencl", "metal") and not FULL:
+        pytest.skip("slow to compile: runs under ./dev test --full")
+    return device
 
 
 @pytest.fixture(scope="session")

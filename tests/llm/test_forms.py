@@ -12,7 +12,7 @@ import pytest
 
 import ferrule
 from support import models, nnef_models
-from support.harness import BUILD, FULL, ROOT, SHARED
+from support.harness import BUILD, ROOT, SHARED
 from support.llama import ExplicitPast, Llama, assert_follows_peer
 
 FORMS = {
@@ -26,15 +26,12 @@ FORMS = {
     "plain-window": Llama("plain", window=7, interleaved=True),
     "plain-counting": Llama("plain", takes_positions=False),
 }
-IN_EVERY_RUN = {"grouped-q4"}  # on a GPU, where each kernel takes its time to compile
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_logits_follow_onnx_runtime(form, device, tmp_path):
-    if device != "cpu" and not FULL and form not in IN_EVERY_RUN:
-        pytest.skip("slow to compile: runs under ./dev test --full")
+def test_logits_follow_onnx_runtime(form, quick_device, tmp_path):
     path = FORMS[form].save(tmp_path / "model.onnx")
-    assert_follows_peer(path, device, [13, 1, 1, 3, 1], 1e-2 if FORMS[form].half else 1e-4, strict_device=True)
+    assert_follows_peer(path, quick_device, [13, 1, 1, 3, 1], 1e-2 if FORMS[form].half else 1e-4, strict_device=True)
 
 
 @pytest.mark.parametrize("form", ["grouped", "plain-window"])
@@ -50,16 +47,37 @@ SIMULATED = {
 }
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("form", SIMULATED)
-def test_cuda_kernels_in_the_simulator(form, tmp_path):
+def run_in_simulator(script):
     simulator = BUILD / "simulator"
     if not simulator.is_dir():
         pytest.skip("the CUDA back end was not built")
-    path = SIMULATED[form].save(tmp_path / "model.onnx")
-    check = f"from support.llama import *; assert_follows_peer({str(path)!r}, 'cuda', [35, 1, 7, 1], 1e-2, tune=False)"
     settings = {"LD_LIBRARY_PATH": f"{simulator}/cuda:{simulator}/nvrtc", "SIMULATED_UNITS": "2"}
-    subprocess.run([sys.executable, "-c", check], cwd=ROOT / "tests", env=os.environ | settings, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests", env=os.environ | settings, check=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", SIMULATED)
+def test_cuda_kernels_in_the_simulator(form, tmp_path):
+    path = str(SIMULATED[form].save(tmp_path / "model.onnx"))
+    run_in_simulator(
+        f"from support.llama import *; assert_follows_peer({path!r}, 'cuda', [35, 1, 7, 1], 1e-2, tune=False)"
+    )
+
+
+@pytest.mark.full
+def test_a_step_over_a_long_cache_in_the_simulator(tmp_path):
+    """Each warp then takes several tiles of keys. The CPU fills the cache."""
+    path = Llama(layers=1, half=True, head_size=64, positions=4096).save(tmp_path / "model.onnx")
+    generator = ferrule.load(path).decoder().prepare("cpu").generator()
+    generator.append(position // 100 for position in range(4000))
+    generator.generate(1)
+    generator.save(tmp_path / "long.state")
+    run_in_simulator(f"""import ferrule, numpy, os
+os.chdir({str(tmp_path)!r})
+generator = ferrule.load("model.onnx").decoder().prepare("cuda", tune=False).generator()
+generator.restore("long.state")
+numpy.save("logits.npy", generator.logits())""")
+    np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), generator.logits(), atol=1e-2)
 
 
 @pytest.mark.full

@@ -33,8 +33,8 @@ def expected(llama):
     return ExplicitPast(onnxruntime.InferenceSession(model.SerializeToString())).feed(PROMPT)[-1]
 
 
-def test_matrices_and_the_token_table_are_rounded(llama, expected, device):
-    np.testing.assert_allclose(logits_of(ferrule.load(llama), device, quantize="q4_0"), expected, atol=1e-4)
+def test_matrices_and_the_token_table_are_rounded(llama, expected, quick_device):
+    np.testing.assert_allclose(logits_of(ferrule.load(llama), quick_device, quantize="q4_0"), expected, atol=1e-4)
 
 
 def test_activations_are_rounded_only_on_request(llama, expected):

@@ -43,11 +43,8 @@ def test_the_caches_are_used_and_not_made_again(plan, tmp_path):
     assert np.abs(generator.logits() - after_prompt(plan).logits()).max() > 1e-3
 
 
-def test_a_batch_moves_between_devices_and_precisions(llama, plan, device, tmp_path):
-    if device == "opencl":
-        other = ferrule.load(llama).decoder(64).prepare(device)
-    else:
-        other = ferrule.load(llama).decoder(32).prepare(device, precision="f16")
+def test_a_batch_moves_between_devices_and_precisions(llama, plan, quick_device, tmp_path):
+    other = ferrule.load(llama).decoder(32).prepare(quick_device, precision="f16")
     first, second = plan.generator(2), other.generator(2)
     first.append(PROMPT)
     first.append([9], row=1)
