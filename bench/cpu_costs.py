@@ -50,8 +50,9 @@ if __name__ == "__main__":
     import _zoo
 
     resnet, bert = _zoo.cases(zoo, ["resnet50", "bert-base"])
-    first_ms = sorted(in_fresh_process(resnet)[0] for _ in range(5))[2]
-    print(f"resnet50, file to first result: {first_ms:.0f} ms")
+    # A virtual machine that has handed its free pages back to its host takes several times as long to get them again.
+    first_ms, *_, slowest_ms = sorted(in_fresh_process(resnet)[0] for _ in range(5))
+    print(f"resnet50, file to first result: {first_ms:.0f} ms at best, {slowest_ms:.0f} ms at worst")
     memory = in_fresh_process(bert)[1] / sum(file.stat().st_size for file in bert.glob("model.onnx*"))
     print(f"bert-base, peak private memory: {memory:.2f} times its file")
     runs = {name: with_ferrule(bert / "model.onnx", feed_of(bert), 1, precision=name) for name in ("f32", "bf16")}
