@@ -6,6 +6,19 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* AddressSanitizer sees a pool's chunk as one block, unless it is told of the objects inside and has gaps to watch. */
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { POOL_GAP = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
+enum { POOL_GAP = 0 };
+#endif
+
 enum { HUGE_PAGE = 2 << 20, FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 256 << 10, POOL_ALIGNMENT = 16 };
 
 static bool total_bytes(size_t count, size_t size, size_t *bytes) {
@@ -56,7 +69,8 @@ static void *chunk_take(PoolChunk *chunk, size_t bytes) {
     size_t start = chunk->used + (-(uintptr_t)(chunk->bytes + chunk->used) & (POOL_ALIGNMENT - 1));
     if (start + bytes > chunk->size)
         return NULL;
-    chunk->used = start + bytes;
+    chunk->used = start + bytes + POOL_GAP;
+    ASAN_UNPOISON_MEMORY_REGION(chunk->bytes + start, bytes);
     return chunk->bytes + start;
 }
 
@@ -75,6 +89,7 @@ void *pool_zeroed(Pool *pool, size_t count, size_t size) {
     if (!chunk)
         return NULL;
     chunk->size = capacity;
+    ASAN_POISON_MEMORY_REGION(chunk->bytes, capacity);
     /* An oversized block goes behind the current chunk, whose free space stays in use. */
     PoolChunk **link = oversized && pool->chunks ? &pool->chunks->next : &pool->chunks;
     chunk->next = *link;

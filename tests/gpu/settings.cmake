@@ -5,7 +5,4 @@ file(GLOB gpu_programs RELATIVE ${CMAKE_CURRENT_LIST_DIR} CONFIGURE_DEPENDS ${CM
 foreach(program IN LISTS gpu_programs)
   string(REGEX REPLACE "test_(.*)\\.c$" "gpu_\\1" name ${program})
   target_link_libraries(${name} PRIVATE gpu_test_support)
-  # PoCL and its compiler keep memory to the end of the process.
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT
-                                          "LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_LIST_DIR}/leaks.txt:print_suppressions=0")
 endforeach()

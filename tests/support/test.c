@@ -37,3 +37,8 @@ int test_cases(int quick, int full) {
     const char *most = getenv("FERRULE_TEST_CASES");
     return getenv("FERRULE_TEST_FULL") ? full : most ? (int)min_i64(quick, strtol(most, NULL, 10)) : quick;
 }
+
+/* PoCL and its compiler keep memory to the end of the process. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
+    return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\nleak:libOpenCL\n";
+}
