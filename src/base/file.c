@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -49,6 +50,11 @@ void file_unmap(MappedFile *file) {
 bool file_is_folder(const char *path) {
     struct stat facts;
     return !stat(path, &facts) && S_ISDIR(facts.st_mode);
+}
+
+bool folder_has(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
 }
 
 static void forget(PendingFile *file) {

@@ -13,6 +13,7 @@ typedef struct MappedFile {
 fr_status file_map(const char *path, MappedFile *file, fr_error *error); /* regular files only */
 void file_unmap(MappedFile *file);
 bool file_is_folder(const char *path);
+bool folder_has(const char *folder, const char *name); /* allocates nothing, so that the answer can be trusted */
 
 /* Written under a temporary name beside its path. */
 typedef struct PendingFile {

@@ -1,4 +1,5 @@
 /* Opening an NNEF model. No operation of NNEF waits for an input's value, so it becomes a graph at once. */
+#include "base/file.h"
 #include "formats/format.h"
 #include "formats/nnef/deferred.h"
 #include "formats/nnef/files/tar.h"
@@ -17,12 +18,7 @@ static bool is_document(Blob file) {
 static bool recognises(const LoadRequest *request) {
     if (request->bytes)
         return tar_recognises(blob_of(request->bytes)) || is_document(blob_of(request->bytes));
-    Bundle bundle = {.folder = request->path};
-    fr_error error;
-    Blob document;
-    bool found = bundle_find(&bundle, "graph.nnef", &document, &error) != FR_OK || document.buffer;
-    bundle_free(&bundle);
-    return found;
+    return folder_has(request->path, "graph.nnef");
 }
 
 static fr_status open_bundle(const LoadRequest *request, int64_t *budget, Bundle *bundle, fr_error *error) {

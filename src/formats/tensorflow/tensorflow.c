@@ -1,11 +1,11 @@
 /* Telling TensorFlow's files apart, and opening those that hold a whole model. */
 #include "formats/tensorflow/tensorflow.h"
 
+#include "base/file.h"
 #include "formats/tensorflow/model.h"
 
 #include <ctype.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef enum Contents { OTHER, GRAPH, SAVED_MODEL, CHECKPOINT, TEXT_GRAPH } Contents;
 
@@ -26,14 +26,6 @@ static Contents contents_of_message(const Buffer *file) {
     if (isalpha(*r.bytes.at) || *r.bytes.at == '_')
         return GRAPH;
     return *r.bytes.at == '\n' ? CHECKPOINT : OTHER;
-}
-
-static bool folder_has(const char *folder, const char *name) {
-    Text path = {0};
-    text_printf(&path, "%s/%s", folder, name);
-    bool found = !path.failed && access(path.chars, F_OK) == 0;
-    text_free(&path);
-    return found;
 }
 
 static Contents contents_of(const LoadRequest *request) {
