@@ -2,8 +2,8 @@
 #include "formats/onnx/operators.h"
 
 #include "base/arithmetic.h"
-#include "base/limits.h"
 #include "formats/common/containers.h"
+#include "formats/common/expansion.h"
 #include "tensor/boxed.h"
 
 #include <string.h>
@@ -47,7 +47,7 @@ static Value **lower_graph(Scope *scope, const OnnxGraph *graph);
 static Scope scope_within(const OnnxCall *c, Builder *b) {
     if (c->scope->depth >= LIMIT_NESTING)
         builder_fail(b, FR_LIMIT_EXCEEDED, "subgraphs and functions are nested more than %d deep", LIMIT_NESTING);
-    return (Scope){.b = b, .depth = c->scope->depth + 1, .lowered_count = c->scope->lowered_count};
+    return (Scope){.b = b, .depth = c->scope->depth + 1, .expansion = c->scope->expansion};
 }
 
 Value **call_graph(const OnnxCall *c, Builder *b, const OnnxGraph *graph, Value *const *inputs) {
@@ -119,15 +119,10 @@ static void lower_node(Scope *scope, const OnnxNode *node) {
     b->name = outer_name;
 }
 
-static void count_work(Scope *scope, int64_t amount) {
-    if ((*scope->lowered_count += amount) > LIMIT_NODES)
-        builder_fail(scope->b, FR_LIMIT_EXCEEDED, "the model expands to more than %d nodes", LIMIT_NODES);
-}
-
 /* Ends the scope. */
 static Value **lower_graph(Scope *scope, const OnnxGraph *graph) {
     Builder *b = scope->b;
-    count_work(scope, 1 + graph->step_count + graph->initializer_count);
+    expansion_count(scope->expansion, b, 1 + graph->step_count + graph->initializer_count);
     for (int i = 0; i < graph->initializer_count && !builder_failed(b); i++)
         if (!map_put_text(&scope->initializers, graph->initializers[i].name, &graph->initializers[i]))
             builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");
@@ -185,7 +180,7 @@ static void declare_property(Builder *b, const OnnxProperty *property) {
 
 void onnx_lower(const Source *source, Builder *b) {
     const OnnxModel *model = (const OnnxModel *)source;
-    Scope scope = {.b = b, .lowered_count = &(int64_t){0}};
+    Scope scope = {.b = b, .expansion = &(Expansion){.file_bytes = model->file->size}};
     for (int port = 0; port < source->input_count; port++)
         declare_input(model, &scope, port);
     Value **outputs = lower_graph(&scope, &model->graph);

@@ -14,7 +14,7 @@ typedef struct Scope {
     const struct Scope *outer;     /* NULL in the main graph and at the top of a function */
     const struct OnnxCall *caller; /* of the function that this is in, or NULL */
     int depth;
-    int64_t *lowered_count; /* of nodes, in the whole model: functions and loops can multiply a file's */
+    struct Expansion *expansion; /* of the whole model */
     Map values, initializers;
 } Scope;
 

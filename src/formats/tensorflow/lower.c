@@ -316,7 +316,7 @@ static TfValue evaluate(Scope *scope, TfEdge edge) {
 
 void tf_lower(const Source *source, Builder *b) {
     const TfModel *model = (const TfModel *)source;
-    TfSession session = {.root = b};
+    TfSession session = {.root = b, .expansion.file_bytes = model->buffers.at[0]->size};
     TfValue *inputs = TF_ARRAY(&session, TfValue, source->input_count);
     TfValue *results = TF_ARRAY(&session, TfValue, source->output_count);
     for (int i = 0; results && i < source->input_count; i++)

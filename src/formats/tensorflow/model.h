@@ -96,7 +96,7 @@ typedef struct TfGraph {
 typedef struct TfModel {
     Source source;
     Pool pool;
-    VECTOR(Buffer *) buffers;
+    VECTOR(Buffer *) buffers; /* the file comes first */
     TfGraph graph;
     Map functions;
     TfNode **input_nodes; /* by port */

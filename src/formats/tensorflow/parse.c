@@ -241,7 +241,7 @@ static void mark_inputs(Loader *l, const TfGraph *graph, const TfNode *node) {
 
 /* A NoOp that nothing waits for, such as one that groups the outputs, uses nothing. */
 void tf_mark_consumed(Loader *l, TfGraph *graph) {
-    for (int no_ops = 0; no_ops < 2; no_ops++)
+    for (int no_ops = 0; no_ops < 2 && graph->nodes; no_ops++)
         for (const TfNode *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
             if (strcmp(node->op_name, "NoOp") == 0 ? no_ops && node->is_consumed : !no_ops)
                 mark_inputs(l, graph, node);

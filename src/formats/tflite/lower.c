@@ -184,6 +184,7 @@ TfBody lite_body(const TfCall *c, const char *attribute) {
 
 void lite_lower(const Source *source, Builder *b) {
     Context context = {.session.root = b, .model = (const LiteModel *)source};
+    context.session.expansion.file_bytes = context.model->buffers.at[0]->size;
     TfBody body = body_of(&context, context.model->entry);
     TfValue *inputs = TF_ARRAY(&context.session, TfValue, source->input_count);
     for (int i = 0; inputs && i < source->input_count; i++)

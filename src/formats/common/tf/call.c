@@ -35,8 +35,7 @@ void tf_session_leave(TfSession *session) {
 }
 
 bool tf_session_count(TfSession *session, Builder *b, int64_t work) {
-    if ((session->work += work) > LIMIT_NODES)
-        builder_fail(b, FR_LIMIT_EXCEEDED, "the model expands to more than %d nodes", LIMIT_NODES);
+    expansion_count(&session->expansion, b, work);
     return !builder_failed(b);
 }
 

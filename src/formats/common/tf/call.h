@@ -1,6 +1,7 @@
 /* TensorFlow's operators, which the GraphDef and TFLite loaders share: what a lowering is given, and the tables. */
 #pragma once
 
+#include "formats/common/expansion.h"
 #include "formats/common/indexing.h"
 #include "formats/common/tf/attributes.h"
 #include "graph/source.h"
@@ -28,7 +29,7 @@ typedef struct TfValue {
 typedef struct TfSession {
     Builder *root;
     Pool pool;
-    int64_t work; /* nodes lowered so far: functions and loops can multiply a file's */
+    Expansion expansion;
     int depth;
     Map variables;
     bool initialising; /* an assignment sets a variable's initial value */

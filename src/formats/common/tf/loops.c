@@ -30,10 +30,10 @@ static Value *goes_on(const Loop *loop, Builder *b, const TfValue *values) {
 
 /* Runs the loop at load time. NULL, with no failure, if it is long or its length is not known. */
 static const TfValue *unroll(const Loop *loop, Builder *b, const TfValue *values) {
-    int64_t start = loop->session->work;
+    int64_t start = loop->session->expansion.nodes;
     for (int trip = 0; values && trip <= MOST_UNROLLED_TRIPS; trip++) {
         int known = tf_known_truth(b, goes_on(loop, b, values));
-        if (known <= 0 || loop->session->work - start > MOST_UNROLLED_WORK)
+        if (known <= 0 || loop->session->expansion.nodes - start > MOST_UNROLLED_WORK)
             return known == 0 ? values : NULL;
         values = tf_build_call(loop->session, b, loop->body, loop->count, values);
     }
