@@ -258,7 +258,7 @@ FR_API fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_err
  *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
  *     set=SYMBOL=N          fix a symbolic extent; repeatable
  *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable
- *     memory_limit=BYTES    on the working memory of each state
+ *     memory_limit=BYTES    on each state's working memory. plan_memory_limit=BYTES is on all states and the weights
  *     fold=SWITCH           compute what depends on constants alone while preparing; on by default
  *     tune=SWITCH           time candidate kernels on a GPU; on by default
  *     vendor_libraries=SWITCH  count cuBLASLt and cuDNN among the candidates, where installed; on by default

@@ -1,6 +1,7 @@
 #include "api/plan_request.h"
 
 #include "api/parts.h"
+#include "base/arithmetic.h"
 
 #include <string.h>
 
@@ -23,6 +24,7 @@ static const Option plan_options[] = {
     OPTION(PlanSettings, set, OPTION_LIST),
     OPTION(PlanSettings, shape, OPTION_LIST),
     OPTION(PlanSettings, memory_limit, OPTION_COUNT),
+    OPTION(PlanSettings, plan_memory_limit, OPTION_COUNT),
     OPTION(PlanSettings, fold, OPTION_SWITCH),
     OPTION(PlanSettings, tune, OPTION_SWITCH),
     OPTION(PlanSettings, vendor_libraries, OPTION_SWITCH),
@@ -156,7 +158,8 @@ fr_status plan_request_read_settings(const fr_model *model, const char *const *o
                      .keep_f32 = settings->keep_f32.at,
                      .keep_f32_count = settings->keep_f32.count},
         .strict_device = settings->strict_device,
-        .memory_limit = (uint64_t)settings->memory_limit < SIZE_MAX ? (size_t)settings->memory_limit : SIZE_MAX,
+        .memory_limit = (size_t)min_i64(settings->memory_limit, PTRDIFF_MAX),
+        .plan_memory_limit = (size_t)min_i64(settings->plan_memory_limit, PTRDIFF_MAX),
     };
     return read_symbols_and_hints(model->source, request, error);
 }

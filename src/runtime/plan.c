@@ -120,19 +120,24 @@ static fr_status new_variant(const Plan *plan, Pin least_pin, Variant **variant,
 }
 
 /* Sets `*variant` for the caller to release, after a failure too. */
-static fr_status make_variant(const Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant,
+static fr_status make_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant,
                               fr_error *error) {
     TRY(new_variant(plan, least_pin, variant, error));
     TRY(schedule_variant(plan, inputs, *variant, error));
     if (!(*variant)->program)
         return FR_OK;
     TRY(remember_key(plan, inputs, *variant, error));
+    (*variant)->weight_bytes = program_weight_bytes((*variant)->program);
+    TRY(budget_take(&plan->budget, (*variant)->weight_bytes, error));
+    (*variant)->budget = &plan->budget;
     return compile_variant(plan, inputs, *variant, error);
 }
 
 void variant_release(Variant *variant) {
     if (!variant || atomic_fetch_sub(&variant->references, 1) != 1)
         return;
+    if (variant->budget)
+        budget_give_back(variant->budget, variant->weight_bytes);
     program_free(variant->program);
     pool_free(&variant->pool);
     memory_free(variant);
@@ -213,6 +218,7 @@ static fr_status new_plan(Source *source, const PlanOptions *options, Plan **pla
     pthread_mutex_init(&made->lock, NULL);
     made->source = source_retain(source);
     made->options = *options;
+    made->budget.limit = options->plan_memory_limit;
     made->devices.at[BY_DEVICE] = device_retain(options->device);
     made->devices.at[BY_HOST] = options->device->backend->on_host ? NULL : device_retain(options->host);
     if (!own_options(&made->pool, &made->options))
@@ -280,12 +286,7 @@ static void measure_memory(const Plan *plan, const Program *program, Outline *ou
             outline->arena_bytes += (size_t)(layout.bytes[ON_HOST] + layout.bytes[ON_GPU]);
     }
     pool_free(&pool);
-    for (int i = 0; i < program->storages.count; i++) {
-        const Storage *storage = &program->storages.at[i];
-        int64_t first, end;
-        if (storage->kind == STORAGE_CONSTANT && tensor_span(storage->value->constant, &first, &end))
-            outline->weight_bytes += (size_t)(end - first);
-    }
+    outline->weight_bytes = program_weight_bytes(program);
 }
 
 static fr_status describe(const Plan *plan, const Program *program, Outline *outline, fr_error *error) {

@@ -1,7 +1,7 @@
 /* The inside of a plan: a model's programs, one for each way in which it was lowered. */
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/budget.h"
 
 #include <pthread.h>
 
@@ -10,6 +10,8 @@ typedef struct Variant {
     atomic_int references;
     Pool pool;
     Program *program;
+    Budget *budget; /* its plan's, once `weight_bytes` are taken from it */
+    size_t weight_bytes;
     unsigned char *pins;
     Tensor *key; /* by port: FR_NO_TYPE where absent; with the shape, and the values, that its pin asks for */
 } Variant;
@@ -22,6 +24,7 @@ struct Plan {
     Source *source;
     PlanOptions options;
     Devices devices;
+    Budget budget;
     pthread_mutex_t lock;            /* guards `variants` */
     Variant *variants[MAX_VARIANTS]; /* the most recently used first */
 };

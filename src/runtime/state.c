@@ -76,8 +76,9 @@ const Graph *state_graph(const State *state) {
 }
 
 void state_unreserve(State *state, Buffer **buffer) {
-    if (*buffer)
-        state->bytes -= (*buffer)->size;
+    size_t size = *buffer ? (*buffer)->size : 0;
+    state->bytes -= size;
+    budget_give_back(&state->plan->budget, size);
     buffer_release(*buffer);
     *buffer = NULL;
 }
@@ -91,10 +92,16 @@ fr_status state_reserve(State *state, Place place, size_t size, Buffer **buffer,
         return fail(error, FR_OUT_OF_MEMORY, "%zu more bytes would take the state past its cap of %zu, with %zu in use",
                     size, limit, state->bytes);
     /* Shapes that creep upwards must not cost an allocation each. */
-    if (!limit && size < old + old / 4)
+    Budget *budget = &state->plan->budget;
+    if (!limit && !budget->limit && size < old + old / 4)
         size = old + old / 4;
+    size = size ? size : 1; /* as on a GPU, so that the buffer's size is what was taken */
+    TRY(budget_take(budget, size, error));
     Buffer *made;
-    TRY(device_buffer(state_device_at(state, place), MEMORY_DEVICE, size, &made, error));
+    if (device_buffer(state_device_at(state, place), MEMORY_DEVICE, size, &made, error)) {
+        budget_give_back(budget, size);
+        return error->status;
+    }
     state->bytes += made->size;
     *buffer = made;
     return FR_OK;

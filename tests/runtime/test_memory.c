@@ -1,5 +1,6 @@
 /* What a run allocates and compiles, and whose memory it uses. */
 #include "runtime/fixture.h"
+#include "runtime/plan.h"
 #include "support/heap.h"
 
 #include <math.h>
@@ -174,6 +175,32 @@ TEST(the_memory_cap_refuses_a_large_shape_and_spares_the_state) {
     runner_close(&runner);
 }
 
+TEST(states_share_what_the_weights_leave_of_the_plans_cap) {
+    fr_error error;
+    Tensor x = activations(MOST_ROWS, MOST_LENGTH), result;
+    Runner first = prepared_layer(&OPTIONS), second;
+    runner_run(&first, &x, &result);
+    tensor_release(&result);
+    PlanOptions options = OPTIONS;
+    options.plan_memory_limit = atomic_load(&first.plan->budget.taken) + sizeof numbers;
+    runner_close(&first);
+
+    first = second = prepared_layer(&options);
+    ASSERT_OK(state_open(first.plan, NULL, &second.state, &error));
+    runner_run(&first, &x, &result);
+    tensor_release(&result);
+    ASSERT_FAILS(runner_try(&second, &x, &result, &error), FR_OUT_OF_MEMORY, "the plan past its cap");
+    state_trim(first.state);
+    runner_run(&second, &x, &result);
+    tensor_release(&result);
+
+    Plan *refused;
+    options.plan_memory_limit = sizeof(float[WIDTH][WIDTH]);
+    ASSERT_FAILS(plan_prepare(first.plan->source, &options, &refused, &error), FR_OUT_OF_MEMORY, "cap");
+    state_close(second.state);
+    runner_close(&first);
+}
+
 typedef struct Worker {
     pthread_t thread;
     Runner runner;
@@ -229,6 +256,7 @@ int main(void) {
         cmocka_unit_test(an_output_may_be_the_input_or_have_strides),
         cmocka_unit_test(the_arena_reuses_what_is_dead),
         cmocka_unit_test(the_memory_cap_refuses_a_large_shape_and_spares_the_state),
+        cmocka_unit_test(states_share_what_the_weights_leave_of_the_plans_cap),
         cmocka_unit_test(eight_states_on_one_plan_give_the_same_bits),
     };
     return run_on_every_device(tests, COUNT_OF(tests));
