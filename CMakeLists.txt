@@ -4,6 +4,7 @@ project(ferrule VERSION 0.1.0 DESCRIPTION "A small, self-contained neural-networ
 option(FERRULE_COMMAND "Build the ferrule command" ON)
 option(FERRULE_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 option(FERRULE_TESTS "Build the tests" OFF)
+option(FERRULE_FUZZERS "With the tests, link the fuzz targets to libFuzzer" OFF)
 
 # Each is named for its folder under src/, which OFF leaves out. The loaders' options are in their folders.
 option(FERRULE_CPU "Build the CPU back end" ON)

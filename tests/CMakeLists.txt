@@ -17,10 +17,12 @@ endforeach()
 
 # For the programs that use support/heap.h. Apple's linker cannot wrap symbols, so they are left out there.
 function(ferrule_watch_heap name)
-  target_link_options(${name} PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+  target_link_options(${name} PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=free)
   if(APPLE)
     set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
-    set_tests_properties(${name} PROPERTIES DISABLED ON)
+    if(TEST ${name})
+      set_tests_properties(${name} PROPERTIES DISABLED ON)
+    endif()
   endif()
 endfunction()
 

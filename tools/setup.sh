@@ -11,6 +11,7 @@ debian_packages() {
     build) echo gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv zlib1g-dev libminizip-dev \
         libjansson-dev libstb-dev libcmocka-dev opencl-c-headers ;;
     test) echo git pocl-opencl-icd && sed 's/#.*//' tests/**/packages.txt /dev/null ;;
+    fuzz) echo clang-14 libclang-rt-14-dev llvm-14 ;;
     lint) echo git clang-format-14 clang-tidy-14 shellcheck ;;
     esac
 }
@@ -54,7 +55,7 @@ setup() {
     done
     install_debian_packages "${packages[@]}"
     for job in "$@"; do
-        install_python_group "$job"
+        [[ $job == fuzz ]] || install_python_group "$job"
     done
     if needs_cuda_wheels; then
         install_python_group cuda

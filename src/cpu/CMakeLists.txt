@@ -6,7 +6,11 @@ ferrule_provide(CPU)
 option(FERRULE_AVX512 "Build the AVX-512 kernels; without them, processors that have it run the AVX2 ones" ON)
 
 # In a build that is made small the kernels stay fast, unless their own flags say otherwise.
+# A fuzzer learns nothing from their branches.
 function(add_instruction_set source)
+  if(FERRULE_FUZZERS)
+    list(APPEND ARGN -fno-sanitize=fuzzer-no-link,undefined)
+  endif()
   target_sources(ferrule_objects PRIVATE ${source})
   set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:MinSizeRel>:-O2>;${ARGN}")
 endfunction()

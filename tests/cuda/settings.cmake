@@ -37,10 +37,15 @@ set_tests_properties(cuda_architectures PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$
 # The sanitizers cannot follow the simulator's coroutines, and would learn nothing from compiling kernels again.
 if(CMAKE_C_FLAGS_RELEASE MATCHES sanitize)
   set_tests_properties(cuda_architectures PROPERTIES DISABLED ON)
-  return()
 endif()
-foreach(test cuda_kernels cuda_runtime)
-  add_test(NAME ${test}_simulated COMMAND ${test})
-  set_tests_properties(${test}_simulated PROPERTIES ENVIRONMENT
-                       "LD_LIBRARY_PATH=${simulator}/cuda:${simulator}/nvrtc;SIMULATED_UNITS=2")
-endforeach()
+
+function(add_simulated_test test)
+  if(NOT CMAKE_C_FLAGS_RELEASE MATCHES sanitize)
+    set(folder ${CMAKE_BINARY_DIR}/simulator)
+    add_test(NAME ${test}_simulated COMMAND ${test})
+    set_tests_properties(${test}_simulated PROPERTIES ENVIRONMENT
+                         "LD_LIBRARY_PATH=${folder}/cuda:${folder}/nvrtc;SIMULATED_UNITS=2")
+  endif()
+endfunction()
+add_simulated_test(cuda_kernels)
+add_simulated_test(cuda_runtime)

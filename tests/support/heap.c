@@ -5,11 +5,15 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-static atomic_long allocations, first_failure = -1;
+static atomic_long allocations, blocks, first_failure = -1;
 static atomic_bool persistent, failed;
 
 long heap_allocations(void) {
     return allocations;
+}
+
+long heap_blocks(void) {
+    return blocks;
 }
 
 void heap_fail_at(long index, bool persistently) {
@@ -34,16 +38,29 @@ static bool granted(void) {
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
 int __real_posix_memalign(void **memory, size_t alignment, size_t size);
+void __real_free(void *memory);
 
 void *__wrap_calloc(size_t count, size_t size) {
-    return granted() ? __real_calloc(count, size) : NULL;
+    void *made = granted() ? __real_calloc(count, size) : NULL;
+    blocks += made != NULL;
+    return made;
 }
 
 void *__wrap_realloc(void *memory, size_t size) {
-    return granted() ? __real_realloc(memory, size) : NULL;
+    bool is_new = !memory;
+    void *made = granted() ? __real_realloc(memory, size) : NULL;
+    blocks += made && is_new;
+    return made;
 }
 
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
-    return granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
+    int failure = granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
+    blocks += !failure;
+    return failure;
+}
+
+void __wrap_free(void *memory) {
+    blocks -= memory != NULL;
+    __real_free(memory);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

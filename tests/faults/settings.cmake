@@ -1,0 +1,15 @@
+add_library(fault_sweeps OBJECT faults/sweep.c faults/story.c)
+target_link_libraries(fault_sweeps PUBLIC test_support)
+
+add_executable(faults_sweep_files faults/sweep_files.c)
+target_link_libraries(faults_sweep_files PRIVATE fuzz_exercise)
+target_link_libraries(faults_gpu_layer PRIVATE gpu_test_support)
+foreach(program faults_sweep_files faults_gpu_layer faults_cuda)
+  target_link_libraries(${program} PRIVATE fault_sweeps)
+  ferrule_watch_heap(${program})
+endforeach()
+
+if(TARGET cuda_cases)
+  target_link_libraries(faults_cuda PRIVATE cuda_cases)
+  add_simulated_test(faults_cuda)
+endif()
