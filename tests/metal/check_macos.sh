@@ -10,10 +10,12 @@ done
 nm -D --defined-only "$(cc -print-file-name=libz.so)" |
     awk '$2 == "T" { sub(/@.*/, "", $3); print "void " $3 "(void) {}" }' >"$top/zlib/names.c"
 
+zig=$(python -c 'import ziglang; print(ziglang.__path__[0])')/zig
 for processor in aarch64 x86_64; do
     compiler=$top/cc-$processor
-    printf '#!/bin/sh\nexec "%s" cc -target %s-macos -fno-sanitize=undefined -g0 "$@"\n' \
-        "$(python -c 'import ziglang; print(ziglang.__path__[0])')/zig" "$processor" >"$compiler"
+    flags="-target $processor-macos -fno-sanitize=undefined -g0"
+    [[ $processor != x86_64 ]] || flags+=" -mevex512" # Apple's clang has it with -mavx512f, and zig's does not
+    printf '#!/bin/sh\nexec "%s" cc %s "$@"\n' "$zig" "$flags" >"$compiler"
     chmod +x "$compiler"
     "$compiler" -shared "$top/zlib/names.c" -o "$top/zlib/libz-$processor.dylib"
     cmake -S . -B "$top/$processor" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Darwin \
