@@ -35,7 +35,7 @@ foreach(family copy elementwise images movement products reductions sequences)
   add_executable(metal_${family} gpu/test_${family}.c)
   target_link_libraries(metal_${family} PRIVATE metal_on_double gpu_test_support)
   add_test(NAME metal_${family} COMMAND metal_${family})
-  set_tests_properties(metal_${family} PROPERTIES ENVIRONMENT "FERRULE_TEST_DEVICE=metal;FERRULE_TEST_CASES=1")
+  set_tests_properties(metal_${family} PROPERTIES ENVIRONMENT "FERRULE_TEST_DEVICE=metal;FERRULE_TEST_SLOW_DEVICE=1")
 endforeach()
 
 if(TARGET ferrule)

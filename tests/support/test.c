@@ -34,8 +34,9 @@ double random_real(Random *random, double low, double high) {
 }
 
 int test_cases(int quick, int full) {
-    const char *most = getenv("FERRULE_TEST_CASES");
-    return getenv("FERRULE_TEST_FULL") ? full : most ? (int)min_i64(quick, strtol(most, NULL, 10)) : quick;
+    if (getenv("FERRULE_TEST_SLOW_DEVICE"))
+        return getenv("FERRULE_TEST_FULL") ? quick : (int)min_i64(quick, 1);
+    return getenv("FERRULE_TEST_FULL") ? full : quick;
 }
 
 /* PoCL and its compiler keep memory to the end of the process. */

@@ -32,5 +32,6 @@ uint64_t random_bits(Random *random);
 int64_t random_between(Random *random, int64_t low, int64_t high); /* both included */
 double random_real(Random *random, double low, double high);
 
-/* How many cases a property test tries: `full` when FERRULE_TEST_FULL is set, else at most FERRULE_TEST_CASES. */
+/* How many cases a property test tries: `full` when FERRULE_TEST_FULL is set. With FERRULE_TEST_SLOW_DEVICE, that
+ * gives `quick`, and the default is one. */
 int test_cases(int quick, int full);
