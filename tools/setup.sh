@@ -10,7 +10,7 @@ debian_packages() {
     case "$1" in
     build) echo gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv zlib1g-dev libminizip-dev \
         libjansson-dev libstb-dev libcmocka-dev opencl-c-headers ;;
-    test) echo git pocl-opencl-icd && sed 's/#.*//' tests/**/packages.txt /dev/null ;;
+    test) echo git ocl-icd-libopencl1 pocl-opencl-icd && sed 's/#.*//' tests/**/packages.txt /dev/null ;;
     fuzz) echo clang-14 libclang-rt-14-dev llvm-14 ;;
     lint) echo git clang-format-14 clang-tidy-14 shellcheck ;;
     esac

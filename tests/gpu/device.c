@@ -54,11 +54,12 @@ static void finish(void) {
 
 Tensor guarded_tensor(fr_type type, int rank, const int64_t *shape) {
     fr_error error;
+    Device *gpu = &test_gpu()->base; /* it may skip the test, so it comes before any allocation */
     Tensor tensor = tensor_over(type, rank, shape, NULL), poison, whole;
     int64_t size = (int64_t)tensor_bytes(&tensor) + 2L * GUARD_BYTES;
     ASSERT_OK(tensor_allocate(FR_U8, 1, &size, &poison, &error));
     memset(poison.data, POISON, (size_t)size);
-    ASSERT_OK(device_tensor(&test_gpu()->base, MEMORY_DEVICE, FR_U8, 1, &size, &whole, &error));
+    ASSERT_OK(device_tensor(gpu, MEMORY_DEVICE, FR_U8, 1, &size, &whole, &error));
     ASSERT_OK(device_copy(test_stream(), &whole, &poison, &error));
     finish();
     tensor_release(&poison);

@@ -65,6 +65,7 @@ static void check_copy(Random *random, fr_type type, int rank, const int64_t *sh
 TEST(copies_take_any_strides_on_both_sides) {
     static const fr_type types[] = {FR_U8, FR_F16, FR_F32, FR_I64, FR_Q4_0};
     static const int64_t longest[FR_MAX_RANK + 1] = {1, 5000, 150, 40, 12, 6, 4, 3, 3};
+    test_gpu();
     Random random = random_seeded(1);
     for (int i = 0; i < test_cases(18, 450); i++) {
         int rank = i % (FR_MAX_RANK + 1);
