@@ -2,6 +2,7 @@
  * front of Python's: it cancels the main thread's run, and passes the signal on. */
 #include "native.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -19,12 +20,18 @@ static void on_interrupt(int signal_number) {
     next_handler(signal_number);
 }
 
-/* signal.signal removes our handler, as Jupyter does before each cell, so each run looks. Only the first handler that
- * was seen is ever wrapped: a later one may call ours. */
+static bool is_in_interpreter(void (*handler)(int)) {
+    Dl_info found, python;
+    return dladdr((void *)handler, &found) && dladdr((void *)PyErr_CheckSignals, &python) &&
+           found.dli_fbase == python.dli_fbase;
+}
+
+/* signal.signal removes our handler, as Jupyter does before each cell, so each run looks. Only Python's handler is ever
+ * wrapped: a library's may call the one that it replaced, which may be ours. */
 static void keep_handler_installed(void) {
     struct sigaction action;
-    if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_flags & SA_SIGINFO || action.sa_handler == SIG_DFL ||
-        action.sa_handler == SIG_IGN || (next_handler && action.sa_handler != next_handler))
+    if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_flags & SA_SIGINFO ||
+        !(next_handler ? action.sa_handler == next_handler : is_in_interpreter(action.sa_handler)))
         return;
     next_handler = action.sa_handler;
     action.sa_handler = on_interrupt;
@@ -39,6 +46,7 @@ bool interrupts_init(void) {
     Py_XDECREF(identity);
     Py_XDECREF(thread);
     Py_XDECREF(threading);
+    keep_handler_installed(); /* before a GPU driver puts its own in front */
     return !PyErr_Occurred();
 }
 

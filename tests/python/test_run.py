@@ -1,11 +1,9 @@
 """Loading, preparing and running from Python."""
 
 import gc
-import os
 import pickle
-import signal
+import subprocess
 import sys
-import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -186,13 +184,29 @@ def test_another_thread_runs_meanwhile_and_can_cancel(looping):
     assert state.run({"trips": 1})["y"].trace() == 256
 
 
-def test_ctrl_c_ends_a_run(looping):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        looping.run({"trips": 2**23})
-    signal.signal(signal.SIGINT, previous)
-    assert looping.run({"trips": 1})["y"].trace() == 256
+INTERRUPTED = """
+import ctypes, os, pickle, signal, sys, threading
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a shell's background job
+plan = pickle.load(sys.stdin.buffer)
+if sys.argv[1] == "True":
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGINT, libc.getpid)
+plan.run({"trips": 1})
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    plan.run({"trips": 2**23})
+except KeyboardInterrupt:
+    print(plan.run({"trips": 1})["y"].trace())
+"""
+
+
+@pytest.mark.parametrize("after_a_native_handler", [False, True])
+def test_ctrl_c_ends_a_run(looping, after_a_native_handler):
+    """OpenCL drivers that are built on LLVM install a handler of their own."""
+    command = [sys.executable, "-c", INTERRUPTED, str(after_a_native_handler)]
+    done = subprocess.run(command, input=pickle.dumps(looping), stdout=subprocess.PIPE, timeout=60, check=True)
+    assert float(done.stdout) == 256
 
 
 def test_tensors_stay_on_the_device(device):
