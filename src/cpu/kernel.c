@@ -43,6 +43,13 @@ void rooms_reserve(Call *call, const Rooms *rooms, int64_t tasks) {
     room_take(&call->scratch_bytes, tasks > 1 ? cpu_kernel(call)->threads : 1, rooms->each);
 }
 
+fr_status launch_plainly(Stream *stream, const Call *call, fr_error *error) {
+    (void)stream;
+    Evaluation evaluation = {
+        .node = call->node, .in = call->in, .out = call->out, .symbols = call->symbols, .error = error};
+    return call->node->op->evaluate(&evaluation);
+}
+
 static fr_status bind(const Kernel *kernel, Call *call, fr_error *error) {
     (void)error;
     ((const CpuKernel *)kernel)->op->bind(call);

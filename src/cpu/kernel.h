@@ -86,6 +86,9 @@ bool value_is_unit_stride(const Value *value, int axis);
 bool takes_only_dense(const Node *node, int input);
 bool takes_any_weights(const Node *node, int input);
 
+/* For CpuOp.launch: the op's reference loops. */
+fr_status launch_plainly(Stream *stream, const Call *call, fr_error *error);
+
 /* The node's own input, or NULL if it is absent. */
 static inline const Tensor *call_input(const Call *call, int index) {
     return node_input(call->node, index) ? &call->in[index] : NULL;

@@ -71,8 +71,10 @@ typedef struct TapRun {
     int64_t taps, pixels, channels;
     float divisor;         /* of TAPS_SUM */
     int32_t zero;          /* of integer inputs, whose weights are i16 in the low halves of words */
-    int32_t group;         /* of TAPS_GROUPED: channels that mix, a power of two below the lanes */
+    int32_t group;         /* of TAPS_GROUPED: input channels that mix, a power of two below the lanes */
+    int32_t spread;        /* and the logarithm of how many results there are for each */
     ptrdiff_t weight_step; /* from one of those to the next */
+    int64_t depth;         /* of TAPS_DOTS: the input's channels. Weights are [tap, result, depth] */
     Finish finish;
 } TapRun;
 
@@ -83,6 +85,7 @@ typedef enum TapFunction {
     TAPS_MAX,
     TAPS_U8,
     TAPS_I8,
+    TAPS_DOTS,
     TAP_FUNCTION_COUNT
 } TapFunction;
 

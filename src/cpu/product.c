@@ -8,6 +8,7 @@ typedef struct Block {
     char *room;
     Slab slab;
     Plane rows;           /* as words */
+    bool is_zero;         /* then the sums are only started, kept or finished */
     int64_t words;        /* in the whole depth */
     int64_t result_step;  /* of the whole result */
     int64_t row, column;  /* of the batch item in it */
@@ -82,7 +83,7 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
                    .panel_step = (ptrdiff_t)(b->words * panel),
                    .c_step = (ptrdiff_t)(p->in_result ? b->result_step : p->span),
                    .rows = slab->rows,
-                   .depth = ceil_div(slab->depth, steps_per_word(p->multiplier))};
+                   .depth = b->is_zero ? 0 : ceil_div(slab->depth, steps_per_word(p->multiplier))};
     if (p->segments > 1) {
         strip.depth /= p->segments;
         strip.more_segments = p->segments - 1;
@@ -140,7 +141,8 @@ static void run_part(const ProductJob *job, int64_t part, int thread) {
     }
     do {
         slab->depth = min_i64(p->depth_block, p->depth - slab->first_step);
-        b.rows = slab->depth ? prepare_rows(&b) : (Plane){b.room, 0, 4};
+        b.is_zero = slab->depth == 0 || (p->is_zero && p->is_zero(job->call, slab));
+        b.rows = b.is_zero ? (Plane){b.room, 0, 4} : prepare_rows(&b);
         for (int64_t done = 0; done < slab->columns; done += p->span) {
             int64_t at = job->backwards ? round_up(slab->columns, p->span) - p->span - done : done;
             multiply_span(&b, slab->column + at, min_i64(p->span, slab->columns - at));

@@ -27,8 +27,9 @@ typedef struct Product {
     int64_t segments;
     ptrdiff_t segment_step;
     LeftSource *left;
-    RightSource *right; /* NULL for packed weights */
-    Rooms rooms;        /* may hold what the op needs besides */
+    bool (*is_zero)(const Call *call, const Slab *slab); /* optional: whether `left` would give nothing else */
+    RightSource *right;                                  /* NULL for packed weights */
+    Rooms rooms;                                         /* may hold what the op needs besides */
 
     /* product_bind sets these. */
     int64_t row_parts, column_parts, tasks;

@@ -87,6 +87,8 @@ static void run_stretch(const WindowJob *job, const Stretch *stretch, int64_t pl
                   .channels = w->channels,
                   .divisor = 1,
                   .group = w->narrow_group,
+                  .spread = w->spread,
+                  .depth = w->depth,
                   .weight_step = (ptrdiff_t)(sweep->taps * w->channels),
                   .zero = job->zero};
     for (int64_t phase = 0; phase < min_i64(period, stretch->length); phase++)
@@ -117,8 +119,9 @@ static void run_task(const void *context, int64_t task, int thread) {
 void windows_bind(Call *call, Windows *w) {
     const Sweep *sweep = &w->image.sweep;
     int64_t width = w->groups * w->channels, line = sweep->axes[AXIS_X].output;
+    int64_t lanes = cpu_kernel(call)->simd->lanes;
     double vectors =
-        (double)w->image.places * (double)(w->groups * ceil_div(w->channels, cpu_kernel(call)->simd->lanes));
+        (double)w->image.places * (double)(w->groups * ceil_div(w->channels * max_i64(w->depth, 1), lanes));
     w->tasks = task_count(call, vectors * (double)(sweep->taps * max_i64(w->narrow_group, 1) + 4), w->image.places);
     w->longest_stretch = line;
     if (cpu_kernel(call)->script || cpu_kernel(call)->head.requantizes)

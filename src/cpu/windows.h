@@ -1,5 +1,5 @@
-/* Slides a window that keeps channels apart: depthwise convolution, pooling, and the sums of a transposed convolution.
- */
+/* Slides a window over an image where it lies: depthwise convolution, pooling, the sums of a transposed convolution,
+ * and convolution to a few channels. */
 #pragma once
 
 #include "cpu/epilogue.h"
@@ -14,7 +14,8 @@ typedef struct Windows {
     int64_t groups, channels;      /* a group's channels are next to each other in the input; most have one group */
     ptrdiff_t group_step;          /* of the input */
     ptrdiff_t tap_step;            /* of the input, where each tap has values of its own */
-    int32_t narrow_group;          /* with TAPS_GROUPED */
+    int32_t narrow_group, spread;  /* with TAPS_GROUPED, as in a TapRun */
+    int64_t depth;                 /* with TAPS_DOTS */
     bool averages, counts_padding; /* with TAPS_SUM */
     Rooms rooms;                   /* may hold what the op needs besides */
 

@@ -1,31 +1,42 @@
 #include "ops/loops.h"
 
+#define FOR_RUN(statement)                                                                                             \
+    {                                                                                                                  \
+        for (int64_t i = 0; i < count; i++)                                                                            \
+            statement;                                                                                                 \
+    }
+
+/* The commonest types have loops of their own, since positions and masks pass through here on the CPU too. */
 void load_run(const Tensor *tensor, int64_t offset, int64_t stride, int64_t count, Scalar *values) {
     if (count == 0)
         return;
     const void *first = element_at(tensor, offset);
-    if (tensor->type == FR_F32) {
-        for (int64_t i = 0; i < count; i++)
-            values[i].real = ((const float *)first)[i * stride];
-        return;
-    }
-    int64_t step = stride * (int64_t)type_size(tensor->type);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = scalar_load(tensor->type, (const char *)first + i * step);
+    const int64_t step = stride * (int64_t)type_size(tensor->type);
+    if (tensor->type == FR_F32)
+        FOR_RUN(values[i].real = ((const float *)first)[i * stride])
+    else if (tensor->type == FR_I64)
+        FOR_RUN(values[i].integer = ((const int64_t *)first)[i * stride])
+    else if (tensor->type == FR_I32)
+        FOR_RUN(values[i].integer = ((const int32_t *)first)[i * stride])
+    else if (tensor->type == FR_BOOL)
+        FOR_RUN(values[i].integer = ((const uint8_t *)first)[i * stride] != 0)
+    else
+        FOR_RUN(values[i] = scalar_load(tensor->type, (const char *)first + i * step))
 }
 
 void store_run(const Tensor *tensor, int64_t offset, int64_t stride, int64_t count, const Scalar *values) {
     if (count == 0)
         return;
     void *first = element_at(tensor, offset);
-    if (tensor->type == FR_F32) {
-        for (int64_t i = 0; i < count; i++)
-            ((float *)first)[i * stride] = (float)values[i].real;
-        return;
-    }
-    int64_t step = stride * (int64_t)type_size(tensor->type);
-    for (int64_t i = 0; i < count; i++)
-        scalar_store(tensor->type, (char *)first + i * step, values[i]);
+    const int64_t step = stride * (int64_t)type_size(tensor->type);
+    if (tensor->type == FR_F32)
+        FOR_RUN(((float *)first)[i * stride] = (float)values[i].real)
+    else if (tensor->type == FR_I64)
+        FOR_RUN(((int64_t *)first)[i * stride] = values[i].integer)
+    else if (tensor->type == FR_I32)
+        FOR_RUN(((uint32_t *)first)[i * stride] = (uint32_t)values[i].integer)
+    else
+        FOR_RUN(scalar_store(tensor->type, (char *)first + i * step, values[i]))
 }
 
 void load_real_run(const Tensor *tensor, int64_t offset, int64_t stride, int64_t count, Scalar *values) {

@@ -145,6 +145,26 @@ static Value *any_gather(Trial *t) {
     return build_gather(t->b, data, trial_input(t, indices), axis);
 }
 
+static Value *any_element_gather(Trial *t) {
+    int64_t shape[FR_MAX_RANK];
+    int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
+    int64_t extent = shape[axis] = pick_extent(t, 20);
+    Value *data = trial_operand(t, types[pick(t, 0, COUNT_OF(types) - 1)], rank, shape, one_in(t, 2));
+    shape[axis] = pick_extent(t, 20);
+    Shape full = shape_of_extents(rank, shape);
+    shape[pick(t, 0, rank - 1)] = 1;
+    Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, rank, shape, (double)-extent,
+                                           (double)extent - 1);
+    return BUILD(t->b, &op_gather_elements, &(AxisAttrs){axis}, data,
+                 build_broadcast(t->b, trial_input(t, indices), &full));
+}
+
+static Value *long_row_reduction(Trial *t) {
+    Value *x = trial_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 66000, 70000)), false);
+    t->tolerance = 1e-4;
+    return build_reduce_axis(t->b, one_in(t, 2) ? REDUCE_MEAN : REDUCE_MAX, x, -1);
+}
+
 TEST(every_function_matches_on_hard_values) {
     run_trials(next_function, 170, "region ");
 }
@@ -160,11 +180,13 @@ TEST(regions_take_broadcasts_transposes_and_reductions) {
 TEST(reductions_take_any_axes) {
     run_trials(any_reduction, 100, "reduce region ");
     run_trials(any_extreme, 24, "arg_reduce ");
+    run_trials(long_row_reduction, 2, "reduce ");
 }
 
 TEST(copies_take_any_layout) {
     run_trials(any_copy, 60, "copy concat ");
     run_trials(any_gather, 40, "gather ");
+    run_trials(any_element_gather, 40, "gather_elements ");
 }
 
 int main(void) {

@@ -56,6 +56,8 @@ static Value *any_conv(Trial *t, const Op *op, bool bytes) {
     int64_t narrow = 2 << pick(t, 0, 2);
     if (one_in(t, 6))
         return convolve(t, op, &g, pick(t, 2, 11), narrow, narrow, bytes);
+    if (one_in(t, 6))
+        return convolve(t, op, &g, pick(t, 2, 21), pick(t, 1, 2), narrow, bytes);
     int64_t groups = one_in(t, 3) ? pick(t, 2, 3) : 1, depth = pick_extent(t, 50 / groups);
     return convolve(t, op, &g, groups, depth, pick_extent(t, depth > 8 ? 20 : 80), bytes);
 }
@@ -74,6 +76,26 @@ static Value *float_deconv(Trial *t) {
 
 static Value *byte_deconv(Trial *t) {
     return any_conv(t, &op_deconv, true);
+}
+
+static Value *conv_to_few_channels(Trial *t) {
+    Geometry g = pick_geometry(t, false);
+    return convolve(t, &op_conv, &g, 1, pick(t, 16, 70), one_in(t, 2) ? 1 : pick(t, 2, 7), false);
+}
+
+/* Deep enough for several blocks, some of which meet padding alone. */
+static Value *widely_dilated_conv(Trial *t) {
+    int axes = (int)pick(t, 1, 3);
+    Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}};
+    g.window.strides.count = g.window.dilations.count = g.window.before.rank = g.window.after.rank = axes;
+    for (int axis = 0; axis < axes; axis++) {
+        g.weights[1 + axis] = 3;
+        g.image[1 + axis] = pick(t, 1, 12 / axes);
+        g.window.strides.at[axis] = pick(t, 1, 2);
+        g.window.dilations.at[axis] = pick(t, 1, 12 / axes);
+        g.window.before.at[axis] = g.window.after.at[axis] = DIM(g.window.dilations.at[axis]);
+    }
+    return convolve(t, &op_conv, &g, 1, pick(t, 400, 700) / axes / axes, pick(t, 8, 20), false);
 }
 
 static Geometry three_by_three(Trial *t, int64_t side) {
@@ -133,6 +155,8 @@ static Value *any_resize(Trial *t) {
 
 TEST(convolutions_take_any_window) {
     run_trials(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
+    run_trials(conv_to_few_channels, 30, "conv_dots ");
+    run_trials(widely_dilated_conv, 12, "conv ");
 }
 
 TEST(convolutions_of_bytes_are_exact) {

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import ferrule
 from support.onnx_models import Fixed, assert_like_peer, normal, one_node, prepare, run, run_peer
 from support.onnx_suite import assert_agrees
 
@@ -193,3 +194,10 @@ def test_only_a_seed_repeats_random_numbers():
     assert not np.array_equal(plan.run({})["y0"], plan.run({})["y0"])
     seeded = run(*one_node("RandomUniform", [], shape=[1000], seed=7.0))[0]
     np.testing.assert_allclose(seeded, np.random.RandomState(7).uniform(size=1000), atol=1e-7)
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements"])
+@pytest.mark.parametrize("index", [3, -4, -(2**63)])
+def test_an_index_out_of_range_is_named(op, index):
+    with pytest.raises(ferrule.InputError, match=f"index {index} is out of range"):
+        run(*one_node(op, [x(2, 3), np.int64([[0, -3], [2, index]])], axis=1))

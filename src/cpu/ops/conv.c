@@ -117,6 +117,26 @@ static Plane patch_rows(const Call *call, const Slab *slab, const Plane *room) {
     return *room;
 }
 
+static bool tap_reaches(const WindowAxis *axis, int64_t k, int64_t first_place, int64_t places) {
+    return max_i64(first_place_reaching(axis, k, 0), first_place) <
+           min_i64(first_place_reaching(axis, k, axis->input), first_place + places);
+}
+
+static bool is_all_padding(const Call *call, const Slab *slab) {
+    const ConvParams *p = call->params;
+    const WindowAxis *z = &p->image.sweep.axes[AXIS_Z], *y = z + 1, *x = y + 1;
+    for (int64_t done = 0; done < slab->rows;) {
+        Stretch line = stretch_at(&p->image, slab->row + done, slab->rows - done);
+        for (int64_t tap = slab->first_step / p->channels; tap * p->channels < slab->first_step + slab->depth; tap++)
+            if (tap_reaches(x, tap % x->kernel, line.at[AXIS_X], line.length) &&
+                tap_reaches(y, tap / x->kernel % y->kernel, line.at[AXIS_Y], 1) &&
+                tap_reaches(z, tap / x->kernel / y->kernel, line.at[AXIS_Z], 1))
+                return false;
+        done += line.length;
+    }
+    return true;
+}
+
 static void weight_panel(const Call *call, const Slab *slab, const Plane *room) {
     const Product *p = call->params;
     if (slab->depth == 0)
@@ -193,6 +213,8 @@ static void bind(Call *call) {
                            .left = patch_rows,
                            .right = cpu_kernel(call)->weights ? NULL : weight_panel};
     p->product.gathers = !find_pixel_step(call, p);
+    if (p->product.gathers && call->in[0].type == FR_F32) /* a wide dilation can put most taps outside the image */
+        p->product.is_zero = is_all_padding;
     call->variant = p->product.gathers ? "conv" : "pointwise";
     product_bind(call, &p->product);
 }

@@ -28,19 +28,12 @@ static fr_status launch_concat(Stream *stream, const Call *call, fr_error *error
     return FR_OK;
 }
 
-/* For ops whose own loops already copy whole runs, and beat what they would expand to. */
-static fr_status launch_plainly(Stream *stream, const Call *call, fr_error *error) {
-    (void)stream;
-    Evaluation evaluation = {
-        .node = call->node, .in = call->in, .out = call->out, .symbols = call->symbols, .error = error};
-    return call->node->op->evaluate(&evaluation);
-}
-
 static bool plainly_takes_layout(const Node *node, int input) {
     (void)input;
     return node->op->flags & OP_ANY_STRIDES;
 }
 
+/* For ops whose own loops already copy whole runs, and beat what they would expand to. */
 #define PLAINLY .supports = supports, .takes_layout = plainly_takes_layout, .launch = launch_plainly
 
 const CpuOp cpu_gather_nd = {.name = "gather_nd", .op = &op_gather_nd, PLAINLY};

@@ -9,9 +9,9 @@ static bool supports(const CpuDevice *device, const Node *node) {
     int64_t groups = ATTRS(node, ConvAttrs)->groups, lanes = device->set->kernels->lanes;
     if (!product_types_supported(node) || !weights || groups == 1 || tensor_count(weights) == 0)
         return false;
-    int64_t width = last_extent(weights);
-    return weights->shape[0] == groups * width && tensor_count(weights) / weights->shape[0] <= MAX_WINDOW_TAPS &&
-           (width == 1 || (weights->type == FR_F32 && width < lanes && lanes % width == 0));
+    int64_t width = last_extent(weights), results = weights->shape[0] / groups;
+    bool is_narrow = weights->type == FR_F32 && width < lanes && lanes % results == 0 && results % width == 0;
+    return tensor_count(weights) / weights->shape[0] <= MAX_WINDOW_TAPS && (width * results == 1 || is_narrow);
 }
 
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
@@ -45,9 +45,10 @@ static void bind(Call *call) {
                                      : type == FR_U8 ? TAPS_U8
                                                      : TAPS_I8,
                          .groups = 1,
-                         .channels = last_extent(&call->in[0])};
+                         .channels = last_extent(&call->out[0])};
     windows->narrow_group = (int32_t)last_extent(&call->in[1]);
-    if (windows->narrow_group > 1) {
+    windows->spread = __builtin_ctz((unsigned)(windows->channels / last_extent(&call->in[0])));
+    if (windows->narrow_group > 1 || windows->spread) {
         windows->function = TAPS_GROUPED;
         call->variant = "narrow_groups";
     }

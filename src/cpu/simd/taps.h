@@ -1,6 +1,7 @@
 /* Windows that keep channels apart, or nearly: depthwise convolution, narrow groups and pooling. */
 #pragma once
 
+#include "cpu/simd/dots.h"
 #include "cpu/simd/functions.h"
 
 enum { TAP_PIXELS = 4, TAP_VECTORS = 2, SLIDE = 3 };
@@ -67,8 +68,9 @@ INLINE void add_taps(const TapRun *run, TapTile tile, int64_t tap, int count, pt
 INLINE void add_group_tap(const TapRun *run, TapTile tile, int64_t tap, ptrdiff_t first, int64_t channel,
                           Floats sums[TAP_PIXELS]) {
     Floats x[TAP_PIXELS];
-    Words source = lane_numbers() & -run->group;
-    FOR_PIXELS(x[p] = tap_input(run, tile, first + p * run->in_step + channel))
+    Words source = lane_numbers() >> run->spread & -run->group;
+    const float *in = (const float *)run->in + first + (channel >> run->spread);
+    FOR_PIXELS(x[p] = load_part(in + p * run->in_step, tile.n >> run->spread))
     for (int32_t k = 0; k < run->group; k++, source += 1) {
         Floats weight = tap_weight(run, tile, tap, channel + k * run->weight_step);
         FOR_PIXELS(sums[p] = multiply_add(permute(x[p], source), weight, sums[p]))
@@ -147,5 +149,5 @@ DEFINE_TAPS(taps_max, TAPS_MAX)
 DEFINE_TAPS(taps_u8, TAPS_U8)
 DEFINE_TAPS(taps_i8, TAPS_I8)
 
-static void (*const tap_kernels[TAP_FUNCTION_COUNT])(const TapRun *run) = {taps_weighted, taps_grouped, taps_sum,
-                                                                           taps_max,      taps_u8,      taps_i8};
+static void (*const tap_kernels[TAP_FUNCTION_COUNT])(const TapRun *run) = {
+    taps_weighted, taps_grouped, taps_sum, taps_max, taps_u8, taps_i8, taps_dots};
