@@ -143,15 +143,16 @@ typedef struct CodeKernels {
     void (*decode)(float *to, ptrdiff_t step, const CodeMatrix *matrix, int64_t vector, int64_t first, int64_t depth);
 } CodeKernels;
 
-/* Neighbouring places of a 3x3 depthwise convolution of bytes, from the one whose window begins at column `first`. */
-typedef struct QuadRun {
+/* Neighbouring places of a 3x3 depthwise convolution, from the one whose window begins at column `first`. */
+typedef struct SlideRun {
     const uint8_t *rows[3], *padding; /* the last is a pixel of zero points */
-    ptrdiff_t steps[3];
-    const int32_t *weights, *start;
+    ptrdiff_t steps[3];               /* in bytes */
+    const int32_t *weights, *start;   /* words, as are the results. Floats may have no start */
     int32_t *out;
+    Finish finish; /* of floats */
     fr_type type;
     int64_t first, width, stride, pixels, channels; /* the stride is 1 or 2 */
-} QuadRun;
+} SlideRun;
 
 typedef struct Multiplier {
     Packing packing;
@@ -160,8 +161,8 @@ typedef struct Multiplier {
     void (*multiply)(const Strip *strip);
     /* Turns a row of a into words, less the zero point for pairs, and pads the last word with zeros. */
     void (*convert)(void *to, const void *from, fr_type type, int32_t zero, int64_t count);
-    /* With PACK_BYTE_QUADS, the other uses of its instruction. */
-    void (*slide)(const QuadRun *run);
+    /* The other uses of its instruction, or NULL. */
+    void (*slide)(const SlideRun *run);
     CodeKernel *multiply_codes;
 } Multiplier;
 

@@ -1,8 +1,11 @@
 /* Convolutions, pools and resampling. */
 #include "base/arithmetic.h"
+#include "cpu/cpu.h"
 #include "cpu/trial.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 typedef struct Geometry {
     int rank;
@@ -110,12 +113,20 @@ static Geometry three_by_three(Trial *t, int64_t side) {
     return g;
 }
 
-static Value *depthwise_bytes(Trial *t) {
+static Value *depthwise_3x3(Trial *t, bool bytes) {
     Geometry g = three_by_three(t, pick(t, 5, one_in(t, 4) ? 40 : 9));
     for (int axis = 0; axis < 2; axis++)
         g.window.strides.at[axis] = pick(t, 1, 2);
     g.window.dilations.at[0] = pick(t, 1, 2);
-    return convolve(t, &op_conv, &g, 1 + pick_extent(t, g.image[1] > 20 ? 20 : 400), 1, 1, true);
+    return convolve(t, &op_conv, &g, 1 + pick_extent(t, g.image[1] > 20 ? 20 : 400), 1, 1, bytes);
+}
+
+static Value *depthwise_floats(Trial *t) {
+    return depthwise_3x3(t, false);
+}
+
+static Value *depthwise_bytes(Trial *t) {
+    return depthwise_3x3(t, true);
 }
 
 static Value *winograd_conv(Trial *t) {
@@ -155,6 +166,8 @@ static Value *any_resize(Trial *t) {
 
 TEST(convolutions_take_any_window) {
     run_trials(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
+    const char *only = cpu_kernel_set_name(1) ? getenv("FERRULE_TEST_KERNELS") : "portable";
+    run_trials(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
     run_trials(conv_to_few_channels, 30, "conv_dots ");
     run_trials(widely_dilated_conv, 12, "conv ");
 }

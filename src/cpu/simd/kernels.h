@@ -8,6 +8,7 @@
 #include "cpu/simd/reductions.h"
 #include "cpu/simd/requantize.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/slide.h"
 #include "cpu/simd/taps.h"
 #include "cpu/simd/winograd.h"
 
@@ -36,7 +37,8 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
 
 #define KERNELS                                                                                                        \
     {                                                                                                                  \
-        .lanes = LANES, .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL, NULL, NULL},             \
+        .lanes = LANES,                                                                                                \
+        .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL, COMPACT ? NULL : slide_floats, NULL},    \
         .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, convert_to_pairs, NULL, NULL},             \
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .requantize = requantize,  \

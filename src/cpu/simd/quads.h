@@ -16,7 +16,7 @@ static void convert_to_quads(void *to, const void *from, fr_type type, int32_t z
 }
 
 /* The three pixels of a column of the image, each channel's in a word. */
-INLINE Floats column_words(const QuadRun *run, int64_t x, int64_t channel, int64_t n, Floats outside) {
+INLINE Floats column_words(const SlideRun *run, int64_t x, int64_t channel, int64_t n, Floats outside) {
     if ((uint64_t)x >= (uint64_t)run->width)
         return outside;
     Words words = splat_word(run->type == QUAD_TYPE ? 0 : 0x808080);
@@ -26,7 +26,7 @@ INLINE Floats column_words(const QuadRun *run, int64_t x, int64_t channel, int64
     return (Floats)words;
 }
 
-INLINE void slide_channels(const QuadRun *run, int64_t channel, int64_t n, Accumulate *accumulate) {
+INLINE void slide_channels(const SlideRun *run, int64_t channel, int64_t n, Accumulate *accumulate) {
     const Floats start = load_part(run->start + channel, n);
     const Floats outside = (Floats)splat_word((run->padding[0] ^ (run->type == QUAD_TYPE ? 0 : 0x80)) * 0x10101);
     Floats weights[3];
@@ -50,8 +50,8 @@ INLINE void slide_channels(const QuadRun *run, int64_t channel, int64_t n, Accum
 /* Defines the Multiplier `name`. */
 #define DEFINE_QUADS(name, accumulate)                                                                                 \
     DEFINE_MULTIPLY(multiply_quads, accumulate, false)                                                                 \
-    static void slide_quads(const QuadRun *shared) {                                                                   \
-        const QuadRun run = *shared;                                                                                   \
+    static void slide_quads(const SlideRun *shared) {                                                                  \
+        const SlideRun run = *shared;                                                                                  \
         FOR_HOT_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                         \
     }                                                                                                                  \
     static void codes_by_quads(const CodeStrip *strip) {                                                               \
