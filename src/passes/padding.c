@@ -74,4 +74,14 @@ static Value *skew(Builder *b, const Node *node) {
     return BUILD(b, &op_diag_gather, (&(DiagGatherAttrs){dim_sub(start, pad.before.at[last]), length}), x);
 }
 
-const Rule padding_rules[] = {{&op_conv, padded_conv}, {NULL, skew}, {NULL, NULL}};
+/* Short rows are a diag_gather already before the skew's last slice. */
+static Value *sliced_skew(Builder *b, const Node *node) {
+    const Node *gather = value_made_by(node->inputs[0], &op_diag_gather);
+    const SliceAttrs *slice = node->attrs;
+    if (!gather || slice->axis != value_rank(node->inputs[0]) - 1 || slice->step != 1)
+        return NULL;
+    DiagGatherAttrs attrs = {dim_add(ATTRS(gather, DiagGatherAttrs)->offset, slice->start), slice->count};
+    return BUILD(b, &op_diag_gather, &attrs, gather->inputs[0]);
+}
+
+const Rule padding_rules[] = {{&op_conv, padded_conv}, {&op_slice, sliced_skew}, {NULL, skew}, {NULL, NULL}};

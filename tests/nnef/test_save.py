@@ -141,6 +141,13 @@ def test_paths_that_are_refused(tmp_path: Path) -> None:
     assert sorted(tmp_path.rglob("*")) == [taken, taken / "notes"]
 
 
+def test_a_symbol_that_no_input_has_is_still_declared(tmp_path: Path) -> None:
+    text = nnef_models.document("y = x * tract_core_cast(K, to = 'f32');", {"x": X}, head="extension tract_symbol K;")
+    saved = reloaded(nnef_models.load(text), tmp_path)
+    with pytest.raises(ferrule.Error, match="K"):
+        saved.prepare("cpu").run({"x": X})
+
+
 def test_version_1_still_loads() -> None:
     """The fixture was written by the first release. It is never written again."""
     model = ferrule.load(FIXTURE)

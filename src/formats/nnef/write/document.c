@@ -161,10 +161,12 @@ static void write_document(Writer *writer, const Graph *graph, Text *document) {
     const char *outputs = name_ports(writer, graph, false, &interface.outputs);
     if (sheet.values && interface.inputs && interface.outputs) {
         write_sources(&sheet, &interface);
+        writer->late_symbols = &interface.symbols;
         write_nodes(&sheet);
         write_sinks(&sheet, &interface);
     }
     const char *properties = properties_fragment(&sheet), *requirements = requirements_fragment(writer, graph);
+    writer->late_symbols = NULL;
     const char *names = names_fragment(writer), *subgraphs = writer_take(writer, &writer->subgraphs);
     add_header(writer, *properties || *requirements || *names || *subgraphs, writer_take(writer, &interface.symbols),
                document);

@@ -29,8 +29,11 @@ static bool write_reshape(Sheet *sheet, const Node *node) {
         if (dim_is(to->at[axis], 0) || (dim_symbol(to->at[axis]) >= 0 && dim_lowest(to->at[axis]) < 0))
             return false; /* NNEF gives 0 and -1 other meanings */
     Ints dropped = {0};
-    for (int axis = first; first + last == to->rank && axis < from->rank - last; axis++)
+    for (int axis = first; first + last == to->rank && axis < from->rank - last; axis++) {
+        if (dim_is_constant(from->at[axis]) && !dim_is(from->at[axis], 1))
+            return false; /* sound only while the tensor is empty, and then no squeeze */
         dropped.at[dropped.count++] = axis;
+    }
     if (dropped.count) /* tract takes no empty shape */
         return emit_result(sheet, node, "squeeze(%s, axes = %s)", operand(sheet, node->inputs[0]),
                            text_of_ints(sheet, &dropped));

@@ -137,6 +137,8 @@ static const char *identifier_of_symbol(Writer *writer, const char *name) {
         identifier = new_identifier(writer, writer_printf(writer, "_n%d", writer->generated_symbols++));
     else
         identifier = identifier_for(writer, name);
+    if (writer->late_symbols && !is_generated_symbol(name))
+        text_printf(writer->late_symbols, "extension tract_symbol %s;\n", identifier);
     writer_put(writer, &writer->symbols, name, strlen(name), identifier);
     return identifier;
 }
