@@ -39,6 +39,13 @@ typedef u16 f16;
 typedef u16 bf16;
 
 #define KERNEL KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS)
+/* Ends a kernel whose threads part ways after its last barrier. In a folded grid, where a whole group may leave before
+ * that barrier, PoCL 3.1 can otherwise send every thread the way of the first. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define REJOIN() BARRIER()
+#else
+#define REJOIN()
+#endif
 #define THREAD (env.thread_id)
 #define GROUP (env.group_id)
 #define UNROLL _Pragma("unroll")

@@ -55,4 +55,5 @@ KERNEL {
             emit(env, fetched, none, 0, position);
         }
     }
+    REJOIN();
 }
