@@ -105,8 +105,9 @@ TEST(on_cpu) {
     fuzz_backend("cpu", 600, 20000);
 }
 
+/* PoCL takes seconds to compile a graph, so thousands are for `./dev fuzz`. */
 TEST(on_opencl) {
-    fuzz_backend("opencl", 3, 2000);
+    fuzz_backend("opencl", 3, 150);
 }
 
 TEST(on_cuda) {
