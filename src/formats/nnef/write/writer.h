@@ -31,7 +31,7 @@ typedef struct Writer {
     Map symbols; /* identifiers by the symbols' own names */
     int generated_symbols;
     Text *late_symbols; /* unless NULL, declares the named symbols that no input has */
-    Map stored; /* Variables by the memory that they hold */
+    Map stored;         /* Variables by the memory that they hold */
     VECTOR(Variable *) variables;
     Text real_names, subgraphs;
     bool needs[NEED_COUNT];
