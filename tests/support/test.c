@@ -43,3 +43,9 @@ int test_cases(int quick, int full) {
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
     return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\nleak:libOpenCL\n";
 }
+
+/* Up to GCC 13, the leak checker guesses the bounds of a loaded library's thread-local block from its address, and now
+ * and then crashes on a wrong guess. */
+__attribute__((visibility("default"))) const char *__lsan_default_options(void) {
+    return "intercept_tls_get_addr=0";
+}
