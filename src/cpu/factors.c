@@ -40,6 +40,26 @@ static void right_panel(const Call *call, const Slab *slab, const Plane *room) {
     plane_convert(cpu_kernel(call)->simd, NULL, &(TypedPlane){*room, FR_F32}, &panel, slab->depth, slab->columns);
 }
 
+/* Two steps of depth to a word, less their columns' zero points. */
+static void right_pairs(const Call *call, const Slab *slab, const Plane *room) {
+    const FactorParams *p = call->params;
+    if (slab->depth == 0)
+        return;
+    const Tensor *zeros = call_input(call, 3);
+    const Plane from = factor_plane(&p->right, &call->in[1], slab->batch, slab->first_step, slab->column).plane;
+    const int flip = call->in[1].type == FR_I8 ? 0x80 : 0;
+    for (int64_t c = 0; c < slab->columns; c++) {
+        const uint8_t *column = (const uint8_t *)from.data + c * from.step;
+        const int zero = zero_point_at(zeros, slab->column + c) + flip;
+        char *to = (char *)room->data + c * room->step;
+        for (int64_t k = 0; k < slab->depth; k += 2, to += room->row_step) {
+            uint32_t low = (uint16_t)((column[k * from.row_step] ^ flip) - zero);
+            uint32_t high = k + 1 < slab->depth ? (uint16_t)((column[(k + 1) * from.row_step] ^ flip) - zero) : 0;
+            *(uint32_t *)to = low | high << 16;
+        }
+    }
+}
+
 void bind_left_factor(const Call *call, FactorParams *params, bool shares_weights) {
     const Tensor *x = &call->in[0], *y = &call->out[0];
     Product *p = &params->product;
@@ -65,5 +85,5 @@ void bind_left_factor(const Call *call, FactorParams *params, bool shares_weight
 void bind_right_factor(const Call *call, FactorParams *params) {
     params->right = factor_of(&call->in[1], &call->out[0]);
     params->right.rank = params->left.rank;
-    params->product.right = right_panel;
+    params->product.right = call->in[1].type == FR_F32 ? right_panel : right_pairs;
 }

@@ -179,6 +179,8 @@ typedef struct RowKernels {
     /* Of any 32-bit words: to[r][c] = from[c][r]. */
     void (*transpose)(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
                       int64_t columns);
+    /* For each column, the first row where `sign` times it is largest or NaN. There are under 2^31 rows. */
+    void (*search)(int64_t *to, const float *from, ptrdiff_t step, int64_t rows, int64_t columns, float sign);
     /* One step of an LSTM from its gates i, o, f and c, which are `step` apart. */
     void (*lstm)(float *hidden, float *cell, const float *gates, ptrdiff_t step, int64_t count);
 } RowKernels;

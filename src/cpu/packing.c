@@ -19,13 +19,16 @@ static bool goes_past_bytes(const Region *epilogue) {
     return false;
 }
 
+bool is_product_of_bytes(const Node *node) {
+    const Value *zero = node_input(node, 2);
+    return !goes_past_bytes(node->epilogue) && is_byte(node->inputs[0]) && is_byte(node->inputs[1]) &&
+           (!zero || dim_is(shape_count(&zero->fact.shape), 1));
+}
+
 bool product_types_supported(const Node *node) {
-    const Value *x = node->inputs[0], *weights = node->inputs[1];
-    const Value *zero = node_input(node, 2), *zeros = node_input(node, 3);
-    if (value_type(x) == FR_F32)
-        return true;
-    return !goes_past_bytes(node->epilogue) && is_byte(x) && is_byte(weights) && weights->constant &&
-           (!zeros || zeros->constant) && (!zero || dim_is(shape_count(&zero->fact.shape), 1));
+    const Value *zeros = node_input(node, 3);
+    return value_type(node->inputs[0]) == FR_F32 ||
+           (is_product_of_bytes(node) && node->inputs[1]->constant && (!zeros || zeros->constant));
 }
 
 /* Whether the weights less their zero points are signed bytes. */

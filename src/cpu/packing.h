@@ -8,7 +8,9 @@ static inline int steps_per_word(const Multiplier *multiplier) {
     return multiplier->packing == PACK_F32 ? 1 : multiplier->packing == PACK_BYTE_QUADS ? 4 : 2;
 }
 
-/* For matmul, conv and deconv. Integers need constant weights, and one zero point for the first factor. */
+bool is_product_of_bytes(const Node *node); /* with one zero point for the first factor */
+
+/* For conv and deconv: floats, or a product of bytes with constant weights. */
 bool product_types_supported(const Node *node);
 
 /* The fastest for the node, if its weights are to be packed once. */

@@ -83,7 +83,9 @@ void plane_count(const TypedPlane *to, fr_type type, int64_t first, int64_t row_
             int64_t count = min_i64(RUN_LENGTH, columns - start);
             for (int64_t i = 0; i < count; i++)
                 values[i].integer = first + r * row_step + (start + i) * step;
-            for (int64_t i = 0; type != FR_I64 && type != FR_I32 && i < count; i++)
+            for (int64_t i = 0; type == FR_F32 && i < count; i++)
+                values[i].real = (float)values[i].integer;
+            for (int64_t i = 0; type != FR_I64 && type != FR_I32 && type != FR_F32 && i < count; i++)
                 values[i] = scalar_cast(values[i], FR_I64, type);
             write_scalars(to, r, start, count, values);
         }

@@ -13,7 +13,7 @@ typedef struct Slab {
 /* Returns the slab's dense rows of the first factor: where they lie, or gathered in `room`, a plane that fits them. */
 typedef Plane LeftSource(const Call *call, const Slab *slab, const Plane *room);
 
-/* Writes the slab's one panel of f32 to `room`. */
+/* Writes the slab's one panel of words to `room`. */
 typedef void RightSource(const Call *call, const Slab *slab, const Plane *room);
 
 typedef struct Product {

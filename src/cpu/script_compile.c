@@ -1,9 +1,10 @@
 /* Turns a region's steps into commands, and gives them registers. */
+#include "cpu/plain_maps.h"
 #include "cpu/script.h"
 
 #include <string.h>
 
-enum { KERNEL_COST = 3, SCALAR_COST = 100 };
+enum { KERNEL_COST = 3, PLAIN_COST = 20, SCALAR_COST = 100 };
 
 typedef struct Compiler {
     Script *script;
@@ -35,6 +36,13 @@ static int emit(Script *script, Command command) {
     return script->count++;
 }
 
+/* For a command that has no SIMD kernel. `loop` may be NULL. */
+static int emit_plain(Script *script, Command command, PlaneKernel *loop) {
+    command.kernel = loop;
+    script->cost += loop ? PLAIN_COST : 0;
+    return emit(script, command);
+}
+
 static int emit_constant(Script *script, const Step *step, Scalar value) {
     Command command = command_for(DO_CONSTANT, step);
     size_t size = type_size(command.held);
@@ -63,7 +71,7 @@ static int compile_cast(Compiler *c, const Step *step) {
         return command.args[0];
     if (from == FR_F32 || from == FR_I32)
         command.kernel = (from == FR_F32 ? c->script->simd->from_float : c->script->simd->from_integer)[step->type];
-    return emit(c->script, command);
+    return command.kernel ? emit(c->script, command) : emit_plain(c->script, command, plain_cast(from, step->type));
 }
 
 static bool may_leave_range(MapFunction function) {
@@ -82,8 +90,10 @@ static int compile_map(Compiler *c, const Step *step) {
     }
     if (held == FR_F32 || held == FR_I32)
         command.kernel = (held == FR_F32 ? script->simd->float_maps : script->simd->integer_maps)[function];
+    if (!command.kernel)
+        return emit_plain(script, command, plain_map(function, held));
     int result = emit(script, command);
-    if (!command.kernel || held != FR_I32 || type == FR_I32 || !may_leave_range(function))
+    if (held != FR_I32 || type == FR_I32 || !may_leave_range(function))
         return result;
     command.kernel = script->simd->from_integer[type];
     command.arity = 1;

@@ -1,6 +1,6 @@
 #include "cpu/windows.h"
 
-enum { STRETCH_ELEMENTS = 4096, TILE_PIXELS = 4 };
+enum { STRETCH_ELEMENTS = 4096, TILE_PIXELS = 4, WIDE_PIXEL = 2 * MAX_LANES };
 
 typedef struct WindowJob {
     const Call *call;
@@ -52,6 +52,19 @@ static void extend_taps(const Windows *w, const Taps *outer, int index, int64_t 
     taps->lasts = whole && count ? (axis->input - 1 - farthest) / (sweep->transposed ? 1 : axis->stride) + 1 : 1;
 }
 
+/* Neighbouring pixels stand for the channels of wider ones, which fill the lanes. */
+static void pool_line(void (*pool)(const TapRun *run), TapRun run) {
+    int64_t count = run.pixels * run.channels, done = count - count % WIDE_PIXEL;
+    run.in_step = run.out_step = (ptrdiff_t)(run.channels = WIDE_PIXEL);
+    run.pixels = count / WIDE_PIXEL;
+    pool(&run);
+    run.in = (const float *)run.in + done;
+    run.out = (float *)run.out + done;
+    run.channels = count - done;
+    run.pixels = 1;
+    pool(&run);
+}
+
 static void run_groups(const WindowJob *job, TapRun *run, int64_t place, float *sums) {
     const Windows *w = job->w;
     const CpuKernel *kernel = cpu_kernel(job->call);
@@ -65,7 +78,10 @@ static void run_groups(const WindowJob *job, TapRun *run, int64_t place, float *
         run->start = head_bias(job->call, group * w->channels);
         run->out = sums + group * w->channels;
         run->finish = head_finish(job->call, (place * w->groups + group) * w->channels);
-        kernel->simd->taps[w->function](run);
+        if (w->pools_lines && run->pixels > 1)
+            pool_line(kernel->simd->taps[w->function], *run);
+        else
+            kernel->simd->taps[w->function](run);
     }
 }
 
@@ -79,7 +95,7 @@ static void run_stretch(const WindowJob *job, const Stretch *stretch, int64_t pl
     Taps taps = {room, room + most, 0, 0}, line = {room + 2 * most, room + 3 * most, 0, 0};
     extend_taps(w, &item, AXIS_Z, stretch->at[AXIS_Z], &taps);
     extend_taps(w, &taps, AXIS_Y, stretch->at[AXIS_Y], &line);
-    TapRun run = {.weights = cpu_kernel(job->call)->weights,
+    TapRun run = {.weights = w->weights_in_scratch ? job->call->scratch.data : cpu_kernel(job->call)->weights,
                   .in_step = w->image.steps[AXIS_X] * (ptrdiff_t)(sweep->transposed ? 1 : stride),
                   .out_step = (ptrdiff_t)(period * width),
                   .in_offsets = taps.in_offsets,
@@ -127,6 +143,8 @@ void windows_bind(Call *call, Windows *w) {
     if (cpu_kernel(call)->script || cpu_kernel(call)->head.requantizes)
         w->longest_stretch =
             min_i64(line, round_up(max_i64(STRETCH_ELEMENTS / width, 4 * (int64_t)TILE_PIXELS), TILE_PIXELS));
+    w->pools_lines =
+        call->node->op == &op_pool && width < lanes && w->image.steps[AXIS_X] * sweep->axes[AXIS_X].stride == width;
     w->in_result = !call->node->epilogue || result_holds_sums(call->node);
     w->offsets_at = room_take(&w->rooms.each, 4 * sweep->taps, sizeof(ptrdiff_t));
     w->sums_at = room_take(&w->rooms.each, w->in_result ? 0 : w->longest_stretch * width, sizeof(float));

@@ -17,11 +17,12 @@ typedef struct Windows {
     int32_t narrow_group, spread;  /* with TAPS_GROUPED, as in a TapRun */
     int64_t depth;                 /* with TAPS_DOTS */
     bool averages, counts_padding; /* with TAPS_SUM */
+    bool weights_in_scratch;       /* at its beginning, and not the kernel's */
     Rooms rooms;                   /* may hold what the op needs besides */
 
     /* windows_bind sets these. */
     int64_t tasks, longest_stretch;
-    bool in_result;
+    bool in_result, pools_lines;
     size_t offsets_at, sums_at, registers_at;
 } Windows;
 

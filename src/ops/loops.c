@@ -18,6 +18,8 @@ void load_run(const Tensor *tensor, int64_t offset, int64_t stride, int64_t coun
         FOR_RUN(values[i].integer = ((const int64_t *)first)[i * stride])
     else if (tensor->type == FR_I32)
         FOR_RUN(values[i].integer = ((const int32_t *)first)[i * stride])
+    else if (tensor->type == FR_F64)
+        FOR_RUN(values[i].real = ((const double *)first)[i * stride])
     else if (tensor->type == FR_BOOL)
         FOR_RUN(values[i].integer = ((const uint8_t *)first)[i * stride] != 0)
     else
@@ -35,6 +37,8 @@ void store_run(const Tensor *tensor, int64_t offset, int64_t stride, int64_t cou
         FOR_RUN(((int64_t *)first)[i * stride] = values[i].integer)
     else if (tensor->type == FR_I32)
         FOR_RUN(((uint32_t *)first)[i * stride] = (uint32_t)values[i].integer)
+    else if (tensor->type == FR_F64)
+        FOR_RUN(((double *)first)[i * stride] = values[i].real)
     else
         FOR_RUN(scalar_store(tensor->type, (char *)first + i * step, values[i]))
 }

@@ -36,7 +36,7 @@ static int by_falling_score(const void *first, const void *second) {
 }
 
 static float read_float(const Tensor *tensor, int64_t i, int64_t j, int64_t k) {
-    return *(const float *)element_at(tensor, offset_of(tensor, tensor->rank, (int64_t[]){i, j, k}));
+    return ((const float *)tensor->data)[i * tensor->strides[0] + j * tensor->strides[1] + k * tensor->strides[2]];
 }
 
 static float area(const Candidate *box) {

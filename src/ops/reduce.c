@@ -45,7 +45,7 @@ static int compare_with_extreme(const Reducer *r, Scalar value) {
     return seeks_least(r->function) ? -order : order;
 }
 
-static Scalar accumulate(const Reducer *r, Scalar value) {
+static inline Scalar accumulate(const Reducer *r, Scalar value) {
     bool multiplies = r->function == REDUCE_PRODUCT, squares = r->function == REDUCE_MEAN_SQUARE;
     if (r->real) {
         double term = squares ? value.real * value.real : value.real;
@@ -206,19 +206,31 @@ static void infer_cumulate(Builder *b, const Node *node) {
         builder_result_fact(b, &x->fact, NULL);
 }
 
+static void cumulate_run(Reducer *reducer, Scalar *values, int64_t count, bool exclusive) {
+    Reducer running = *reducer;
+    for (int64_t i = 0; i < count; i++) {
+        Scalar before = running.value;
+        running.value = accumulate(&running, values[i]);
+        values[i] = exclusive ? before : running.value;
+    }
+    *reducer = running;
+}
+
 static fr_status evaluate_cumulate(Evaluation *e) {
     const CumulateAttrs *attrs = e->node->attrs;
     const Tensor *x = &e->in[0];
+    const Reducer fresh = reducer_begin(attrs->function, x->type);
     Lines lines = lines_along(x, (int)attrs->axis);
+    int64_t step = attrs->reverse ? -lines.stride : lines.stride;
+    Scalar values[RUN_LENGTH];
     for (int64_t line = 0; line < lines.count; line++) {
-        Reducer reducer = reducer_begin(attrs->function, x->type);
-        int64_t start = line_start(lines, line);
-        for (int64_t i = 0; i < lines.length; i++) {
-            int64_t offset = start + (attrs->reverse ? lines.length - 1 - i : i) * lines.stride;
-            Scalar value, before = reducer.value;
-            load_run(x, offset, 1, 1, &value);
-            reducer_add(&reducer, &value, 1);
-            store_run(&e->out[0], offset, 1, 1, attrs->exclusive ? &before : &reducer.value);
+        Reducer reducer = fresh;
+        int64_t start = line_start(lines, line) + (attrs->reverse ? (lines.length - 1) * lines.stride : 0);
+        for (int64_t done = 0; done < lines.length; done += RUN_LENGTH) {
+            int64_t count = min_i64(RUN_LENGTH, lines.length - done);
+            load_run(x, start + done * step, step, count, values);
+            cumulate_run(&reducer, values, count, attrs->exclusive);
+            store_run(&e->out[0], start + done * step, step, count, values);
         }
     }
     return FR_OK;

@@ -1,4 +1,5 @@
 /* Ops that write elements by position into a copy of their data. */
+#include "ops/functions.h"
 #include "ops/indexing.h"
 #include "ops/loops.h"
 #include "ops/rules.h"
@@ -25,10 +26,13 @@ static void apply_updates(const Evaluation *e, int64_t offset, int64_t first, in
         memcpy(element_at(y, offset), element_at(updates, first), (size_t)count * type_size(y->type));
         return;
     }
-    for (int64_t i = 0; i < count; i++) {
-        void *element = element_at(y, offset + i);
-        Scalar operands[] = {scalar_load(y->type, element), scalar_load(y->type, element_at(updates, first + i))};
-        scalar_store(y->type, element, map_apply(functions[mode], y->type, operands));
+    Scalar old[RUN_LENGTH], given[RUN_LENGTH], combined[RUN_LENGTH];
+    for (int64_t done = 0; done < count; done += RUN_LENGTH) {
+        int64_t length = min_i64(RUN_LENGTH, count - done);
+        load_run(y, offset + done, 1, length, old);
+        load_run(updates, first + done, 1, length, given);
+        map_apply_run(functions[mode], y->type, (const Scalar *[]){old, given, NULL}, combined, length);
+        store_run(y, offset + done, 1, length, combined);
     }
 }
 

@@ -60,6 +60,16 @@ static Value *byte_product(Trial *t) {
     return trial_epilogue(t, BUILD(t->b, &op_matmul, NULL, x, y, zero, zeros));
 }
 
+static Value *product_of_given_bytes(Trial *t) {
+    int64_t rows = pick_extent(t, 30), depth = pick_extent(t, one_in(t, 4) ? 1700 : 80), columns = pick_extent(t, 140);
+    fr_type left = one_in(t, 2) ? FR_I8 : FR_U8, right = one_in(t, 2) ? FR_U8 : FR_I8;
+    Value *x = trial_operand(t, left, EXTENTS(pick(t, 1, 2), rows, depth), false);
+    Value *y = trial_operand(t, right, EXTENTS(pick(t, 1, 2), depth, columns), one_in(t, 4));
+    Value *zero = one_in(t, 4) ? NULL : trial_operand(t, left, 0, NULL, one_in(t, 2));
+    Value *zeros = one_in(t, 4) ? NULL : trial_operand(t, right, (int)pick(t, 0, 1), &columns, one_in(t, 2));
+    return trial_epilogue(t, BUILD(t->b, &op_matmul, NULL, x, y, zero, zeros));
+}
+
 /* Multiples of 1/128 of which every eight include the largest, so that quantising them to bytes loses nothing. */
 static Value *exact_activations(Trial *t, int64_t rows, int64_t depth) {
     Tensor x = random_tensor(t->random, FR_F32, EXTENTS(rows, depth));
@@ -103,6 +113,7 @@ TEST(bf16_products_sum_in_f32) {
 
 TEST(products_of_bytes_are_exact) {
     run_trials(byte_product, 100, "matmul ");
+    run_trials(product_of_given_bytes, 60, "matmul ");
 }
 
 TEST(block_quantised_products_match_their_decoded_weights) {

@@ -29,14 +29,14 @@ static bool takes(MapFunction function, fr_type type) {
     return map_info(function)->types & kind && (function != MAP_RESCALE || type == FR_I32);
 }
 
-/* Goes through each function on each type that lanes hold. */
+/* Goes through each function on each type that has kernels or loops of its own. */
 static Value *next_function(Trial *t) {
     static int turn;
     MapFunction function;
     fr_type type;
     do {
         function = (MapFunction)(turn % MAP_FUNCTION_COUNT);
-        type = types[turn++ / MAP_FUNCTION_COUNT % 5];
+        type = types[turn++ / MAP_FUNCTION_COUNT % 8];
     } while (!takes(function, type));
     Value *operands[3];
     for (int i = 0; i < map_info(function)->arity; i++)
@@ -80,6 +80,8 @@ static Value *extend_region(Trial *t, Value *x, int rank, const int64_t *shape) 
         return build_select(b, broadcast_operand(t, FR_BOOL, rank, shape), x, build_like(b, x, 0.25));
     case 2: {
         Value *position = build_iota(b, one_in(t, 2) ? FR_I64 : FR_I32, &full, (int)pick(t, 0, rank - 1));
+        if (one_in(t, 4))
+            return build_add(b, x, build_with(b, MAP_REM, build_iota(b, FR_F32, &full, rank - 1), 4));
         return build_add(b, x, build_cast(b, build_with(b, MAP_AND, position, 3), FR_F32));
     }
     case 3:
@@ -159,6 +161,32 @@ static Value *any_element_gather(Trial *t) {
                  build_broadcast(t->b, trial_input(t, indices), &full));
 }
 
+static Value *any_element_scatter(Trial *t) {
+    int64_t shape[FR_MAX_RANK];
+    int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
+    int64_t extent = shape[axis] = pick_extent(t, 20);
+    Value *data = trial_operand(t, FR_F32, rank, shape, false);
+    shape[axis] = pick_extent(t, 20);
+    Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, rank, shape, (double)-extent,
+                                           (double)extent - 1);
+    ScatterAttrs attrs = {axis, one_in(t, 2) ? SCATTER_ADD : SCATTER_REPLACE};
+    Value *updates = trial_operand(t, FR_F32, rank, shape, false);
+    return BUILD(t->b, &op_scatter_elements, &attrs, data, trial_input(t, indices), updates);
+}
+
+static Value *any_top_k(Trial *t) {
+    static const Shape shapes[] = {{2, {{.value = 13}, {.value = 31}}}, {1, {{.value = SAMPLES}}}};
+    const Shape *shape = &shapes[one_in(t, 2)];
+    Value *x = build_reshape(t->b, hard_values(t, FR_F32), shape);
+    int axis = (int)pick(t, 0, shape->rank - 1);
+    TopKAttrs attrs = {.axis = axis, .k = DIM(pick_extent(t, shape->at[axis].value)), .largest = one_in(t, 2)};
+    Value *const *results = builder_node(t->b, &op_top_k, &attrs, 1, &x);
+    builder_output(t->b, "values", results[0]);
+    builder_output(t->b, "places", results[1]);
+    t->tolerance = 0;
+    return NULL;
+}
+
 static Value *long_row_reduction(Trial *t) {
     Value *x = trial_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 66000, 70000)), false);
     t->tolerance = 1e-4;
@@ -166,7 +194,7 @@ static Value *long_row_reduction(Trial *t) {
 }
 
 TEST(every_function_matches_on_hard_values) {
-    run_trials(next_function, 170, "region ");
+    run_trials(next_function, 320, "region ");
 }
 
 TEST(every_cast_matches_on_hard_values) {
@@ -187,6 +215,11 @@ TEST(copies_take_any_layout) {
     run_trials(any_copy, 60, "copy concat ");
     run_trials(any_gather, 40, "gather ");
     run_trials(any_element_gather, 40, "gather_elements ");
+    run_trials(any_element_scatter, 40, "scatter_elements ");
+}
+
+TEST(top_k_orders_ties_infinities_and_nan) {
+    run_trials(any_top_k, 40, "top_k ");
 }
 
 int main(void) {
@@ -196,6 +229,7 @@ int main(void) {
         cmocka_unit_test(regions_take_broadcasts_transposes_and_reductions),
         cmocka_unit_test(reductions_take_any_axes),
         cmocka_unit_test(copies_take_any_layout),
+        cmocka_unit_test(top_k_orders_ties_infinities_and_nan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

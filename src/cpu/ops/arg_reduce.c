@@ -39,18 +39,6 @@ static int64_t search_row(const Call *call, const float *row, int64_t count, boo
     return at;
 }
 
-static void search_columns(const ArgParams *p, const float *from, int64_t *to, int64_t count, float sign) {
-    float best[COLUMNS];
-    for (int64_t i = 0; i < count; i++)
-        best[i] = sign * from[i], to[i] = 0;
-    for (int64_t row = 1; row < p->extent; row++)
-        for (int64_t i = 0; i < count; i++) {
-            float x = sign * from[row * p->inner + i];
-            if (!(x <= best[i]) && !isnan(best[i]))
-                best[i] = x, to[i] = row;
-        }
-}
-
 static void run_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Call *call = context;
@@ -64,13 +52,14 @@ static void run_task(const void *context, int64_t task, int thread) {
         if (p->inner == 1 && p->extent >= LONG_ROW)
             *to = search_row(call, from, p->extent, largest);
         else
-            search_columns(p, from, to, min_i64(COLUMNS, p->inner - column), largest ? 1 : -1);
+            cpu_kernel(call)->simd->rows->search(to, from, (ptrdiff_t)p->inner, p->extent,
+                                                 min_i64(COLUMNS, p->inner - column), largest ? 1 : -1);
     }
 }
 
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
-    (void)error;
-    return run_tasks(stream, ((const ArgParams *)call->params)->tasks, run_task, call);
+    const ArgParams *p = call->params;
+    return p->extent > INT32_MAX ? launch_plainly(stream, call, error) : run_tasks(stream, p->tasks, run_task, call);
 }
 
 const CpuOp cpu_arg_reduce = {

@@ -4,10 +4,21 @@
 #include "cpu/product.h"
 #include "cpu/windows.h"
 
+/* Weights that come with the run, as a tracker's template does. */
+static bool takes_given_weights(const Node *node) {
+    const Value *weights = node->inputs[1];
+    int64_t groups = ATTRS(node, ConvAttrs)->groups, shape[FR_MAX_RANK];
+    return value_type(weights) == FR_F32 && groups > 1 && shape_extents(&weights->fact.shape, shape) &&
+           shape[0] == groups && shape[value_rank(weights) - 1] == 1 &&
+           shape_count(&weights->fact.shape).value / groups <= MAX_WINDOW_TAPS;
+}
+
 static bool supports(const CpuDevice *device, const Node *node) {
     const Tensor *weights = node->inputs[1]->constant;
     int64_t groups = ATTRS(node, ConvAttrs)->groups, lanes = device->set->kernels->lanes;
-    if (!product_types_supported(node) || !weights || groups == 1 || tensor_count(weights) == 0)
+    if (!weights)
+        return takes_given_weights(node);
+    if (!product_types_supported(node) || groups == 1 || tensor_count(weights) == 0)
         return false;
     int64_t width = last_extent(weights), results = weights->shape[0] / groups;
     bool is_narrow = weights->type == FR_F32 && width < lanes && lanes % results == 0 && results % width == 0;
@@ -17,7 +28,8 @@ static bool supports(const CpuDevice *device, const Node *node) {
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
     (void)device, (void)hints;
     const Tensor *weights = kernel->node->inputs[1]->constant;
-    absorb_weights(kernel, tensor_count(weights));
+    if (weights)
+        absorb_weights(kernel, tensor_count(weights));
     return epilogue_compile(kernel);
 }
 
@@ -52,12 +64,18 @@ static void bind(Call *call) {
         windows->function = TAPS_GROUPED;
         call->variant = "narrow_groups";
     }
+    windows->weights_in_scratch = !cpu_kernel(call)->weights;
+    room_take(&windows->rooms.shared, windows->weights_in_scratch ? tensor_count(&call->in[1]) : 0, sizeof(float));
     windows_bind(call, windows);
 }
 
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
-    windows_run(stream, call, call->params, call->in[0].data, call->out[0].data, input_zero(call));
+    const Windows *windows = call->params;
+    const ptrdiff_t taps = (ptrdiff_t)windows->image.sweep.taps, channels = (ptrdiff_t)windows->channels;
+    if (windows->weights_in_scratch)
+        cpu_kernel(call)->simd->rows->transpose(call->scratch.data, channels, call->in[1].data, taps, taps, channels);
+    windows_run(stream, call, windows, call->in[0].data, call->out[0].data, input_zero(call));
     return FR_OK;
 }
 

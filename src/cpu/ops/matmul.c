@@ -13,13 +13,13 @@ static bool is_one_matrix(const Value *value) {
 }
 
 static bool has_weights(const Node *node) {
-    return node->inputs[1]->constant && is_one_matrix(node->inputs[1]);
+    return node->inputs[1]->constant && is_one_matrix(node->inputs[1]) && product_types_supported(node);
 }
 
 static bool supports(const CpuDevice *device, const Node *node) {
     (void)device;
     const Value *zeros = node_input(node, 3);
-    return product_types_supported(node) && (value_type(node->inputs[0]) == FR_F32 || has_weights(node)) &&
+    return (value_type(node->inputs[0]) == FR_F32 || is_product_of_bytes(node)) &&
            (!zeros || value_rank(zeros) < 2 || is_one_matrix(zeros));
 }
 
@@ -36,7 +36,9 @@ static Tensor weights_of(const Node *node) {
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
     (void)hints;
     const Node *node = kernel->node;
-    const Multiplier *multiplier = has_weights(node) ? multiplier_for(device, node) : &kernel->simd->floats;
+    const Multiplier *multiplier = has_weights(node)           ? multiplier_for(device, node)
+                                   : is_product_of_bytes(node) ? &kernel->simd->pairs
+                                                               : &kernel->simd->floats;
     ((MatmulKernel *)kernel)->multiplier = multiplier;
     if (has_weights(node)) {
         Tensor weights = weights_of(node);

@@ -49,16 +49,23 @@ static void tabulate(const Call *call) {
 }
 
 /* A tap without weight is left out, lest it bring in a NaN. */
-static void blend(const RowKernels *rows, float *to, const float *from, const Source *sources, const ResizeParams *p) {
-    if (p->inner < MAX_LANES / 2) {
-        for (int64_t i = 0; i < p->inner; i++) {
-            float sum = 0;
-            for (const Source *s = sources; s < sources + p->taps; s++)
-                sum += s->weight != 0 ? s->weight * from[s->offset + i] : 0;
-            to[i] = sum;
+static inline float weighted(const float *from, const Source *source) {
+    return source->weight != 0 ? source->weight * from[source->offset] : 0;
+}
+
+/* `count` rows that are too short for vectors. */
+static inline __attribute__((always_inline)) void blend_short(float *to, const float *from, const Source *sources,
+                                                              int64_t count, int64_t inner, int64_t taps) {
+    for (; count > 0; count--, sources += taps)
+        for (int64_t i = 0; i < inner; i++) {
+            float sum = weighted(from + i, sources) + weighted(from + i, sources + 1);
+            for (int64_t tap = 2; tap < taps; tap++)
+                sum += weighted(from + i, sources + tap);
+            *to++ = sum;
         }
-        return;
-    }
+}
+
+static void blend(const RowKernels *rows, float *to, const float *from, const Source *sources, const ResizeParams *p) {
     bool begun = false;
     for (const Source *s = sources; s < sources + p->taps; s++)
         if (s->weight != 0) {
@@ -69,25 +76,40 @@ static void blend(const RowKernels *rows, float *to, const float *from, const So
         memset(to, 0, (size_t)p->inner * sizeof *to);
 }
 
+/* `count` neighbouring rows of the result, which read one slab of the input. */
+static void resize_rows(const Call *call, char *to, const char *from, const Source *sources, int64_t count) {
+    const ResizeParams *p = call->params;
+    const int64_t size = (int64_t)type_size(call->out[0].type), bytes = p->inner * size;
+    if (p->taps == 2 && p->inner == 1)
+        blend_short((float *)to, (const float *)from, sources, count, 1, 2);
+    else if (p->taps > 1 && p->inner < MAX_LANES / 2)
+        blend_short((float *)to, (const float *)from, sources, count, p->inner, p->taps);
+    else if (p->taps > 1)
+        for (int64_t i = 0; i < count; i++)
+            blend(cpu_kernel(call)->simd->rows, (float *)to + i * p->inner, (const float *)from, sources + i * p->taps,
+                  p);
+    else if (bytes == sizeof(float))
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * bytes, from + sources[i].offset * size, sizeof(float));
+    else if (bytes == 1)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = from[sources[i].offset];
+    else
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * bytes, from + sources[i].offset * size, (size_t)bytes);
+}
+
 static void run_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Call *call = context;
     const ResizeParams *p = call->params;
-    const int64_t size = (int64_t)type_size(call->out[0].type), bytes = p->inner * size;
-    int64_t row, end;
-    task_range(task, p->tasks, p->rows, &row, &end);
-    const char *from = (const char *)call->in[0].data + row / p->to * p->from * bytes;
-    for (int64_t index = row % p->to; row < end; row++, index++) {
-        if (index == p->to)
-            index = 0, from += p->from * bytes;
-        const Source *sources = (const Source *)call->scratch.data + index * p->taps;
-        char *to = (char *)call->out[0].data + row * bytes;
-        if (p->taps > 1)
-            blend(cpu_kernel(call)->simd->rows, (float *)to, (const float *)from, sources, p);
-        else if (bytes == sizeof(float))
-            memcpy(to, from + sources->offset * size, sizeof(float));
-        else
-            memcpy(to, from + sources->offset * size, (size_t)bytes);
+    const int64_t bytes = p->inner * (int64_t)type_size(call->out[0].type);
+    int64_t row, end, count;
+    for (task_range(task, p->tasks, p->rows, &row, &end); row < end; row += count) {
+        count = min_i64(end - row, p->to - row % p->to);
+        resize_rows(call, (char *)call->out[0].data + row * bytes,
+                    (const char *)call->in[0].data + row / p->to * p->from * bytes,
+                    (const Source *)call->scratch.data + row % p->to * p->taps, count);
     }
 }
 

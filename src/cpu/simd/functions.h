@@ -129,6 +129,17 @@ INLINE Floats sine(Floats x, bool cosine) {
     return any(large) ? choose(large, sine_of_large(x, cosine), result) : result;
 }
 
+/* Of an angle that is brought within pi/8 of zero, where the series is short. */
+INLINE Floats arc_tangent(Floats x) {
+    Floats size = magnitude(x);
+    Words steep = size > 2.41421356f, middling = size > 0.414213562f;
+    Floats t = choose(steep, splat(-1), choose(middling, size - 1, size)) /
+               choose(steep, size, choose(middling, size + 1, splat(1)));
+    Floats series = POLYNOMIAL(t * t, -1.f / 15, 1.f / 13, -1.f / 11, 1.f / 9, -1.f / 7, 1.f / 5, -1.f / 3);
+    Floats base = choose(steep, splat((float)M_PI_2), choose(middling, splat((float)M_PI_4), splat(0)));
+    return with_sign_of(base + multiply_add(series, t * t * t, t), x);
+}
+
 INLINE Floats round_down(Floats x) {
     Floats nearest = round_even(x);
     return choose(nearest > x, nearest - 1, nearest);

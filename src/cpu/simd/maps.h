@@ -89,6 +89,7 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
 #define FLOAT_MAPS(X)                                                                                                  \
     X(ABS, 1, magnitude(x))                                                                                            \
     X(NEG, 1, -x)                                                                                                      \
+    X(SIGN, 1, choose(magnitude(x) > 0, with_sign_of(splat(1), x), x))                                                 \
     X(SQUARE, 1, (x * x))                                                                                              \
     X(SQRT, 1, square_root(x))                                                                                         \
     X(RSQRT, 1, 1 / square_root(x))                                                                                    \
@@ -103,6 +104,9 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
     X(ROUND_EVEN, 1, round_even(x))                                                                                    \
     X(SIN, 1, sine(x, false))                                                                                          \
     X(COS, 1, sine(x, true))                                                                                           \
+    X(ATAN, 1, arc_tangent(x))                                                                                         \
+    X(ASIN, 1, arc_tangent(x / square_root((1 - x) * (1 + x))))                                                        \
+    X(ACOS, 1, 2 * arc_tangent(square_root((1 - x) / (1 + x))))                                                        \
     X(TANH, 1, hyperbolic_tangent(x))                                                                                  \
     X(ERF, 1, error_function(x))                                                                                       \
     X(RELU, 1, greater(splat(0), x))                                                                                   \

@@ -4,6 +4,7 @@
 #include "cpu/simd/reductions.h"
 
 enum { ROWS_AHEAD = 16 }; /* a long cache of keys and values comes from main memory */
+enum { TRANSPOSED_BAND = 128 };
 
 static void row_scale(float *to, const float *from, float factor, int64_t count) {
     FOR_HOT_VECTORS(count, store_part(to + i, load_part(from + i, n) * factor, n));
@@ -98,18 +99,34 @@ INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptr
             store_part(to + r * to_step, square[r], columns);
 }
 
+/* A band of the source's rows is used up while its pages and lines are at hand. */
 static void row_transpose(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
                           int64_t columns) {
-    for (int64_t r = 0; r < rows; r += LANES)
-        for (int64_t c = 0; c < columns; c += LANES) {
-            float *target = (float *)to + r * to_step + c;
-            const float *source = (const float *)from + c * from_step + r;
-            if (r + LANES <= rows && c + LANES <= columns)
-                transpose_block(target, to_step, source, from_step, LANES, LANES);
-            else
-                transpose_block(target, to_step, source, from_step, min_i64(LANES, rows - r),
-                                min_i64(LANES, columns - c));
+    for (int64_t band = 0; band < columns; band += TRANSPOSED_BAND)
+        for (int64_t r = 0; r < rows; r += LANES)
+            for (int64_t c = band; c < min_i64(columns, band + TRANSPOSED_BAND); c += LANES) {
+                float *target = (float *)to + r * to_step + c;
+                const float *source = (const float *)from + c * from_step + r;
+                if (r + LANES <= rows && c + LANES <= columns)
+                    transpose_block(target, to_step, source, from_step, LANES, LANES);
+                else
+                    transpose_block(target, to_step, source, from_step, min_i64(LANES, rows - r),
+                                    min_i64(LANES, columns - c));
+            }
+}
+
+static void row_search(int64_t *to, const float *from, ptrdiff_t step, int64_t rows, int64_t columns, float sign) {
+    FOR_VECTORS(columns, {
+        Floats best = load_part(from + i, n) * sign, found = {0};
+        for (int32_t row = 1; row < rows; row++) {
+            Floats x = load_part(from + row * step + i, n) * sign;
+            Words wins = ~(x <= best) & ~is_nan(best);
+            best = choose(wins, x, best);
+            found = choose(wins, (Floats)splat_word(row), found);
         }
+        for (int64_t lane = 0; lane < n; lane++)
+            to[i + lane] = ((Words)found)[lane];
+    });
 }
 
 static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t step, int64_t count) {
@@ -123,4 +140,4 @@ static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t s
 }
 
 static const RowKernels row_kernels = {row_scale, row_add_scaled, row_hide,      row_largest, row_exponentiate,
-                                       row_dots,  row_mix,        row_transpose, row_lstm};
+                                       row_dots,  row_mix,        row_transpose, row_search,  row_lstm};

@@ -1,0 +1,97 @@
+#include "cpu/plain_maps.h"
+
+#include "base/arithmetic.h"
+
+#include <math.h>
+
+#define ELEMENT(type, plane) (*(type *)((char *)(plane).data + r * (plane).row_step + i * (plane).step))
+
+/* Defines a PlaneKernel from an expression of x, y and z. The last two have one type. */
+#define DEFINE_LOOP(name, result, first, others, arity, expression)                                                    \
+    static void name(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {                               \
+        const Plane to = *out, xs = in[0], ys = in[(arity) > 1], zs = in[(arity)-1];                                   \
+        for (int64_t r = 0; r < rows; r++)                                                                             \
+            for (int64_t i = 0; i < columns; i++) {                                                                    \
+                first x = ELEMENT(first, xs);                                                                          \
+                __attribute__((unused)) others y = ELEMENT(others, ys), z = ELEMENT(others, zs);                       \
+                ELEMENT(result, to) = (result)(expression);                                                            \
+            }                                                                                                          \
+    }
+
+/* Each row has the function, the types of its result and of its first operand, its arity and its expression. */
+#define COMPARISONS(X, name, type)                                                                                     \
+    X(name, type, EQUAL, int32_t, type, 2, x == y)                                                                     \
+    X(name, type, NOT_EQUAL, int32_t, type, 2, x != y)                                                                 \
+    X(name, type, LESS, int32_t, type, 2, x < y)                                                                       \
+    X(name, type, LESS_EQUAL, int32_t, type, 2, x <= y)                                                                \
+    X(name, type, GREATER, int32_t, type, 2, x > y)                                                                    \
+    X(name, type, GREATER_EQUAL, int32_t, type, 2, x >= y)
+
+/* The unsigned type wraps, and selects without a branch. */
+#define I64_MAPS(X)                                                                                                    \
+    X(i64, uint64_t, ADD, uint64_t, uint64_t, 2, x + y)                                                                \
+    X(i64, uint64_t, SUB, uint64_t, uint64_t, 2, x - y)                                                                \
+    X(i64, uint64_t, MUL, uint64_t, uint64_t, 2, (x * y))                                                              \
+    X(i64, uint64_t, SELECT, uint64_t, int32_t, 3, z ^ ((y ^ z) & -(uint64_t)(x != 0)))                                \
+    X(i64, int64_t, MIN, int64_t, int64_t, 2, min_i64(x, y))                                                           \
+    X(i64, int64_t, MAX, int64_t, int64_t, 2, max_i64(x, y))                                                           \
+    X(i64, int64_t, CLAMP, int64_t, int64_t, 3, min_i64(max_i64(x, y), z))                                             \
+    COMPARISONS(X, i64, int64_t)
+
+#define F64_MAPS(X)                                                                                                    \
+    X(f64, double, ADD, double, double, 2, x + y)                                                                      \
+    X(f64, double, SUB, double, double, 2, x - y)                                                                      \
+    X(f64, double, MUL, double, double, 2, (x * y))                                                                    \
+    X(f64, double, DIV, double, double, 2, x / y)                                                                      \
+    COMPARISONS(X, f64, double)
+
+#define F32_MAPS(X)                                                                                                    \
+    X(f32, float, POW, float, float, 2, powf(x, y))                                                                    \
+    X(f32, float, REM, float, float, 2, fmodf(x, y))
+
+#define DEFINE_MAP(name, type, function, result, first, arity, expression)                                             \
+    DEFINE_LOOP(name##_##function, result, first, type, arity, expression)
+#define LIST_MAP(name, type, function, ...) [MAP_##function] = name##_##function,
+
+I64_MAPS(DEFINE_MAP)
+F64_MAPS(DEFINE_MAP)
+F32_MAPS(DEFINE_MAP)
+
+PlaneKernel *plain_map(MapFunction function, fr_type type) {
+    static PlaneKernel *const of_i64[MAP_FUNCTION_COUNT] = {I64_MAPS(LIST_MAP)};
+    static PlaneKernel *const of_f64[MAP_FUNCTION_COUNT] = {F64_MAPS(LIST_MAP)};
+    static PlaneKernel *const of_f32[MAP_FUNCTION_COUNT] = {F32_MAPS(LIST_MAP)};
+    PlaneKernel *const *maps = type == FR_I64 ? of_i64 : type == FR_F64 ? of_f64 : type == FR_F32 ? of_f32 : NULL;
+    return maps ? maps[function] : NULL;
+}
+
+static int64_t saturated(double x) {
+    return fabs(x) < 0x1p63 ? (int64_t)x : isnan(x) ? 0 : x > 0 ? INT64_MAX : INT64_MIN;
+}
+
+#define CASTS(X)                                                                                                       \
+    X(I64, int64_t, F32, float, x)                                                                                     \
+    X(I64, int64_t, F64, double, x)                                                                                    \
+    X(I64, int64_t, I32, uint32_t, x)                                                                                  \
+    X(I64, int64_t, BOOL, int32_t, x != 0)                                                                             \
+    X(I32, int32_t, I64, int64_t, x)                                                                                   \
+    X(F32, float, I64, int64_t, saturated(x))                                                                          \
+    X(F32, float, F64, double, x)                                                                                      \
+    X(F64, double, F32, float, x)
+
+#define DEFINE_CAST(from, from_type, to, to_type, expression)                                                          \
+    DEFINE_LOOP(from##_to_##to, to_type, from_type, from_type, 1, expression)
+#define LIST_CAST(from, from_type, to, ...) {FR_##from, FR_##to, from##_to_##to},
+
+CASTS(DEFINE_CAST)
+
+PlaneKernel *plain_cast(fr_type from, fr_type to) {
+    static const struct {
+        fr_type from, to;
+        PlaneKernel *kernel;
+    } casts[] = {CASTS(LIST_CAST)};
+    for (int i = 0; i < COUNT_OF(casts); i++)
+        if (casts[i].from == from && casts[i].to == to)
+            return casts[i].kernel;
+    return NULL;
+}

@@ -1,0 +1,8 @@
+/* Plain loops for the commonest maps and casts that have no SIMD kernel, most of them on 64-bit values. They take a
+ * fraction of the time that plane_evaluate does. Types are those that registers hold; NULL if there is no loop. */
+#pragma once
+
+#include "cpu/kernel_set.h"
+
+PlaneKernel *plain_map(MapFunction function, fr_type type);
+PlaneKernel *plain_cast(fr_type from, fr_type to);
