@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define SHAPES_PER_CASE 4
@@ -141,8 +142,9 @@ void check_cases(CaseMaker make, const char *name, int quick, int full) {
     const GpuLimits limits = gpu->limits;
     uint64_t seed = hash_bytes(name, strlen(name), 0);
     Random start = random_seeded(seed);
-    int first = (int)random_between(&start, 0, 999), failures = 0;
-    for (int number = first; number < first + test_cases(quick, full); number++) {
+    const char *only = getenv("FERRULE_TEST_CASE");
+    int first = (int)(only ? strtol(only, NULL, 10) : random_between(&start, 0, 999)), failures = 0;
+    for (int number = first; number < first + (only ? 1 : test_cases(quick, full)); number++) {
         Builder b;
         fr_error error;
         Case c = {&b, random_seeded(seed + (uint64_t)number), number, .looseness = 1};

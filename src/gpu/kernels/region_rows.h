@@ -100,4 +100,5 @@ KERNEL {
         emit_row(env, fetched[0], totals, row, 0);
     }
 #endif
+    REJOIN();
 }
