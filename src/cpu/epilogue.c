@@ -1,6 +1,7 @@
 /* Follows an epilogue from its anchor for as long as the kernels can do its steps themselves. */
 #include "cpu/epilogue.h"
 
+#include "cpu/byte_steps.h"
 #include "passes/epilogue.h"
 
 #include <math.h>
@@ -10,10 +11,6 @@ typedef struct Trail {
     const Node *node;
     const Step *at;
 } Trail;
-
-static int argument_count(const Step *step) {
-    return step->kind == STEP_MAP ? map_info((MapFunction)step->index)->arity : step->kind == STEP_CAST;
-}
 
 static const Step *argument(const Trail *trail, const Step *step, int index) {
     return &trail->node->epilogue->steps[step->args[index]];
@@ -29,7 +26,7 @@ static const Step *sole_reader(const Trail *trail) {
     const Step *reader = NULL;
     int uses = is_at_end(trail);
     for (const Step *step = trail->at; step < region->steps + region->step_count; step++)
-        for (int a = 0; a < argument_count(step); a++)
+        for (int a = 0; a < step_arity(step); a++)
             if (argument(trail, step, a) == trail->at)
                 reader = step, uses++;
     return uses == 1 ? reader : NULL;
@@ -54,7 +51,7 @@ static bool take_map(Trail *trail, MapFunction function, Fits *fits, const Step 
     bool swapped = argument(trail, next, 0) != trail->at;
     if (swapped && !map_info(function)->commutes)
         return false;
-    for (int a = 1; a < argument_count(next); a++)
+    for (int a = 1; a < step_arity(next); a++)
         if (!fits(trail, terms[a - 1] = argument(trail, next, a - swapped)))
             return false;
     trail->at = next;
@@ -147,19 +144,24 @@ static bool take_rescaling(Trail *trail, Requantizer *q) {
     return is_byte_value(q->zero);
 }
 
-/* ONNX's: round(clamp(sum * scale + bias) / divisor) + zero, saturated. */
+/* ONNX's: round(clamp((sum + bias) * scale + offset) / divisor) + zero, saturated. */
 static bool take_scaling(Trail *trail, fr_type type, Requantizer *q) {
     const Step *terms[2];
     float low = -INFINITY, high = INFINITY;
-    if (!take_cast(trail, FR_F32) || !take_map(trail, MAP_MUL, is_parameter, terms))
+    *q = (Requantizer){.divisor = 1};
+    if (!take_cast(trail, FR_F32))
         return false;
-    *q = (Requantizer){.scale = parameter_of(trail, terms[0]), .divisor = 1};
+    if (take_map(trail, MAP_ADD, is_parameter, terms))
+        q->bias = parameter_of(trail, terms[0]);
+    if (!take_map(trail, MAP_MUL, is_parameter, terms))
+        return false;
+    q->scale = parameter_of(trail, terms[0]);
     if (take_map(trail, MAP_ADD, is_parameter, terms))
         q->offset = parameter_of(trail, terms[0]);
     take_clamp(trail, &low, &high);
     if (take_map(trail, MAP_DIV, is_number, terms))
         q->divisor = (float)terms[0]->constant.real;
-    if (!(q->divisor > 0 && isfinite(q->divisor)) || !take_map(trail, MAP_ROUND_EVEN, is_number, terms))
+    if (!is_usual_divisor(q->divisor) || !take_map(trail, MAP_ROUND_EVEN, is_number, terms))
         return false;
     double zero = take_map(trail, MAP_ADD, is_number, terms) ? terms[0]->constant.real : 0;
     if (!is_byte_value(zero))
@@ -173,7 +175,7 @@ static bool take_scaling(Trail *trail, fr_type type, Requantizer *q) {
 static bool requantizes(Trail trail, Requantizer *q) {
     fr_type type = value_type(trail.node->outputs[0]);
     Trail other = trail;
-    if (type != FR_I8 && type != FR_U8)
+    if (!type_is_byte(type))
         return false;
     if (take_rescaling(&trail, q))
         return take_cast(&trail, type) && is_at_end(&trail) && q->low >= type_lowest(type) && q->low <= q->high &&

@@ -48,7 +48,7 @@ typedef struct Parameter {
 
 /* Bytes from integer sums: clamp(y + zero, low, high), where y is by the form: */
 typedef enum RequantizerForm {
-    REQUANTIZE_SCALED,   /* round((sum * scale + offset) / divisor), in floats */
+    REQUANTIZE_SCALED,   /* round(((sum + bias) * scale + offset) / divisor), in floats */
     REQUANTIZE_RESCALED, /* MAP_RESCALE(sum, scale, offset) */
     /* The same, where no y below zero passes the clamp, no scale is negative and offsets are from -22 to -1. */
     REQUANTIZE_RECTIFIED
@@ -56,10 +56,20 @@ typedef enum RequantizerForm {
 
 typedef struct Requantizer {
     RequantizerForm form;
-    Parameter scale, offset;
+    Parameter scale, offset, bias;
     float divisor;
     int32_t zero, low, high;
 } Requantizer;
+
+/* Bytes from floats: clamp(round(x / scale) + zero, low, high). */
+typedef struct Quantizer {
+    float scale, zero, low, high;
+} Quantizer;
+
+/* Both kinds of quantiser need one. */
+static inline bool is_usual_divisor(float divisor) {
+    return divisor >= 0x1p-60f && divisor <= 0x1p60f;
+}
 
 /* A run of channels-last pixels that all use the same taps of a window. Steps and offsets count elements. */
 typedef struct TapRun {
@@ -83,6 +93,8 @@ typedef enum TapFunction {
     TAPS_GROUPED,
     TAPS_SUM,
     TAPS_MAX,
+    TAPS_MAX_U8, /* here a channel is a word of four */
+    TAPS_MAX_I8,
     TAPS_U8,
     TAPS_I8,
     TAPS_DOTS,
@@ -194,6 +206,8 @@ typedef struct Kernels {
     PlaneKernel *const *from_float, *const *from_integer; /* casts of lanes, by the fr_type that they give */
     PlaneKernel *const *widen, *const *narrow;            /* dense rows of an fr_type to lanes, and back */
     PlaneKernel *copy;                                    /* of dense rows of words */
+    PlaneKernel *dequantize;                              /* of bytes in lanes, their zero points and their scales */
+    PlaneKernel *quantize, *look_up; /* the second plane's data is a Quantizer, or 256 unsigned bytes */
     void (*requantize)(const Requantizer *how, const Plane *out, const Plane *in, int64_t rows, int64_t column,
                        int64_t columns);
     void (*const *taps)(const TapRun *run); /* by TapFunction */

@@ -1,19 +1,16 @@
 #include "cpu/packing.h"
 
+#include "cpu/byte_steps.h"
 #include "cpu/copy.h"
 #include "ops/loops.h"
 
 #include <string.h>
 
-static bool is_byte(const Value *value) {
-    return value_type(value) == FR_I8 || value_type(value) == FR_U8;
-}
-
 /* What follows the bytes runs quicker as a region, and leaves the epilogue in the form that has a kernel. */
 static bool goes_past_bytes(const Region *epilogue) {
     for (int i = 0; epilogue && i < epilogue->step_count; i++) {
         const Step *step = &epilogue->steps[i];
-        if (step->kind == STEP_CAST && (step->type == FR_I8 || step->type == FR_U8) && i != epilogue->outputs[0])
+        if (step->kind == STEP_CAST && type_is_byte(step->type) && i != epilogue->outputs[0])
             return true;
     }
     return false;
@@ -21,8 +18,8 @@ static bool goes_past_bytes(const Region *epilogue) {
 
 bool is_product_of_bytes(const Node *node) {
     const Value *zero = node_input(node, 2);
-    return !goes_past_bytes(node->epilogue) && is_byte(node->inputs[0]) && is_byte(node->inputs[1]) &&
-           (!zero || dim_is(shape_count(&zero->fact.shape), 1));
+    return !goes_past_bytes(node->epilogue) && type_is_byte(value_type(node->inputs[0])) &&
+           type_is_byte(value_type(node->inputs[1])) && (!zero || dim_is(shape_count(&zero->fact.shape), 1));
 }
 
 bool product_types_supported(const Node *node) {

@@ -21,6 +21,7 @@ typedef struct Command {
     CommandKind kind;
     const Step *step;
     PlaneKernel *kernel; /* also what widens a load or narrows a store, if anything does */
+    const void *setting; /* what a kernel with one argument may take as a second plane */
     fr_type type;        /* of its result; of the operand, in a store */
     fr_type held;        /* what its register holds that as */
     int operand;         /* that it reads or stores */
@@ -58,10 +59,16 @@ typedef struct Walk {
     int64_t shape[FR_MAX_RANK + 1];
     int64_t rows, columns;
     int64_t piece_columns, capacity; /* the second is a register's, in elements */
+    bool joins_rows;                 /* they are short, so a piece's registers hold them end to end, as one */
     size_t register_bytes;           /* of all of them */
     unsigned char varies[MAX_COMMANDS];
     ptrdiff_t strides[][FR_MAX_RANK + 1]; /* by operand: in bytes, or for a position, in steps */
 } Walk;
+
+/* From one row of a register to the next, in elements. */
+static inline int64_t walk_pitch(const Walk *walk, int64_t columns) {
+    return walk->joins_rows ? columns : round_up(columns, MAX_LANES);
+}
 
 /* A call's Walk follows its op's own parameters. */
 static inline size_t walk_offset(const CpuOp *op) {

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { PIECE_ELEMENTS = 2048, TRANSPOSED_PIECE_COLUMNS = 128 };
+enum { PIECE_ELEMENTS = 2048, TRANSPOSED_PIECE_COLUMNS = 128, LONGEST_JOINED_ROW = 7 };
 
 static int64_t stride_of(const Call *call, const Script *script, int operand, int axis) {
     const Region *region = script->region;
@@ -96,7 +96,8 @@ static void find_variation(const Script *script, Walk *walk) {
         }
         for (int a = 0; a < command->arity; a++)
             varies |= walk->varies[command->args[a]];
-        walk->varies[i] = (unsigned char)((command->reduces ? varies & VARIES_BY_ROW : varies) | command->spread);
+        varies = (command->reduces ? varies & VARIES_BY_ROW : varies) | command->spread;
+        walk->varies[i] = (unsigned char)(varies && walk->joins_rows ? VARIES_BY_ROW | VARIES_BY_COLUMN : varies);
     }
 }
 
@@ -105,6 +106,16 @@ static bool has_row_outputs(const Region *region) {
         if (region->per_row[i])
             return true;
     return false;
+}
+
+/* As the three colours of a picture are, when it is brought to channels-last. */
+static bool has_short_dense_rows(const Call *call, const Script *script, const Walk *walk) {
+    const Region *region = script->region;
+    for (int i = 0; i < region->output_count; i++)
+        if (walk->strides[region->input_count + i][walk->rank - 2] !=
+            walk->columns * (ptrdiff_t)type_size(call->out[i].type))
+            return false;
+    return walk->columns > 0 && walk->columns <= LONGEST_JOINED_ROW;
 }
 
 const Walk *script_bind(Call *call) {
@@ -120,6 +131,7 @@ const Walk *script_bind(Call *call) {
     int transposed = transposed_axis(call, script, walk);
     if (!is_epilogue)
         choose_row_axis(script, walk, transposed);
+    walk->joins_rows = !is_epilogue && !whole_rows && has_short_dense_rows(call, script, walk);
     find_variation(script, walk);
 
     int64_t widest = transposed ? TRANSPOSED_PIECE_COLUMNS : PIECE_ELEMENTS;

@@ -1,4 +1,5 @@
 /* Turns a region's steps into commands, and gives them registers. */
+#include "cpu/byte_steps.h"
 #include "cpu/plain_maps.h"
 #include "cpu/script.h"
 
@@ -6,10 +7,16 @@
 
 enum { KERNEL_COST = 3, PLAIN_COST = 20, SCALAR_COST = 100 };
 
+typedef union Setting {
+    uint8_t table[TABLE_SIZE];
+    Quantizer quantizer;
+} Setting;
+
 typedef struct Compiler {
     Script *script;
     int command_of[REGION_MAX_STEPS]; /* -1 until it is needed */
     int anchor;
+    Setting *next_setting; /* they follow the commands, with room for one for each step that gives bytes */
 } Compiler;
 
 static fr_type held_as(fr_type type) {
@@ -118,13 +125,52 @@ static int compile_source(Script *script, const Step *step) {
     return emit(script, command);
 }
 
+static int emit_with_setting(Compiler *c, const Step *step, PlaneKernel *kernel, int source) {
+    Command command = command_for(DO_KERNEL, step);
+    command.kernel = kernel;
+    command.setting = c->next_setting++;
+    command.args[command.arity++] = compile_step(c, source);
+    return emit(c->script, command);
+}
+
+static int compile_table(Compiler *c, const Step *step, int source) {
+    Command widening = command_for(DO_KERNEL, step);
+    widening.kernel = c->script->simd->from_integer[FR_I8];
+    widening.args[widening.arity++] = emit_with_setting(c, step, c->script->simd->look_up, source);
+    return step->type == FR_I8 ? emit(c->script, widening) : widening.args[0];
+}
+
+static int compile_dequantizing(Compiler *c, const Step *step, int source, int zero, int scale) {
+    Command command = command_for(DO_KERNEL, step);
+    command.kernel = c->script->simd->dequantize;
+    command.args[command.arity++] = compile_step(c, source);
+    command.args[command.arity++] =
+        zero == NO_STEP ? emit_constant(c->script, step, (Scalar){.real = 0}) : compile_step(c, zero);
+    command.args[command.arity++] = compile_step(c, scale);
+    return emit(c->script, command);
+}
+
+/* A run must not reach past an anchor, since the steps before that are not the script's to compute. */
+static int compile_function(Compiler *c, int index) {
+    const Region *region = c->script->region;
+    const Step *step = &region->steps[index];
+    int source, zero, scale;
+    if (type_is_byte(step->type) && (source = match_table(region, index, c->next_setting->table)) > c->anchor)
+        return compile_table(c, step, source);
+    if (type_is_byte(step->type) &&
+        (source = match_quantizing(region, index, &c->next_setting->quantizer)) != NO_STEP && source >= c->anchor)
+        return emit_with_setting(c, step, c->script->simd->quantize, source);
+    if ((source = match_dequantizing(region, index, &zero, &scale)) > c->anchor)
+        return compile_dequantizing(c, step, source, zero, scale);
+    return step->kind == STEP_CAST ? compile_cast(c, step) : compile_map(c, step);
+}
+
 /* Depth first from the outputs, which leaves out dead steps and keeps few values alive at once. */
 static int compile_step(Compiler *c, int index) {
     const Step *step = &c->script->region->steps[index];
     if (c->command_of[index] < 0)
         c->command_of[index] = index == c->anchor          ? emit(c->script, command_for(DO_ANCHOR, step))
-                               : step->kind == STEP_CAST   ? compile_cast(c, step)
-                               : step->kind == STEP_MAP    ? compile_map(c, step)
+                               : step_arity(step)          ? compile_function(c, index)
                                : step->kind == STEP_REDUCE ? compile_reduction(c, step)
                                                            : compile_source(c->script, step);
     return c->command_of[index];
@@ -169,9 +215,13 @@ static void assign_registers(Script *script) {
 
 Script *script_compile(const Kernels *simd, const Region *region, int first_input, int anchor) {
     size_t most = 2 * (size_t)region->step_count + (size_t)region->output_count;
-    Compiler c = {.script = memory_zeroed(1, sizeof(Script) + most * sizeof(Command)), .anchor = anchor};
+    size_t size = sizeof(Script) + most * sizeof(Command);
+    for (int i = 0; i < region->step_count; i++)
+        size += type_is_byte(region->steps[i].type) ? sizeof(Setting) : 0;
+    Compiler c = {.script = memory_zeroed(1, size), .anchor = anchor};
     if (!c.script)
         return NULL;
+    c.next_setting = (Setting *)(c.script->commands + most);
     *c.script = (Script){.region = region,
                          .simd = simd,
                          .first_input = first_input,

@@ -40,7 +40,10 @@ static void count_positions(const Piece *piece, const Command *command, const Pl
 
 static void load(const Piece *piece, const Command *command, Plane *out, int64_t rows, int64_t columns) {
     TypedPlane from = {operand_plane(piece, command->operand), command->type};
-    if (command->type == command->held && from.plane.step == (ptrdiff_t)type_size(command->held))
+    if (piece->walk->joins_rows && from.plane.row_step == from.plane.step * columns)
+        columns *= rows, rows = 1;
+    if (command->type == command->held && from.plane.step == (ptrdiff_t)type_size(command->held) &&
+        (rows == 1 || !piece->walk->joins_rows))
         *out = from.plane;
     else
         plane_convert(piece->script->simd, command->kernel, &(TypedPlane){*out, command->held}, &from, rows, columns);
@@ -50,8 +53,10 @@ static void store(const Piece *piece, const Command *command, const Plane *from)
     const Region *region = piece->script->region;
     TypedPlane to = {operand_plane(piece, command->operand), command->type};
     to.plane.step = (ptrdiff_t)type_size(command->type);
-    plane_convert(piece->script->simd, command->kernel, &to, &(TypedPlane){*from, command->held}, piece->rows,
-                  region->per_row[command->operand - region->input_count] ? 1 : piece->columns);
+    int64_t rows = piece->rows, columns = region->per_row[command->operand - region->input_count] ? 1 : piece->columns;
+    if (piece->walk->joins_rows)
+        columns *= rows, rows = 1;
+    plane_convert(piece->script->simd, command->kernel, &to, &(TypedPlane){*from, command->held}, rows, columns);
 }
 
 static void run_on_scalars(const Piece *piece, const Command *command, const Plane *out, int64_t rows,
@@ -66,6 +71,7 @@ static void run_on_scalars(const Piece *piece, const Command *command, const Pla
 /* `out` is the command's register, laid out as its variation asks. It may be pointed elsewhere instead. */
 static void execute(Piece *piece, const Command *command, Plane *out, int64_t rows, int64_t columns) {
     Plane in[3];
+    in[1].data = (void *)command->setting;
     for (int a = 0; a < command->arity; a++)
         in[a] = piece->values[command->args[a]];
     switch (command->kind) {
@@ -110,7 +116,7 @@ static void spread_rows(const Piece *piece, const Command *command, const Plane 
 
 static void run_piece(Piece *piece) {
     const Script *script = piece->script;
-    const ptrdiff_t pitch = (ptrdiff_t)round_up(max_i64(piece->columns, 1), MAX_LANES);
+    const ptrdiff_t pitch = (ptrdiff_t)walk_pitch(piece->walk, max_i64(piece->columns, 1));
     const ptrdiff_t register_size = (ptrdiff_t)piece->walk->capacity * script->element_size;
     for (int i = 0; i < script->count; i++) {
         const Command *command = &script->commands[i];
@@ -123,8 +129,10 @@ static void run_piece(Piece *piece) {
             *out = (Plane){piece->registers + command->place * register_size,
                            by_row ? (by_column ? pitch : MAX_LANES) * size : 0, 0};
         out->step = size;
-        int64_t rows = by_row ? piece->rows : 1;
-        execute(piece, command, out, rows, by_column || command->reduces ? piece->columns : MAX_LANES);
+        int64_t rows = by_row ? piece->rows : 1, columns = by_column || command->reduces ? piece->columns : MAX_LANES;
+        if (piece->walk->joins_rows && command->kind != DO_LOAD && command->kind != DO_COUNT)
+            columns *= rows, rows = 1;
+        execute(piece, command, out, rows, columns);
         if (!by_column)
             out->step = 0;
         else if (command->reduces)
@@ -149,7 +157,7 @@ void script_run(const Call *call, const Area *area, const Plane *anchor, char *r
     piece.script = cpu_kernel(call)->script;
     piece.registers = registers;
     int64_t width = clamp_i64(area->columns, 1, walk->piece_columns);
-    int64_t height = walk->capacity / round_up(width, MAX_LANES);
+    int64_t height = walk->capacity / walk_pitch(walk, width);
     for (int64_t row = 0; row < area->rows; row += piece.rows) {
         move_to_row(&piece, area->row + row);
         piece.rows = min_i64(min_i64(height, area->rows - row), walk->shape[row_axis] - piece.position[row_axis]);

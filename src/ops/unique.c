@@ -16,6 +16,8 @@ static int compare_elements(fr_type type, const void *first, const void *second)
         int order = memcmp(x->chars, y->chars, x->length < y->length ? x->length : y->length);
         return order ? order : ORDER_OF(x->length, y->length);
     }
+    if (type == FR_I64) /* as most keys are */
+        return ORDER_OF(*(const int64_t *)first, *(const int64_t *)second);
     Scalar x = scalar_load(type, first), y = scalar_load(type, second);
     if (type_is_float(type))
         return isnan(x.real) || isnan(y.real) ? ORDER_OF(!isnan(y.real), !isnan(x.real)) : ORDER_OF(x.real, y.real);

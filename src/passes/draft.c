@@ -62,10 +62,21 @@ static int add_step(Draft *draft, Step step, const Value *source) {
     return draft->region.step_count++;
 }
 
-static int step_of(Draft *draft, const Value *value) {
+static int find_step(const Draft *draft, const Value *value) {
     for (int i = 0; i < draft->region.step_count; i++)
         if (draft->sources[i] == value)
             return i;
+    return -1;
+}
+
+bool draft_has(const Draft *draft, const Value *value) {
+    return find_step(draft, value) >= 0;
+}
+
+static int step_of(Draft *draft, const Value *value) {
+    int known = find_step(draft, value);
+    if (known >= 0)
+        return known;
     Step step;
     if (leaf_step(value, &draft->region.shape, &step))
         return add_step(draft, step, value);

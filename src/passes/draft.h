@@ -18,6 +18,7 @@ bool draft_computes(const Value *value); /* a number, an extent or a position, w
 void draft_begin(Draft *draft, const Shape *shape);
 void draft_anchor(Draft *draft, const Value *result);
 void draft_add(Draft *draft, const Node *node); /* after those that it reads from */
+bool draft_has(const Draft *draft, const Value *value);
 void draft_output(Draft *draft, const Value *value);
 
 /* `anchor` is the node whose epilogue it is, or NULL for an op_region. */

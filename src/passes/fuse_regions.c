@@ -7,6 +7,8 @@
 #include "passes/match.h"
 #include "passes/stages.h"
 
+enum { DEQUANTIZING_STEPS = 2 };
+
 typedef struct Member {
     struct Member *first; /* of its group; NULL for a node in none */
     struct Member *next;  /* in graph order */
@@ -47,10 +49,54 @@ static const Shape *shape_of(const Member *first) {
     return node_domain(first->node);
 }
 
+/* The cast of bytes that a value is made from, by at most `steps` steps with numbers; or NULL. */
+static const Node *dequantizing_cast(const Value *value, int steps) {
+    const Node *node = value->producer;
+    if (!node_is_elementwise(node) || !same_shape(node->inputs[0], value) || !type_is_float(value_type(value)))
+        return NULL;
+    if (node->op == &op_cast)
+        return value_type(node->inputs[0]) == FR_I8 || value_type(node->inputs[0]) == FR_U8 ? node : NULL;
+    bool has_number = node->input_count == 2 && node->inputs[1]->is_static && draft_computes(node->inputs[1]);
+    bool is_affine = match_map(value, MAP_MUL) || match_map(value, MAP_SUB);
+    return steps > 0 && has_number && is_affine && sole_user(node->inputs[0])
+               ? dequantizing_cast(node->inputs[0], steps - 1)
+               : NULL;
+}
+
+/* Whether the floats, or the bytes that they come from, have several readers. Then each reader of the floats makes them
+ * from the bytes, which are a quarter of the size to store. */
+static bool is_shared_dequantization(const Value *value) {
+    const Node *cast = dequantizing_cast(value, DEQUANTIZING_STEPS);
+    return cast && match_map(value, MAP_MUL) && (value->uses > 1 || cast->inputs[0]->uses > 1);
+}
+
+static bool begins_shared_dequantization(const Node *node) {
+    const Value *value = node->outputs[0];
+    for (int step = 0; step < DEQUANTIZING_STEPS && node_is_elementwise(sole_user(value)); step++) {
+        value = sole_user(value)->outputs[0];
+        if (is_shared_dequantization(value))
+            return dequantizing_cast(value, DEQUANTIZING_STEPS) == node;
+    }
+    return false;
+}
+
+static void add_dequantization(Draft *draft, const Node *node) {
+    if (node->op != &op_cast)
+        add_dequantization(draft, node->inputs[0]->producer);
+    draft_add(draft, node);
+}
+
+static void add_node(Draft *draft, const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (is_shared_dequantization(node->inputs[i]) && !draft_has(draft, node->inputs[i]))
+            add_dequantization(draft, node->inputs[i]->producer);
+    draft_add(draft, node);
+}
+
 static void write_draft(const Group *group, Draft *draft) {
     draft_begin(draft, shape_of(group->at[0]));
     for (int m = 0; m < group->count; m++)
-        draft_add(draft, group->at[m]->node);
+        add_node(draft, group->at[m]->node);
     for (int m = 0; m < group->count; m++)
         if (is_read_outside(group, group->at[m]->node->outputs[0]))
             draft_output(draft, group->at[m]->node->outputs[0]);
@@ -108,10 +154,12 @@ static void join_operands(const Fusion *f, Member *member) {
 
 static void place(const Fusion *f, const Node *node) {
     Member *member = &f->members[node->id];
-    if (draft_takes(node)) {
-        /* Positions and extents are computed again wherever they are read. */
+    /* Positions and extents are computed again wherever they are read. */
+    if (draft_takes(node))
         *member = (Member){.first = member, .node = node, .closed = node->input_count == 0};
+    if (draft_takes(node) && !begins_shared_dequantization(node)) {
         join_operands(f, member);
+        member->first->closed |= is_shared_dequantization(node->outputs[0]);
         return;
     }
     for (int i = 0; i < node->input_count; i++)

@@ -1,6 +1,6 @@
 /* Puts each product of a quantised model in the form that the device runs fastest. On a CPU with integer kernels, a
  * product of dequantised operands becomes an integer product and a scale. Elsewhere an integer product becomes a float
- * one, whose weights the next pass converts once. */
+ * one, whose weights the next pass converts once. On the host, what lies between products stays in bytes too. */
 #include "passes/match.h"
 #include "passes/stages.h"
 
@@ -138,11 +138,59 @@ static Value *same_codes_again(Builder *b, const Node *node, Value *const *input
     return is_same ? q.codes : NULL;
 }
 
+/* A view of dequantised codes becomes a view of the codes, so that its reader's region can dequantise them. */
+static Value *own_floats(Builder *b, Value *value) {
+    Quantized q;
+    bool is_computed = value && !value->is_static && value_type(value) == FR_F32;
+    if (!is_computed || !match_per_tensor(b, value, &q) || !q.scale->constant || (q.zero && !q.zero->constant))
+        return value;
+    return build_dequantized(b, q.codes, &q, value);
+}
+
+static Value *map_of_codes(Builder *b, const Node *node, Value *const *inputs) {
+    Value *own[3];
+    bool changed = false;
+    for (int i = 0; i < node->input_count; i++)
+        changed |= (own[i] = own_floats(b, inputs[i])) != inputs[i];
+    return changed ? builder_op(b, node->op, node->attrs, node->input_count, own) : NULL;
+}
+
+static Value *quantized_like(Builder *b, const Node *node, Value *const *inputs, Value *x) {
+    Value *own[3] = {own_floats(b, x), inputs[1], node_input(node, 2) ? inputs[2] : NULL};
+    Value *same = own[0] ? same_codes_again(b, node, own) : NULL;
+    return same ? same : builder_op(b, node->op, node->attrs, node->input_count, own);
+}
+
+/* The parts of a concatenation are quantised before they are joined. */
+static Value *quantized_parts(Builder *b, const Node *node, Value *const *inputs) {
+    const Node *concat = sole_user(node->inputs[0]) ? value_made_by(inputs[0], &op_concat) : NULL;
+    if (!concat || !is_single(inputs[1]) || !is_single(node_input(node, 2)))
+        return quantized_like(b, node, inputs, inputs[0]);
+    Value **parts = builder_allocate(b, (size_t)concat->input_count, sizeof(Value *));
+    for (int i = 0; parts && i < concat->input_count; i++)
+        parts[i] = quantized_like(b, node, inputs, concat->inputs[i]);
+    return parts ? builder_op(b, &op_concat, concat->attrs, concat->input_count, parts) : NULL;
+}
+
+static bool is_nearest_resize(const Node *node) {
+    const ResizeAttrs *attrs = node->attrs;
+    return node->op == &op_resize && attrs->filter == RESIZE_NEAREST && attrs->grid != GRID_CROP &&
+           node->input_count == 1;
+}
+
+static Value *better_on_host(Rewrite *r, const Node *node, Value *const *inputs) {
+    if (node->op == &op_deconv && !type_is_float(value_type(inputs[0])))
+        return float_product(r->b, node, inputs, r->context);
+    if (is_nearest_resize(node))
+        return selection_of_codes(r->b, node, inputs, r->context);
+    if (node->op == &op_quantize)
+        return quantized_parts(r->b, node, inputs);
+    return node->op == &op_map ? map_of_codes(r->b, node, inputs) : NULL;
+}
+
 static Value *better(Rewrite *r, const Node *node, Value *const *inputs) {
     if (node->op == &op_matmul || node->op == &op_conv)
         return (type_is_float(value_type(inputs[0])) ? integer_product : float_product)(r->b, node, inputs, r->context);
-    if (node->op == &op_deconv && !type_is_float(value_type(inputs[0])) && !((const Capabilities *)r->context)->is_gpu)
-        return float_product(r->b, node, inputs, r->context);
     if (node->op == &op_gather ||
         (node->op == &op_pool && ATTRS(node, PoolAttrs)->function == POOL_MAX && node->output_count == 1))
         return selection_of_codes(r->b, node, inputs, r->context);
@@ -159,6 +207,8 @@ static Value *better(Rewrite *r, const Node *node, Value *const *inputs) {
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     Value *value = better(r, node, inputs);
+    if (!value && !((const Capabilities *)r->context)->is_gpu)
+        value = better_on_host(r, node, inputs);
     if (value)
         rewrite_set(r, node->outputs[0], value);
     return value != NULL;

@@ -76,7 +76,7 @@ static Value *rescaled_to(Trial *trial, Value *y, int64_t columns, fr_type type)
     return build_cast(b, build_clamp(b, y, build_like(b, y, low), build_like(b, y, type_highest(type) - 1)), type);
 }
 
-/* Scales are powers of two, so that every device rounds alike. */
+/* The first scale is a power of two, so that every device rounds alike. */
 static Value *integer_epilogue(Trial *trial, Value *y, int64_t columns) {
     Builder *b = trial->b;
     fr_type type = one_in(trial, 2) ? FR_I8 : FR_U8;
@@ -84,15 +84,18 @@ static Value *integer_epilogue(Trial *trial, Value *y, int64_t columns) {
         y = build_add(b, y, per_column(trial, FR_I32, columns, -5000, 5000));
     if (one_in(trial, 2))
         return rescaled_to(trial, y, columns, type);
-    y = build_with(b, MAP_MUL, build_cast(b, y, FR_F32), 0x1p-9);
+    y = build_cast(b, y, FR_F32);
+    if (one_in(trial, 3))
+        y = build_add(b, y, build_cast(b, per_column(trial, FR_I32, columns, -5000, 5000), FR_F32));
+    y = build_with(b, MAP_MUL, y, 0x1p-9);
     if (one_in(trial, 2))
         y = build_add(b, y, build_cast(b, per_column(trial, FR_I32, columns, -9, 9), FR_F32));
     if (one_in(trial, 2))
         y = build_clamp(b, y, build_like(b, y, -3), build_like(b, y, 61));
     if (one_in(trial, 3))
         return y;
-    return BUILD(b, &op_quantize, &((QuantizeAttrs){type, one_in(trial, 4)}), y, build_like(b, y, 2),
-                 build_real(b, type, 5));
+    return BUILD(b, &op_quantize, &((QuantizeAttrs){type, one_in(trial, 4)}), y,
+                 build_like(b, y, (double)pick(trial, 2, 7)), build_real(b, type, 5));
 }
 
 Value *trial_epilogue(Trial *trial, Value *y) {

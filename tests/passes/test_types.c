@@ -181,6 +181,34 @@ TEST(a_table_is_gathered_before_it_is_dequantised) {
     }
 }
 
+static int stored_floats(const Graph *graph) {
+    int count = 0;
+    for (int n = 0; n < graph->nodes.count; n++)
+        for (int i = 0; i < graph->nodes.at[n]->output_count; i++) {
+            const Value *result = graph->nodes.at[n]->outputs[i];
+            count += !result->is_static && value_type(result) == FR_F32;
+        }
+    return count;
+}
+
+static Value *quantized(Builder *b, Value *x, double scale) {
+    return BUILD(b, &op_quantize, &(QuantizeAttrs){.type = FR_U8}, x, build_real(b, FR_F32, scale), NULL);
+}
+
+TEST(a_residual_and_a_join_of_codes_store_bytes_alone) {
+    FOR_CASES(c, 6, 20) {
+        Value *x = dequantized(c.b, quantized(c.b, activations(&c, "S,9"), 0.25), build_real(c.b, FR_F32, 0.25), NULL);
+        Value *weights = dequantized(c.b, random_constant(c.b, c.random, FR_I8, EXTENTS(9, 9)),
+                                     build_real(c.b, FR_F32, 0.125), NULL);
+        Value *codes = quantized(c.b, build_matmul(c.b, x, weights), 0.5);
+        builder_output(c.b, "codes", codes); /* so that the sum is no epilogue */
+        Value *y = dequantized(c.b, codes, build_real(c.b, FR_F32, 0.5), NULL);
+        Value *parts[] = {either_way(&c, MAP_ADD, x, y), x};
+        check_all_passes(&c, quantized(c.b, toss(&c) ? parts[0] : build_concat(c.b, 1, 2, parts), 2));
+        ASSERT_COUNT(&c, stored_floats(c.after), 0);
+    }
+}
+
 TEST(quantising_again_with_the_same_scale_is_dropped) {
     FOR_CASES(c, 6, 20) {
         bool same = toss(&c);
@@ -205,6 +233,7 @@ int main(void) {
         cmocka_unit_test(an_integer_product_stays_exact_as_floats_on_a_gpu),
         cmocka_unit_test(dynamic_quantisation_gives_way_to_halves),
         cmocka_unit_test(a_table_is_gathered_before_it_is_dequantised),
+        cmocka_unit_test(a_residual_and_a_join_of_codes_store_bytes_alone),
         cmocka_unit_test(quantising_again_with_the_same_scale_is_dropped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-enum { COLUMNS = 256, LONG_ROW = 64 };
+enum { COLUMNS = 256, LONG_ROW = 64, SHORT_ROWS = 64 };
 
 typedef struct ArgParams {
-    int64_t extent, inner, spans, count, tasks; /* `count` is of spans in all */
+    int64_t extent, inner, lines, spans, count, tasks; /* `count` is of spans in all */
 } ArgParams;
 
 static bool supports(const CpuDevice *device, const Node *node) {
@@ -17,13 +17,18 @@ static bool supports(const CpuDevice *device, const Node *node) {
            !attrs->last_index && __builtin_popcountll((uint64_t)attrs->axes) == 1;
 }
 
+static bool has_short_rows(const ArgParams *p) {
+    return p->inner == 1 && p->extent < LONG_ROW;
+}
+
 static void bind(Call *call) {
     ArgParams *p = call->params;
     Lines lines = lines_along(&call->in[0], __builtin_ctzll((uint64_t)ATTRS(call->node, ReduceAttrs)->axes));
     p->extent = lines.length;
     p->inner = lines.stride;
+    p->lines = lines.count;
     p->spans = ceil_div(p->inner, COLUMNS);
-    p->count = lines.count / p->inner * p->spans;
+    p->count = has_short_rows(p) ? ceil_div(lines.count, SHORT_ROWS) : lines.count / p->inner * p->spans;
     p->tasks = task_count(call, (double)tensor_count(&call->in[0]), p->count);
 }
 
@@ -39,22 +44,40 @@ static int64_t search_row(const Call *call, const float *row, int64_t count, boo
     return at;
 }
 
+/* They are turned into columns, so that they fill the lanes. */
+static void search_short_rows(const Call *call, int64_t first, float sign) {
+    const ArgParams *p = call->params;
+    const RowKernels *rows = cpu_kernel(call)->simd->rows;
+    const int64_t count = min_i64(SHORT_ROWS, p->lines - first);
+    float columns[LONG_ROW * SHORT_ROWS];
+    rows->transpose(columns, SHORT_ROWS, (const float *)call->in[0].data + first * p->extent, (ptrdiff_t)p->extent,
+                    p->extent, count);
+    rows->search((int64_t *)call->out[0].data + first, columns, SHORT_ROWS, p->extent, count, sign);
+}
+
+static void search_span(const Call *call, int64_t span, float sign) {
+    const ArgParams *p = call->params;
+    int64_t outer = span / p->spans, column = span % p->spans * COLUMNS;
+    const float *from = (const float *)call->in[0].data + outer * p->extent * p->inner + column;
+    int64_t *to = (int64_t *)call->out[0].data + outer * p->inner + column;
+    if (p->inner == 1)
+        *to = search_row(call, from, p->extent, sign > 0);
+    else
+        cpu_kernel(call)->simd->rows->search(to, from, (ptrdiff_t)p->inner, p->extent,
+                                             min_i64(COLUMNS, p->inner - column), sign);
+}
+
 static void run_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Call *call = context;
     const ArgParams *p = call->params;
-    const bool largest = ATTRS(call->node, ReduceAttrs)->function == REDUCE_ARGMAX;
+    const float sign = ATTRS(call->node, ReduceAttrs)->function == REDUCE_ARGMAX ? 1 : -1;
     int64_t span, end;
-    for (task_range(task, p->tasks, p->count, &span, &end); span < end; span++) {
-        int64_t outer = span / p->spans, column = span % p->spans * COLUMNS;
-        const float *from = (const float *)call->in[0].data + outer * p->extent * p->inner + column;
-        int64_t *to = (int64_t *)call->out[0].data + outer * p->inner + column;
-        if (p->inner == 1 && p->extent >= LONG_ROW)
-            *to = search_row(call, from, p->extent, largest);
+    for (task_range(task, p->tasks, p->count, &span, &end); span < end; span++)
+        if (has_short_rows(p))
+            search_short_rows(call, span * SHORT_ROWS, sign);
         else
-            cpu_kernel(call)->simd->rows->search(to, from, (ptrdiff_t)p->inner, p->extent,
-                                                 min_i64(COLUMNS, p->inner - column), largest ? 1 : -1);
-    }
+            search_span(call, span, sign);
 }
 
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {

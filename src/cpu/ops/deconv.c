@@ -8,6 +8,7 @@
 typedef struct DeconvParams {
     Product product; /* gives [pixel, group, tap, channel], at the start of the scratch memory */
     Windows windows;
+    size_t weights_at; /* of those that come with the run, packed */
 } DeconvParams;
 
 static int64_t tap_count(const Tensor *weights) {
@@ -17,41 +18,55 @@ static int64_t tap_count(const Tensor *weights) {
     return taps;
 }
 
+/* Without an address. They must not vary in shape. */
+static bool shape_weights(const Node *node, Tensor *weights) {
+    int64_t shape[FR_MAX_RANK];
+    if (!shape_extents(&node->inputs[1]->fact.shape, shape))
+        return false;
+    *weights = tensor_over(value_type(node->inputs[1]), value_rank(node->inputs[1]), shape, NULL);
+    return true;
+}
+
 static bool supports(const CpuDevice *device, const Node *node) {
     (void)device;
-    const Tensor *weights = node->inputs[1]->constant;
-    return weights && weights->type == FR_F32 && tensor_count(weights) > 0 && tap_count(weights) <= MAX_WINDOW_TAPS;
+    Tensor weights;
+    return shape_weights(node, &weights) && weights.type == FR_F32 && tensor_count(&weights) > 0 &&
+           tap_count(&weights) <= MAX_WINDOW_TAPS;
 }
 
 static int64_t group_columns(const Node *node, const Tensor *weights) {
     return tap_count(weights) * (weights->shape[0] / ATTRS(node, ConvAttrs)->groups);
 }
 
-static int64_t group_words(const CpuKernel *kernel) {
-    const Tensor *weights = kernel->node->inputs[1]->constant;
+static int64_t group_words(const CpuKernel *kernel, const Tensor *weights) {
     return packed_words(&kernel->simd->floats, last_extent(weights), group_columns(kernel->node, weights));
 }
 
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
     (void)device, (void)hints;
-    absorb_weights(kernel, ATTRS(kernel->node, ConvAttrs)->groups * group_words(kernel));
+    const Tensor *weights = kernel->node->inputs[1]->constant;
+    if (weights)
+        absorb_weights(kernel, ATTRS(kernel->node, ConvAttrs)->groups * group_words(kernel, weights));
     return epilogue_compile(kernel);
 }
 
 /* A column is a tap and a channel, which no strides express together: so the panels are filled column by column. */
-static void pack(CpuKernel *kernel) {
-    const Tensor *weights = kernel->node->inputs[1]->constant;
+static void pack_weights(const CpuKernel *kernel, float *packed, const Tensor *weights) {
     const Multiplier *m = &kernel->simd->floats;
     int64_t taps = tap_count(weights), columns = group_columns(kernel->node, weights), channels = columns / taps;
     int64_t depth = last_extent(weights), stride = weights->strides[weights->rank - 1];
     for (int64_t line = 0; line < weights->shape[0] * taps; line++) {
         int64_t column = line % taps * channels + line / taps % channels, first = column - column % m->panel;
         int64_t width = round_up(min_i64(m->panel, columns - first), m->lanes);
-        float *to = (float *)kernel->weights + line / columns * group_words(kernel) + first * depth + column - first;
+        float *to = packed + line / columns * group_words(kernel, weights) + first * depth + column - first;
         const float *from = tensor_element(weights, line * depth);
         for (int64_t k = 0; k < depth; k++)
             to[k * width] = from[k * stride];
     }
+}
+
+static void pack(CpuKernel *kernel) {
+    pack_weights(kernel, kernel->weights, kernel->node->inputs[1]->constant);
 }
 
 static Plane pixel_rows(const Call *call, const Slab *slab, const Plane *room) {
@@ -77,6 +92,9 @@ static void bind(Call *call) {
                            .bare = true,
                            .left = pixel_rows};
     room_take(&p->product.rooms.shared, p->product.rows, (size_t)(attrs->groups * columns) * sizeof(float));
+    if (!cpu_kernel(call)->weights)
+        p->weights_at =
+            room_take(&p->product.rooms.shared, attrs->groups * group_words(cpu_kernel(call), weights), sizeof(float));
     if (p->product.rows > 0)
         product_bind(call, &p->product);
     image.batch_step = (ptrdiff_t)(attrs->groups * columns);
@@ -97,6 +115,11 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     const DeconvParams *p = call->params;
     ProductJob job = {
         .call = call, .product = &p->product, .weights = cpu_kernel(call)->weights, .result = call->scratch.data};
+    if (!job.weights) {
+        float *packed = (float *)((char *)call->scratch.data + p->weights_at);
+        pack_weights(cpu_kernel(call), packed, &call->in[1]);
+        job.weights = packed;
+    }
     if (p->product.rows > 0)
         product_run(stream, &job);
     windows_run(stream, call, &p->windows, call->scratch.data, call->out[0].data, 0);

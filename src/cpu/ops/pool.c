@@ -1,9 +1,11 @@
-/* Pooling. Bytes are pooled as floats, which hold their sums exactly and round their averages the same way. */
+/* Pooling. Bytes are compared four to a word where they fill words. Otherwise they are pooled as floats, which hold
+ * their sums exactly and round their averages the same way. */
 #include "cpu/ops/ops.h"
 #include "cpu/windows.h"
 
 typedef struct PoolParams {
     Windows windows;
+    bool widens;
     size_t result_at; /* of the floats that stand for bytes; the input's come first */
 } PoolParams;
 
@@ -22,6 +24,14 @@ static bool takes_layout(const Node *node, int input) {
     return value_type(node->inputs[0]) == FR_F32 && image_takes_layout(node, input);
 }
 
+static void count_in_words(Windows *windows, fr_type type) {
+    windows->function = type == FR_I8 ? TAPS_MAX_I8 : TAPS_MAX_U8;
+    windows->channels /= 4;
+    windows->image.batch_step /= 4;
+    for (int axis = 0; axis < MAX_SPATIAL_AXES; axis++)
+        windows->image.steps[axis] /= 4;
+}
+
 static void bind(Call *call) {
     const PoolAttrs *attrs = call->node->attrs;
     PoolParams *p = call->params;
@@ -31,7 +41,10 @@ static void bind(Call *call) {
                            .channels = last_extent(&call->in[0]),
                            .averages = attrs->function == POOL_AVERAGE,
                            .counts_padding = attrs->count_padding};
-    if (call->in[0].type != FR_F32) {
+    p->widens = call->in[0].type != FR_F32 && (attrs->function != POOL_MAX || p->windows.channels % 4);
+    if (call->in[0].type != FR_F32 && !p->widens)
+        count_in_words(&p->windows, call->in[0].type);
+    if (p->widens) {
         room_take(&p->windows.rooms.shared, tensor_count(&call->in[0]), sizeof(float));
         p->result_at = room_take(&p->windows.rooms.shared, tensor_count(&call->out[0]), sizeof(float));
     }
@@ -64,7 +77,7 @@ static void narrow_chunk(const void *context, int64_t chunk, int thread) {
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
     const PoolParams *p = call->params;
-    if (call->in[0].type == FR_F32) {
+    if (!p->widens) {
         windows_run(stream, call, &p->windows, call->in[0].data, call->out[0].data, 0);
         return FR_OK;
     }

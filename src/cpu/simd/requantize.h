@@ -1,7 +1,7 @@
 /* From sums of integer products back to bytes in one pass, with the same bits as the steps that it stands for. */
 #pragma once
 
-#include "cpu/simd/casts.h"
+#include "cpu/simd/bytes.h"
 
 enum { BYTE_VECTORS = 4 }; /* whose bytes fill one */
 
@@ -60,14 +60,16 @@ INLINE void rectify_columns(const Requantizer *q, ByteColumns c) {
     STORE_ROWS(high_words(x, multipliers[v], addends[v]) >> places[v])
 }
 
-/* The clamp before the rounding keeps that in range. */
 INLINE void scale_columns(const Requantizer *q, ByteColumns c) {
     const int32_t low = q->low, high = q->high;
-    const Floats divisor = splat(q->divisor), limit = splat(0x1p20f);
+    const Divisor divisor = divisor_of(q->divisor);
     const Bits zero = (Bits)splat_word(q->zero) - (Bits)splat(ROUNDER);
-    Floats scales[BYTE_VECTORS], biases[BYTE_VECTORS];
-    FOR_BYTE_VECTORS(scales[v] = parameter_lanes(q->scale, c, v), biases[v] = parameter_lanes(q->offset, c, v))
-    STORE_ROWS((Words)((Bits)(clamp((to_floats(x) * scales[v] + biases[v]) / divisor, -limit, limit) + ROUNDER) + zero))
+    Floats biases[BYTE_VECTORS], scales[BYTE_VECTORS], offsets[BYTE_VECTORS];
+    FOR_BYTE_VECTORS(scales[v] = parameter_lanes(q->scale, c, v), offsets[v] = parameter_lanes(q->offset, c, v),
+                     biases[v] = parameter_lanes(q->bias, c, v))
+    STORE_ROWS(
+        (Words)((Bits)(bounded_quotient((to_floats(x) + biases[v]) * scales[v] + offsets[v], &divisor) + ROUNDER) +
+                zero))
 }
 
 INLINE void requantize_columns(const Requantizer *q, ByteColumns *c, int vectors, int64_t n) {

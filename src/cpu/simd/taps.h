@@ -33,12 +33,21 @@ INLINE Floats tap_input(const TapRun *run, TapTile tile, ptrdiff_t at) {
 }
 
 INLINE Floats tap_weight(const TapRun *run, TapTile tile, int64_t tap, int64_t channel) {
-    if (tile.function == TAPS_SUM || tile.function == TAPS_MAX)
+    if (tile.function >= TAPS_SUM && tile.function <= TAPS_MAX_I8)
         return splat(0);
     return load_part((const float *)run->weights + run->weight_offsets[tap] + channel, tile.n);
 }
 
+INLINE Floats greater_bytes(Floats a, Floats b, bool is_signed) {
+    typedef int8_t Signed __attribute__((vector_size(sizeof a)));
+    typedef uint8_t Unsigned __attribute__((vector_size(sizeof a)));
+    Words wins = is_signed ? (Words)((Signed)a > (Signed)b) : (Words)((Unsigned)a > (Unsigned)b);
+    return (Floats)((wins & (Words)a) | (~wins & (Words)b));
+}
+
 INLINE Floats add_tap(TapFunction function, Floats x, Floats weight, Floats sum) {
+    if (function == TAPS_MAX_U8 || function == TAPS_MAX_I8)
+        return greater_bytes(x, sum, function == TAPS_MAX_I8);
     if (is_on_bytes(function))
         return (Floats)add_pair_products((Words)sum, (Words)x, (Words)weight);
     return function == TAPS_SUM ? sum + x : function == TAPS_MAX ? maximum(x, sum) : multiply_add(x, weight, sum);
@@ -106,6 +115,8 @@ INLINE void tap_tile(const TapRun *run, TapTile tile, int64_t pixel, int64_t cha
 INLINE Floats tap_start(const TapRun *run, TapTile tile, int64_t channel) {
     if (tile.function == TAPS_MAX)
         return splat(-INFINITY);
+    if (tile.function == TAPS_MAX_I8)
+        return (Floats)splat_word(~0x7f7f7f7f);
     Floats start = run->start ? load_part((const float *)run->start + channel, tile.n) : splat(0);
     for (int64_t tap = 0; is_on_bytes(tile.function) && tap < run->taps; tap++)
         start = add_tap(tile.function, (Floats)splat_word(-run->zero), tap_weight(run, tile, tap, channel), start);
@@ -146,8 +157,10 @@ DEFINE_TAPS(taps_weighted, TAPS_WEIGHTED)
 DEFINE_TAPS(taps_grouped, TAPS_GROUPED)
 DEFINE_TAPS(taps_sum, TAPS_SUM)
 DEFINE_TAPS(taps_max, TAPS_MAX)
+DEFINE_TAPS(taps_max_u8, TAPS_MAX_U8)
+DEFINE_TAPS(taps_max_i8, TAPS_MAX_I8)
 DEFINE_TAPS(taps_u8, TAPS_U8)
 DEFINE_TAPS(taps_i8, TAPS_I8)
 
 static void (*const tap_kernels[TAP_FUNCTION_COUNT])(const TapRun *run) = {
-    taps_weighted, taps_grouped, taps_sum, taps_max, taps_u8, taps_i8, taps_dots};
+    taps_weighted, taps_grouped, taps_sum, taps_max, taps_max_u8, taps_max_i8, taps_u8, taps_i8, taps_dots};

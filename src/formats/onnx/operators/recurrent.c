@@ -1,7 +1,6 @@
 /* RNN, GRU and LSTM. The usual cells are one core op, and any other is a scan. */
 #include "formats/common/indexing.h"
 #include "formats/onnx/operators/activations.h"
-#include "formats/onnx/operators/quantized.h"
 
 enum { X, WEIGHTS, RECURRENCE, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES, WEIGHT_SCALE };
 enum { FORWARD, REVERSE, BOTH_WAYS };
@@ -130,8 +129,12 @@ static Value *weights_of(const OnnxCall *c, int input, int direction) {
     if (!c->in[WEIGHT_SCALE])
         return weights;
     int scale = WEIGHT_SCALE + 2 * (input - WEIGHTS);
-    Quantized codes = {weights, of_direction(c, scale, direction), of_direction(c, scale + 1, direction)};
-    return build_swap_axes(c->b, build_dequantized(c->b, codes, 1, type_of(c->in[X])), 0, 1);
+    /* In plain arithmetic, which is folded: a cell's kernel needs constant weights. */
+    Builder *b = c->b;
+    Value *codes = build_cast(b, weights, FR_F32), *zero = of_direction(c, scale + 1, direction);
+    codes = zero ? build_sub(b, codes, build_cast(b, zero, FR_F32)) : codes;
+    Value *floats = build_mul(b, codes, build_cast(b, of_direction(c, scale, direction), FR_F32));
+    return build_swap_axes(b, build_cast(b, floats, type_of(c->in[X])), 0, 1);
 }
 
 static Value *time_major(const OnnxCall *c, Value *x) {
