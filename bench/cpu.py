@@ -3,7 +3,8 @@
 A case is a folder with model.onnx and inputs.npz. By default they are the zoo, a U-Net, a detector and an LSTM, which
 are written under build/ on first use. It fails if any model runs at under 0.9 times ONNX Runtime's speed.
 
-With --int8 they are first quantised by ONNX Runtime's tool, in its QDQ form with a scale for each channel.
+With --int8 they are first quantised by ONNX Runtime's tool, in its QDQ form with a scale for each channel. The default
+cases are then the convolutional ones, which that form is meant for.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from _engines import PEERS, ZOO, feed_of, with_ferrule
 from _race import race
 
 LEAST_RATIO = 0.9
+CONVOLUTIONAL = ["resnet50", "mobilenetv2", "unet", "detector"]
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -54,10 +56,10 @@ def race_case(case: Path, threads: int, peers: list[str], tolerance: float) -> f
     return ratio
 
 
-def default_cases() -> list[Path]:
+def default_cases(int8: bool) -> list[Path]:
     import _zoo
 
-    return _zoo.cases(ZOO, [*_zoo.ZOO, "unet", "detector", "lstm"])
+    return _zoo.cases(ZOO, CONVOLUTIONAL if int8 else [*_zoo.ZOO, "unet", "detector", "lstm"])
 
 
 if __name__ == "__main__":
@@ -67,7 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="the ratio is to the first")
     parser.add_argument("--int8", action="store_true")
     args = parser.parse_args()
-    cases, tolerance = args.cases or default_cases(), 1e-3
+    cases, tolerance = args.cases or default_cases(args.int8), 1e-3
     if args.int8:  # a sum that rounds the other way moves a code by one, and later layers carry that on
         scratch = tempfile.TemporaryDirectory()
         cases, tolerance = [quantized(case, Path(scratch.name)) for case in cases], 3e-2
