@@ -24,8 +24,9 @@ fetch_libraries() {
 
 # build DEBIAN_ARCHITECTURE TRIPLE PROGRAM...
 build() {
-    local root=$top/$1-root
-    cmake -S . -B "$top/$1" -G Ninja --log-level=WARNING -DFERRULE_TESTS=ON -DFERRULE_COMMAND=OFF -DFERRULE_CUDA=OFF -DFERRULE_OPENCL=OFF \
+    local root=$top/$1-root loaders=()
+    [[ $1 != arm64 ]] || loaders=(-DFERRULE_{ONNX,TENSORFLOW,TFLITE,NNEF}"=OFF") # the kernels' tests load no file
+    cmake -S . -B "$top/$1" -G Ninja --log-level=WARNING -DFERRULE_TESTS=ON -DFERRULE_COMMAND=OFF -DFERRULE_CUDA=OFF -DFERRULE_OPENCL=OFF "${loaders[@]}" \
         -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR="${2%%-*}" -DCMAKE_C_COMPILER="$2-gcc" \
         -DCMAKE_C_FLAGS_RELEASE='-O1 -Wno-maybe-uninitialized' -DCMAKE_FIND_ROOT_PATH="$root" -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY \
         -DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY -DCMAKE_C_STANDARD_INCLUDE_DIRECTORIES="$root/usr/include" >/dev/null
@@ -57,9 +58,9 @@ build arm64 aarch64-linux-gnu "${kernel_tests[@]}"
 FERRULE_TEST_KERNELS=neon_dot emulate arm64 aarch64-linux-gnu neoverse-n1 "${kernel_tests[@]}"
 FERRULE_TEST_KERNELS=neon emulate arm64 aarch64-linux-gnu cortex-a53 "${kernel_tests[@]}"
 
-# Emulation makes the streaming tests take minutes, so they wait for a full run. The rest keep their usual samples.
-left_out='gpu|cuda|metal'
-[[ -n "$full" ]] || left_out+='|pulse'
-mapfile -t library_tests < <(programs | grep -Ev "^($left_out)_")
+# The programs that emulation slows the most wait for a full run. All keep their usual samples.
+left_out='gpu_|cuda_|metal_'
+[[ -n "$full" ]] || left_out+='|pulse_|llm_|nnef_robustness|runtime_memory|runtime_threads'
+mapfile -t library_tests < <(programs | grep -Ev "^($left_out)")
 build armhf arm-linux-gnueabihf "${library_tests[@]}"
 emulate armhf arm-linux-gnueabihf cortex-a7 "${library_tests[@]}"

@@ -130,7 +130,8 @@ static void compile_for(void **state) {
     { .name = "sm_" #number, .test_func = compile_for, .initial_state = #number }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {ARCHITECTURE(75), ARCHITECTURE(80), ARCHITECTURE(86),
-                                       ARCHITECTURE(89), ARCHITECTURE(90), ARCHITECTURE(120)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    /* Between them, the first three take every kernel. */
+    const struct CMUnitTest tests[] = {ARCHITECTURE(75), ARCHITECTURE(80), ARCHITECTURE(90),
+                                       ARCHITECTURE(86), ARCHITECTURE(89), ARCHITECTURE(120)};
+    return _cmocka_run_group_tests("tests", tests, (size_t)test_cases(3, COUNT_OF(tests)), NULL, NULL);
 }

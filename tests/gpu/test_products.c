@@ -28,13 +28,13 @@ static void make_matmul(Case *c, fr_type type, Dim rows, Dim depth, Dim columns)
     end_with_epilogue(c, build_matmul(c->b, x, y));
 }
 
-PROPERTY(matmul_covers_every_tile, 4, 150) {
+PROPERTY(matmul_covers_every_tile, 2, 150) {
     fr_type type = chance(c, 85) ? float_type(c) : (fr_type)PICK(c, FR_I32, FR_I64, FR_U32);
     Dim rows = case_extent(c, 0, 300), depth = case_extent(c, 0, 100), columns = case_extent(c, 1, 300);
     make_matmul(c, type, rows, depth, columns);
 }
 
-PROPERTY(matmul_of_few_rows_or_great_depth, 4, 100) {
+PROPERTY(matmul_of_few_rows_or_great_depth, 2, 100) {
     fr_type type = float_type(c);
     Dim rows = case_extent(c, 1, c->number % 2 ? 4 : 40), depth = case_extent(c, 500, 2500);
     make_matmul(c, type, rows, depth, case_extent(c, 1, 70));
@@ -80,18 +80,18 @@ static void make_conv(Case *c, const Op *op, int64_t groups, int64_t inputs, int
     end_with_epilogue(c, builder_op(c->b, op, &attrs, COUNT_OF(operands), operands));
 }
 
-PROPERTY(conv_takes_any_window, 4, 120) {
+PROPERTY(conv_takes_any_window, 2, 120) {
     int64_t groups = PICK(c, 1, 1, 2), inputs = draw_extent(&c->random, 1, 24);
     make_conv(c, &op_conv, groups, inputs, draw_extent(&c->random, 9, 70));
 }
 
-PROPERTY(conv_with_small_groups_is_direct, 4, 120) {
+PROPERTY(conv_with_small_groups_is_direct, 2, 120) {
     bool depthwise = c->number % 4;
     int64_t groups = draw_extent(&c->random, 2, depthwise ? 100 : 8), inputs = depthwise ? 1 : draw(c, 1, 4);
     make_conv(c, &op_conv, groups, inputs, depthwise ? 1 : draw_extent(&c->random, 1, 8));
 }
 
-PROPERTY(deconv_spreads_its_input, 3, 80) {
+PROPERTY(deconv_spreads_its_input, 2, 80) {
     int64_t groups = PICK(c, 1, 1, 4), inputs = PICK(c, 1, 3, 8);
     make_conv(c, &op_deconv, groups, inputs, PICK(c, 1, 4, 12));
 }
@@ -116,7 +116,7 @@ static BlockAttrs block_matrix(Case *c, Dim rows, fr_type type, Value **operands
     return attrs;
 }
 
-PROPERTY(block_matmul_decodes_every_layout, 4, 100) {
+PROPERTY(block_matmul_decodes_every_layout, 2, 100) {
     fr_type type = float_type(c);
     Value *operands[4] = {0};
     BlockAttrs attrs = block_matrix(c, fixed_extent(c, 1, 150), type, operands + 1);

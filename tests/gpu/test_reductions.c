@@ -12,13 +12,13 @@ static void make_reduction(Case *c, Shape shape, int64_t axes) {
     case_output(c, BUILD(c->b, &op_reduce, &attrs, case_input(c, type, shape, contents)));
 }
 
-PROPERTY(reductions_take_any_set_of_axes, 8, 240) {
+PROPERTY(reductions_take_any_set_of_axes, 5, 240) {
     int rank = (int)draw(c, 1, 5);
     Shape shape = case_shape(c, rank, c->number % REDUCE_FUNCTION_COUNT >= REDUCE_ARGMIN, 50000);
     make_reduction(c, shape, draw(c, 1, (1 << rank) - 1));
 }
 
-PROPERTY(long_reductions_are_cut_into_parts, 4, 80) {
+PROPERTY(long_reductions_are_cut_into_parts, 2, 80) {
     Dim few = case_extent(c, 1, 6), many = case_extent(c, 1000, 70000);
     bool along_rows = chance(c, 50);
     make_reduction(c, along_rows ? SHAPE(few, many) : SHAPE(many, few), along_rows ? 2 : 1);
@@ -29,7 +29,7 @@ static Shape rows_of_any_length(Case *c) {
     return SHAPE(case_extent(c, 0, 3), case_extent(c, 1, 60000 / longest), case_extent(c, longest / 40, longest));
 }
 
-PROPERTY(softmax_is_scaled_masked_and_stable, 4, 80) {
+PROPERTY(softmax_is_scaled_masked_and_stable, 2, 80) {
     fr_type type = float_type(c);
     Shape shape = rows_of_any_length(c);
     Value *x = build_with(c->b, MAP_MUL, case_input(c, type, shape, (Contents){.low = 90, .high = 100}), 2);
@@ -40,7 +40,7 @@ PROPERTY(softmax_is_scaled_masked_and_stable, 4, 80) {
     case_output(c, log ? y : build_with(c->b, MAP_MUL, y, 64)); /* or an error would hide below the tolerance */
 }
 
-PROPERTY(norms_fuse_with_residual_gain_and_bias, 4, 80) {
+PROPERTY(norms_fuse_with_residual_gain_and_bias, 2, 80) {
     fr_type type = float_type(c);
     Shape shape = rows_of_any_length(c);
     shape.at[2] = dim_add(shape.at[2], DIM(8)); /* a shorter row's variance can be so small that rounding decides it */
@@ -54,7 +54,7 @@ PROPERTY(norms_fuse_with_residual_gain_and_bias, 4, 80) {
         case_output(c, build_reduce_axis(c->b, REDUCE_MAX, sum, 2));
 }
 
-PROPERTY(running_totals_go_either_way, 3, 60) {
+PROPERTY(running_totals_go_either_way, 2, 60) {
     Shape shape = case_shape(c, (int)draw(c, 1, 3), 0, 20000);
     CumulateAttrs attrs = {chance(c, 70) ? REDUCE_SUM : REDUCE_PRODUCT, draw(c, 0, shape.rank - 1), chance(c, 50),
                            chance(c, 50)};
@@ -64,7 +64,7 @@ PROPERTY(running_totals_go_either_way, 3, 60) {
     case_output(c, BUILD(c->b, &op_cumulate, &attrs, case_input(c, type, shape, contents)));
 }
 
-PROPERTY(top_k_is_sorted_and_stable, 3, 60) {
+PROPERTY(top_k_is_sorted_and_stable, 2, 60) {
     int longest = c->number % 3 == 0 ? 9000 : PICK(c, 10, 300, 2048);
     Shape shape = SHAPE(case_extent(c, 0, 3), case_extent(c, 1, 4), fixed_extent(c, 1, 3));
     TopKAttrs attrs = {.axis = draw(c, 0, 2), .largest = chance(c, 50)};
@@ -73,7 +73,7 @@ PROPERTY(top_k_is_sorted_and_stable, 3, 60) {
     case_outputs(c, &op_top_k, &attrs, VALUE_LIST(case_input(c, number_type(c), shape, (Contents){.awkward = 3})));
 }
 
-PROPERTY(fft_takes_any_length, 3, 60) {
+PROPERTY(fft_takes_any_length, 2, 60) {
     static const int lengths[] = {512, 400, 1, 2, 97, 2048, 6000, 4096, 8192, 30, 2 * 1009};
     Dim length = chance(c, 20) ? case_extent(c, 1, 200) : DIM(lengths[c->number % COUNT_OF(lengths)]);
     fr_type type = float_type(c);

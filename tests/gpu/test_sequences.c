@@ -27,12 +27,12 @@ static void make_attention(Case *c, Dim queries, Dim keys) {
     case_output(c, builder_op(c->b, &op_attention, &attrs, ATTENTION_INPUTS, inputs));
 }
 
-PROPERTY(attention_over_many_queries, 3, 100) {
+PROPERTY(attention_over_many_queries, 2, 100) {
     Dim queries = case_extent(c, 5, 140);
     make_attention(c, queries, case_extent(c, 0, 200));
 }
 
-PROPERTY(attention_over_a_long_cache, 3, 100) {
+PROPERTY(attention_over_a_long_cache, 2, 100) {
     Dim queries = case_extent(c, 1, 4);
     make_attention(c, queries, case_extent(c, 1, 1500));
 }

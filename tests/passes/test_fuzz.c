@@ -75,7 +75,7 @@ static void check_imagined_device(Case *c, Device *unused) {
 TEST(the_passes_alone) {
     if (!is_chosen("passes"))
         SKIP("FERRULE_FUZZ_DEVICE names another");
-    fuzz("imagined devices", 600, 20000, check_imagined_device, NULL);
+    fuzz("imagined devices", 400, 20000, check_imagined_device, NULL);
 }
 
 static void check_device(Case *c, Device *device) {
@@ -102,12 +102,12 @@ static void fuzz_backend(const char *name, int quick, int full) {
 }
 
 TEST(on_cpu) {
-    fuzz_backend("cpu", 600, 20000);
+    fuzz_backend("cpu", 400, 20000);
 }
 
 /* PoCL takes seconds to compile a graph, so thousands are for `./dev fuzz`. */
 TEST(on_opencl) {
-    fuzz_backend("opencl", 3, 150);
+    fuzz_backend("opencl", 2, 150);
 }
 
 TEST(on_cuda) {

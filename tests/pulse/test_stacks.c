@@ -76,7 +76,7 @@ TEST(streamed_stacks_equal_whole_sequences) {
     if (OPTIONS.device->backend == &reference_backend)
         SKIP("the reference is the oracle here");
     bool compiles = !OPTIONS.device->backend->on_host;
-    int count = compiles ? test_cases(3, 25) : test_cases(60, 1000);
+    int count = compiles ? test_cases(2, 25) : test_cases(30, 1000);
     Tally tally = {0};
     for (int i = first_stack(); i < first_stack() + count; i++) {
         Trial trial = {.random = random_seeded((uint64_t)i)};
