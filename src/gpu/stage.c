@@ -240,6 +240,7 @@ static void write_environment(const Stage *stage, Text *head) {
 
 /* `group_count` is NULL unless the grid is folded, and so may hold a few groups too many. */
 static void write_begin(const Stage *stage, const char *group_count, Text *head) {
+    text_printf(head, "#define FOLDED_GRID %d\n", group_count != NULL);
     text_add(head, "#define BEGIN Env env; env.thread_id = (int)THREAD_ID; env.group_id = (index_t)GROUP_ID(x)");
     for (int i = 0; i < stage->bindings.count; i++)
         text_printf(head, "; env.b%d = BUFFER_ADDRESS(%d)", i, i);

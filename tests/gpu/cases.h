@@ -27,6 +27,9 @@ typedef struct Case {
 
 typedef void (*CaseMaker)(Case *c);
 
+/* The name and the number seed the case. A failure prints the number and the graph. */
+bool case_passes(CaseMaker make, const char *name, int number);
+
 /* `quick` cases by default and `full` in a full run. */
 void check_cases(CaseMaker make, const char *name, int quick, int full);
 #define PROPERTY(name, quick, full)                                                                                    \

@@ -137,24 +137,32 @@ static void disguise(Case *c, GpuLimits *limits) {
         limits->groups[0] = draw(c, 1, 3);
 }
 
-void check_cases(CaseMaker make, const char *name, int quick, int full) {
+static uint64_t seed_of(const char *name) {
+    return hash_bytes(name, strlen(name), 0);
+}
+
+bool case_passes(CaseMaker make, const char *name, int number) {
     GpuDevice *gpu = test_gpu();
     const GpuLimits limits = gpu->limits;
-    uint64_t seed = hash_bytes(name, strlen(name), 0);
-    Random start = random_seeded(seed);
+    Builder b;
+    fr_error error;
+    Case c = {&b, random_seeded(seed_of(name) + (uint64_t)number), number, .looseness = 1};
+    builder_begin(&b, NULL, &error);
+    make(&c);
+    Graph *graph = finish_graph(&b, NULL);
+    disguise(&c, &gpu->limits);
+    bool passed = graph_passes(&c, graph);
+    gpu->limits = limits;
+    graph_release(graph);
+    return passed;
+}
+
+void check_cases(CaseMaker make, const char *name, int quick, int full) {
+    Random start = random_seeded(seed_of(name));
     const char *only = getenv("FERRULE_TEST_CASE");
     int first = (int)(only ? strtol(only, NULL, 10) : random_between(&start, 0, 999)), failures = 0;
-    for (int number = first; number < first + (only ? 1 : test_cases(quick, full)); number++) {
-        Builder b;
-        fr_error error;
-        Case c = {&b, random_seeded(seed + (uint64_t)number), number, .looseness = 1};
-        builder_begin(&b, NULL, &error);
-        make(&c);
-        Graph *graph = finish_graph(&b, NULL);
-        disguise(&c, &gpu->limits);
-        failures += !graph_passes(&c, graph);
-        gpu->limits = limits;
-        graph_release(graph);
-    }
+    int count = only ? 1 : test_cases(quick, test_gpu()->base.is_real_gpu ? full : test_share(full));
+    for (int number = first; number < first + count; number++)
+        failures += !case_passes(make, name, number);
     assert_int_equal(failures, 0);
 }

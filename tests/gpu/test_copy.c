@@ -65,9 +65,9 @@ static void check_copy(Random *random, fr_type type, int rank, const int64_t *sh
 TEST(copies_take_any_strides_on_both_sides) {
     static const fr_type types[] = {FR_U8, FR_F16, FR_F32, FR_I64, FR_Q4_0};
     static const int64_t longest[FR_MAX_RANK + 1] = {1, 5000, 150, 40, 12, 6, 4, 3, 3};
-    test_gpu();
+    int count = test_cases(18, test_gpu()->base.is_real_gpu ? 450 : test_share(450));
     Random random = random_seeded(1);
-    for (int i = 0; i < test_cases(18, 450); i++) {
+    for (int i = 0; i < count; i++) {
         int rank = i % (FR_MAX_RANK + 1);
         int64_t shape[FR_MAX_RANK];
         for (int axis = 0; axis < rank; axis++)

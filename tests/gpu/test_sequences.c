@@ -37,6 +37,11 @@ PROPERTY(attention_over_a_long_cache, 2, 100) {
     make_attention(c, queries, case_extent(c, 1, 1500));
 }
 
+/* Without REJOIN, PoCL has every thread of this case write a feature, past the end of the result. */
+TEST(attention_in_a_folded_grid) {
+    assert_true(case_passes(make_attention_over_a_long_cache, "attention_over_a_long_cache", 613));
+}
+
 PROPERTY(recurrent_cells_keep_their_state, 4, 80) {
     static const RecurrentAttrs cells[] = {
         {.cell = CELL_RNN}, {.cell = CELL_LSTM}, {.cell = CELL_GRU}, {.cell = CELL_GRU, .linear_before_reset = true}};
@@ -62,6 +67,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_over_many_queries),
         cmocka_unit_test(attention_over_a_long_cache),
+        cmocka_unit_test(attention_in_a_folded_grid),
         cmocka_unit_test(recurrent_cells_keep_their_state),
     };
     return cmocka_run_group_tests(tests, NULL, close_test_gpu);

@@ -107,7 +107,7 @@ TEST(on_cpu) {
 
 /* PoCL takes seconds to compile a graph, so thousands are for `./dev fuzz`. */
 TEST(on_opencl) {
-    fuzz_backend("opencl", 2, 150);
+    fuzz_backend("opencl", 2, 30);
 }
 
 TEST(on_cuda) {

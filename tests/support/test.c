@@ -33,7 +33,14 @@ double random_real(Random *random, double low, double high) {
     return low + (high - low) * (double)(random_bits(random) >> 11) * 0x1p-53;
 }
 
+int test_share(int cases) {
+    return (int)min_i64(cases, max_i64(20, cases / 5));
+}
+
 int test_cases(int quick, int full) {
+#ifdef __SANITIZE_ADDRESS__
+    full = test_share(full);
+#endif
     if (getenv("FERRULE_TEST_SLOW_DEVICE"))
         return getenv("FERRULE_TEST_FULL") ? quick : (int)min_i64(quick, 1);
     return getenv("FERRULE_TEST_FULL") ? full : quick;

@@ -35,3 +35,7 @@ double random_real(Random *random, double low, double high);
 /* How many cases a property test tries: `full` when FERRULE_TEST_FULL is set. With FERRULE_TEST_SLOW_DEVICE, that
  * gives `quick`, and the default is one. */
 int test_cases(int quick, int full);
+
+/* The part of a full run's cases that is taken where each is slow: under the sanitizers, and with a GPU's kernels on a
+ * processor. A short list, such as one of types, stays whole. */
+int test_share(int cases);

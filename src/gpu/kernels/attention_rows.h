@@ -75,19 +75,20 @@ KERNEL {
     EACH(i, V_WIDTH)
         weights[THREAD * V_WIDTH + i] = sums[i];
     total = group_total(env, slots, total);
-    if (THREAD >= V_LINES)
-        return;
-    f32 sum = 0;
-    UNROLL_BY_8 for (int i = 0; i < SLICES; i++) sum += weights[i * (ACROSS * V_WIDTH) + THREAD];
-    const index_t row = result_row(env, head.number, query);
+    if (THREAD < V_LINES) {
+        f32 sum = 0;
+        UNROLL_BY_8 for (int i = 0; i < SLICES; i++) sum += weights[i * (ACROSS * V_WIDTH) + THREAD];
+        const index_t row = result_row(env, head.number, query);
 #if PARTS > 1
-    GLOBAL f32 *partial = PARTIAL + (row * PARTS + part) * (V_LINES + 2);
-    partial[THREAD] = sum;
-    if (THREAD == 0) {
-        partial[V_LINES] = peak;
-        partial[V_LINES + 1] = total;
-    }
+        GLOBAL f32 *partial = PARTIAL + (row * PARTS + part) * (V_LINES + 2);
+        partial[THREAD] = sum;
+        if (THREAD == 0) {
+            partial[V_LINES] = peak;
+            partial[V_LINES + 1] = total;
+        }
 #else
-    Y_set(row * V_LINES + THREAD, normalised(sum, total));
+        Y_set(row * V_LINES + THREAD, normalised(sum, total));
 #endif
+    }
+    REJOIN();
 }

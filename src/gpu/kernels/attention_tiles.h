@@ -108,4 +108,5 @@ KERNEL {
                 Y_store(result_row(env, head.number, query) * V_LINES + feature, sums + i * OWN_FEATURES + j * Y_WIDTH);
         }
     }
+    REJOIN();
 }

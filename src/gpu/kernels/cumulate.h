@@ -42,4 +42,5 @@ KERNEL {
         carried = running;
 #endif
     }
+    REJOIN();
 }

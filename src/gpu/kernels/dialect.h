@@ -39,10 +39,12 @@ typedef u16 f16;
 typedef u16 bf16;
 
 #define KERNEL KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS)
-/* Ends a kernel whose threads part ways after its last barrier. In a folded grid, where a whole group may leave before
- * that barrier, PoCL 3.1 can otherwise send every thread the way of the first. */
+/* Ends every kernel that has a barrier, and all its threads must reach it. In a FOLDED_GRID, where a whole group may
+ * leave before the barriers, PoCL 3.1 can otherwise send every thread the way of the first after the last of them. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
-#define REJOIN() BARRIER()
+#define REJOIN()                                                                                                       \
+    if (FOLDED_GRID)                                                                                                   \
+    BARRIER()
 #else
 #define REJOIN()
 #endif

@@ -89,6 +89,7 @@ KERNEL {
         if (first + SLOT < COUNT)
             put_result(env, first + SLOT, results[item]);
     }
+    REJOIN();
 }
 #endif
 #endif

@@ -64,4 +64,5 @@ KERNEL {
             total += partial[at * (SLICES + 1) + i];
         deliver(env, share, target_of(env, share, at / TILE_COLUMNS, at % TILE_COLUMNS), &total);
     }
+    REJOIN();
 }

@@ -52,4 +52,5 @@ KERNEL {
                 deliver(env, share, targets[i], sums + (4 * quad + i) * OWN_COLUMNS + j * WIDTH);
         }
     }
+    REJOIN();
 }

@@ -100,4 +100,5 @@ KERNEL {
 #else
     take_turn(env, slots, TURN, ITEM_GROUPS_div(GROUP), ITEM_GROUPS_mod(GROUP) * TEAMS + THREAD / TEAM);
 #endif
+    REJOIN();
 }

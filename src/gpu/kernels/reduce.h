@@ -94,4 +94,5 @@ KERNEL {
         EACH(i, X_WIDTH)
             store(env, part, kept + i, sums[i]);
     }
+    REJOIN();
 }

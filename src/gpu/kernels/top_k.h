@@ -87,5 +87,6 @@ KERNEL {
         emit(env, run, rank, places[slot]);
 #endif
     }
+    REJOIN();
 }
 #endif
