@@ -65,22 +65,30 @@ static fr_status read_entries(unzFile archive, char *name, Arrays *arrays, fr_er
     return FR_OK;
 }
 
-/* minizip refuses an archive of no entries, which is its closing record alone. */
-static bool is_empty_archive(const char *path) {
+typedef enum Ending { ENDS_OTHERWISE, ENDS_CUT, IS_EMPTY } Ending;
+
+/* minizip refuses an archive of no entries, which is its closing record alone, and takes a closing record that is cut
+ * short to end in zeros. */
+static Ending ending_of(const char *path) {
     static const char record[22] = "PK\5\6";
-    char start[sizeof record + 1];
+    char tail[sizeof record];
     FILE *file = fopen(path, "rb");
     if (!file)
-        return false;
-    size_t size = fread(start, 1, sizeof start, file);
+        return ENDS_OTHERWISE;
+    bool has_tail = fseeko(file, -(off_t)sizeof tail, SEEK_END) == 0 && fread(tail, sizeof tail, 1, file) == 1;
+    bool is_all = ftello(file) == sizeof tail;
     (void)fclose(file);
-    return size == sizeof record && memcmp(start, record, size) == 0;
+    const char *signature = has_tail ? memmem(tail, sizeof tail, record, strlen(record)) : NULL;
+    if (!has_tail || (signature && signature != tail))
+        return ENDS_CUT;
+    return is_all && memcmp(tail, record, sizeof tail) == 0 ? IS_EMPTY : ENDS_OTHERWISE;
 }
 
 fr_status npz_read(const char *path, Arrays *arrays, fr_error *error) {
-    unzFile archive = unzOpen64(path);
+    Ending ending = ending_of(path);
+    unzFile archive = ending == ENDS_OTHERWISE ? unzOpen64(path) : NULL;
     if (!archive)
-        return is_empty_archive(path) ? FR_OK : refuse_archive(error);
+        return ending == IS_EMPTY ? FR_OK : refuse_archive(error);
     char *name = allocate(MAX_NAME + 1, 1);
     fr_status status = read_entries(archive, name, arrays, error);
     free(name);

@@ -76,7 +76,7 @@ def test_forms_of_one_array(form, flag):
 def test_a_cut_file_is_refused(form):
     save_as(form)
     whole = Path("saved").read_bytes()
-    for size in sample(range(len(whole)), 8):
+    for size in [*sample(range(len(whole)), 8), *range(len(whole) - 22, len(whole), 3)]:  # a zip's closing record
         Path("saved").write_bytes(whole[:size])
         assert "saved" in run_identity("float[n,3]", "--inputs=saved", status=3)
 
