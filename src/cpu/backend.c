@@ -58,27 +58,20 @@ static fr_status find_kernel_set(const char *name, const KernelSet **set, fr_err
     return fail(error, FR_DEVICE_UNAVAILABLE, "this processor has no kernel set '%s': it runs %s", name, known);
 }
 
-static fr_status open_device(const DeviceOptions *options, Device **device, fr_error *error) {
+static fr_status open_device(Device *device, const DeviceOptions *options, fr_error *error) {
     if (options->index != 0)
         return fail(error, FR_DEVICE_UNAVAILABLE, "there is only one cpu device");
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return fail(error, FR_INVALID_ARGUMENT, "threads must be from 0 to %d, not %d", MAX_THREADS, options->threads);
     const KernelSet *set;
     TRY(find_kernel_set(options->kernels, &set, error));
-    CpuDevice *cpu = NEW(CpuDevice);
-    if (!cpu)
-        return fail_memory(error);
+    CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
     cpu->device.widens_halves = true;
     snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", set->name, cpu->threads,
              cpu->threads == 1 ? "" : "s");
-    *device = &cpu->device;
     return FR_OK;
-}
-
-static void close_device(Device *device) {
-    memory_free(device);
 }
 
 static bool supports(const Device *device, const Node *node) {
@@ -121,8 +114,8 @@ static void end_run(Stream *stream) {
 const Backend cpu_backend = {
     .name = "cpu",
     .on_host = true,
+    .device_size = sizeof(CpuDevice),
     .open = open_device,
-    .close = close_device,
     .supports = supports,
     .takes_layout = takes_layout,
     .compile = cpu_compile,

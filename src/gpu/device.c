@@ -20,7 +20,8 @@ fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, cons
     return device->programs && device->copier ? FR_OK : fail_memory(error);
 }
 
-void gpu_device_end(GpuDevice *device) {
+void gpu_device_end(Device *base) {
+    GpuDevice *device = (GpuDevice *)base;
     copier_free(device->copier);
     programs_free(device);
     disk_cache_close(device->disk);

@@ -66,7 +66,7 @@ struct GpuDevice {
 
 /* `identity` names all that a binary depends on besides its source: the chip, the compiler's version and options. */
 fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, const char *identity, fr_error *error);
-void gpu_device_end(GpuDevice *device); /* unloads every program; harmless if begin failed or was never called */
+void gpu_device_end(Device *device); /* unloads every program; harmless if begin failed or was never called */
 
 /* A Buffer for a driver's memory, which holds a reference to the device. `free_handle` (NULL for borrowed memory) is
  * called when the last reference goes, or at once if this fails. */

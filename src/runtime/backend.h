@@ -70,10 +70,11 @@ typedef enum MemoryKind { MEMORY_DEVICE, MEMORY_HOST_VISIBLE } MemoryKind;
 
 struct Backend {
     const char *name;
-    bool on_host; /* it works on host memory, synchronously, and leaves every entry from `allocate` on NULL */
+    bool on_host;       /* it works on host memory, synchronously, and leaves every entry from `allocate` on NULL */
+    size_t device_size; /* of the struct that extends Device, which `open` gets zeroed */
 
-    /* FR_DEVICE_UNAVAILABLE says what is missing and how to get it. */
-    fr_status (*open)(const DeviceOptions *options, Device **device, fr_error *error);
+    /* FR_DEVICE_UNAVAILABLE says what is missing and how to get it. `close` may be NULL, and follows a failure too. */
+    fr_status (*open)(Device *device, const DeviceOptions *options, fr_error *error);
     void (*close)(Device *device);
 
     /* What it lacks runs on the host. Never asked about views, control flow or OP_DYNAMIC ops. */

@@ -2,15 +2,19 @@
 #include "runtime/runtime.h"
 
 fr_status device_open(const Backend *backend, const DeviceOptions *options, Device **device, fr_error *error) {
-    *device = NULL;
-    Device *opened = NULL;
-    TRY(backend->open(options, &opened, error));
+    Device *opened = *device = (Device *)NEW_ARRAY(char, backend->device_size);
+    if (!opened)
+        return fail_memory(error);
     opened->backend = backend;
     atomic_init(&opened->references, 1);
     opened->options = *options;
     opened->options.kernels = opened->options.cache_folder = NULL;
-    *device = opened;
-    return FR_OK;
+    fr_status status = backend->open(opened, options, error);
+    if (status != FR_OK) {
+        device_release(opened);
+        *device = NULL;
+    }
+    return status;
 }
 
 Device *device_retain(Device *device) {
@@ -20,8 +24,11 @@ Device *device_retain(Device *device) {
 }
 
 void device_release(Device *device) {
-    if (device && atomic_fetch_sub(&device->references, 1) == 1)
+    if (!device || atomic_fetch_sub(&device->references, 1) != 1)
+        return;
+    if (device->backend->close)
         device->backend->close(device);
+    memory_free(device);
 }
 
 static bool is_host(const Device *device) {

@@ -12,18 +12,11 @@ Pool *reference_objects(Stream *stream) {
     return &((ReferenceStream *)stream)->objects;
 }
 
-static fr_status open_device(const DeviceOptions *options, Device **device, fr_error *error) {
+static fr_status open_device(Device *device, const DeviceOptions *options, fr_error *error) {
     if (options->index != 0)
         return fail(error, FR_DEVICE_UNAVAILABLE, "there is only one reference device");
-    *device = NEW(Device);
-    if (!*device)
-        return fail_memory(error);
-    snprintf((*device)->description, sizeof(*device)->description, "plain loops, for checking results");
+    snprintf(device->description, sizeof device->description, "plain loops, for checking results");
     return FR_OK;
-}
-
-static void close_device(Device *device) {
-    memory_free(device);
 }
 
 static bool supports(const Device *device, const Node *node) {
@@ -81,8 +74,8 @@ static void close_stream(Stream *stream) {
 const Backend reference_backend = {
     .name = "reference",
     .on_host = true,
+    .device_size = sizeof(Device),
     .open = open_device,
-    .close = close_device,
     .supports = supports,
     .takes_layout = takes_layout,
     .compile = compile,

@@ -31,23 +31,12 @@ static fr_status launch(Stream *stream, const Launch *launch, fr_error *error) {
     return operation(error);
 }
 
-static void close_device(Device *device) {
-    gpu_device_end((GpuDevice *)device);
-    memory_free(device);
-}
-
-static fr_status open_device(const DeviceOptions *options, Device **opened, fr_error *error) {
+static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
     static const GpuDriver driver = {.prelude = "", .build = build, .unload = unload, .launch = launch};
-    GpuDevice *device = NEW(GpuDevice);
-    if (!device)
-        return fail_memory(error);
-    *device = (GpuDevice){.driver = &driver, .limits = cuda_limits};
-    fr_status status = gpu_device_begin(device, options, "faulty", error);
-    if (status == FR_OK)
-        *opened = &device->base;
-    else
-        close_device(&device->base);
-    return status;
+    GpuDevice *device = (GpuDevice *)base;
+    device->driver = &driver;
+    device->limits = cuda_limits;
+    return gpu_device_begin(device, options, "faulty", error);
 }
 
 static fr_status open_stream(Device *device, void *native, Stream **stream, fr_error *error) {
@@ -100,8 +89,9 @@ static void forget(Stream *stream, Recording *recording) {
 }
 
 static const Backend faulty_backend = {.name = "faulty",
+                                       .device_size = sizeof(GpuDevice),
                                        .open = open_device,
-                                       .close = close_device,
+                                       .close = gpu_device_end,
                                        .open_stream = open_stream,
                                        .close_stream = close_stream,
                                        .allocate = allocate,

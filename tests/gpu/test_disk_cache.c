@@ -197,7 +197,7 @@ static fr_status compile_in_new_device(NullDevice *device, const char *text, fr_
     fr_status status = program_find(&device->gpu, text, &program, error);
     if (status == FR_OK)
         status = program_build(&device->gpu, program, &handle, error);
-    gpu_device_end(&device->gpu);
+    gpu_device_end(&device->gpu.base);
     return status;
 }
 

@@ -164,7 +164,7 @@ static void check_families(const GpuLimits *limits, int rank) {
         compiled.kernels[i]->destroy(compiled.kernels[i]);
     VECTOR_FREE(&compiled.nodes);
     graph_release(graph);
-    gpu_device_end(&compiled.device.gpu);
+    gpu_device_end(&compiled.device.gpu.base);
 }
 
 TEST(every_family_launches_within_the_limits) {

@@ -114,7 +114,8 @@ static fr_status find_device(CudaDevice *device, int index, fr_error *error) {
     return FR_OK;
 }
 
-static fr_status start_device(CudaDevice *device, const DeviceOptions *options, fr_error *error) {
+static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
+    CudaDevice *device = (CudaDevice *)base;
     const char *kernels = options->kernels;
     if (kernels && strcmp(kernels, "sm_80") != 0 && strcmp(kernels, "portable") != 0)
         return fail(error, FR_INVALID_ARGUMENT, "CUDA has no kernel set '%s': choose sm_80 or portable", kernels);
@@ -129,28 +130,10 @@ static fr_status start_device(CudaDevice *device, const DeviceOptions *options, 
     return gpu_device_begin(&device->gpu, options, identity.chars, error);
 }
 
-static void close_device(Device *base) {
-    CudaDevice *device = (CudaDevice *)base;
-    gpu_device_end(&device->gpu);
-
-    memory_free(device);
-}
-
-static fr_status open_device(const DeviceOptions *options, Device **opened, fr_error *error) {
-    CudaDevice *device = NEW(CudaDevice);
-    if (!device)
-        return fail_memory(error);
-    fr_status status = start_device(device, options, error);
-    if (status == FR_OK)
-        *opened = &device->gpu.base;
-    else
-        close_device(&device->gpu.base);
-    return status;
-}
-
 const Backend cuda_backend = {.name = "cuda",
+                              .device_size = sizeof(CudaDevice),
                               .open = open_device,
-                              .close = close_device,
+                              .close = gpu_device_end,
                               GPU_BACKEND_ENTRIES,
                               .open_stream = cuda_open_stream,
                               .close_stream = cuda_close_stream,

@@ -51,7 +51,8 @@ static fr_status take_device(MetalDevice *device, fr_error *error) {
     return FR_OK;
 }
 
-static fr_status start_device(MetalDevice *device, const DeviceOptions *options, fr_error *error) {
+static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
+    MetalDevice *device = (MetalDevice *)base;
     if (options->kernels && strcmp(options->kernels, "portable") != 0)
         return fail(error, FR_INVALID_ARGUMENT, "Metal has no kernel set '%s', only portable", options->kernels);
     if (options->index != 0)
@@ -72,7 +73,7 @@ static fr_status start_device(MetalDevice *device, const DeviceOptions *options,
 
 static void close_device(Device *base) {
     MetalDevice *device = metal_of(base);
-    gpu_device_end(&device->gpu);
+    gpu_device_end(base);
     if (device->handle) {
         void *pool = device->objc->push_pool();
         SEND(device->objc, device->nothing, release);
@@ -81,22 +82,10 @@ static void close_device(Device *base) {
         device->objc->pop_pool(pool);
     }
     text_free(&device->prelude);
-    memory_free(device);
-}
-
-static fr_status open_device(const DeviceOptions *options, Device **opened, fr_error *error) {
-    MetalDevice *device = NEW(MetalDevice);
-    if (!device)
-        return fail_memory(error);
-    fr_status status = start_device(device, options, error);
-    if (status == FR_OK)
-        *opened = &device->gpu.base;
-    else
-        close_device(&device->gpu.base);
-    return status;
 }
 
 const Backend metal_backend = {.name = "metal",
+                               .device_size = sizeof(MetalDevice),
                                .open = open_device,
                                .close = close_device,
                                GPU_BACKEND_ENTRIES,

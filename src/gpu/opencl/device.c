@@ -50,7 +50,8 @@ static void describe(OpenclDevice *device) {
                                      .has_f64 = doubles != 0};
 }
 
-static fr_status start_device(OpenclDevice *device, const DeviceOptions *options, fr_error *error) {
+static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
+    OpenclDevice *device = (OpenclDevice *)base;
     if (options->kernels && strcmp(options->kernels, "portable") != 0)
         return fail(error, FR_INVALID_ARGUMENT, "OpenCL has no kernel set '%s', only portable", options->kernels);
     TRY(opencl_adapter(options->index, &device->adapter, error));
@@ -59,23 +60,6 @@ static fr_status start_device(OpenclDevice *device, const DeviceOptions *options
     Label identity = label_printf("opencl %.80s %.40s %s", device->gpu.base.description,
                                   ask_text(&device->adapter, CL_DRIVER_VERSION).chars, device->build_options);
     return gpu_device_begin(&device->gpu, options, identity.chars, error);
-}
-
-static void close_device(Device *device) {
-    gpu_device_end((GpuDevice *)device);
-    memory_free(device);
-}
-
-static fr_status open_device(const DeviceOptions *options, Device **opened, fr_error *error) {
-    OpenclDevice *device = NEW(OpenclDevice);
-    if (!device)
-        return fail_memory(error);
-    fr_status status = start_device(device, options, error);
-    if (status == FR_OK)
-        *opened = &device->gpu.base;
-    else
-        close_device(&device->gpu.base);
-    return status;
 }
 
 static fr_status open_stream(Device *device, void *native, Stream **stream, fr_error *error) {
@@ -144,8 +128,9 @@ static fr_status stop_timer(Stream *stream, double *milliseconds, fr_error *erro
 }
 
 const Backend opencl_backend = {.name = "opencl",
+                                .device_size = sizeof(OpenclDevice),
                                 .open = open_device,
-                                .close = close_device,
+                                .close = gpu_device_end,
                                 GPU_BACKEND_ENTRIES,
                                 .open_stream = open_stream,
                                 .close_stream = close_stream,
