@@ -49,6 +49,12 @@ void builder_begin_subgraph(Builder *b, Builder *parent) {
         builder_fail(b, FR_LIMIT_EXCEEDED, "subgraphs are nested more than %d deep", LIMIT_NESTING);
 }
 
+Builder *builder_outermost(Builder *b) {
+    while (b->parent)
+        b = b->parent;
+    return b;
+}
+
 static bool is_needed(const Node *node) {
     bool needed = (node->op->flags & OP_DYNAMIC) || node->first_symbol < node->end_symbol;
     for (int i = 0; i < node->output_count; i++)
@@ -256,14 +262,8 @@ void builder_output(Builder *b, const char *name, Value *value) {
         builder_fail_memory(b);
 }
 
-static Builder *outermost(Builder *b) {
-    while (b->parent)
-        b = b->parent;
-    return b;
-}
-
 void builder_property(Builder *b, const char *name, const Tensor *value) {
-    b = outermost(b);
+    b = builder_outermost(b);
     Property property = {.name = builder_text(b, name)};
     if (builder_failed(b) || tensor_clone(value, &property.value, b->error) != FR_OK)
         return;
@@ -290,7 +290,7 @@ static bool can_fill(const Tensor *initial, const Fact *fact) {
 }
 
 Value *builder_slot(Builder *b, const char *name, const Fact *fact, Value *initial) {
-    Builder *root = outermost(b);
+    Builder *root = builder_outermost(b);
     Value *current = builder_value(root, VALUE_SLOT, fact);
     const Tensor *contents = initial ? builder_contents(b, builder_capture(b, initial)) : NULL;
     if (!current || !BUILDER_CHECK(b, !initial || (contents && can_fill(contents, fact)),

@@ -25,6 +25,7 @@ struct Builder {
 /* Clears `error`. `symbols` may be NULL for a new table. Every begin is paired with a finish. */
 void builder_begin(Builder *b, Symbols *symbols, fr_error *error);
 void builder_begin_subgraph(Builder *b, Builder *parent);
+Builder *builder_outermost(Builder *b);
 
 /* Drops dead nodes and constants, numbers what is left, counts uses and returns the graph; or frees it and returns
  * NULL after a failure. Inputs and slots are never dropped. */
@@ -79,6 +80,10 @@ const Node *builder_probe(Builder *b, const Op *op, const void *attrs, int input
 /* The dense contents of a static value, folded now if need be; NULL, with no failure, if it is not static. They last
  * until builder_finish. */
 const Tensor *builder_constant(Builder *b, Value *value);
+
+/* Whether the model's allowance leaves room to compute the node by choice. */
+bool builder_can_afford(Builder *b, const Node *node);
+void builder_inherit_allowance(Builder *b, const Graph *old); /* for a graph that is made from `old` */
 
 /* For shape rules: declares the node's next result. */
 void builder_result(Builder *b, fr_type type, const Shape *shape);

@@ -35,6 +35,10 @@ typedef struct NodeRequest {
     const Node *keeps_symbols_of;
 } NodeRequest;
 
+/* allowance.c. Spending past the limit fails the builder. */
+bool builder_spend(Builder *b, double bytes);
+bool builder_spend_on(Builder *b, const Node *node);
+
 /* builder.c */
 void *builder_fail_memory(Builder *b);
 bool builder_owns(const Builder *b, const Value *value);

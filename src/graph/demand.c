@@ -121,9 +121,7 @@ static void examine(Trace *trace, const Builder *b, const Value *value) {
 
 /* From a value, or if that is NULL, from a Dim. The caller frees `pins`. */
 static Trace trace_back(Builder *b, const Value *value, Dim dim) {
-    Trace trace = {.start = b, .root = b};
-    while (trace.root->parent)
-        trace.root = trace.root->parent;
+    Trace trace = {.start = b, .root = builder_outermost(b)};
     trace.pins = NEW_ARRAY(unsigned char, b->lowering->source->input_count + trace.root->graph->inputs.count);
     trace.out_of_memory = !trace.pins;
     const Builder *owner = b;

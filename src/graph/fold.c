@@ -47,6 +47,10 @@ static void release_tensors(Tensor *tensors, int count) {
 /* The results of a node whose inputs' contents are known, for release_tensors. A subgraph may never run, so what fails
  * there is left to fail at run time. */
 static Tensor *compute(Builder *b, const Node *node) {
+    if (!builder_spend_on(b, node)) {
+        builder_explain(b, node);
+        return NULL;
+    }
     Tensor *in = NEW_ARRAY(Tensor, node->input_count), *out = NEW_ARRAY(Tensor, node->output_count);
     for (int i = 0; in && i < node->input_count; i++)
         if (node->inputs[i])
@@ -106,7 +110,8 @@ const Tensor *builder_constant(Builder *b, Value *value) {
         return contents;
     const Tensor *known = map_get(&b->state->dense, (void *)&value, sizeof(Value *));
     Tensor dense;
-    if (known || densify_within_limit(contents, &dense, b->error) != FR_OK)
+    if (known || !builder_spend(b, (double)tensor_bytes(contents)) ||
+        densify_within_limit(contents, &dense, b->error) != FR_OK)
         return known;
     return store(b, &b->state->dense, value, &dense);
 }
@@ -146,7 +151,7 @@ static bool folds_at_once(Builder *b, const Node *node) {
         return is_small || node->outputs[0]->layout.base != node->outputs[0] ||
                !tensor_overlaps_itself(node->inputs[0]->constant);
     return is_small && !b->keep_constants && !(op->flags & OP_KEEP_UNFOLDED) &&
-           elements(node->input_count, node->inputs) <= EAGER_OPERAND_ELEMENTS;
+           elements(node->input_count, node->inputs) <= EAGER_OPERAND_ELEMENTS && builder_can_afford(b, node);
 }
 
 static bool gives_nothing(const Node *node) {

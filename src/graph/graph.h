@@ -83,6 +83,12 @@ typedef struct Property {
 } Property;
 
 /* A subgraph is closed: what it reads from outside arrives as inputs. It shares its parent's symbols. */
+/* For computing constants at load, in bytes. It passes from a graph to its rewrites. */
+typedef struct Allowance {
+    double spent, weight_bytes;
+    bool is_weighed;
+} Allowance;
+
 typedef struct Graph {
     atomic_int references;
     Symbols *symbols;
@@ -95,6 +101,7 @@ typedef struct Graph {
     VECTOR(Slot) slots;
     VECTOR(Requirement) requirements;
     VECTOR(Property) properties;
+    Allowance allowance;
 } Graph;
 
 Graph *graph_retain(Graph *graph);

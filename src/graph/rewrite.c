@@ -302,6 +302,7 @@ fr_status graph_rewrite(Graph **graph, const Pass *pass, void *context, fr_error
     Job job = {.context = context};
     builder_begin(&b, (*graph)->symbols, error);
     b.keep_constants = pass->keep_constants;
+    builder_inherit_allowance(&b, *graph);
     rewrite_into(&b, *graph, pass, &job);
     free_job(&job);
     Graph *result = builder_finish(&b);

@@ -185,9 +185,7 @@ Value *lowering_input(Builder *b, int port, const Fact *declared) {
     if (builder_failed(b))
         return NULL;
     Lowering *lowering = b->lowering;
-    Builder *root = b;
-    while (root->parent)
-        root = root->parent;
+    Builder *root = builder_outermost(b);
     Fact fact = declared ? *declared : port_fact(b, &lowering->source->inputs[port]);
     if (builder_failed(b))
         return NULL;

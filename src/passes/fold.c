@@ -35,7 +35,8 @@ static bool is_worth_folding(const Node *node) {
 }
 
 static Value *folded(Builder *b, Value *value) {
-    if (!value || !value->is_static || !value->producer || !is_worth_folding(value->producer))
+    if (!value || !value->is_static || !value->producer || !is_worth_folding(value->producer) ||
+        !builder_can_afford(b, value->producer))
         return value;
     const Tensor *contents = builder_constant(b, value);
     return contents ? builder_tensor(b, contents) : value;

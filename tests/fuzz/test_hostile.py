@@ -10,7 +10,7 @@ import pytest
 
 from support import graphdefs, nnef_models, tflite_models
 from support.graphdefs import Call, field, function, node, placeholder
-from support.harness import BUILD, COMMAND
+from support.harness import BUILD, COMMAND, ferrule_command
 from support.models import model_bytes, saved
 from support.onnx_models import parsed
 from support.tflite_models import Op, Tensor
@@ -107,3 +107,27 @@ def test_it_is_refused(name, tmp_path):
     command = [COMMAND, "bench", saved(tmp_path / "model", HOSTILE[name]()), "--device", "cpu"]
     done = subprocess.run(command, preexec_fn=confine, capture_output=True, text=True, check=False)
     assert done.returncode == 3, done.stderr
+
+
+def many_large_constants(count, use):
+    """Each of `count` nodes makes 32 MiB, which alone is worth folding. `use` gives the int64 y{i} of its c{i}."""
+    doubling = " ".join(f"d{i + 1} = Concat <axis = 0> (d{i}, d{i})" for i in range(22))
+    nodes = " ".join(f"c{i} = Concat <axis = 0> (k{i}, d22) {use.format(i=i)}" for i in range(count))
+    total = f"y = Concat <axis = 0> ({', '.join(f'y{i}' for i in range(count))})"
+    weights = {f"k{i}": np.int64([i]) for i in range(count)} | {"d0": np.int64([-1]), "zero": np.int64([0])}
+    return model_bytes(f"(int64[1] x) => (int64[n] y) {{ {doubling} {nodes} {total} }}", **weights)
+
+
+@pytest.mark.skipif(BUILD.name == "sanitize", reason="AddressSanitizer needs terabytes of address space")
+def test_constants_past_the_allowance_are_left_for_the_run(tmp_path):
+    model = saved(tmp_path / "model", many_large_constants(100, "y{i} = Gather(c{i}, x)"))
+    np.savez(tmp_path / "x.npz", x=np.int64([0]))
+    command = [COMMAND, "run", model, "--inputs", tmp_path / "x.npz", "--output", tmp_path / "y.npz"]
+    subprocess.run([*command, "--device", "cpu", "--threads", "1"], preexec_fn=confine, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], np.arange(100))
+
+
+def test_constants_that_are_needed_at_load_have_a_limit_in_sum(tmp_path):
+    model = many_large_constants(100, "s{i} = GatherElements(c{i}, zero) y{i} = Expand(x, s{i})")
+    done = ferrule_command("dump", saved(tmp_path / "model", model), status=3)
+    assert "needed at load take over 2147483648 bytes in all" in done.stderr

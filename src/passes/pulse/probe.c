@@ -43,6 +43,7 @@ bool probe(Pulser *p, const Value *value, int64_t steps, Tensor *whole) {
     Builder b;
     fr_error error;
     builder_begin(&b, p->graph->symbols, &error);
+    builder_inherit_allowance(&b, p->graph);
     rewrite_for_inlining(&b, p->graph, compute, &(Probe){p, value, steps, whole});
     graph_release(builder_finish(&b));
     if (error.status == FR_OUT_OF_MEMORY)

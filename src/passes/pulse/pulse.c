@@ -184,6 +184,7 @@ static void build_graph(Rewrite *r, void *argument) {
 static fr_status pulse_graph(Pulser *p, Graph **pulsed, fr_error *error) {
     Builder b;
     builder_begin(&b, p->graph->symbols, error);
+    builder_inherit_allowance(&b, p->graph);
     p->b = &b;
     p->most_steps = INT64_MAX;
     if (!(p->tracks = POOL_ARRAY(&p->pool, Track, p->graph->values.count)))

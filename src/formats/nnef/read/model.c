@@ -91,9 +91,7 @@ static void look_for_binding(void *context, int symbol) {
 }
 
 bool model_binds(const Model *model, Dim dim) {
-    const Builder *root = model->reader->b;
-    while (root->parent)
-        root = root->parent;
+    const Builder *root = builder_outermost(model->reader->b);
     BindingSearch search = {root->graph, !builder_failed(root)};
     if (search.all_bound)
         dim_visit_symbols(dim, look_for_binding, &search);
