@@ -34,6 +34,12 @@ def case(name: str, operands: list, **attributes):
     return pytest.param(*one_node(name, operands, **attributes), id=name)
 
 
+def with_opset_attribute(param):
+    """`case` takes that name for the model's own opset."""
+    param.values[0].graph.node[0].attribute.append(onnx.helper.make_attribute("opset", 13))
+    return param
+
+
 @pytest.mark.parametrize(
     ("model", "feed"),
     [
@@ -50,7 +56,7 @@ def case(name: str, operands: list, **attributes):
         case(MS + "QLinearMul", [*codes(4, 9), *codes(4, 1), *scale(0.031)]),
         case(MS + "QLinearSigmoid", [*codes(40), *scale(1 / 256, 0)]),
         case(MS + "QLinearLeakyRelu", [*codes(40), *scale(0.017)], alpha=0.2),
-        case(MS + "QLinearSoftmax", [*codes(4, 9), *scale(1 / 256, 0)], opset=13, axis=1),
+        with_opset_attribute(case(MS + "QLinearSoftmax", [*codes(4, 9), *scale(1 / 256, 0)], opset=13, axis=1)),
         case(MS + "QLinearAveragePool", [*codes(1, 2, 6, 6), *scale(0.017)], kernel_shape=[3, 3], pads=[1] * 4),
         case(MS + "QLinearGlobalAveragePool", [*codes(2, 3, 3, 8), *scale(0.017)], channels_last=1),
         case(MS + "QLinearConcat", [*scale(0.017), *codes(2, 3), *codes(2, 5)], axis=1),
@@ -59,8 +65,6 @@ def case(name: str, operands: list, **attributes):
     ],
 )
 def test_codes_are_at_most_a_step_apart_and_mostly_equal(device, model, feed):
-    if model.graph.node[0].op_type == "QLinearSoftmax":
-        model.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", 13))
     found, expected = run(model, feed, device)[0], run_peer(model, feed)[0]
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     steps = abs(found.astype(int) - expected)
