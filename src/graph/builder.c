@@ -121,7 +121,7 @@ static void free_state(BuilderState *state) {
     VECTOR_FREE(&state->references);
     VECTOR_FREE(&state->results);
     VECTOR_FREE(&state->captured);
-    map_free(&state->twins);
+    twins_free(&state->twins);
     map_free(&state->constants);
     map_free(&state->captures);
     map_free(&state->requirements);

@@ -7,12 +7,6 @@
 
 enum { MAX_EXPLAINED_INPUTS = 6, MAX_SIMPLIFY_DEPTH = 32 };
 
-/* A node that was asked for before, and what stood for its results. */
-typedef struct Twin {
-    const Node *node;
-    Value *const *results;
-} Twin;
-
 void builder_explain(Builder *b, const Node *node) {
     if (b->state->explained)
         return;
@@ -239,41 +233,22 @@ static bool can_merge(const Node *node) {
     return !(node->op->flags & OP_IMPURE) && !node->op->in_place && !node_subgraph(node, 0);
 }
 
-static uint64_t hash_node(const Node *node) {
-    uint64_t hash = hash_bytes((void *)node->inputs, (size_t)node->input_count * sizeof(Value *), (uintptr_t)node->op);
-    return attrs_hash(node->op, node->attrs, hash);
-}
-
-static bool nodes_equal(const Node *a, const Node *b) {
-    return a->op == b->op && a->input_count == b->input_count &&
-           !memcmp((void *)a->inputs, (void *)b->inputs, (size_t)a->input_count * sizeof(Value *)) &&
-           attrs_equal(a->op, a->attrs, b->attrs) && region_equal(a->epilogue, b->epilogue);
-}
-
-static void remember(Builder *b, uint64_t hash, const Node *node, Value *const *results) {
-    Twin *twin = pool_copy(&b->state->scratch, &(Twin){node, results}, sizeof *twin);
-    if (!twin || !map_put(&b->state->twins, &hash, sizeof hash, twin))
-        builder_fail_memory(b);
-}
-
 Value *const *builder_add(Builder *b, const NodeRequest *request) {
     Node *node = new_node(b, request);
     if (!node)
         return NULL;
     const Node *original = request->keeps_symbols_of;
     bool merges = can_merge(node) && !original;
-    uint64_t hash = merges ? hash_node(node) : 0;
-    const Twin *twin = merges ? map_get(&b->state->twins, &hash, sizeof hash) : NULL;
-    if (twin && nodes_equal(twin->node, node))
-        return twin->results;
-    Value *const *results = NULL;
+    Value *const *results = merges ? twins_find(&b->state->twins, node) : NULL;
+    if (results)
+        return results;
     if (infer(b, node, original)) {
         mark_static(node);
         results = original ? NULL : replacements(b, node);
         results = results ? results : keep(b, node);
     }
-    if (results && merges)
-        remember(b, hash, node, results);
+    if (results && merges && !twins_add(&b->state->twins, node, results))
+        builder_fail_memory(b);
     if (!builder_failed(b))
         return results;
     builder_explain(b, node);

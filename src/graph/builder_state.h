@@ -2,19 +2,20 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "graph/twins.h"
 
 /* A result with at most this many elements is folded as soon as it is added. */
 #define EAGER_FOLD_ELEMENTS 4096
 
 typedef struct BuilderState {
-    int nesting;                 /* of this graph inside others */
-    int simplify_depth;          /* of `simplify` hooks in progress */
-    bool probing;                /* requirements are checked but not kept */
-    bool explained;              /* the failure names its node already */
-    const char *last_name;       /* the graph's copy of the latest `name` */
-    VECTOR(Value *) results;     /* of the node whose shape rule is running */
-    VECTOR(Value *) captured;    /* the parent's values, which are this graph's last inputs */
-    Map twins;                   /* a node's hash to its Twin */
+    int nesting;              /* of this graph inside others */
+    int simplify_depth;       /* of `simplify` hooks in progress */
+    bool probing;             /* requirements are checked but not kept */
+    bool explained;           /* the failure names its node already */
+    const char *last_name;    /* the graph's copy of the latest `name` */
+    VECTOR(Value *) results;  /* of the node whose shape rule is running */
+    VECTOR(Value *) captured; /* the parent's values, which are this graph's last inputs */
+    Twins twins;
     Map constants;               /* a constant's contents or place to its Value */
     Map captures;                /* a Value of the parent to the one here */
     Map requirements;            /* the expressions that are required already */

@@ -82,13 +82,13 @@ typedef struct Property {
     Tensor value;
 } Property;
 
-/* A subgraph is closed: what it reads from outside arrives as inputs. It shares its parent's symbols. */
 /* For computing constants at load, in bytes. It passes from a graph to its rewrites. */
 typedef struct Allowance {
     double spent, weight_bytes;
     bool is_weighed;
 } Allowance;
 
+/* A subgraph is closed: what it reads from outside arrives as inputs. It shares its parent's symbols. */
 typedef struct Graph {
     atomic_int references;
     Symbols *symbols;
