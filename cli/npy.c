@@ -151,7 +151,7 @@ static fr_status decode_strings(const Header *header, const unsigned char *data,
 
 fr_status npy_decode(const Bytes *bytes, Array *array, fr_error *error) {
     Header header = {0};
-    const unsigned char *data;
+    const unsigned char *data = NULL;
     TRY(parse_header(bytes, &header, &data, error));
     TRY((header.kind == 'S' || header.kind == 'U' ? decode_strings : decode_numbers)(&header, data, array, error));
     if (!header.is_fortran)

@@ -43,6 +43,7 @@ def test_a_late_input_on_another_stream(torch, plan, rng, on_callers_stream):
 def test_a_result_outlives_its_last_queued_reader(torch, plan):
     x = torch.ones(1000, 4, device="cuda")
     zeros = torch.zeros_like(x)
+    torch.cuda.synchronize()  # the stream below does not wait for the one that fills them
     with torch.cuda.stream(torch.cuda.Stream()):
         y = torch.from_dlpack(plan.run({"x": x})["y"])
         torch.cuda._sleep(BUSY_CYCLES)

@@ -100,6 +100,7 @@ extern const char cuda_prelude_cu[];
 
 /* memory.c */
 fr_status cuda_allocate(Device *device, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error);
+fr_status cuda_part_of(Buffer *whole, size_t offset, size_t size, Buffer **part, fr_error *error); /* holds `whole` */
 fr_status cuda_borrow(Device *device, void *handle, size_t size, Buffer **buffer, fr_error *error);
 fr_status cuda_upload(Stream *stream, Buffer *to, size_t offset, const void *from, size_t size, fr_error *error);
 fr_status cuda_download(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);

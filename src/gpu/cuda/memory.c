@@ -42,6 +42,26 @@ fr_status cuda_allocate(Device *base, size_t size, MemoryKind kind, Buffer **buf
                           error);
 }
 
+typedef struct Part {
+    Buffer base;
+    Buffer *whole;
+} Part;
+
+static void destroy_part(Buffer *part) {
+    buffer_release(((Part *)part)->whole);
+    memory_free(part);
+}
+
+fr_status cuda_part_of(Buffer *whole, size_t offset, size_t size, Buffer **part, fr_error *error) {
+    Part *self = NEW(Part);
+    if (!self)
+        return fail_memory(error);
+    *self = (Part){{1, whole->device, buffer_pointer(whole, (int64_t)offset), NULL, size, destroy_part},
+                   buffer_retain(whole)};
+    *part = &self->base;
+    return FR_OK;
+}
+
 /* A kernel that reads a stray pointer would take the whole process's context with it. */
 static fr_status check_pointer(const CudaDevice *device, void *pointer, fr_error *error) {
     CUdeviceptr address = (uintptr_t)pointer;

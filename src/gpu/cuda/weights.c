@@ -4,6 +4,8 @@
 #include "gpu/cuda/projection.h"
 #include "ops/decoding.h"
 
+enum { PART_ALIGNMENT = 512 }; /* as the driver aligns an allocation */
+
 typedef struct Packing {
     Product product;
     Buffer *to;
@@ -37,20 +39,42 @@ typedef struct PackingKey {
     int64_t fold, groups;
 } PackingKey;
 
+static size_t code_bytes(const Node *node) {
+    if (!projection_is_quantized(node))
+        return 0;
+    Shape shape = packed_codes_shape(node);
+    return (size_t)round_up(shape_count(&shape).value, PART_ALIGNMENT);
+}
+
+/* The driver rounds an allocation up to 2 MiB, which is much for a matrix of codes, so those share one. A float matrix
+ * has its own, which is freed if a vendor's kernel is picked for it. */
+static fr_status allocate_codes(CudaDevice *device, int count, Job *jobs, fr_error *error) {
+    size_t total = 0, at = 0;
+    for (int i = 0; i < count; i++)
+        total += code_bytes(jobs[i].node);
+    Buffer *whole = NULL;
+    fr_status status = total ? cuda_allocate(&device->gpu.base, total, MEMORY_DEVICE, &whole, error) : FR_OK;
+    for (int i = 0; i < count && status == FR_OK; at += code_bytes(jobs[i++].node))
+        if (code_bytes(jobs[i].node))
+            status = cuda_part_of(whole, at, code_bytes(jobs[i].node), &jobs[i].weights, error);
+    buffer_release(whole);
+    return status;
+}
+
 static fr_status plan_packing(CudaDevice *device, Job *job, Map *packed, const int64_t *hints, Kernel **kernel,
                               fr_error *error) {
     Packing packing;
     if (!product_describe(device, job->node, &packing.product) || !product_has_weights(&packing.product, job->node))
         return FR_OK;
     PackingKey key = {job->node->inputs[1], job->node->op, packing.product.fold, packing.product.groups};
-    job->weights = projection_is_quantized(job->node) ? NULL : buffer_retain(map_get(packed, &key, sizeof key));
-    if (job->weights)
-        return FR_OK;
-    Shape shape = packed_shape(job->node, &packing.product);
-    Device *base = &device->gpu.base;
-    TRY(base->backend->allocate(base, (size_t)shape_count(&shape).value, MEMORY_DEVICE, &job->weights, error));
-    if (!map_put(packed, &key, sizeof key, job->weights))
-        return fail_memory(error);
+    if (!projection_is_quantized(job->node)) {
+        if ((job->weights = buffer_retain(map_get(packed, &key, sizeof key))))
+            return FR_OK;
+        Shape shape = packed_shape(job->node, &packing.product);
+        TRY(cuda_allocate(&device->gpu.base, (size_t)shape_count(&shape).value, MEMORY_DEVICE, &job->weights, error));
+        if (!map_put(packed, &key, sizeof key, job->weights))
+            return fail_memory(error);
+    }
     packing.to = job->weights;
     KernelOrder order = {"pack", write_packing, &packing, sizeof packing, false};
     return gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error);
@@ -102,7 +126,7 @@ fr_status pack_weights(CudaDevice *device, Stream *stream, int count, Job *jobs,
     if (!kernels)
         return fail_memory(error);
     Map packed = {0};
-    fr_status status = FR_OK;
+    fr_status status = allocate_codes(device, count, jobs, error);
     for (int i = 0; i < count && status == FR_OK; i++)
         status = plan_packing(device, &jobs[i], &packed, hints, &kernels[i], error);
     if (status == FR_OK) {
