@@ -53,11 +53,11 @@ def over_images(build: Callable[[], torch.nn.Module], side: int) -> Entry:
     return Entry(lambda: calibrated(build(), side), lambda batch: {"image": torch.randn(batch, 3, side, side)})
 
 
-def vision(name: str) -> Entry:
+def vision(name: str, **config: float) -> Entry:
     def build() -> torch.nn.Module:
         import timm
 
-        return timm.create_model(name)
+        return timm.create_model(name, **config)
 
     return over_images(build, 224)
 
@@ -95,6 +95,18 @@ def conformer() -> torch.nn.Module:
     return FirstOutput(ParakeetEncoder(config), "input_features")
 
 
+def wav2vec2() -> torch.nn.Module:
+    from transformers import Wav2Vec2Config, Wav2Vec2Model
+
+    return FirstOutput(Wav2Vec2Model(Wav2Vec2Config()), "input_values")
+
+
+def t5_encoder() -> torch.nn.Module:
+    from transformers import T5Config, T5EncoderModel
+
+    return FirstOutput(T5EncoderModel(T5Config(attn_implementation="eager")), "input_ids", "attention_mask")
+
+
 ZOO = {
     "resnet50": vision("resnet50"),
     "mobilenetv2": vision("mobilenetv2_100"),
@@ -110,6 +122,12 @@ HELD_OUT = {
     "unet": over_images(UNet, 256),
     "detector": over_images(Detector, 640),
     "roberta-base": bert(384, "roberta"),
+    "convnext-tiny": vision("convnext_tiny", ls_init_value=0.3),
+    "efficientnet-b0": vision("efficientnet_b0"),
+    "densenet121": vision("densenet121"),
+    "swin-tiny": vision("swin_tiny_patch4_window7_224"),
+    "wav2vec2-base": Entry(wav2vec2, lambda batch: {"samples": torch.randn(batch, 80000)}),
+    "t5-small-encoder": Entry(t5_encoder, bert(256).inputs),
 }
 MODELS = ZOO | HELD_OUT | {"lstm": Entry(Tagger, lambda batch: {"frames": torch.randn(batch, 100, 128)})}
 
