@@ -17,12 +17,17 @@ static void compare_strings(const fr_tensor *found, const fr_tensor *expected, V
     }
 }
 
+/* A mask's stand-in for minus infinity would make every other difference look small. */
+static bool is_masked(double value) {
+    return value == -65504 || value == -1e9 || value < -1e30;
+}
+
 /* Each value may be off by the tolerance times the sum of its own size and the largest. */
 static void compare_reals(const double *found, const double *expected, int64_t count, double tolerance,
                           Verdict *verdict) {
     double scale = 0;
     for (int64_t i = 0; i < count; i++)
-        scale = isfinite(expected[i]) ? fmax(scale, fabs(expected[i])) : scale;
+        scale = isfinite(expected[i]) && !is_masked(expected[i]) ? fmax(scale, fabs(expected[i])) : scale;
     for (int64_t i = 0; i < count; i++) {
         if (found[i] == expected[i] || (isnan(found[i]) && isnan(expected[i])))
             continue;
@@ -30,6 +35,14 @@ static void compare_reals(const double *found, const double *expected, int64_t c
         verdict->misses += !isfinite(difference) || difference > tolerance * (fabs(expected[i]) + scale);
         verdict->worst = fmax(verdict->worst, isnan(difference) ? INFINITY : difference);
     }
+}
+
+static bool is_wide_integer(fr_type type) {
+    return type == FR_I64 || type == FR_U64;
+}
+
+static bool is_short_real(fr_type type) {
+    return type_is_real(type) && fr_type_size(type) <= 2;
 }
 
 /* Past 2^53, integers that differ may be equal as doubles. */
@@ -42,10 +55,9 @@ static int64_t count_unequal(const int64_t *found, const int64_t *expected, int6
 
 static fr_status compare_numbers(const fr_tensor *found, const Array *saved, double tolerance, Verdict *verdict,
                                  fr_error *error) {
-    fr_type type = fr_tensor_type(found);
-    bool is_wide_integer = (type == FR_I64 || type == FR_U64) && fr_tensor_type(saved->tensor) == type;
+    fr_type type = fr_tensor_type(found), saved_type = fr_tensor_type(saved->tensor);
     if (tolerance == 0 && type_is_real(type))
-        tolerance = fr_type_size(type) <= 2 || fr_type_size(fr_tensor_type(saved->tensor)) <= 2 ? 1e-2 : 3e-4;
+        tolerance = is_short_real(type) || is_short_real(saved_type) ? 1e-2 : 3e-4;
     enum { TYPED, FOUND, EXPECTED, COUNT };
     fr_tensor *made[COUNT] = {0};
     fr_status status = array_as(saved, saved->is_raw ? type : FR_NO_TYPE, &made[TYPED], error);
@@ -56,7 +68,7 @@ static fr_status compare_numbers(const fr_tensor *found, const Array *saved, dou
     int64_t count = fr_tensor_count(found);
     if (status == FR_OK)
         compare_reals(fr_tensor_data(made[FOUND]), fr_tensor_data(made[EXPECTED]), count, tolerance, verdict);
-    if (status == FR_OK && is_wide_integer && tolerance == 0)
+    if (status == FR_OK && is_wide_integer(type) && is_wide_integer(saved_type) && tolerance == 0 && !verdict->misses)
         verdict->misses = count_unequal(fr_tensor_data(found), fr_tensor_data(made[TYPED]), count);
     tensors_clear(made, COUNT);
     return status;

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MAX_SIDE = 1 << 14, MAX_CHANNELS = 4 };
+enum { MAX_SIDE = 1 << 14, MAX_CHANNELS = 4, WORD_PER_BYTE = UINT16_MAX / UINT8_MAX };
 
 typedef struct Size {
     int width, height; /* 0 where it is not known */
@@ -21,6 +21,7 @@ typedef struct Picture {
     Size size;
     int channels;
     float *pixels;
+    bool has_words; /* its file has 16 bits for a value */
 } Picture;
 
 typedef struct Layout {
@@ -146,7 +147,7 @@ static void resize(Picture *picture, Size size) {
 }
 
 /* Exif's orientations from 5 on store the picture transposed, and then either stored axis may run backwards. */
-static void set_upright(Picture *picture, const unsigned char *stored, Size size, int orientation) {
+static void set_upright(Picture *picture, const stbi_us *stored, Size size, int orientation) {
     bool transposed = orientation >= 5;
     bool backwards_x = strchr("2378", '0' + orientation), backwards_y = strchr("3467", '0' + orientation);
     size_t channels = (size_t)picture->channels;
@@ -157,7 +158,7 @@ static void set_upright(Picture *picture, const unsigned char *stored, Size size
             size_t x = backwards_x ? size.width - 1 - column : column, y = backwards_y ? size.height - 1 - row : row;
             float *pixel = picture->pixels + (transposed ? x * size.height + y : y * size.width + x) * channels;
             for (size_t c = 0; c < channels; c++)
-                pixel[c] = *stored++;
+                pixel[c] = (float)*stored++ / WORD_PER_BYTE;
         }
     }
 }
@@ -167,8 +168,9 @@ static fr_status decode(const Bytes *file, Picture *picture, fr_error *error) {
     if (file->size > INT_MAX || (stbi_info_from_memory(file->at, (int)file->size, &size.width, &size.height, NULL) &&
                                  (size.width > MAX_SIDE || size.height > MAX_SIDE)))
         return fail(error, FR_LIMIT_EXCEEDED, "the image is over %d pixels long, or over 2 GB", MAX_SIDE);
-    unsigned char *stored =
-        stbi_load_from_memory(file->at, (int)file->size, &size.width, &size.height, NULL, picture->channels);
+    picture->has_words = stbi_is_16_bit_from_memory(file->at, (int)file->size);
+    stbi_us *stored =
+        stbi_load_16_from_memory(file->at, (int)file->size, &size.width, &size.height, NULL, picture->channels);
     if (!stored)
         return fail(error, FR_INVALID_INPUT, "cannot decode the image: %s", stbi_failure_reason());
     set_upright(picture, stored, size, exif_orientation(file));
@@ -184,11 +186,12 @@ static fr_status normalise(Picture *picture, fr_type type, const Arguments *argu
     float mean[MAX_CHANNELS] = {0}, deviation[MAX_CHANNELS] = {1, 1, 1, 1};
     TRY(parse_channels("--mean", arguments->mean, picture->channels, mean, error));
     TRY(parse_channels("--std", arguments->std, picture->channels, deviation, error));
+    float whole = picture->has_words && fr_type_size(type) > 1 ? WORD_PER_BYTE : 1;
     float *pixel = picture->pixels;
     for (int i = 0; i < picture->size.width * picture->size.height; i++, pixel += picture->channels) {
         for (int c = 0; c < picture->channels; c++)
-            pixel[c] =
-                is_real ? (pixel[c] / 255 - mean[c]) / deviation[c] : roundf(pixel[c]) - (type == FR_I8 ? 128.0F : 0);
+            pixel[c] = is_real ? (pixel[c] / 255 - mean[c]) / deviation[c]
+                               : roundf(pixel[c] * whole) - (type == FR_I8 ? 128.0F : 0);
         if (arguments->bgr && picture->channels >= 3) {
             float red = pixel[0];
             pixel[0] = pixel[2];

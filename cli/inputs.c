@@ -160,23 +160,45 @@ static char *option_value(const Strings *options, const char *key, const char *n
     return value;
 }
 
-static int likely_shape(const fr_port *port, const Strings *options, int64_t *shape) {
-    char *given = option_value(options, "shape", port->name);
+/* The rank, or -1 if neither a tensor nor the option `shape` gives one. */
+static int given_shape(const fr_port *port, const fr_tensor *input, const Strings *options, int64_t *shape) {
     int rank = 0;
+    for (; input && rank < fr_tensor_rank(input); rank++)
+        shape[rank] = fr_tensor_shape(input)[rank];
+    char *given = input ? NULL : option_value(options, "shape", port->name);
     for (; given && *given && rank < FR_MAX_RANK; given += *given == ',')
         shape[rank++] = strtoll(given, &given, 10);
-    if (given)
-        return rank;
-    for (int axis = 0; axis < port->rank; axis++) {
-        const char *fixed = port->symbols[axis] ? option_value(options, "set", port->symbols[axis]) : NULL;
-        shape[axis] = port->shape[axis] >= 0 ? port->shape[axis] : fixed ? strtoll(fixed, NULL, 10) : 1;
-    }
-    return port->rank;
+    return input || given ? rank : -1;
 }
 
-fr_status input_invent(const fr_port *port, const Strings *plan_options, fr_tensor **input, fr_error *error) {
+static int64_t likely_extent(const fr_model *model, fr_tensor *const *inputs, const Strings *options,
+                             const char *symbol) {
+    const char *fixed = symbol ? option_value(options, "set", symbol) : NULL;
+    for (int i = 0; symbol && !fixed && i < fr_model_input_count(model); i++) {
+        const fr_port *port = fr_model_input(model, i);
+        int64_t shape[FR_MAX_RANK];
+        int rank = given_shape(port, inputs[i], options, shape);
+        for (int axis = 0; rank == port->rank && axis < rank; axis++)
+            if (port->symbols[axis] && strcmp(port->symbols[axis], symbol) == 0)
+                return shape[axis];
+    }
+    return fixed ? strtoll(fixed, NULL, 10) : 1;
+}
+
+static int likely_shape(const fr_model *model, const fr_port *port, fr_tensor *const *inputs, const Strings *options,
+                        int64_t *shape) {
+    int rank = given_shape(port, NULL, options, shape);
+    for (int axis = 0; rank < 0 && axis < port->rank; axis++)
+        shape[axis] =
+            port->shape[axis] >= 0 ? port->shape[axis] : likely_extent(model, inputs, options, port->symbols[axis]);
+    return rank < 0 ? port->rank : rank;
+}
+
+fr_status input_invent(const fr_model *model, int index, const Strings *plan_options, fr_tensor **inputs,
+                       fr_error *error) {
+    const fr_port *port = fr_model_input(model, index);
     int64_t shape[FR_MAX_RANK];
-    int rank = likely_shape(port, plan_options, shape);
+    int rank = likely_shape(model, port, inputs, plan_options, shape);
     if (rank < 0 || !fr_type_size(port->type))
         return fail(error, FR_INVALID_INPUT, "input '%s' cannot be made up: pass it with --inputs or --input",
                     port->name);
@@ -188,7 +210,7 @@ fr_status input_invent(const fr_port *port, const Strings *plan_options, fr_tens
     bool is_real = type_is_real(port->type);
     for (int64_t i = 0, count = fr_tensor_count(noise); i < count; i++)
         values[i] = is_real ? (float)(2 * erand48(seed) - 1) : 1;
-    fr_status status = fr_tensor_convert(noise, port->type, input, error);
+    fr_status status = fr_tensor_convert(noise, port->type, &inputs[index], error);
     fr_tensor_free(noise);
     return status;
 }

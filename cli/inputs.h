@@ -6,8 +6,9 @@
 /* Fills `inputs`, by port, in the ports' types. Those that were not given stay NULL. */
 fr_status inputs_read(const fr_model *model, const Arguments *arguments, fr_tensor **inputs, fr_error *error);
 
-/* Seeded noise, or ones for an integer input, in the shape that the options `shape` and `set` imply. */
-fr_status input_invent(const fr_port *port, const Strings *plan_options, fr_tensor **input, fr_error *error);
+/* Seeded noise, or ones for an integer input, in the shape that the other inputs, `shape` and `set` imply. */
+fr_status input_invent(const fr_model *model, int index, const Strings *plan_options, fr_tensor **inputs,
+                       fr_error *error);
 
 /* Adds what the model takes to the message, and fails with FR_INVALID_INPUT. */
 fr_status inputs_refuse(const fr_model *model, fr_error *error);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unzip.h>
 #include <zip.h>
 
@@ -85,6 +86,9 @@ static Ending ending_of(const char *path) {
 }
 
 fr_status npz_read(const char *path, Arrays *arrays, fr_error *error) {
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
+        return fail(error, FR_INVALID_INPUT, "an npz cannot be read from a pipe: save it as a file");
     Ending ending = ending_of(path);
     unzFile archive = ending == ENDS_OTHERWISE ? unzOpen64(path) : NULL;
     if (!archive)

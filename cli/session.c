@@ -44,9 +44,10 @@ fr_status session_invent_inputs(Session *session, fr_error *error) {
         const fr_port *port = fr_model_input(session->model, i);
         if (session->arguments.pulse && session->inputs[i] && !fits_port(session->inputs[i], port))
             tensors_clear(&session->inputs[i], 1); /* a whole sequence, where one pulse is to be run */
-        if (!session->inputs[i] && !port->optional)
-            TRY(input_invent(port, &session->arguments.plan_options, &session->inputs[i], error));
     }
+    for (int i = 0; i < session->input_count; i++)
+        if (!session->inputs[i] && !fr_model_input(session->model, i)->optional)
+            TRY(input_invent(session->model, i, &session->arguments.plan_options, session->inputs, error));
     return FR_OK;
 }
 

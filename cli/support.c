@@ -123,9 +123,12 @@ bool bytes_start_with(const Bytes *bytes, const char *prefix) {
 
 fr_status write_whole_file(const char *path, FileWriter write, const void *context, fr_error *error) {
     struct stat existing;
-    bool is_special = lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode); /* a rename would replace it */
+    bool exists = lstat(path, &existing) == 0;
+    bool is_special = exists && !S_ISREG(existing.st_mode); /* a rename would replace it */
     char *temporary = is_special ? NULL : format_text("%s.%ld.part", path, (long)getpid());
     fr_status status = write(temporary ? temporary : path, context, error);
+    if (temporary && exists)
+        (void)chmod(temporary, existing.st_mode & ACCESSPERMS);
     if (temporary && status == FR_OK && rename(temporary, path) != 0)
         status = fail(error, FR_FILE_ERROR, "%s", strerror(errno));
     if (temporary && status != FR_OK)

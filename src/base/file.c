@@ -72,8 +72,11 @@ fr_status file_begin(const char *path, PendingFile *file, fr_error *error) {
         status = fail_memory(error);
     else if (!(file->stream = fopen(file->temporary, "wbxe")))
         status = fail_system(error, "write", path);
+    struct stat replaced;
     if (status != FR_OK)
         forget(file);
+    else if (stat(path, &replaced) == 0) /* a private file stays private */
+        (void)fchmod(fileno(file->stream), replaced.st_mode & ACCESSPERMS);
     return status;
 }
 

@@ -105,3 +105,33 @@ def test_bench(device):
     assert all(figures[key] > 0 for key in ("median_ms", "host_ms", "prepare_ms", "kernels"))
     assert (figures["host_nodes"], figures["arena_bytes"] >= 0) == (0, True)
     assert "x [3,4]" in ferrule_command("bench", "dense.onnx", *flags).stdout
+
+
+@pytest.mark.parametrize(
+    ("declared", "found", "expected"),
+    [
+        ("float", np.float32([1, -3.4e38]), np.float32([900, -3.4e38])),
+        ("float", np.float32([1, -1e9]), np.float32([900, -1e9])),
+        ("float", np.float32([1.9, 100]), np.uint8([1, 100])),
+        ("int64", np.int64([2**53 + 1, 0]), np.uint64([2**53, 0])),
+    ],
+)
+def test_expect_is_not_blinded_by_masks_or_types(declared, found, expected):
+    Path("same.onnx").write_bytes(models.identity(f"{declared}[2]"))
+    np.save("x.npy", found)
+    np.save("y.npy", expected)
+    assert "1 of 2" in ferrule_command("run", "same.onnx", "--input=x.npy", "--expect=y.npy", status=1).stdout
+
+
+@pytest.mark.parametrize("flag", ["--input=b=b.npy", "--shape=b=5"])
+def test_a_made_up_input_takes_its_symbols_from_the_others(flag):
+    np.save("b.npy", np.zeros(5, np.float32))
+    assert "a [5]" in ferrule_command("bench", "two.onnx", flag, "--seconds=0.01").stdout
+
+
+@pytest.mark.parametrize("line", ["run dense.onnx --inputs x.npz --output y.npz", "convert dense.onnx y.nnef.tgz"])
+def test_a_private_file_stays_private(line):
+    path = Path(line.split()[-1])
+    path.touch(0o600)
+    ferrule_command(*line.split())
+    assert (path.stat().st_mode & 0o777, path.stat().st_size > 0) == (0o600, True)

@@ -170,3 +170,10 @@ def test_labels_must_match_the_classes():
     assert "4 labels, but the model has 3" in run_identity(
         "float[n,3]", "--input=x.npy", "--labels=labels.txt", status=3
     )
+
+
+@pytest.mark.parametrize(("declared", "unit"), [("uint16", 1), ("float", 65535)])
+def test_a_png_of_16_bits_keeps_its_depth(declared, unit):
+    pixels = np.uint16([[10, 200], [255, 65535]])
+    Image.fromarray(pixels).save("x.png")
+    np.testing.assert_allclose(run_identity(f"{declared}[1,1,2,2]", "--input=x.png")[0, 0], pixels / unit, rtol=1e-6)
