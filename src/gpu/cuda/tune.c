@@ -167,6 +167,12 @@ static fr_status time_layer(Tuner *tuner, Layer *layer, fr_error *error) {
     return FR_OK;
 }
 
+/* Or else each replica that shares the cache would time the layer for itself, and might pick another way. */
+static void keep_untimed_pick(const Tuner *tuner, const Layer *layer) {
+    Label record = label_printf("%s\n", layer->job.way.name);
+    disk_cache_put(tuner->device->gpu.disk, layer->key.chars, record.chars, strlen(record.chars));
+}
+
 static fr_status settle_layers(Tuner *tuner, fr_error *error) {
     int most = candidates_per_layer(tuner);
     for (int i = 0; i < tuner->layers.count; i++)
@@ -174,9 +180,13 @@ static fr_status settle_layers(Tuner *tuner, fr_error *error) {
             TRY(make_candidates(tuner, tuner->layers.at[i], most, error));
     gpu_build_queued(&tuner->device->gpu);
     double deadline = clock_ms() + TIMING_MS;
-    for (int i = 0; i < tuner->layers.count; i++)
-        if (!tuner->layers.at[i]->is_settled && clock_ms() < deadline)
-            TRY(time_layer(tuner, tuner->layers.at[i], error));
+    for (int i = 0; i < tuner->layers.count; i++) {
+        Layer *layer = tuner->layers.at[i];
+        if (!layer->is_settled && clock_ms() < deadline)
+            TRY(time_layer(tuner, layer, error));
+        else if (!layer->is_settled)
+            keep_untimed_pick(tuner, layer);
+    }
     return FR_OK;
 }
 
