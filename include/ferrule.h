@@ -53,7 +53,8 @@ typedef struct fr_error {
     char message[2044];
 } fr_error;
 
-/* Element types. Types narrower than a byte take one byte for each element, in its low bits. */
+/* Element types. Types narrower than a byte take one byte for each element, in its low bits. Later releases may add
+ * types of any kind at the end, so tell kinds apart by name or by fr_type_size, and not by order. */
 typedef enum fr_type {
     FR_NO_TYPE = 0,
     FR_BOOL = 1,
@@ -80,7 +81,7 @@ typedef enum fr_type {
     FR_F8E8M0 = 22,
     FR_F4E2M1 = 23,
     FR_Q4_0 = 24,     /* one element is a block of 18 bytes: an f16 scale and 32 four-bit values */
-    FR_STRING = 25,   /* host only, as are the kinds below */
+    FR_STRING = 25,   /* host only, as are the three containers */
     FR_SEQUENCE = 26, /* a list of tensors */
     FR_OPTIONAL = 27, /* one item or none */
     FR_MAP = 28       /* two items of one length: the keys and the values */
@@ -98,7 +99,7 @@ typedef struct fr_generator fr_generator;
 
 FR_API const char *fr_version(void);           /* "MAJOR.MINOR.PATCH" */
 FR_API const char *fr_type_name(fr_type type); /* "f32"; NULL if it is no type */
-FR_API size_t fr_type_size(fr_type type);      /* of one element; 0 from FR_STRING on, and if it is no type */
+FR_API size_t fr_type_size(fr_type type);      /* of one element; 0 for strings, containers and no type */
 FR_API void fr_text_free(char *text);          /* for every string that a call stores */
 
 /* ---- Devices ---- */
@@ -138,7 +139,7 @@ FR_API const int64_t *fr_tensor_strides(const fr_tensor *tensor);
 FR_API int64_t fr_tensor_count(const fr_tensor *tensor);     /* the product of its shape */
 FR_API fr_device *fr_tensor_device(const fr_tensor *tensor); /* NULL on the host */
 
-/* The host address of element [0, 0, ...]. NULL if the host has none, and from FR_STRING on. */
+/* The host address of element [0, 0, ...]. NULL if the host has none, and for strings and containers. */
 FR_API void *fr_tensor_data(const fr_tensor *tensor);
 
 /* The driver's name for a device tensor's buffer (a CUDA address, an MTLBuffer, a cl_mem), and the byte offset of

@@ -28,10 +28,15 @@ class Model:
     """
 
     def __init__(self, source: str | bytes, options: tuple[bytes, ...], steps: tuple[_Step, ...] = ()) -> None:
-        self._source, self._options, self._steps = source, options, steps
+        self._source, self._options = source, options
+        self._steps: tuple[_Step, ...] = ()
         self._handle = _native.load(os.fsencode(source), isinstance(source, str), options)
+        self._take(steps)
+
+    def _take(self, steps: tuple[_Step, ...]) -> None:
         for name, *arguments in steps:
             self._handle = getattr(_native, name)(self._handle, *arguments)
+        self._steps += steps
         self.inputs, self.outputs = (tuple(Port(*row) for row in rows) for rows in _native.model_ports(self._handle))
 
     def prepare(
@@ -91,7 +96,10 @@ class Model:
         return self._after("decoder", encode_options(context=context, set=symbols))
 
     def _after(self, *step: object) -> Model:
-        return Model(self._source, self._options, (*self._steps, step))
+        made = Model.__new__(Model)  # from the loaded model, since its file may have changed
+        vars(made).update(vars(self))
+        made._take((step,))
+        return made
 
     @property
     def properties(self) -> dict[str, Any]:

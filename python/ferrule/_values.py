@@ -25,10 +25,15 @@ def _encode(string: object) -> bytes:
     return string.encode(errors="surrogateescape") if isinstance(string, str) else bytes(string)
 
 
-def _array_of(value: object) -> NDArray[Any]:
+def _array_of(value: object, type_name: str | None = None) -> NDArray[Any]:
     try:
-        return np.asarray(value)
-    except ValueError as cause:
+        array = np.asarray(value)
+        if array.dtype.kind != "f" or type_name not in ("i64", "u64"):
+            return array
+        exact = np.array(value, object)  # NumPy rounds a list to floats if no integer type holds all of it
+        whole = exact.astype(dtype_of(str(type_name)))
+        return whole if np.all(whole.astype(object) == exact) else array
+    except (OverflowError, ValueError) as cause:
         raise InputError(str(cause)) from cause
 
 
@@ -44,7 +49,7 @@ def shared_handle(value: Any, stream: int) -> TensorHandle | None:
 def _tensor_handle(value: Any, type_name: str | None, stream: int) -> TensorHandle:
     handle = shared_handle(value, stream)
     if handle is None:
-        array = _array_of(value)
+        array = _array_of(value, type_name)
         if array.dtype.kind in "OSUT" or (type_name == "string" and array.size == 0):
             handle = _native.from_strings(tuple(map(_encode, array.ravel().tolist())), array.shape)
         else:

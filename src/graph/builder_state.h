@@ -51,7 +51,6 @@ const Dim *builder_copy_dims(Builder *b, const Fact *fact, const Dim *dims); /* 
 
 /* builder_constant.c */
 Value *builder_tensor_like(Builder *b, const Tensor *tensor, const Fact *item); /* `item` may be NULL */
-Fact fact_of_tensor(const Tensor *tensor, Fact *item); /* `item` is room for the result to point to */
 
 /* builder_node.c */
 Value *const *builder_add(Builder *b, const NodeRequest *request);

@@ -104,6 +104,8 @@ typedef struct Graph {
     Allowance allowance;
 } Graph;
 
+Fact fact_of_tensor(const Tensor *tensor, Fact *item); /* `item` is room for the result to point to */
+
 Graph *graph_retain(Graph *graph);
 void graph_release(Graph *graph); /* takes NULL */
 

@@ -94,11 +94,18 @@ static fr_status compile_variant(const Plan *plan, const Tensor *const *inputs, 
     return status;
 }
 
+static Fact item_of(const Tensor *input) {
+    Fact item = {0};
+    fact_of_tensor(input, &item);
+    return item;
+}
+
 static fr_status remember_key(const Plan *plan, const Tensor *const *inputs, Variant *variant, fr_error *error) {
     for (int port = 0; inputs && port < plan->source->input_count; port++) {
         if (!inputs[port])
             continue;
         variant->key[port] = tensor_over(inputs[port]->type, inputs[port]->rank, inputs[port]->shape, NULL);
+        variant->items[port] = item_of(inputs[port]);
         if (variant->pins[port] == PIN_VALUE)
             TRY(tensor_copy_to_pool(inputs[port], &variant->pool, true, &variant->key[port], error));
     }
@@ -113,7 +120,8 @@ static fr_status new_variant(const Plan *plan, Pin least_pin, Variant **variant,
     atomic_init(&made->references, 1);
     made->pins = POOL_ARRAY(&made->pool, unsigned char, ports);
     made->key = POOL_ARRAY(&made->pool, Tensor, ports);
-    if (!made->pins || !made->key)
+    made->items = POOL_ARRAY(&made->pool, Fact, ports);
+    if (!made->pins || !made->key || !made->items)
         return fail_memory(error);
     memset(made->pins, (int)least_pin, (size_t)ports);
     return FR_OK;
@@ -152,6 +160,9 @@ bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *con
         if (!input || (pin == PIN_NONE && least_pin == PIN_NONE))
             continue;
         if (pin < least_pin || input->type != key->type || !tensor_same_shape(input, key))
+            return false;
+        Fact item = item_of(input);
+        if (item.type != variant->items[port].type || item.shape.rank != variant->items[port].shape.rank)
             return false;
         if (pin == PIN_VALUE && !(device_holds(NULL, input) && tensor_equal(input, key)))
             return false;

@@ -14,6 +14,7 @@ typedef struct Variant {
     size_t weight_bytes;
     unsigned char *pins;
     Tensor *key; /* by port: FR_NO_TYPE where absent; with the shape, and the values, that its pin asks for */
+    Fact *items; /* by port: the type and rank of what a pinned container held */
 } Variant;
 
 #define MAX_VARIANTS 32

@@ -237,3 +237,25 @@ def test_dlpack_shares_host_memory(plan):
     plan.run({"x": X}, out={"y": tensor})
     del tensor
     check({"y": view})
+
+
+@pytest.mark.parametrize(("declared", "values"), [("uint64", [5, 2**63 + 1]), ("int64", [2**53 + 1, 0.0])])
+def test_a_list_keeps_its_large_integers(declared, values):
+    plan = ferrule.load(models.identity(f"{declared}[2]")).prepare("cpu")
+    assert plan.run({"x": values})["y"].tolist() == values
+    with pytest.raises(ferrule.InputError):
+        plan.run({"x": [2**63 + 1, -1]})
+
+
+def test_a_loaded_model_does_not_read_its_file_again(tmp_path):
+    path = models.saved(tmp_path / "model.onnx", models.identity("float[1,time]"))
+    model = ferrule.load(path)
+    path.unlink()
+    assert (model.pulse(2).inputs[0].shape, model.inputs[0].shape) == ((1, 2), (1, "time"))
+
+
+def test_a_sequence_may_hold_items_of_another_rank_each_run():
+    graph = "(seq(float[]) s) => (float[] y) { y = ConcatFromSequence <axis = 0> (s) }"
+    plan = ferrule.load(models.model_bytes(graph)).prepare("cpu")
+    for items in ([X, X], [X[0], X[1]], [X]):
+        np.testing.assert_array_equal(plan.run({"s": items})["y"], np.concatenate(items))
