@@ -1,6 +1,7 @@
 /* Bounds the sum of what is computed at load, so that a small file cannot take memory and time without end. */
 #include "base/limits.h"
 #include "graph/builder_state.h"
+#include "tensor/boxed.h"
 
 /* A four-bit weight that is cast, shifted, scaled and moved as float32 is made four times at eight times its size. */
 enum { ALLOWANCE_PER_WEIGHT_BYTE = 64, FLOPS_PER_BYTE = 4 };
@@ -11,7 +12,8 @@ static double allowed(const Allowance *allowance) {
 
 static double cost(const Node *node) {
     double bytes = node->op->flops ? (double)dim_highest(node->op->flops(node)) / FLOPS_PER_BYTE : 0;
-    for (int i = 0; !node_is_view(node) && i < node->output_count; i++)
+    bool is_free = node_is_view(node) && node->outputs[0]->layout.base != node->outputs[0];
+    for (int i = 0; !is_free && i < node->output_count; i++)
         if (shape_is_constant(&node->outputs[i]->fact.shape))
             bytes += (double)type_size(value_type(node->outputs[i])) *
                      (double)shape_count(&node->outputs[i]->fact.shape).value;
@@ -35,6 +37,25 @@ bool builder_spend(Builder *b, double bytes) {
 
 bool builder_spend_on(Builder *b, const Node *node) {
     return builder_spend(b, cost(node));
+}
+
+static double object_bytes(const Tensor *tensor) {
+    double bytes = 0;
+    for (int64_t i = 0; type_is_boxed(tensor->type) && i < tensor_count(tensor); i++) {
+        const void *object = *(const void *const *)tensor_element(tensor, i);
+        const Items *items = tensor->type == FR_STRING ? NULL : object;
+        bytes += items ? 0 : (double)((const String *)object)->length;
+        for (int k = 0; items && k < items->count; k++)
+            bytes += (double)tensor_bytes(&items->at[k]) + object_bytes(&items->at[k]);
+    }
+    return bytes;
+}
+
+void builder_count_results(Builder *b, const Node *node, const Tensor *results) {
+    for (int i = 0; !node_is_view(node) && i < node->output_count; i++)
+        builder_outermost(b)->graph->allowance.spent +=
+            object_bytes(&results[i]) +
+            (shape_is_constant(&node->outputs[i]->fact.shape) ? 0 : (double)tensor_bytes(&results[i]));
 }
 
 static bool add_buffers(const Graph *graph, Map *seen, double *bytes) {

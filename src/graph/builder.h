@@ -80,6 +80,7 @@ const Node *builder_probe(Builder *b, const Op *op, const void *attrs, int input
 /* The dense contents of a static value, folded now if need be; NULL, with no failure, if it is not static. They last
  * until builder_finish. */
 const Tensor *builder_constant(Builder *b, Value *value);
+const Tensor *builder_constant_within_limits(Builder *b, Value *value); /* past them, NULL and no failure */
 
 /* Whether the model's allowance leaves room to compute the node by choice. */
 bool builder_can_afford(Builder *b, const Node *node);

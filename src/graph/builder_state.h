@@ -39,6 +39,7 @@ typedef struct NodeRequest {
 /* allowance.c. Spending past the limit fails the builder. */
 bool builder_spend(Builder *b, double bytes);
 bool builder_spend_on(Builder *b, const Node *node);
+void builder_count_results(Builder *b, const Node *node, const Tensor *results); /* what its facts did not tell */
 
 /* builder.c */
 void *builder_fail_memory(Builder *b);

@@ -86,8 +86,9 @@ static void follow_shape(Trace *trace, const Shape *shape) {
 /* An input of varying size is pinned by shape first, which shows whether it is small. */
 static void reach_port(Trace *trace, const Value *input) {
     Dim count = shape_count(&input->fact.shape);
-    if (dim_lowest(count) > MAX_SYMBOLIC_ELEMENTS ||
-        type_is_boxed(value_type(input)) != (value_type(input) == FR_STRING))
+    if (type_is_boxed(value_type(input)) && value_type(input) != FR_STRING)
+        trace->obstacle = label_printf("the contents of input '%s', which is a container", input->name);
+    else if (dim_lowest(count) > MAX_SYMBOLIC_ELEMENTS)
         trace->obstacle = label_printf("the contents of input '%s', %s, which has more than %d elements", input->name,
                                        fact_label(&input->fact).chars, MAX_SYMBOLIC_ELEMENTS);
     trace->doubtful |= dim_highest(count) > MAX_SYMBOLIC_ELEMENTS && value_rank(input) > 1;

@@ -57,8 +57,10 @@ static Tensor *compute(Builder *b, const Node *node) {
             in[i] = *known_contents(b, node->inputs[i]);
     fr_status status = in && out ? node_evaluate(node, in, FR_NO_TYPE, out, b->error) : fail_memory(b->error);
     memory_free(in);
-    if (status == FR_OK)
+    if (status == FR_OK) {
+        builder_count_results(b, node, out);
         return out;
+    }
     release_tensors(out, node->output_count);
     for (int i = 0; i < node->output_count; i++)
         node->outputs[i]->is_static = false;
@@ -116,6 +118,18 @@ const Tensor *builder_constant(Builder *b, Value *value) {
     return store(b, &b->state->dense, value, &dense);
 }
 
+const Tensor *builder_constant_within_limits(Builder *b, Value *value) {
+    if (builder_failed(b))
+        return NULL;
+    const Tensor *contents = builder_constant(b, value);
+    if (b->error->status != FR_LIMIT_EXCEEDED)
+        return contents;
+    error_clear(b->error);
+    for (; b; b = b->parent)
+        b->state->explained = false;
+    return NULL;
+}
+
 static int64_t elements(int count, Value *const *values) {
     int64_t total = 0;
     for (int i = 0; i < count && total <= INT32_MAX; i++)
@@ -136,8 +150,8 @@ static bool dynamic_can_fold(Builder *b, const Node *node) {
     for (int i = 0; known && i < node->input_count; i++)
         known = !node->inputs[i] || node->inputs[i]->is_static;
     for (int i = 0; known && i < node->input_count; i++)
-        known = !node->inputs[i] || builder_contents(b, node->inputs[i]);
-    return known;
+        known = !node->inputs[i] || builder_constant_within_limits(b, node->inputs[i]);
+    return known && builder_can_afford(b, node);
 }
 
 static bool folds_at_once(Builder *b, const Node *node) {
@@ -149,7 +163,7 @@ static bool folds_at_once(Builder *b, const Node *node) {
     bool is_small = elements(node->output_count, node->outputs) <= EAGER_FOLD_ELEMENTS;
     if (op->view) /* one that needs a copy must not spread a broadcast out */
         return is_small || node->outputs[0]->layout.base != node->outputs[0] ||
-               !tensor_overlaps_itself(node->inputs[0]->constant);
+               (!tensor_overlaps_itself(node->inputs[0]->constant) && builder_can_afford(b, node));
     return is_small && !b->keep_constants && !(op->flags & OP_KEEP_UNFOLDED) &&
            elements(node->input_count, node->inputs) <= EAGER_OPERAND_ELEMENTS && builder_can_afford(b, node);
 }

@@ -99,24 +99,25 @@ static bool is_shift_into_matmul(const Node *node, const Value *x) {
 
 /* Relative attention reads its queries twice, as q + u and as (q + v) P. The second is (q + u) P + (v - u) P, so u can
  * join the bias, and neither sum is left to compute. */
-static bool share_shift(Walk *w) {
+static void share_shift(Walk *w) {
     const Value *x = w->at;
     if (x->uses != 2 || users_count(&w->folding->users, x) != 2)
-        return false;
+        return;
     for (int i = 0; i < 2; i++) {
         const Node *kept = users_at(&w->folding->users, x, i), *other = users_at(&w->folding->users, x, 1 - i);
         if (match_map(kept->outputs[0], MAP_ADD) && is_shift_into_matmul(other, x) && absorb(w, kept)) {
             w->folding->excess[other->id] = other_operand(kept, x);
-            return true;
+            return;
         }
     }
-    return false;
 }
 
 static bool advance(Walk *w) {
     const Node *node = sole_user(w->at);
-    if (!node)
-        return share_shift(w);
+    if (!node) {
+        share_shift(w); /* nothing after it may be absorbed, since the other reader takes this value too */
+        return false;
+    }
     if (node->op != &op_reshape && node->op != &op_transpose)
         return absorb(w, node);
     w->at = node->outputs[0];

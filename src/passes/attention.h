@@ -25,7 +25,8 @@ typedef struct AttentionMatch {
     const Value *by_heads;            /* the scores at a point where they have four axes, or NULL */
     ScoreTerm terms[MAX_SCORE_TERMS]; /* the last applied comes first */
     int term_count;
-    ScoreTerm relative;   /* its value, if any, is the operand of a diag_gather */
+    bool is_lowered;    /* a select's number was replaced by the lowest, so no broadcast mask may be added before it */
+    ScoreTerm relative; /* its value, if any, is the operand of a diag_gather */
     AttentionAttrs attrs; /* all but `causal` */
 } AttentionMatch;
 

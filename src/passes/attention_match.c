@@ -59,7 +59,7 @@ static bool push_addend(AttentionMatch *m, Value *addend, double scale, const Va
         scale *= factor;
     const Node *skew = value_made_by(addend, &op_diag_gather);
     if (!skew || m->relative.value || m->attrs.softcap != 0 || !same_shape(addend, scores))
-        return push_term(m, term);
+        return (!m->is_lowered || same_shape(addend, scores)) && push_term(m, term);
     m->relative = term;
     m->relative.value = skew->inputs[0];
     m->attrs.relative_scale = scale;
@@ -76,6 +76,7 @@ static bool push_select(AttentionMatch *m, ScoreTerm term) {
     if (!hides_key(term.number) || m->term_count > 0 || m->relative.value)
         return false;
     term.number = type_lowest(type);
+    m->is_lowered = true;
     return push_term(m, term);
 }
 

@@ -38,7 +38,7 @@ static Value *folded(Builder *b, Value *value) {
     if (!value || !value->is_static || !value->producer || !is_worth_folding(value->producer) ||
         !builder_can_afford(b, value->producer))
         return value;
-    const Tensor *contents = builder_constant(b, value);
+    const Tensor *contents = builder_constant_within_limits(b, value);
     return contents ? builder_tensor(b, contents) : value;
 }
 

@@ -126,11 +126,17 @@ static Choice choose(Rewrite *r, const Node *node) {
     return !any_converted ? AS_SAVED : any_wide && node->op == &op_map ? ROUND_RESULT : IN_TARGET;
 }
 
+/* A caller's mask may hold the lowest float. */
+static bool may_be_mask(const Value *value) {
+    return value->layout.base->kind == VALUE_INPUT;
+}
+
 static bool mark_huge(Rewrite *r, const Node *node, Choice choice) {
     Conversion *c = r->context;
     bool huge = false;
     for (int i = 0; c->target != FR_F32 && choice != IN_TARGET && i < node->input_count; i++)
-        huge |= node->inputs[i] && is_huge(c, node->inputs[i]);
+        huge |= node->inputs[i] &&
+                (is_huge(c, node->inputs[i]) || (choice == ROUND_RESULT && may_be_mask(node->inputs[i])));
     for (int i = 0; i < node->output_count; i++)
         c->values[node->outputs[i]->id].is_huge = huge;
     return huge;
@@ -153,6 +159,9 @@ static bool visit(Rewrite *r, const Node *node, Value *const *given) {
         mark_huge(r, node, AS_SAVED);
         return false;
     }
+    const Value *bias = node->op == &op_attention ? node_input(node, ATTENTION_BIAS) : NULL;
+    if (bias && may_be_mask(bias))
+        ((Conversion *)r->context)->values[bias->id].is_huge = true;
     Choice choice = choose(r, node);
     bool huge = mark_huge(r, node, choice);
     Value **inputs = builder_allocate(r->b, (size_t)node->input_count, sizeof(Value *));

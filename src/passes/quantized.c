@@ -4,7 +4,7 @@
 #include "passes/match.h"
 #include "passes/stages.h"
 
-enum { MAX_VIEWS = 8, EXACT_DEPTH = (1 << 24) / (255 * 255) };
+enum { MAX_VIEWS = 8, EXACT_DEPTH = (1 << 24) / (255 * 255), DEEPEST_IN_I32 = INT32_MAX / (255 * 255) };
 
 /* (codes - zero) * scale. The last two have the codes' rank, and `zero` may be NULL. */
 typedef struct Quantized {
@@ -67,10 +67,16 @@ static Value *unless_zero(Value *zero) {
     return is_number(zero, 0) ? NULL : zero;
 }
 
+static Dim depth_of(const Node *node, Value *const *inputs) {
+    const Shape *shape = &inputs[1]->fact.shape;
+    return node->op == &op_matmul ? value_extent(inputs[0], -1) : shape_product(shape, 1, shape->rank);
+}
+
 static Value *integer_product(Builder *b, const Node *node, Value *const *inputs, const Capabilities *capabilities) {
     Quantized x, w;
     int rank = value_rank(inputs[1]), axis = node->op == &op_matmul ? rank - 1 : 0;
-    if (capabilities->is_gpu || !match_per_tensor(b, inputs[0], &x) || !match_bytes(b, inputs[1], &w) ||
+    if (capabilities->is_gpu || dim_lowest(depth_of(node, inputs)) > DEEPEST_IN_I32 ||
+        !match_per_tensor(b, inputs[0], &x) || !match_bytes(b, inputs[1], &w) ||
         !to_per_channel(b, &w.scale, rank, axis) || !to_per_channel(b, &w.zero, rank, axis))
         return NULL;
     Value *sums = BUILD(b, node->op, node->attrs, x.codes, w.codes, unless_zero(x.zero), unless_zero(w.zero));
@@ -85,13 +91,20 @@ static Value *build_centred(Builder *b, Value *codes, Value *zero) {
                       (Value *[]){codes, build_real(b, FR_F32, 1), zero});
 }
 
+static bool is_rescaled(const Value *sums) {
+    const Node *user = sole_user(sums);
+    while (user && (node_is_view(user) || match_map(user->outputs[0], MAP_ADD)))
+        user = sole_user(user->outputs[0]);
+    return user != NULL;
+}
+
 /* f32 holds the sums exactly up to 2^24. Beyond that only a result that goes on to be rescaled can bear the rounding.
  */
 static Value *float_product(Builder *b, const Node *node, Value *const *inputs, const Capabilities *capabilities) {
     const Shape *shape = &inputs[1]->fact.shape;
-    Dim depth = node->op == &op_matmul ? value_extent(inputs[0], -1) : shape_product(shape, 1, shape->rank);
     if ((!capabilities->is_gpu && device_supports(capabilities, node)) || type_size(value_type(inputs[0])) > 1 ||
-        type_size(value_type(inputs[1])) > 1 || (dim_highest(depth) > EXACT_DEPTH && !sole_user(node->outputs[0])))
+        type_size(value_type(inputs[1])) > 1 ||
+        (dim_highest(depth_of(node, inputs)) > EXACT_DEPTH && !is_rescaled(node->outputs[0])))
         return NULL;
     Value *x_zero = node_input(node, 2) ? inputs[2] : NULL, *w_zero = node_input(node, 3) ? inputs[3] : NULL;
     if (w_zero && node->op != &op_matmul)

@@ -211,8 +211,10 @@ static fr_status run_scan(const HostStep *step) {
 static fr_status bind_result_symbols(const HostStep *step, const Value *value, const Tensor *result) {
     int axis;
     bool solved = shape_solve(value, result, step->frame->symbols, &axis) == DIM_SOLVED;
-    for (int64_t i = 0; solved && value->dims && result->data && i < tensor_count(result); i++)
-        solved = dim_solve(value->dims[i], tensor_integer(result, i), step->frame->symbols) == DIM_SOLVED;
+    for (int64_t i = 0; solved && value->dims && result->data && i < tensor_count(result); i++) {
+        int64_t number = tensor_integer(result, i); /* a slice may end at the very number that marks no value */
+        solved = dim_solve(value->dims[i], number + (number == SYMBOL_UNBOUND), step->frame->symbols) == DIM_SOLVED;
+    }
     if (!solved)
         return fail(step->error, FR_INVALID_INPUT, "its result %s does not suit %s", tensor_label(result).chars,
                     fact_label(&value->fact).chars);

@@ -131,3 +131,15 @@ def test_constants_that_are_needed_at_load_have_a_limit_in_sum(tmp_path):
     model = many_large_constants(100, "s{i} = GatherElements(c{i}, zero) y{i} = Expand(x, s{i})")
     done = ferrule_command("dump", saved(tmp_path / "model", model), status=3)
     assert "needed at load take over 2147483648 bytes in all" in done.stderr
+
+
+def test_strings_count_towards_the_allowance(tmp_path):
+    steps = " ".join(f"s{i + 1} = StringConcat(s{i}, s{i})" for i in range(40))
+    model = model_bytes(f"(string[1] x) => (bool[1] y) {{ {steps} y = Equal(x, s40) }}", s0=np.array(["ab"], object))
+    assert ferrule_command("dump", saved(tmp_path / "model", model), status=None).returncode in (0, 3)
+
+
+def test_a_constant_past_the_limits_is_left_for_the_run(tmp_path):
+    body = "a = Expand(k, s) b = MatMul(a, a) c = NonZero(b) y = Add(x, c)"
+    model = model_bytes(f"(int64[1] x) => (int64[2,n] y) {{ {body} }}", k=np.float32([1]), s=np.int64([2000, 2000]))
+    assert "matmul" in ferrule_command("dump", saved(tmp_path / "model", model)).stdout

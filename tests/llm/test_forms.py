@@ -169,3 +169,22 @@ def test_other_models_are_refused(tmp_path):
         model.decoder()
     with pytest.raises(ferrule.ArgumentError, match="not a decoder's"):
         model.prepare("cpu").generator()
+
+
+def test_a_present_that_is_cropped_is_refused(tmp_path):
+    model = onnx.load(Llama("plain").save(tmp_path / "model.onnx"))
+    bounds = {"from": [-3], "to": [2**62], "along": [2]}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.int64(x), name) for name, x in bounds.items())
+    model.graph.node.append(onnx.helper.make_node("Slice", [model.graph.output[1].name, *bounds], ["cropped"]))
+    model.graph.output[1].name = "cropped"
+    with pytest.raises(ferrule.UnsupportedError, match="only a part of its past"):
+        ferrule.load(model.SerializeToString()).decoder()
+
+
+def test_positions_that_start_further_into_their_table(tmp_path):
+    model = onnx.load(Llama("plain").save(tmp_path / "model.onnx"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(2), "offset"))
+    for node in model.graph.node:
+        node.input[:] = ["shifted" if name == "position_ids" else name for name in node.input]
+    model.graph.node.insert(0, onnx.helper.make_node("Add", ["position_ids", "offset"], ["shifted"]))
+    assert ferrule.load(model.SerializeToString()).decoder().properties["decoder.context"] == 510

@@ -11,6 +11,7 @@ import pytest
 import ferrule
 from support import models
 from support.harness import ROOT, SHARED, ferrule_command, sample
+from support.tflite_models import Op, Tensor, byte, constant, model_bytes
 
 TAPS = np.array([0.25, 0.5, -0.125, 0.375], np.float32)
 CASES = sorted((SHARED / "cases" / "nnef").glob("tract-pulse-*"))
@@ -106,3 +107,26 @@ def test_masked_attention_streams_as_the_whole_sequence_runs(case, pulse, rng, t
             for port in model.inputs
         }
         np.testing.assert_allclose(whole_stream(pulsed, inputs)["output"], whole.run(inputs)["output"], atol=1e-4)
+
+
+def test_a_share_of_the_length_is_refused():
+    graph = """(float[1,2,S] x) => (float[1,2,S] y) { shape = Shape <start = 2> (x) n = Squeeze(shape)
+        at = Range(zero, n, one) thrice = Mul(n, three) end = Div(thrice, four)
+        c = Less(at, end) y = Where(c, x, fill) }"""
+    model = ferrule.load(models.model_bytes(graph, zero=0, one=1, three=3, four=4, fill=np.float32(0)))
+    with pytest.raises(ferrule.UnsupportedError, match="length of the whole sequence"):
+        model.pulse(4)
+
+
+def test_a_transposed_convolution_of_codes_pads_with_their_zero(rng):
+    x, y = Tensor("x", (1, None, 1, 2), "int8", scale=0.05, zero=-60), Tensor("y", (1, None, 1, 2), "int8", scale=0.2)
+    shape, doubled = Tensor("shape", (4,), "int32"), Tensor("doubled", (4,), "int32")
+    weights = constant(rng.integers(-100, 100, (2, 4, 1, 2), np.int8), scale=0.02)
+    ops = [
+        Op("SHAPE", [x], [shape], [byte(2)]),
+        Op("MUL", [shape, constant(np.int32([1, 2, 1, 1]))], [doubled]),
+        Op("TRANSPOSE_CONV", [doubled, weights, x], [y], [byte(0), 1, 2]),
+    ]
+    model, feed = ferrule.load(model_bytes(([x], ops, [y]))), {"x": rng.integers(-100, 0, (1, 8, 1, 2), np.int8)}
+    found = whole_stream(model.pulse(2).prepare("cpu"), feed)
+    np.testing.assert_array_equal(found["y"], model.prepare("reference").run(feed)["y"])

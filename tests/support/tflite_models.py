@@ -13,7 +13,8 @@ BUILTINS = {
     "LSH_PROJECTION": (15, 0), "MUL": (18, 21), "RNN": (24, 7), "SVDF": (27, 6), "CUSTOM": (32, 0), "PAD": (34, 0),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": (44, 71), "LESS": (58, 0), "NEG": (59, 0), "IF": (118, 92), "WHILE": (119, 93),
     "DENSIFY": (124, 0), "CALL_ONCE": (129, 103), "VAR_HANDLE": (142, 111), "READ_VARIABLE": (143, 0),
-    "ASSIGN_VARIABLE": (144, 0), "SUB": (41, 28),
+    "ASSIGN_VARIABLE": (144, 0), "SUB": (41, 28), "SHAPE": (77, 55), "TRANSPOSE_CONV": (67, 49), "QUANTIZE": (114, 0),
+    "BATCH_MATMUL": (126, 101),
 }  # fmt: skip
 byte = np.int8
 

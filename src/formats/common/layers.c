@@ -30,6 +30,10 @@ Value *build_batch_norm(Builder *b, Value *x, int axis, Value *mean, Value *vari
     Value *factor = build_unary(b, MAP_RSQRT, build_with(b, MAP_ADD, build_cast(b, variance, wide), epsilon));
     if (gain)
         factor = build_mul(b, factor, build_cast(b, gain, wide));
+    if (type_size(type) < 4) { /* a half cannot hold the two large terms that would cancel */
+        x = build_sub(b, x, build_along(b, build_cast(b, mean, type), axis, rank_of(x)));
+        mean = build_sub(b, build_cast(b, mean, wide), build_cast(b, build_cast(b, mean, type), wide));
+    }
     Value *shift = build_mul(b, build_cast(b, mean, wide), factor);
     shift = bias ? build_sub(b, build_cast(b, bias, wide), shift) : build_unary(b, MAP_NEG, shift);
     Value *scaled = build_mul(b, x, build_along(b, build_cast(b, factor, type), axis, rank_of(x)));

@@ -34,6 +34,8 @@ static Taps taps_of(Builder *b, Value *place, Dim extent, ResizeFilter filter, S
     bool reflects = edge == EDGE_REFLECT_CENTRES || edge == EDGE_REFLECT_EDGES;
     if (reflects && filter == RESIZE_NEAREST) /* first, since a tie rounds differently in the mirror */
         place = reflected(b, place, last, edge);
+    if (edge == EDGE_BORDER && filter == RESIZE_LINEAR) /* far out, neighbouring taps would be one float */
+        place = build_clamp(b, place, zero, last);
     Value *base = build_unary(b, filter == RESIZE_NEAREST ? MAP_ROUND_EVEN : MAP_FLOOR, place);
     Taps taps = {0};
     for (int i = 0; i < tap_count(filter); i++) {
@@ -68,7 +70,10 @@ Value *build_sample(Builder *b, Value *image, Value *const *places, ResizeFilter
             weight = axis ? build_mul(b, weight, taps[axis].weight[rest % count]) : taps[axis].weight[rest % count];
         }
         Value *term = build_cast(b, build_gather(b, pixels, index, 0), type_of(weight));
-        sum = build_biased(b, build_mul(b, term, build_unsqueeze(b, weight, -1)), sum);
+        weight = build_unsqueeze(b, weight, -1);
+        if (edge == EDGE_ZEROS) /* the pixel that stands in for an outside one may be a NaN */
+            term = build_select(b, build_with(b, MAP_EQUAL, weight, 0), build_like(b, term, 0), term);
+        sum = build_biased(b, build_mul(b, term, weight), sum);
     }
     return build_cast(b, sum, type_of(image));
 }

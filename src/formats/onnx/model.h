@@ -87,6 +87,7 @@ typedef struct OnnxModel {
     const char *path;             /* NULL for a model in memory */
     Map data_files;               /* external data, by location */
     VECTOR(Buffer *) buffers;     /* those files, and decoded tensors */
+    size_t sparse_bytes;          /* of the sparse ones, made dense */
     const OnnxType **input_types; /* by port */
     OnnxGraph graph;
     OnnxOpsets opsets;

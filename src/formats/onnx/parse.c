@@ -175,6 +175,18 @@ static Tensor parse_strings(Parser *p, Bytes message, uint32_t number, int rank)
 
 static void parse_graph(Parser *p, Bytes message, OnnxGraph *graph);
 
+/* Before IR version 4, a graph's initialisers had to follow its inputs as more of them. */
+static void parse_subgraph(Parser *p, Bytes message, OnnxGraph *graph) {
+    parse_graph(p, message, graph);
+    Map names = {0};
+    for (int i = 0; sound(p) && graph->input_count && i < graph->initializer_count; i++)
+        if (!map_put_text(&names, graph->initializers[i].name, graph))
+            fail_memory(p->error);
+    while (sound(p) && graph->input_count && map_get_text(&names, graph->inputs[graph->input_count - 1].port.name))
+        graph->input_count--;
+    map_free(&names);
+}
+
 /* The field that holds an attribute's value: the one that is there, or else the one that its kind names. */
 static uint32_t value_field(Parser *p, Bytes message) {
     for (ProtoReader r = proto_open(message, p->error); proto_next(&r);)
@@ -204,7 +216,7 @@ static void parse_attribute(Parser *p, Bytes message, OnnxAttribute *attribute) 
     } else if (field == ATTR_GRAPH) {
         attribute->graph = allocate(p, 1, sizeof(OnnxGraph));
         if (descend(p))
-            parse_graph(p, bytes_field(p, message, field), attribute->graph);
+            parse_subgraph(p, bytes_field(p, message, field), attribute->graph);
         p->depth--;
     }
 }

@@ -175,8 +175,8 @@ static fr_status load_sparse(OnnxModel *model, Bytes message, Tensor *dense, fr_
         return fail(error, FR_UNSUPPORTED, "a sparse tensor must hold plain numbers, at int64 indices");
     size_t size, element = type_size(values.type);
     TRY(declare(message, SPARSE_DIMS, values.type, dense, &size, error));
-    if (size > 16 * LIMIT_FOLDED_BYTES)
-        return fail(error, FR_LIMIT_EXCEEDED, "a sparse tensor may stand for at most 1 GiB");
+    if ((model->sparse_bytes += size) > 16 * LIMIT_FOLDED_BYTES)
+        return fail(error, FR_LIMIT_EXCEEDED, "a model's sparse tensors may stand for at most 1 GiB");
     if (tensor_count(&indices) != tensor_count(&values) * (indices.rank == 1 ? 1 : dense->rank))
         return fail(error, FR_INVALID_MODEL, "its indices do not match its values");
     TRY(own_storage(model, size, dense, error));

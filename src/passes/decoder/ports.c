@@ -96,9 +96,17 @@ static void begin(Rewrite *r) {
     }
 }
 
+static bool is_cropped_present(const Value *output) {
+    const Node *slice = value_rank(output) == 4 ? value_made_by(output, &op_slice) : NULL;
+    return slice && value_made_by(slice->inputs[0], &op_concat);
+}
+
 static void end(Rewrite *r) {
     if (r->b->parent)
         return;
+    for (int i = 0; i < r->old->outputs.count; i++)
+        if (is_cropped_present(r->old->outputs.at[i].value))
+            builder_fail(r->b, FR_UNSUPPORTED, NO_DECODER "it keeps only a part of its past");
     for (int i = 0; i < r->old->outputs.count; i++) {
         const Value *output = r->old->outputs.at[i].value;
         if (type_is_float(value_type(output)) && (value_rank(output) == 2 || value_rank(output) == 3)) {

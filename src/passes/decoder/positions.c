@@ -24,9 +24,12 @@ static Value *whole_table(const Decoding *d, Value *value, int64_t axis) {
 static int64_t limit_of(const Decoding *d, const Node *node, const bool *follows) {
     const Value *table = NULL;
     int64_t axis = 0;
+    double offset = 0; /* of position 0 in the table */
     if (node->op == &op_gather && !follows[node->inputs[1]->id] && !node->inputs[1]->is_static) {
         axis = ATTRS(node, AxisAttrs)->axis;
         table = whole_table(d, node->inputs[0], axis);
+        if (!match_with_any(node->inputs[1], MAP_ADD, &offset))
+            offset = 0;
     } else if (node->op == &op_block_gather && !follows[node->inputs[0]->id] && !node->inputs[0]->is_static) {
         table = node->inputs[1];
     } else if (node->op == &op_slice && mentions_past(d, ATTRS(node, SliceAttrs)->start)) {
@@ -34,7 +37,9 @@ static int64_t limit_of(const Decoding *d, const Node *node, const bool *follows
         table = node->inputs[0];
     }
     Dim rows = table && table->is_static ? value_extent(table, (int)axis) : DIM(0);
-    return dim_is_constant(rows) && rows.value > 2 ? rows.value : INT64_MAX; /* two rows are for token types */
+    if (!dim_is_constant(rows) || rows.value <= 2) /* two rows are for token types */
+        return INT64_MAX;
+    return rows.value - (offset > 0 && offset < (double)rows.value ? (int64_t)offset : 0);
 }
 
 int64_t position_limit(const Graph *graph, const Decoding *d, Pool *pool) {

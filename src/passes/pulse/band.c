@@ -1,10 +1,9 @@
 /* Finds the band of a value with two time axes: masks are computed for a long stream, and what is known of them is
  * followed through the ops that apply them to the data. */
+#include "passes/attention.h"
 #include "passes/pulse/pulser.h"
 
 enum { MAX_BAND_DEPTH = 64 };
-
-#define HIDDEN_SCORE (-1e4) /* what exporters that avoid infinities hide a key with */
 
 /* The columns [first, end) of a row, outside which the support is empty. */
 typedef struct Columns {
@@ -55,7 +54,7 @@ static Band both(const Search *s, Band a, Band b) {
 }
 
 static bool supports(Support support, double number) {
-    return support == SUPPORT_VISIBLE ? !(number <= HIDDEN_SCORE) : (number != 0) == (support == SUPPORT_NONZERO);
+    return support == SUPPORT_VISIBLE ? !hides_key(number) : (number != 0) == (support == SUPPORT_NONZERO);
 }
 
 static Band band_of_mask(const Search *s, Plane plane, Support support) {
@@ -91,7 +90,7 @@ static Band of_input(Search *s, Plane plane, int input, Support support) {
 static Band band_of_scaled(Search *s, Plane plane) {
     double factor;
     for (int i = 0; i < 2; i++)
-        if (value_uniform(plane.value->producer->inputs[i], &factor) && factor <= HIDDEN_SCORE)
+        if (value_uniform(plane.value->producer->inputs[i], &factor) && hides_key(factor))
             return of_input(s, plane, 1 - i, SUPPORT_ZERO);
     return NULL;
 }

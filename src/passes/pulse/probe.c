@@ -63,8 +63,7 @@ int64_t probe_steps(const Pulser *p, const Value *value) {
 }
 
 /* The same value of a stream, and of one that is a step longer. */
-static bool probe_twice(Pulser *p, const Value *value, Tensor *both) {
-    int64_t steps = probe_steps(p, value);
+static bool probe_twice(Pulser *p, const Value *value, int64_t steps, Tensor *both) {
     both[1] = (Tensor){0};
     return probe(p, value, steps, &both[0]) && probe(p, value, steps + 1, &both[1]);
 }
@@ -85,18 +84,25 @@ static bool parts_equal(const Tensor *a, const Tensor *b, int axis, int64_t a_st
     return first.type && tensor_equal(&first, &second);
 }
 
-bool probe_settled_delay(Pulser *p, const Value *value, int64_t *delay) {
+static bool delay_after(Pulser *p, const Value *value, int64_t steps, int64_t *delay) {
     const Spans *spans = &track_of(p, value)->newest;
     int axis = spans->axes[0];
     int64_t same = 0;
     Tensor both[2];
-    bool known = probe_twice(p, value, both);
+    bool known = probe_twice(p, value, steps, both);
     while (known && same < both[0].shape[axis] && parts_equal(&both[0], &both[1], axis, same, same, 1))
         same++;
     known = known && same > both[0].shape[axis] / 2;
-    *delay = probe_steps(p, value) * spans->at[0].pulse - same;
+    *delay = steps * spans->at[0].pulse - same;
     release_both(both);
     return known;
+}
+
+/* The unsettled end must not grow with the stream, as it does for a share of the length. */
+bool probe_settled_delay(Pulser *p, const Value *value, int64_t *delay) {
+    int64_t steps = probe_steps(p, value), earlier = 0;
+    return delay_after(p, value, steps, delay) && delay_after(p, value, steps - steps / 4, &earlier) &&
+           earlier >= *delay;
 }
 
 bool probe_is_shift_invariant(Pulser *p, const Value *value) {
@@ -104,7 +110,7 @@ bool probe_is_shift_invariant(Pulser *p, const Value *value) {
         return true;
     const Spans *spans = &track_of(p, value)->newest;
     Tensor both[2];
-    bool same = probe_twice(p, value, both);
+    bool same = probe_twice(p, value, probe_steps(p, value), both);
     Tensor shifted = both[1];
     for (int i = 0; same && i < spans->count; i++)
         shifted = part_of(&shifted, spans->axes[i], spans->at[i].pulse, both[0].shape[spans->axes[i]]);
@@ -133,7 +139,7 @@ Value *probe_relative_table(Pulser *p, const Value *value, const Span *span, int
     int64_t steps = probe_steps(p, value), origin = timeline_at(timeline, span->origin, steps);
     Tensor both[2];
     Value *columns = NULL;
-    if (probe_twice(p, value, both) &&
+    if (probe_twice(p, value, probe_steps(p, value), both) &&
         parts_equal(&both[0], &both[1], axis, 0, timeline_at(timeline, span->origin, steps + 1) - origin,
                     both[0].shape[axis]))
         columns = relative_columns(p, &both[0], axis, origin, span);

@@ -93,8 +93,12 @@ static bool reach_taps(const Cut *cut, int input, int axis, Span *needed) {
     return true;
 }
 
+/* What a convolution pads with: for codes, their zero point. */
+static Value *zero_of(const Cut *cut) {
+    return node_input(cut->node, 2) ? cut_input(cut, 2) : build_like(cut->p->b, cut->node->inputs[0], 0);
+}
+
 static Value *build_conv(const Cut *cut) {
-    Builder *b = cut->p->b;
     ConvAttrs attrs = *ATTRS(cut->node, ConvAttrs);
     Taps taps;
     if (!find_taps(cut, &taps))
@@ -102,8 +106,7 @@ static Value *build_conv(const Cut *cut) {
     attrs.window.before.at[taps.index] = attrs.window.after.at[taps.index] = DIM(0);
     /* Winograd's transform would spread a NaN from a frame outside the stream over its whole tile. */
     bool mixes = attrs.window.strides.count > 1 && taps.size > 1;
-    Value *zero = node_input(cut->node, 2) ? cut_input(cut, 2) : build_like(b, cut->node->inputs[0], 0);
-    return cut_build(cut, &attrs, cut_filled(cut, 0, zero, taps.before || mixes, taps.pads_after || mixes));
+    return cut_build(cut, &attrs, cut_filled(cut, 0, zero_of(cut), taps.before || mixes, taps.pads_after || mixes));
 }
 
 static double lowest_of(fr_type type) {
@@ -161,7 +164,7 @@ static Value *build_deconv(const Cut *cut) {
     int64_t skipped = cut->span->start + taps.before - from.start * taps.stride;
     attrs.window.before.at[taps.index] = DIM(skipped);
     attrs.window.after.at[taps.index] = DIM((from.count - 1) * taps.stride + taps.size - skipped - cut->span->count);
-    return cut_build(cut, &attrs, cut_filled(cut, 0, build_like(cut->p->b, cut->node->inputs[0], 0), true, true));
+    return cut_build(cut, &attrs, cut_filled(cut, 0, zero_of(cut), true, true));
 }
 
 /* Upsampling by a whole number, with a filter that does not depend on the length. */

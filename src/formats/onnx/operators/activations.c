@@ -54,6 +54,7 @@ static const ActivationKind kinds[] = {
     {"LeakyRelu", leaky_relu, .parameter_count = 1, .alpha = 0.01F},
     {"Relu", .function = MAP_RELU},
     {"ScaledTanh", scaled_tanh, .parameter_count = 2, .alpha = 1, .beta = 1},
+    {"Selu", build_selu, .parameter_count = 2, .alpha = 1.6732632F, .beta = 1.0507010F},
     {"Sigmoid", .function = MAP_SIGMOID},
     {"Softplus", .function = MAP_SOFTPLUS},
     {"Softsign", softsign, .parameter_count = 0},

@@ -27,9 +27,17 @@ static void binary(OnnxCall *c) {
     c->out[0] = build_binary(c->b, (MapFunction)c->variant, c->in[0], second_operand(c));
 }
 
+static bool exponent_is_small(const Value *exponent) {
+    double number;
+    return value_uniform(exponent, &number) && fabs(number) <= 256;
+}
+
 static void power(OnnxCall *c) {
     Value *base = c->in[0], *exponent = second_operand(c);
     fr_type type = type_of(base), common = !type_is_float(type) && type_is_float(type_of(exponent)) ? FR_F64 : type;
+    if (type_is_float(type) && type_size(type) < 4 && type_is_integer(type_of(exponent)) &&
+        !exponent_is_small(exponent))
+        common = FR_F32; /* a half would round an odd exponent to an even one */
     Value *y = build_binary(c->b, MAP_POW, build_cast(c->b, base, common), build_cast(c->b, exponent, common));
     c->out[0] = build_cast(c->b, y, type);
 }

@@ -41,6 +41,14 @@ static void skip_norm(OnnxCall *c) {
     bool rms = c->variant;
     c->out[3] = build_add(c->b, build_biased(c->b, c->in[0], c->in[rms ? 3 : 4]), c->in[1]);
     c->out[0] = normalised(c, c->out[3], rms, c->in[2], rms ? NULL : c->in[3]);
+    if (!(call_wants(c, 1) || call_wants(c, 2)) || !check_rank_between(c->b, c->out[3], 2, 3, "the input"))
+        return;
+    Value *x = build_widened(c->b, c->out[3]);
+    int64_t axes = axis_range(rank_of(x) - 1, rank_of(x));
+    Value *mean = build_reduce(c->b, REDUCE_MEAN, x, axes, true);
+    c->out[1] = rms ? build_broadcast_like(c->b, build_like(c->b, x, 0), mean) : mean;
+    Value *variance = build_variance(c->b, x, c->out[1], axes);
+    c->out[2] = build_unary(c->b, MAP_RSQRT, build_with(c->b, MAP_ADD, variance, attr_real(c, "epsilon", 1e-12F)));
 }
 
 static void embed_and_norm(OnnxCall *c) {
@@ -97,6 +105,7 @@ static void channels_last_max_pool(OnnxCall *c) {
 
 static void fused_gemm(OnnxCall *c) {
     Reals alphas = attr_reals(c, "activation_alpha"), betas = attr_reals(c, "activation_beta");
+    betas = betas.count ? betas : attr_reals(c, "activation_gamma");
     c->out[0] = activated(c, call_gemm(c), &alphas, &betas);
 }
 

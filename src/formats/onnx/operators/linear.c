@@ -165,19 +165,17 @@ static void max_unpool(OnnxCall *c) {
     Value *x = build_channels_last(b, c->in[0]);
     Ints kernel = attr_axis_ints(c, "kernel_shape", rank_of(x) - 2, 0);
     Window window = explicit_window(c, &kernel, x);
-    Shape shape = shape_of(c->in[0]), before = {.rank = shape.rank}, after = before;
+    Shape shape = shape_of(c->in[0]);
     for (int i = 0; i < kernel.count; i++) {
         Dim full = dim_add(dim_mul(dim_sub(shape.at[i + 2], DIM(1)), DIM(window.strides.at[i])), DIM(kernel.at[i]));
         shape.at[i + 2] = dim_sub(full, dim_add(window.before.at[i], window.after.at[i]));
     }
-    Value *zeros = build_full(b, type_of(x), SHAPE(shape_count(&shape)), 0);
-    Value *y =
-        BUILD(b, &op_scatter_elements, &(ScatterAttrs){0}, zeros, build_flat(b, c->in[1]), build_flat(b, c->in[0]));
     Shape wanted = c->in[2] ? build_read_shape(b, c->in[2]) : shape;
     BUILDER_CHECK(b, wanted.rank == shape.rank, "the output shape has the wrong rank");
-    for (int axis = 0; axis < shape.rank; axis++)
-        after.at[axis] = dim_sub(wanted.at[axis], shape.at[axis]);
-    c->out[0] = build_pad_or_crop(b, build_reshape(b, y, &shape), &before, &after, PAD_CONSTANT, NULL);
+    Value *zeros = build_full(b, type_of(x), SHAPE(shape_count(&wanted)), 0);
+    Value *y =
+        BUILD(b, &op_scatter_elements, &(ScatterAttrs){0}, zeros, build_flat(b, c->in[1]), build_flat(b, c->in[0]));
+    c->out[0] = build_reshape(b, y, &wanted);
 }
 
 static Value *global_pool_of(const OnnxCall *c, ReduceFunction function, Value *x) {

@@ -152,8 +152,12 @@ static void slice(OnnxCall *c) {
                            (!steps.count || steps.count == first.rank),
                        "starts, ends, axes and steps must have one length"))
         return;
-    for (int i = 0; i < first.rank; i++)
-        x = build_python_slice(b, x, (int)axes.at[i], first.at[i], last.at[i], steps.count ? steps.at[i] : 1);
+    for (int i = 0; i < first.rank; i++) {
+        int64_t step = steps.count ? steps.at[i] : 1;
+        if (step < 0 && dim_lowest(first.at[i]) < -1) /* unlike in Python, a start before the first element takes it */
+            first.at[i] = dim_max(first.at[i], dim_sub(DIM(0), extent_of(x, (int)axes.at[i])));
+        x = build_python_slice(b, x, (int)axes.at[i], first.at[i], last.at[i], step);
+    }
     c->out[0] = x;
 }
 
