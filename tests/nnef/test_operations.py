@@ -190,3 +190,30 @@ def test_gated_delta_and_causal_convolution_stay_on_the_device(device: str, rng:
     expected = {"a": np.einsum("hk,hkv->hv", q, m) / np.sqrt(8), "b": m, "c": dot / (1 + np.exp(-dot)), "d": s}
     for name, value in expected.items():
         np.testing.assert_allclose(found[name].ravel(), value.ravel(), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "x", "expected"),
+    [
+        ("linear_quantize(min = 1.0, max = 2.0, bits = 8)", [0, 1.2, 2], [1, 1.2, 2]),
+        ("linear_quantize(min = 0.0, max = 6.0, bits = 4)", [-1, 2, 12], [0, 2, 6]),
+        (
+            "zero_point_linear_quantize(zero_point = 0, scale = 1.0, bits = 8, signed = true, symmetric = true)",
+            [-200],
+            [-127],
+        ),
+    ],
+)
+def test_graph_quant_keeps_to_its_range(quantizer: str, x: Any, expected: Any) -> None:
+    y = run("t = copy(x); y = add(t, 0.0);", files={"graph.quant": f'"t": {quantizer};'}, x=np.float32(x))
+    np.testing.assert_allclose(y, expected, atol=1e-6)
+
+
+def test_depthwise_deconv_takes_its_groups_from_the_output_shape() -> None:
+    body = "w = constant<scalar>(shape = [4, 1, 1], value = [1.0]);"
+    body += "y = deconv(x, w, groups = 0, output_shape = [1, 2, 1]);"
+    assert run(body, x=np.float32([[[1], [2], [3], [4]]])).tolist() == [[[3], [7]]]
+
+
+def test_cast() -> None:
+    assert run("y = cast<logical>(x);", x=np.float32([0, 2])).tolist() == [False, True]

@@ -33,6 +33,8 @@ def reloaded(model: ferrule.Model, folder: Path, **options: Any) -> ferrule.Mode
 @pytest.mark.parametrize("name", sample(onnx_suite.case_names(), 200))
 def test_onnx_suite_round_trips(name: str, tmp_path: Path) -> None:
     proto = onnx_suite.load_model(name)
+    if any(node.op_type in ("Bernoulli", "RandomUniformLike") for node in proto.graph.node):
+        pytest.skip("it draws random numbers, which agree only by chance")
     data = next(onnx_suite.data_sets(name, proto))
     inputs = {port.name: value for port, value in zip(proto.graph.input, data[0], strict=False)}
     try:

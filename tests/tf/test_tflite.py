@@ -224,3 +224,12 @@ def test_unsupported_operators_are_listed_unless_pruned():
 @pytest.mark.parametrize("make", [sparse_model, looping_model, counting_model, detector])
 def test_damage_is_survived(make, rng):
     assert sum(map(is_refused, damaged_copies(make(), rng)))
+
+
+def test_codes_of_32_bits_keep_their_scale():
+    narrow, wide = Tensor("x", (1, 2), "int8", scale=0.1), Tensor("y", (1, 2), "int32", scale=0.01)
+    assert run(single("QUANTIZE", [narrow], wide), np.int8([[5, -30]])).tolist() == [[50, -300]]
+    doubling = constant(np.int8([[20, 0], [0, 20]]), scale=0.1)
+    assert run(single("BATCH_MATMUL", [narrow, doubling], wide), np.int8([[5, -30]])).tolist() == [[100, -600]]
+    narrow.name, wide.name = "y", "x"
+    assert run(single("QUANTIZE", [wide], narrow), np.int32([[50, -300]])).tolist() == [[5, -30]]

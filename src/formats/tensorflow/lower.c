@@ -276,8 +276,9 @@ static void schedule_inputs(Tasks *tasks, Scope *scope, const TfNode *node) {
     } else if (node->role == ROLE_MERGE) {
         schedule(tasks, scope, node->inner->predicate);
     } else {
-        for (int i = node->role == ROLE_SWITCH ? 1 : tf_computed_inputs(scope->graph, node); i-- > 0;)
-            schedule(tasks, scope, node->inputs[i]);
+        for (int i = node->role == ROLE_SWITCH ? 1 : node->input_count; i-- > 0;)
+            if (tf_computes_input(scope->graph, node, i))
+                schedule(tasks, scope, node->inputs[i]);
     }
 }
 

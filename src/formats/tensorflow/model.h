@@ -143,7 +143,7 @@ void tf_trace(Loader *l, TfGraph *graph);
 TfRegion *tf_edge_region(TfEdge edge);
 
 void tf_resolve(Loader *l, TfGraph *graph, bool may_be_skipped);
-int tf_computed_inputs(const TfGraph *graph, const TfNode *node); /* how many of its inputs matter */
+bool tf_computes_input(const TfGraph *graph, const TfNode *node, int input);
 
 /* tensors.c: each gives a tensor with no type if its type is not supported. */
 Tensor tf_read_tensor(Loader *l, Bytes tensor_proto);

@@ -3,10 +3,8 @@
 
 typedef VECTOR(TfNode *) Nodes;
 
-int tf_computed_inputs(const TfGraph *graph, const TfNode *node) {
-    if (graph->assigns)
-        return node->input_count;
-    return node->op && node->op->flags & TF_INERT ? 0 : node->data_count;
+bool tf_computes_input(const TfGraph *graph, const TfNode *node, int input) {
+    return input < node->data_count ? !(node->op && node->op->flags & TF_INERT) : graph->assigns;
 }
 
 static void need(Loader *l, Nodes *waiting, TfNode *node) {
@@ -86,8 +84,9 @@ void tf_resolve(Loader *l, TfGraph *graph, bool may_be_skipped) {
         need(l, &waiting, graph->results[i].node);
     while (waiting.count && !loader_failed(l)) {
         TfNode *node = waiting.at[--waiting.count];
-        for (int i = 0; i < tf_computed_inputs(graph, node); i++)
-            need(l, &waiting, node->inputs[i].node);
+        for (int i = 0; i < node->input_count; i++)
+            if (tf_computes_input(graph, node, i))
+                need(l, &waiting, node->inputs[i].node);
         resolve_node(l, node, may_be_skipped || (node->region && node->region->may_be_skipped));
         if (!join_structure(l, &waiting, node))
             loader_fail(l, FR_UNSUPPORTED, "%s '%s' is not part of a tf.cond or a tf.while_loop", node->op_name,

@@ -76,10 +76,14 @@ static bool takes_codes(const TfCall *c) {
     return shared || operands == LITE_CODES;
 }
 
+static bool is_requantised(const TfCall *c) {
+    return c->input_count == 1 && lite_input(c, 0)->quantization.count && lite_output(c, 0)->quantization.count;
+}
+
 static void lower_on_reals(TfCall *c) {
     TfValue *reals = TF_ARRAY(c->session, TfValue, c->input_count);
     for (int i = 0; reals && i < c->input_count; i++)
-        reals[i] = holds_codes(lite_input(c, i))
+        reals[i] = holds_codes(lite_input(c, i)) || is_requantised(c)
                        ? (TfValue){.tensor = lite_dequantized(c, lite_input(c, i), c->args[i].tensor)}
                        : c->args[i];
     c->args = reals;
@@ -88,7 +92,9 @@ static void lower_on_reals(TfCall *c) {
     if (c->output_count && tf_int(c, "activation", 0))
         c->results[0] = (TfValue){.tensor = lite_activated(c->b, c->results[0].tensor, tf_int(c, "activation", 0))};
     for (int i = 0; i < c->output_count; i++)
-        if (holds_codes(lite_output(c, i)) && c->results[i].tensor)
+        if (c->results[i].tensor && (holds_codes(lite_output(c, i)) || (lite_output(c, i)->quantization.count &&
+                                                                        type_is_float(type_of(c->results[i].tensor)) &&
+                                                                        !type_is_float(lite_output(c, i)->port.type))))
             c->results[i] = (TfValue){.tensor = lite_stored_as(c, lite_output(c, i), c->results[i].tensor)};
 }
 
@@ -128,6 +134,10 @@ static void define_results(const TfCall *c, TfValue *values) {
         bool is_plain = result.kind == TF_TENSOR || result.kind == TF_COMPLEX;
         if (is_plain && tensor->port.type && (result.kind == TF_COMPLEX || type_of(result.tensor) != tensor->port.type))
             result = (TfValue){.tensor = build_cast(c->b, result.tensor, tensor->port.type)};
+        if (tensor->is_complex && result.kind == TF_TENSOR)
+            result = (TfValue){.kind = TF_COMPLEX,
+                               result.tensor,
+                               build_broadcast_like(c->b, build_like(c->b, result.tensor, 0), result.tensor)};
         builder_name(c->b, result.tensor, tensor->port.name);
         values[node->outputs.at[i]] = result;
     }

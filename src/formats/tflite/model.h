@@ -19,7 +19,7 @@ typedef struct LiteTensor {
     Ints shape; /* as it was converted, without the extents that may vary */
     LiteQuantization quantization;
     Tensor constant; /* its buffer is the model's */
-    bool is_variable, is_fed, is_needed;
+    bool is_complex, is_variable, is_fed, is_needed;
 } LiteTensor;
 
 /* Indices of a graph's tensors; -1 for an optional one that is absent. */

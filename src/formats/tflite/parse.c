@@ -114,6 +114,10 @@ static void read_node(LiteReader *r, LiteGraph *graph, FlatTable table, LiteNode
     node->inputs = read_indices(r, graph, table, NODE_INPUTS, -1);
     node->intermediates = read_indices(r, graph, table, NODE_INTERMEDIATES, 0);
     read_operator(r, table, node);
+    if (node->op && node->op->flags & TF_INERT && !node->outputs.count) {
+        node->op_name = NULL;
+        return;
+    }
     if (!node->op && !reader_failed(r))
         tf_missing_add(&r->missing, node->op_name,
                        node->outputs.count ? graph->tensors[node->outputs.at[0]].port.name : "");

@@ -133,12 +133,15 @@ static void read_contents(LiteReader *r, LiteTensor *tensor, int64_t type_number
         lite_densify(r, sparsity, stored, &tensor->constant);
 }
 
+enum { TYPE_COMPLEX64 = 8, TYPE_COMPLEX128 = 11 };
+
 void lite_load_tensor(LiteReader *r, LiteTensor *tensor) {
     if (tensor->is_loaded || reader_failed(r))
         return;
     tensor->is_loaded = true;
     int64_t type_number = flat_integer(tensor->table, TENSOR_TYPE, 1, 0);
     tensor->port.type = element_type(type_number);
+    tensor->is_complex = type_number == TYPE_COMPLEX64 || type_number == TYPE_COMPLEX128;
     tensor->is_variable = flat_integer(tensor->table, TENSOR_IS_VARIABLE, 1, 0);
     read_shape(r, tensor);
     read_quantization(r, tensor);

@@ -31,6 +31,7 @@ typedef struct TfSession {
     Pool pool;
     Expansion expansion;
     int depth;
+    int loops; /* that are being lowered */
     Map variables;
     bool initialising; /* an assignment sets a variable's initial value */
     bool found_state;  /* a variable that was taken for a constant has been assigned */

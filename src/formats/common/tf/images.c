@@ -2,6 +2,26 @@
 #include "formats/common/layers.h"
 #include "formats/common/tf/call.h"
 
+static Value *build_extent(Builder *b, Dim extent) {
+    return build_cast(b, build_dim(b, FR_I32, extent), FR_F32);
+}
+
+/* TensorFlow rounds a product of floats, which may fall on the other side of a pixel's edge than the exact one. */
+static Value *nearest_pixels(Builder *b, Value *x, int axis, Dim to, bool centres) {
+    Dim from = extent_of(x, axis);
+    Value *at = build_mul(b, build_with(b, MAP_ADD, build_positions(b, FR_F32, to), centres ? 0.5 : 0),
+                          build_div(b, build_extent(b, from), build_extent(b, to)));
+    at = build_binary(b, MAP_MIN, build_unary(b, MAP_FLOOR, at), build_extent(b, dim_sub(from, DIM(1))));
+    return build_gather(b, x, build_cast(b, at, FR_I32), axis);
+}
+
+static bool is_small_multiple(Dim to, Dim from) {
+    for (int factor = 1; factor <= 32; factor++)
+        if (dim_same(to, dim_mul(from, DIM(factor))))
+            return true;
+    return false;
+}
+
 static void resize(TfCall *c) {
     bool nearest = c->variant == RESIZE_NEAREST, corners = tf_int(c, "align_corners", 0);
     bool centres = tf_int(c, "half_pixel_centers", 0);
@@ -12,12 +32,13 @@ static void resize(TfCall *c) {
     if (corners)
         how.grid = GRID_ALIGN_CORNERS;
     Shape extents = build_read_shape(c->b, c->in[1]);
-    if (check_rank(c->b, c->in[0], 4, "the image") && BUILDER_CHECK(c->b, extents.rank == 2, "it needs two extents"))
-        c->out[0] = build_resize(c->b, nearest ? c->in[0] : build_cast(c->b, c->in[0], FR_F32), 1, &extents, how);
-}
-
-static Value *build_extent(Builder *b, Dim extent) {
-    return build_cast(b, build_dim(b, FR_I32, extent), FR_F32);
+    if (!check_rank(c->b, c->in[0], 4, "the image") || !BUILDER_CHECK(c->b, extents.rank == 2, "it needs two extents"))
+        return;
+    Value *x = nearest ? c->in[0] : build_cast(c->b, c->in[0], FR_F32);
+    for (int i = 0; nearest && !corners && i < 2; i++)
+        if (!is_small_multiple(extents.at[i], extent_of(x, 1 + i)))
+            x = nearest_pixels(c->b, x, 1 + i, extents.at[i], centres);
+    c->out[0] = build_resize(c->b, x, 1, &extents, how);
 }
 
 /* Keys' cubic kernel at a distance that is at most 1, or with `far` from 1 to 2. */

@@ -55,7 +55,9 @@ static void cross_entropy(TfCall *c) {
     Value *logs = build_softmax(b, c->in[0], -1, true), *labels = c->in[1];
     if (c->variant)
         labels = build_one_hot(b, labels, extent_of(logs, -1), -1, build_like(b, logs, 1), build_like(b, logs, 0));
-    c->out[0] = build_unary(b, MAP_NEG, build_reduce(b, REDUCE_SUM, build_mul(b, labels, logs), 1 << 1, false));
+    Value *terms =
+        c->variant ? build_select(b, build_with(b, MAP_EQUAL, labels, 0), labels, logs) : build_mul(b, labels, logs);
+    c->out[0] = build_unary(b, MAP_NEG, build_reduce(b, REDUCE_SUM, terms, 1 << 1, false));
     c->out[1] = build_sub(b, build_unary(b, MAP_EXP, logs), labels);
 }
 

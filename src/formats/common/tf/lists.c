@@ -251,6 +251,13 @@ static void scatter(TfCall *c) {
     c->results[0] = rows;
 }
 
+static void scatter_into_list(TfCall *c) {
+    Value *items = c->in[1];
+    c->in[1] = c->in[2];
+    c->in[2] = items;
+    scatter(c);
+}
+
 static void concat(TfCall *c) {
     TfValue list = tf_list_settled(c->session, c->b, list_operand(c));
     if (list.kind == TF_BLANK_LIST)
@@ -263,6 +270,10 @@ static void concat(TfCall *c) {
 static void split_into_array(TfCall *c) {
     TfValue list = list_operand(c);
     c->results[0] = with_contents(&list, TF_RAGGED_LIST, c->in[1], build_cast(c->b, c->in[2], FR_I64));
+}
+
+static void split_into_list(TfCall *c) {
+    c->results[0] = with_contents(&(TfValue){0}, TF_RAGGED_LIST, c->in[0], build_cast(c->b, c->in[2], FR_I64));
 }
 
 const TfOperator tf_list_ops[] = {
@@ -283,7 +294,9 @@ const TfOperator tf_list_ops[] = {
     TF_OP("TensorListPushBack", push_back, 2, LIST, TF_ANY_VALUES),
     TF_OP("TensorListReserve", reserve, 2, false),
     TF_OP("TensorListResize", resize_list, 2, LIST, TF_ANY_VALUES),
+    TF_OP("TensorListScatterIntoExistingList", scatter_into_list, 3, LIST, TF_ANY_VALUES),
     TF_OP("TensorListSetItem", set_item, 3, LIST, TF_ANY_VALUES),
+    TF_OP("TensorListSplit", split_into_list, 3),
     TF_OP("TensorListStack", stack, 1, LIST, TF_ANY_VALUES),
     {0},
 };

@@ -171,6 +171,7 @@ TfValue *tf_build_while(TfSession *session, Builder *b, const TfBody *condition,
     TfValue *results = TF_ARRAY(session, TfValue, count);
     if (!results)
         return NULL;
+    session->loops++;
     const TfValue *unrolled = can_unroll(&loop, b, initial) ? unroll(&loop, b, initial) : NULL;
     for (int i = 0; i < count; i++) {
         results[i] = unrolled ? unrolled[i] : tf_list_settled(session, b, initial[i]);
@@ -178,6 +179,7 @@ TfValue *tf_build_while(TfSession *session, Builder *b, const TfBody *condition,
         loop.carried[i].initial = results[i];
     }
     Value *const *outputs = unrolled ? NULL : build_loop_node(&loop, b, goes_on(&loop, b, results));
+    session->loops--;
     for (int i = 0; outputs && i < count; i++) {
         results[i] = loop.carried[i].initial;
         for (int part = 0; loop.carried[i].changes && part < PARTS && *part_of(&results[i], part); part++)

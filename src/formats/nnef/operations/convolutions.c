@@ -93,6 +93,8 @@ static Item lower_deconv(const Call *call) {
         return (Item){0};
     int axes = rank_of(x) - 2;
     Shape extents = spatial_extents(&x->fact.shape, 2, axes), result = arg_shape(call, "output_shape");
+    if (result.rank == rank_of(x) && !arg_integer(call, "groups"))
+        attrs.groups = item_integer(b, item_of_dim(result.at[1]));
     if (result.rank == rank_of(x))
         result = spatial_extents(&result, 2, axes);
     BUILDER_CHECK(b, result.rank == 0 || result.rank == axes, "'output_shape' has the wrong rank");

@@ -217,11 +217,16 @@ static Item lower_submodel(const Call *call) {
     return results;
 }
 
+static Item lower_generic_cast(const Call *call) {
+    return item_of_tensor(arg_as(call, "input", generic_type(call, FR_F32)));
+}
+
 const Primitive nnef_sources[] = {
     WITH_SYMBOLS("external(shape)", lower_external),
     WITH_SYMBOLS("tract_core_external(datum_type, shape)", lower_typed_external),
     OPERATION("variable(shape, label)", lower_variable),
     OPERATION("constant(shape, value)", lower_constant),
+    OPERATION("cast(input)", lower_generic_cast),
     OPERATION("tract_resource_get(label, key)", lower_resource),
     OPERATION("tract_core_submodel(input, label)", lower_submodel),
     {0},

@@ -18,6 +18,7 @@ typedef enum ItemKind {
 typedef struct Quantization {
     fr_type type;
     Value *scale, *zero;
+    double lowest, highest; /* of the integers, where they take less than their type; else both 0 */
 } Quantization;
 
 typedef struct Item {

@@ -23,6 +23,14 @@ static Value *member_tensor(const Scope *scope, const Expr *entry, const char *l
     return build_cast(b, item_stored(b, member(scope, entry, label, (Item){0}), type), type);
 }
 
+/* A range without zero has a zero point outside the type. Takes NULL. */
+static bool fits_type(const Tensor *numbers, fr_type type) {
+    for (int64_t i = 0; numbers && i < tensor_count(numbers); i++)
+        if (tensor_real(numbers, i) < type_lowest(type) || tensor_real(numbers, i) > type_highest(type))
+            return false;
+    return true;
+}
+
 bool quantization_read(const Scope *scope, const Expr *entry, Quantization *quantization) {
     Builder *b = scope->model->reader->b;
     bool by_range = strcmp(entry->text, "linear_quantize") == 0 || strcmp(entry->text, "min_max_linear_quantize") == 0;
@@ -31,19 +39,26 @@ bool quantization_read(const Scope *scope, const Expr *entry, Quantization *quan
     int64_t bits = item_integer(b, member(scope, entry, "bits", (Item){0}));
     bool is_signed = item_integer(b, member(scope, entry, "signed", item_of_logical(false)));
     bool is_symmetric = is_signed && item_integer(b, member(scope, entry, "symmetric", item_of_logical(false)));
-    quantization->type = integer_type(b, bits, is_signed);
+    *quantization = (Quantization){.type = integer_type(b, bits, is_signed)};
+    if (builder_failed(b))
+        return true;
+    double steps = ldexp(1, (int)bits) - 1 - is_symmetric;
+    double lowest = is_signed ? is_symmetric - ldexp(1, (int)bits - 1) : 0;
+    if (steps < type_highest(quantization->type) - type_lowest(quantization->type)) {
+        quantization->lowest = lowest;
+        quantization->highest = lowest + steps;
+    }
     if (!by_range) {
         quantization->scale = member_tensor(scope, entry, "scale", FR_F32);
         quantization->zero = member_tensor(scope, entry, "zero_point", quantization->type);
-    } else if (!builder_failed(b)) {
-        double steps = ldexp(1, (int)bits) - 1 - is_symmetric;
-        double lowest = is_signed ? is_symmetric - ldexp(1, (int)bits - 1) : 0;
-        Value *low = member_tensor(scope, entry, "min", FR_F32), *high = member_tensor(scope, entry, "max", FR_F32);
-        quantization->scale = build_with(b, MAP_DIV, nnef_map(b, MAP_SUB, high, low), steps);
-        Value *offset = build_unary(b, MAP_ROUND, nnef_map(b, MAP_DIV, low, quantization->scale));
-        quantization->zero = build_cast(b, build_sub(b, build_like(b, offset, lowest), offset), quantization->type);
+        return true;
     }
-    return true;
+    Value *low = member_tensor(scope, entry, "min", FR_F32), *high = member_tensor(scope, entry, "max", FR_F32);
+    quantization->scale = build_with(b, MAP_DIV, nnef_map(b, MAP_SUB, high, low), steps);
+    Value *offset = build_unary(b, MAP_ROUND, nnef_map(b, MAP_DIV, low, quantization->scale));
+    Value *zero = build_sub(b, build_like(b, offset, lowest), offset);
+    quantization->zero = build_cast(b, zero, quantization->type);
+    return fits_type(builder_constant(b, zero), quantization->type);
 }
 
 Item item_quantized(Reader *reader, Item item, const Quantization *quantization) {
@@ -56,9 +71,12 @@ Item item_quantized(Reader *reader, Item item, const Quantization *quantization)
     if (old && old->type == kept->type && old->scale == kept->scale && old->zero == kept->zero)
         return item;
     Value *x = item_tensor(b, item);
-    if (type_is_float(type_of(x)))
+    if (type_is_float(type_of(x))) {
         x = BUILD(b, &op_quantize, &(QuantizeAttrs){.type = kept->type}, build_cast(b, x, FR_F32),
                   build_extended(b, kept->scale, rank_of(x)), build_extended(b, kept->zero, rank_of(x)));
+        if (kept->lowest < kept->highest)
+            x = build_clamp(b, x, build_like(b, x, kept->lowest), build_like(b, x, kept->highest));
+    }
     item = item_of_tensor(build_cast(b, x, kept->type)); /* plain integers are the quantised ones already */
     item.quantization = kept;
     return item;
@@ -84,8 +102,9 @@ static fr_type quantized_type(Builder *b, const char *text, Quantization *quanti
                                                     : FR_NO_TYPE;
     if (!type || !zero || !scale)
         return FR_NO_TYPE;
-    *quantization = (Quantization){type, build_real(b, FR_F32, parse_real(scale + 2, NULL)),
-                                   build_real(b, type, parse_real(zero + 2, NULL))};
+    *quantization = (Quantization){.type = type,
+                                   .scale = build_real(b, FR_F32, parse_real(scale + 2, NULL)),
+                                   .zero = build_real(b, type, parse_real(zero + 2, NULL))};
     return type;
 }
 
