@@ -11,14 +11,6 @@
         }                                                                                                              \
     }
 
-static inline bool type_is_number(fr_type type) {
-    return type_is_float(type) || type_is_integer(type);
-}
-
-static inline bool type_is_number_or_bool(fr_type type) {
-    return type == FR_BOOL || type_is_number(type);
-}
-
 /* The type in which an expansion computes on values of `type`. */
 static inline fr_type working_type(fr_type type) {
     return type == FR_F64 ? FR_F64 : FR_F32;

@@ -100,14 +100,10 @@ static void convert(const Tensor *to, const Tensor *from) {
     }
 }
 
-static bool is_number(fr_type type) {
-    return type == FR_BOOL || type_is_integer(type) || type_is_float(type);
-}
-
 fr_status tensor_cast(const Tensor *from, fr_type type, Tensor *dense, fr_error *error) {
     if (from->type == type)
         return tensor_densify(from, dense, error);
-    if (!is_number(from->type) || !is_number(type))
+    if (!type_is_number_or_bool(from->type) || !type_is_number_or_bool(type))
         return fail(error, FR_INVALID_ARGUMENT, "cannot cast %s to %s", type_name(from->type), type_name(type));
     Tensor source;
     TRY(tensor_densify(from, &source, error));

@@ -40,3 +40,11 @@ double element_real(fr_type type, const void *element);
 int64_t element_integer(fr_type type, const void *element);
 void element_set_real(fr_type type, void *element, double value);
 void element_set_integer(fr_type type, void *element, int64_t value);
+
+static inline bool type_is_number(fr_type type) {
+    return type_is_float(type) || type_is_integer(type);
+}
+
+static inline bool type_is_number_or_bool(fr_type type) {
+    return type == FR_BOOL || type_is_number(type);
+}

@@ -1,6 +1,6 @@
 /* Arithmetic, comparisons, activations and casts. */
 #include "formats/common/layers.h"
-#include "formats/onnx/operators.h"
+#include "formats/onnx/operators/activations.h"
 
 #include <math.h>
 
@@ -85,23 +85,17 @@ static void is_infinite(OnnxCall *c) {
         c->out[0] = build_with(c->b, MAP_EQUAL, x, positive ? INFINITY : negative ? -INFINITY : NAN);
 }
 
-static void leaky_relu(OnnxCall *c) {
-    c->out[0] = build_leaky_relu(c->b, c->in[0], attr_real(c, "alpha", 0.01F));
+static void named_activation(OnnxCall *c) {
+    Activation activation = activation_named(c->b, c->node->op_type, &(Reals){0}, &(Reals){0});
+    activation.alpha = attr_real(c, "alpha", activation.alpha);
+    activation.beta = attr_real(c, "beta", activation.beta);
+    c->out[0] = build_activation(c->b, &activation, c->in[0]);
 }
 
 static void parametric_relu(OnnxCall *c) {
     bool per_channel = c->version < 7 && rank_of(c->in[1]) == 1 && rank_of(c->in[0]) > 1;
     Value *slope = per_channel ? build_along(c->b, c->in[1], 1, rank_of(c->in[0])) : c->in[1];
     c->out[0] = build_binary(c->b, MAP_PRELU, c->in[0], slope);
-}
-
-static void thresholded_relu(OnnxCall *c) {
-    Value *x = c->in[0], *above = build_with(c->b, MAP_GREATER, x, attr_real(c, "alpha", 1));
-    c->out[0] = build_select(c->b, above, x, build_like(c->b, x, 0));
-}
-
-static void elu(OnnxCall *c) {
-    c->out[0] = build_elu(c->b, c->in[0], attr_real(c, "alpha", 1));
 }
 
 static void selu(OnnxCall *c) {
@@ -113,23 +107,10 @@ static void celu(OnnxCall *c) {
     c->out[0] = build_selu(c->b, build_with(c->b, MAP_DIV, c->in[0], alpha), 1, alpha);
 }
 
-static void hard_sigmoid(OnnxCall *c) {
-    c->out[0] = build_hard_sigmoid(c->b, c->in[0], attr_real(c, "alpha", 0.2F), attr_real(c, "beta", 0.5));
-}
-
-/* This and ImageScaler left the standard before opset 10, but early converters' models have them. */
-static void affine(OnnxCall *c) {
-    c->out[0] =
-        build_with(c->b, MAP_ADD, build_scaled(c->b, c->in[0], attr_real(c, "alpha", 1)), attr_real(c, "beta", 0));
-}
-
+/* This and Affine left the standard before opset 10, but early converters' models have them. */
 static void image_scaler(OnnxCall *c) {
     Value *bias = attr_value(c, "bias"), *y = build_scaled(c->b, c->in[0], attr_real(c, "scale", 1));
     c->out[0] = bias ? build_add(c->b, y, build_along(c->b, build_cast(c->b, bias, type_of(y)), 1, rank_of(y))) : y;
-}
-
-static void softsign(OnnxCall *c) {
-    c->out[0] = build_softsign(c->b, c->in[0]);
 }
 
 static void gelu(OnnxCall *c) {
@@ -195,7 +176,7 @@ static const OnnxOperator operators[] = {
     {"Acos", unary, 1, MAP_ACOS, ANY_DEVICE},
     {"Acosh", unary, 1, MAP_ACOSH, ANY_DEVICE},
     {"Add", binary, 2, MAP_ADD, ANY_DEVICE},
-    {"Affine", affine, 1, 0, ANY_DEVICE},
+    {"Affine", named_activation, 1, 0, ANY_DEVICE},
     {"And", binary, 2, MAP_AND, ANY_DEVICE},
     {"Asin", unary, 1, MAP_ASIN, ANY_DEVICE},
     {"Asinh", unary, 1, MAP_ASINH, ANY_DEVICE},
@@ -215,7 +196,7 @@ static const OnnxOperator operators[] = {
     {"Cos", unary, 1, MAP_COS, ANY_DEVICE},
     {"Cosh", unary, 1, MAP_COSH, ANY_DEVICE},
     {"Div", binary, 2, MAP_DIV, ANY_DEVICE},
-    {"Elu", elu, 1, 0, ANY_DEVICE},
+    {"Elu", named_activation, 1, 0, ANY_DEVICE},
     {"Equal", binary, 2, MAP_EQUAL, ANY_DEVICE},
     {"Erf", unary, 1, MAP_ERF, ANY_DEVICE},
     {"Exp", unary, 1, MAP_EXP, ANY_DEVICE},
@@ -223,13 +204,13 @@ static const OnnxOperator operators[] = {
     {"Gelu", gelu, 1, 0, ANY_DEVICE},
     {"Greater", binary, 2, MAP_GREATER, ANY_DEVICE},
     {"GreaterOrEqual", binary, 2, MAP_GREATER_EQUAL, ANY_DEVICE},
-    {"HardSigmoid", hard_sigmoid, 1, 0, ANY_DEVICE},
+    {"HardSigmoid", named_activation, 1, 0, ANY_DEVICE},
     {"HardSwish", unary, 1, MAP_HARD_SWISH, ANY_DEVICE},
     {"Identity", identity, 1, 0, ANY_DEVICE},
     {"ImageScaler", image_scaler, 1, 0, ANY_DEVICE},
     {"IsInf", is_infinite, 1, 0, ANY_DEVICE},
     {"IsNaN", unary, 1, MAP_IS_NAN, ANY_DEVICE},
-    {"LeakyRelu", leaky_relu, 1, 0, ANY_DEVICE},
+    {"LeakyRelu", named_activation, 1, 0, ANY_DEVICE},
     {"Less", binary, 2, MAP_LESS, ANY_DEVICE},
     {"LessOrEqual", binary, 2, MAP_LESS_EQUAL, ANY_DEVICE},
     {"Log", unary, 1, MAP_LOG, ANY_DEVICE},
@@ -256,14 +237,14 @@ static const OnnxOperator operators[] = {
     {"Sin", unary, 1, MAP_SIN, ANY_DEVICE},
     {"Sinh", unary, 1, MAP_SINH, ANY_DEVICE},
     {"Softplus", unary, 1, MAP_SOFTPLUS, ANY_DEVICE},
-    {"Softsign", softsign, 1, 0, ANY_DEVICE},
+    {"Softsign", named_activation, 1, 0, ANY_DEVICE},
     {"Sqrt", unary, 1, MAP_SQRT, ANY_DEVICE},
     {"Sub", binary, 2, MAP_SUB, ANY_DEVICE},
     {"Sum", variadic, ALL_INPUTS, MAP_ADD, ANY_DEVICE},
     {"Swish", swish, 1, 0, ANY_DEVICE},
     {"Tan", unary, 1, MAP_TAN, ANY_DEVICE},
     {"Tanh", unary, 1, MAP_TANH, ANY_DEVICE},
-    {"ThresholdedRelu", thresholded_relu, 1, 0, ANY_DEVICE},
+    {"ThresholdedRelu", named_activation, 1, 0, ANY_DEVICE},
     {"Where", where, 3, 0, ANY_DEVICE},
     {"Xor", binary, 2, MAP_XOR, ANY_DEVICE},
 };
