@@ -165,6 +165,11 @@ static double real_mod(double x, double y) {
 }
 
 /* Comparisons give 0 or 1. */
+/* The quotient that devices see. A denormal one must keep its sign where a run flushes those to zero. */
+static inline double as_float_quotient(double quotient) {
+    return fabs(quotient) > 0x1p-150 && fabs(quotient) < 0x1p-126 ? quotient : (float)quotient;
+}
+
 static inline double of_reals(MapFunction function, fr_type type, double x, double y, double z) {
     switch (function) {
     case MAP_ADD:
@@ -176,7 +181,7 @@ static inline double of_reals(MapFunction function, fr_type type, double x, doub
     case MAP_DIV:
         return x / y;
     case MAP_FLOOR_DIV:
-        return floor(type == FR_F64 ? x / y : (float)(x / y)); /* of the quotient that devices see */
+        return floor(type == FR_F64 ? x / y : as_float_quotient(x / y));
     case MAP_REM:
         return fmod(x, y);
     case MAP_MOD:

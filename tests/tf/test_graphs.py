@@ -163,3 +163,9 @@ def test_random_integers_fill_their_range():
     nodes = [const("shape", [500]), const("low", -2), const("high", 3)]
     found = run(graph(*nodes, node("y", "RandomUniformInt", "shape", "low", "high", seed=1)), {})["y"]
     assert set(found.tolist()) == {-2, -1, 0, 1, 2}
+
+
+def test_floor_division_of_a_tiny_negative_quotient():
+    model = graph(placeholder("x", [2]), placeholder("d", [2]), node("y", "FloorDiv", "x", "d"))
+    x, d = np.float32([-1e-9, 1e-9]), np.float32([1e30, 1e30])
+    np.testing.assert_array_equal(run(model, {"x": x, "d": d})["y"], np.floor(x / d))
