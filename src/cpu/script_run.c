@@ -121,7 +121,7 @@ static void run_piece(Piece *piece) {
     for (int i = 0; i < script->count; i++) {
         const Command *command = &script->commands[i];
         bool by_row = piece->walk->varies[i] & VARIES_BY_ROW, by_column = piece->walk->varies[i] & VARIES_BY_COLUMN;
-        ptrdiff_t size = script->element_size == sizeof(float) ? 4 : (ptrdiff_t)type_size(command->held);
+        ptrdiff_t size = command->held == FR_F32 ? 4 : (ptrdiff_t)type_size(command->held);
         Plane *out = &piece->values[i];
         if (command->output != NO_OPERAND)
             *out = operand_plane(piece, command->output);

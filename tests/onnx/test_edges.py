@@ -112,3 +112,10 @@ def test_a_deep_product_of_dequantised_operands_does_not_wrap():
         a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b) }"""
     model = with_weights(text, w=np.full((70000, 2), 127, np.int8), s=np.float32(0.01))
     np.testing.assert_allclose(run(model, {"x": np.full((1, 70000), 255, np.uint8)})[0], 70000 * 2.55 * 1.27, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["uint8", "int16", "uint16", "uint32"])
+def test_a_chain_on_narrow_integers(name, rng):
+    model = parsed(f"g ({name}[14,255] x) => ({name}[14,255] y) {{ a = Mul(x, x) b = Add(a, x) y = Max(b, x) }}")
+    x = rng.integers(0, 100, (14, 255)).astype(name)
+    np.testing.assert_array_equal(run(model, {"x": x})[0], np.maximum(x * x + x, x))
