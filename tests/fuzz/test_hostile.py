@@ -83,6 +83,7 @@ HOSTILE = {
     "onnx nested branches": onnx_nested_branches,
     "onnx doubling functions": onnx_doubling_functions,
     "onnx doubling constants": onnx_doubling_constants,
+    "onnx many constants": lambda: many_large_constants(99, "s{i} = GatherElements(c{i}, zero) y{i} = Expand(x, s{i})"),
     "graphdef constant": lambda: graphdefs.graph(
         node("y", "Const", value=graphdefs.tensor_header("float32", (2**36,)) + field(5, bytes(8)))
     ),
@@ -130,7 +131,7 @@ def test_constants_past_the_allowance_are_left_for_the_run(tmp_path):
 def test_constants_that_are_needed_at_load_have_a_limit_in_sum(tmp_path):
     model = many_large_constants(100, "s{i} = GatherElements(c{i}, zero) y{i} = Expand(x, s{i})")
     done = ferrule_command("dump", saved(tmp_path / "model", model), status=3)
-    assert "needed at load take over 2147483648 bytes in all" in done.stderr
+    assert "needed at load take over 536870912 bytes in all" in done.stderr
 
 
 def test_strings_count_towards_the_allowance(tmp_path):
