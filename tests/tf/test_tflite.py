@@ -233,3 +233,9 @@ def test_codes_of_32_bits_keep_their_scale():
     assert run(single("BATCH_MATMUL", [narrow, doubling], wide), np.int8([[5, -30]])).tolist() == [[100, -600]]
     narrow.name, wide.name = "y", "x"
     assert run(single("QUANTIZE", [wide], narrow), np.int32([[50, -300]])).tolist() == [[5, -30]]
+
+
+def test_a_scalar_into_a_dynamic_range_product_is_refused():
+    weights = constant(np.ones((1, 1), np.int8), scale=0.5)
+    with pytest.raises(ferrule.Error):
+        run(single("BATCH_MATMUL", [Tensor("x"), weights], Tensor("y")), np.float32(1))

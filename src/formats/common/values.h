@@ -27,7 +27,9 @@ static inline Dim count_of(const Value *x) {
 
 /* The bits, for build_reduce, of the axes from `first` up to but not including `end`. */
 static inline int64_t axis_range(int first, int end) {
-    return first < end ? (INT64_C(1) << end) - (INT64_C(1) << first) : 0;
+    return first < 0 || end < 0 ? 0
+           : first < end        ? (INT64_C(1) << end) - (INT64_C(1) << first)
+                                : 0; /* a scalar has no last axis */
 }
 
 #define SHAPE(...) (&(Shape){(int)(sizeof((Dim[]){__VA_ARGS__}) / sizeof(Dim)), {__VA_ARGS__}})
