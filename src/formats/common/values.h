@@ -25,11 +25,9 @@ static inline Dim count_of(const Value *x) {
     return x ? shape_count(&x->fact.shape) : DIM(1);
 }
 
-/* The bits, for build_reduce, of the axes from `first` up to but not including `end`. */
+/* The bits, for build_reduce, of the axes from `first` up to but not including `end`; none for -1. */
 static inline int64_t axis_range(int first, int end) {
-    return first < 0 || end < 0 ? 0
-           : first < end        ? (INT64_C(1) << end) - (INT64_C(1) << first)
-                                : 0; /* a scalar has no last axis */
+    return first >= 0 && first < end ? (INT64_C(1) << end) - (INT64_C(1) << first) : 0;
 }
 
 #define SHAPE(...) (&(Shape){(int)(sizeof((Dim[]){__VA_ARGS__}) / sizeof(Dim)), {__VA_ARGS__}})
