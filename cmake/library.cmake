@@ -32,11 +32,9 @@ function(ferrule_embed_file kernel prefix source)
   set(${source} "${output}" PARENT_SCOPE)
 endfunction()
 
-# Embeds each file of the calling folder's kernels/, or of the folder that a second argument names.
-function(ferrule_embed_kernels prefix)
-  set(folder ${ARGN} kernels)
-  list(GET folder 0 folder)
-  file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*)
+# Embeds each file under the calling folder that matches the pattern.
+function(ferrule_embed_kernels prefix pattern)
+  file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${pattern})
   set(outputs "")
   foreach(kernel IN LISTS kernels)
     ferrule_embed_file("${kernel}" ${prefix} output)

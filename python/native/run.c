@@ -4,17 +4,17 @@
 #define RUNNER "ferrule.Runner"
 
 /* An input or output of the run in progress. */
-typedef struct Operand {
+typedef struct RunPort {
     PyObject *name;
     fr_type type;
     PyObject *given; /* a reference to what the caller passed, or NULL */
-} Operand;
+} RunPort;
 
 typedef struct Runner {
     fr_state *state;
     bool is_busy; /* guarded by the interpreter's lock */
     int input_count, count;
-    Operand *operands;   /* the inputs, then the outputs */
+    RunPort *operands;   /* the inputs, then the outputs */
     fr_tensor **tensors; /* one for each operand; the runner's own unless `given` is its capsule */
 } Runner;
 
@@ -35,14 +35,14 @@ static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream) {
     const fr_model *model = fr_plan_model(plan);
     runner->input_count = fr_model_input_count(model);
     runner->count = runner->input_count + fr_model_output_count(model);
-    runner->operands = PyMem_Calloc((size_t)runner->count, sizeof(Operand));
+    runner->operands = PyMem_Calloc((size_t)runner->count, sizeof(RunPort));
     runner->tensors = PyMem_Calloc((size_t)runner->count, sizeof(fr_tensor *));
     if (!runner->operands || !runner->tensors)
         return PyErr_NoMemory();
     for (int i = 0; i < runner->count; i++) {
         const fr_port *port =
             i < runner->input_count ? fr_model_input(model, i) : fr_model_output(model, i - runner->input_count);
-        runner->operands[i] = (Operand){.name = decode_name(port->name), .type = port->type};
+        runner->operands[i] = (RunPort){.name = decode_name(port->name), .type = port->type};
         if (!runner->operands[i].name)
             return false;
     }
@@ -83,7 +83,7 @@ static bool gather(Runner *runner, int first, int end, PyObject *values, bool wi
         return false;
     Py_ssize_t unmatched = PyDict_Size(values);
     for (int i = first; i < end; i++) {
-        Operand *operand = &runner->operands[i];
+        RunPort *operand = &runner->operands[i];
         PyObject *value = PyDict_GetItem(values, operand->name);
         if (!value)
             continue;
@@ -101,7 +101,7 @@ static bool gather(Runner *runner, int first, int end, PyObject *values, bool wi
 
 static void clear_operands(Runner *runner) {
     for (int i = 0; i < runner->count; i++) {
-        Operand *operand = &runner->operands[i];
+        RunPort *operand = &runner->operands[i];
         if (!operand->given || !PyCapsule_CheckExact(operand->given))
             fr_tensor_free(runner->tensors[i]);
         runner->tensors[i] = NULL;

@@ -1,5 +1,5 @@
 /* Decoders, and generator handles. */
-#include "runtime/generator.h"
+#include "generate/generator.h"
 
 #include "api/plan_request.h"
 

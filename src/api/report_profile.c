@@ -19,7 +19,7 @@ typedef struct Totals {
 
 typedef struct Timing {
     const Node *node;
-    const char *variant, *inputs, *outputs;
+    const char *algorithm, *inputs, *outputs;
     bool on_host;
     Totals current, best;
 } Timing;
@@ -61,15 +61,15 @@ static Timing *timing_of(Profile *profile, const Stream *stream, const Call *cal
     Timing *timing = map_get(&profile->by_node, (const void *)&node, sizeof(Node *));
     if (timing || !(timing = POOL_NEW(&profile->pool, Timing)))
         return timing;
-    Text variant = {0};
-    text_add(&variant, call->variant ? call->variant : node->op->name);
+    Text algorithm = {0};
+    text_add(&algorithm, call->algorithm ? call->algorithm : node->op->name);
     *timing = (Timing){.node = node,
-                       .variant = keep_text(&profile->pool, &variant),
+                       .algorithm = keep_text(&profile->pool, &algorithm),
                        .inputs = describe_operands(&profile->pool, node->input_count, call->in),
                        .outputs = describe_operands(&profile->pool, node->output_count, call->out),
                        .on_host = stream->device->backend->on_host,
                        .best.milliseconds = INFINITY};
-    bool is_whole = timing->variant && timing->inputs && timing->outputs && VECTOR_PUSH(&profile->timings, timing) &&
+    bool is_whole = timing->algorithm && timing->inputs && timing->outputs && VECTOR_PUSH(&profile->timings, timing) &&
                     map_put(&profile->by_node, (const void *)&node, sizeof(Node *), timing);
     return is_whole ? timing : NULL;
 }
@@ -107,7 +107,7 @@ static void write_profile(const Profile *profile, const fr_device *device, Text 
         total += timing->best.milliseconds;
         report_open(json, NULL, '{');
         report_node_identity(json, timing->node);
-        report_text(json, "kernel", timing->variant);
+        report_text(json, "kernel", timing->algorithm);
         report_text(json, "placement", timing->on_host && !device->core->backend->on_host ? "host" : device->name);
         report_text(json, "inputs", timing->inputs);
         report_text(json, "outputs", timing->outputs);

@@ -1,7 +1,7 @@
 /* Pulsed models, and stream handles. */
 #include "api/plan_request.h"
-#include "passes/pulse/pulse.h"
-#include "runtime/streamer.h"
+#include "streaming/pulse/pulse.h"
+#include "streaming/streamer.h"
 
 struct fr_stream {
     fr_state *state;

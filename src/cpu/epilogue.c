@@ -2,7 +2,7 @@
 #include "cpu/epilogue.h"
 
 #include "cpu/byte_steps.h"
-#include "passes/epilogue.h"
+#include "passes/match/epilogue.h"
 
 #include <math.h>
 

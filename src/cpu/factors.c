@@ -26,7 +26,7 @@ static TypedPlane factor_plane(const Factor *factor, const Tensor *tensor, int64
 static Plane left_rows(const Call *call, const Slab *slab, const Plane *room) {
     const FactorParams *p = call->params;
     TypedPlane rows = factor_plane(&p->left, &call->in[0], slab->batch, slab->row, slab->first_step);
-    if (!p->product.gathers)
+    if (!p->gemm.gathers)
         return rows.plane;
     plane_convert(cpu_kernel(call)->simd, NULL, &(TypedPlane){*room, rows.type}, &rows, slab->rows, slab->depth);
     return *room;
@@ -62,7 +62,7 @@ static void right_pairs(const Call *call, const Slab *slab, const Plane *room) {
 
 void bind_left_factor(const Call *call, FactorParams *params, bool shares_weights) {
     const Tensor *x = &call->in[0], *y = &call->out[0];
-    Product *p = &params->product;
+    CpuGemm *p = &params->gemm;
     Factor *left = &params->left;
     *left = factor_of(x, y);
     p->rows = y->rank > 1 ? y->shape[y->rank - 2] : 1;
@@ -85,5 +85,5 @@ void bind_left_factor(const Call *call, FactorParams *params, bool shares_weight
 void bind_right_factor(const Call *call, FactorParams *params) {
     params->right = factor_of(&call->in[1], &call->out[0]);
     params->right.rank = params->left.rank;
-    params->product.right = call->in[1].type == FR_F32 ? right_panel : right_pairs;
+    params->gemm.right = call->in[1].type == FR_F32 ? right_panel : right_pairs;
 }

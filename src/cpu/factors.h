@@ -1,7 +1,7 @@
 /* The factors of a matmul as sources for a Product: any strides, and batch axes that broadcast. */
 #pragma once
 
-#include "cpu/product.h"
+#include "cpu/gemm.h"
 
 /* Where the matrices of a batch lie. Steps are in bytes. */
 typedef struct Factor {
@@ -13,7 +13,7 @@ typedef struct Factor {
 
 /* A call's parameters begin with this. */
 typedef struct FactorParams {
-    Product product;
+    CpuGemm gemm;
     Factor left, right;
 } FactorParams;
 

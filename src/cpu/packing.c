@@ -22,7 +22,7 @@ bool is_product_of_bytes(const Node *node) {
            type_is_byte(value_type(node->inputs[1])) && (!zero || dim_is(shape_count(&zero->fact.shape), 1));
 }
 
-bool product_types_supported(const Node *node) {
+bool gemm_types_supported(const Node *node) {
     const Value *zeros = node_input(node, 3);
     return value_type(node->inputs[0]) == FR_F32 ||
            (is_product_of_bytes(node) && node->inputs[1]->constant && (!zeros || zeros->constant));

@@ -11,7 +11,7 @@ static inline int steps_per_word(const Multiplier *multiplier) {
 bool is_product_of_bytes(const Node *node); /* with one zero point for the first factor */
 
 /* For conv and deconv: floats, or a product of bytes with constant weights. */
-bool product_types_supported(const Node *node);
+bool gemm_types_supported(const Node *node);
 
 /* The fastest for the node, if its weights are to be packed once. */
 const Multiplier *multiplier_for(const CpuDevice *device, const Node *node);

@@ -3,4 +3,4 @@ if(NOT FERRULE_CUDA AND NOT FERRULE_METAL AND NOT FERRULE_OPENCL)
 endif()
 
 ferrule_add_sources()
-ferrule_embed_kernels(gpu)
+ferrule_embed_kernels(gpu kernels/*.h)

@@ -1,7 +1,7 @@
 /* The shared part of a GPU device and of its buffers. */
-#include "gpu/copy.h"
+#include "gpu/codegen/modules.h"
 #include "gpu/disk_cache.h"
-#include "gpu/programs.h"
+#include "gpu/ops/copy.h"
 
 #include <string.h>
 
@@ -15,15 +15,15 @@ fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, cons
                     device->base.description, limits->threads, limits->shared_bytes, GROUP_THREADS, GROUP_SHARED_BYTES);
     device->portable_only = options->kernels && strcmp(options->kernels, "portable") == 0;
     device->disk = disk_cache_open(options->cache_folder, options->cache_read_only, identity, DISK_CACHE_BYTES);
-    device->programs = programs_new();
+    device->modules = modules_new();
     device->copier = copier_new();
-    return device->programs && device->copier ? FR_OK : fail_memory(error);
+    return device->modules && device->copier ? FR_OK : fail_memory(error);
 }
 
 void gpu_device_end(Device *base) {
     GpuDevice *device = (GpuDevice *)base;
     copier_free(device->copier);
-    programs_free(device);
+    modules_free(device);
     disk_cache_close(device->disk);
     device->copier = NULL;
     device->disk = NULL;

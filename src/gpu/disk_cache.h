@@ -1,4 +1,4 @@
-/* Small records kept between processes: compiled programs and tuning results. The cache is private to the user and
+/* Small records kept between processes: compiled modules and tuning results. The cache is private to the user and
  * bounded in size. Records are checksummed and appear whole or not at all, and any trouble only causes a miss.
  * Thread-safe. Every function takes a NULL cache, which holds nothing. */
 #pragma once

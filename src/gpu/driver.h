@@ -7,7 +7,7 @@
 #include "gpu/geometry.h"
 #include "runtime/backend.h"
 
-#define GPU_ENTRY "ferrule_kernel" /* the one kernel of every program */
+#define GPU_ENTRY "ferrule_kernel" /* the one kernel of every module */
 #define GPU_MAX_BUFFERS 30         /* Metal has 31 slots, and the arguments take one */
 #define GPU_MAX_ARGUMENTS 384      /* within the 4 KB of parameters that CUDA and Metal pass */
 
@@ -20,7 +20,7 @@ typedef struct Binary {
 
 /* The kernel's parameters are its buffers in order, and then one struct of `argument_count` (at least one) i64. */
 typedef struct Launch {
-    void *program; /* from the driver's `build` or `load` */
+    void *module; /* from the driver's `build` or `load` */
     Grid grid;
     int threads;      /* in a group, which has one dimension */
     int shared_bytes; /* sized at launch; 0 in portable kernels */
@@ -36,11 +36,11 @@ typedef struct GpuDriver {
     /* Both are called from several threads at once, on which no context is current. `source` includes the prelude.
      * `build` may also fill `binary` (NULL when there is no disk cache) with bytes that `load` takes in a later
      * process. A failed `load` only causes a `build`. `load` may be NULL. */
-    fr_status (*build)(GpuDevice *device, const char *source, void **program, Binary *binary, fr_error *error);
-    fr_status (*load)(GpuDevice *device, const void *bytes, size_t size, void **program, fr_error *error);
-    void (*unload)(GpuDevice *device, void *program);
+    fr_status (*build)(GpuDevice *device, const char *source, void **module, Binary *binary, fr_error *error);
+    fr_status (*load)(GpuDevice *device, const void *bytes, size_t size, void **module, fr_error *error);
+    void (*unload)(GpuDevice *device, void *module);
 
-    /* Queues a grid that is not empty. Several streams may launch one program at once. */
+    /* Queues a grid that is not empty. Several streams may launch one module at once. */
     fr_status (*launch)(Stream *stream, const Launch *launch, fr_error *error);
 
     /* Optional, and not called when DeviceOptions.kernels is "portable". `offer` sets kernels[i] for the nodes that it
@@ -60,13 +60,13 @@ struct GpuDevice {
     GpuLimits limits;
     bool portable_only;
     struct DiskCache *disk; /* NULL if there is none */
-    struct Programs *programs;
+    struct Modules *modules;
     struct Copier *copier;
 };
 
 /* `identity` names all that a binary depends on besides its source: the chip, the compiler's version and options. */
 fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, const char *identity, fr_error *error);
-void gpu_device_end(Device *device); /* unloads every program; harmless if begin failed or was never called */
+void gpu_device_end(Device *device); /* unloads every module; harmless if begin failed or was never called */
 
 /* A Buffer for a driver's memory, which holds a reference to the device. `free_handle` (NULL for borrowed memory) is
  * called when the last reference goes, or at once if this fails. */

@@ -121,7 +121,7 @@ static void free_state(BuilderState *state) {
     VECTOR_FREE(&state->references);
     VECTOR_FREE(&state->results);
     VECTOR_FREE(&state->captured);
-    twins_free(&state->twins);
+    cse_free(&state->cse);
     map_free(&state->constants);
     map_free(&state->captures);
     map_free(&state->requirements);

@@ -1,4 +1,4 @@
-/* Adding a node: check, look for its twin, infer, lay out, then simplify, fold or keep. */
+/* Adding a node: check, look for an equal node, infer, lay out, then simplify, fold or keep. */
 #include "base/limits.h"
 #include "graph/attrs.h"
 #include "graph/builder_state.h"
@@ -239,7 +239,7 @@ Value *const *builder_add(Builder *b, const NodeRequest *request) {
         return NULL;
     const Node *original = request->keeps_symbols_of;
     bool merges = can_merge(node) && !original;
-    Value *const *results = merges ? twins_find(&b->state->twins, node) : NULL;
+    Value *const *results = merges ? cse_find(&b->state->cse, node) : NULL;
     if (results)
         return results;
     if (infer(b, node, original)) {
@@ -247,7 +247,7 @@ Value *const *builder_add(Builder *b, const NodeRequest *request) {
         results = original ? NULL : replacements(b, node);
         results = results ? results : keep(b, node);
     }
-    if (results && merges && !twins_add(&b->state->twins, node, results))
+    if (results && merges && !cse_add(&b->state->cse, node, results))
         builder_fail_memory(b);
     if (!builder_failed(b))
         return results;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "graph/twins.h"
+#include "graph/cse.h"
 
 /* A result with at most this many elements is folded as soon as it is added. */
 #define EAGER_FOLD_ELEMENTS 4096
@@ -15,7 +15,7 @@ typedef struct BuilderState {
     const char *last_name;    /* the graph's copy of the latest `name` */
     VECTOR(Value *) results;  /* of the node whose shape rule is running */
     VECTOR(Value *) captured; /* the parent's values, which are this graph's last inputs */
-    Twins twins;
+    CseTable cse;
     Map constants;               /* a constant's contents or place to its Value */
     Map captures;                /* a Value of the parent to the one here */
     Map requirements;            /* the expressions that are required already */

@@ -54,7 +54,7 @@ enum {
     /* Its results' extents (or `dims`) hold fresh symbols that only running it binds. It runs on the host, is never
      * dropped as dead, and keeps its symbols when a pass copies it. */
     OP_DYNAMIC = 1 << 0,
-    OP_IMPURE = 1 << 1,        /* never folded or merged with its twin: random numbers */
+    OP_IMPURE = 1 << 1,        /* never folded or merged with an equal node: random numbers */
     OP_KEEP_UNFOLDED = 1 << 2, /* folded only on demand, since passes look for it: dequantised weights */
     OP_ANY_STRIDES = 1 << 3,   /* `evaluate` takes strided inputs */
     OP_MOVES_DATA = 1 << 4     /* each result element is a copy of an input element, so `dims` can flow through it */

@@ -2,23 +2,23 @@
 
 fr_status passes_portable(Graph **graph, const PortableOptions *options, fr_error *error) {
     /* The rules expose constants, and what folding makes of those lets more rules match. */
-    static PortablePass *const passes[] = {pass_rules,     pass_fold,   pass_rules,    pass_dynamic_quantization,
-                                           pass_attention, pass_affine, pass_quantize, pass_precision,
-                                           pass_fold};
+    static PortablePass *const passes[] = {
+        pass_rules,  pass_constant_folding, pass_rules,     pass_dynamic_quantization, pass_attention,
+        pass_affine, pass_quantize_weights, pass_precision, pass_constant_folding};
     for (int i = 0; i < COUNT_OF(passes); i++)
         TRY(passes[i](graph, options, error));
     return FR_OK;
 }
 
 static fr_status fold_for_device(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    return pass_fold(graph, &(PortableOptions){.keep_constants = capabilities->keep_constants}, error);
+    return pass_constant_folding(graph, &(PortableOptions){.keep_constants = capabilities->keep_constants}, error);
 }
 
 fr_status passes_device(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    static DevicePass *const passes[] = {pass_widen,       pass_quantized,   pass_expand,      pass_phases,
-                                         fold_for_device,  pass_upsampling,  pass_layout,      pass_siblings,
-                                         fold_for_device,  pass_projections, pass_expand_rows, pass_fuse_epilogues,
-                                         pass_fuse_regions};
+    static DevicePass *const passes[] = {
+        pass_widen,       pass_integer_products, pass_expand,      pass_transposed_conv, fold_for_device,
+        pass_upsampling,  pass_layout,           pass_siblings,    fold_for_device,      pass_projections,
+        pass_expand_rows, pass_fuse_epilogues,   pass_fuse_regions};
     for (int i = 0; i < COUNT_OF(passes); i++)
         TRY(passes[i](graph, capabilities, error));
     return FR_OK;

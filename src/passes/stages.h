@@ -6,18 +6,18 @@
 typedef fr_status PortablePass(Graph **graph, const PortableOptions *options, fr_error *error);
 typedef fr_status DevicePass(Graph **graph, const Capabilities *capabilities, fr_error *error);
 
-PortablePass pass_fold;
+PortablePass pass_constant_folding;
 PortablePass pass_rules;
 PortablePass pass_dynamic_quantization;
 PortablePass pass_attention;
 PortablePass pass_affine;
-PortablePass pass_quantize;
+PortablePass pass_quantize_weights;
 PortablePass pass_precision;
 
 DevicePass pass_widen; /* in precision.c */
-DevicePass pass_quantized;
+DevicePass pass_integer_products;
 DevicePass pass_expand; /* the ops that the device lacks, apart from pass_expand_rows's */
-DevicePass pass_phases;
+DevicePass pass_transposed_conv;
 DevicePass pass_upsampling;
 DevicePass pass_layout;
 DevicePass pass_siblings;

@@ -46,11 +46,11 @@ typedef struct Call {
     const Node *node;
     Tensor *in, *out; /* an absent input has FR_NO_TYPE; an absorbed one has no memory */
     const int64_t *symbols;
-    void *params;         /* kernel->params_size zeroed bytes, for `bind` to fill */
-    size_t scratch_bytes; /* set by `bind` */
-    Tensor scratch;       /* u8, aligned, in the arena, with arbitrary contents */
-    int launches;         /* device kernels that it takes: 1 unless `bind` says otherwise */
-    const char *variant;  /* for profiles: the kernel's name unless `bind` says otherwise */
+    void *params;          /* kernel->params_size zeroed bytes, for `bind` to fill */
+    size_t scratch_bytes;  /* set by `bind` */
+    Tensor scratch;        /* u8, aligned, in the arena, with arbitrary contents */
+    int launches;          /* device kernels that it takes: 1 unless `bind` says otherwise */
+    const char *algorithm; /* for profiles: the kernel's name unless `bind` says otherwise */
 } Call;
 
 /* One node, compiled: immutable but for its own locked caches. A back end extends this struct. It may keep the Node,
@@ -59,7 +59,7 @@ struct Kernel {
     const char *name;
     size_t params_size;
     uint32_t absorbed; /* a bit for each constant input that it has packed or copied for itself */
-    /* Once for each new shape, before operands have addresses: picks a variant without timing. May be NULL. */
+    /* Once for each new shape, before operands have addresses: picks an algorithm without timing. May be NULL. */
     fr_status (*bind)(const Kernel *kernel, Call *call, fr_error *error);
     /* Does the work, or queues it. Reads addresses from the call each time, and allocates nothing. */
     fr_status (*launch)(Stream *stream, const Call *call, fr_error *error);

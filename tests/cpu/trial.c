@@ -129,7 +129,7 @@ static fr_status note_variant(void *seen, Stream *stream, const Call *call, doub
     (void)stream, (void)milliseconds, (void)error;
     char word[64];
     size_t used = strlen(seen);
-    snprintf(word, sizeof word, " %s ", call->variant);
+    snprintf(word, sizeof word, " %s ", call->algorithm);
     if (!strstr(seen, word))
         snprintf((char *)seen + used, SEEN_LENGTH - used, "%s", word);
     return FR_OK;

@@ -25,32 +25,32 @@ static int *uses_of(const char *name) {
     static struct {
         Label name;
         int uses;
-    } ways[4 * MOST_WAYS];
+    } configs[4 * MAX_TILE_CONFIGS];
     int i = 0;
-    while (ways[i].name.chars[0] && strcmp(ways[i].name.chars, name) != 0)
+    while (configs[i].name.chars[0] && strcmp(configs[i].name.chars, name) != 0)
         i++;
-    ways[i].name = label_printf("%s", name);
-    return &ways[i].uses;
+    configs[i].name = label_printf("%s", name);
+    return &configs[i].uses;
 }
 
-static int least_used(const Ways *ways) {
+static int least_used(const TileConfigs *configs) {
     static Random random;
     if (!random.state)
         random = random_seeded(1);
-    int start = (int)random_between(&random, 0, ways->count - 1), best = -1;
-    for (int i = 0; i < ways->count; i++) {
-        int at = (start + i) % ways->count;
-        if (strncmp(ways->at[at].name, wanted_prefix, strlen(wanted_prefix)) == 0 &&
-            (best < 0 || *uses_of(ways->at[at].name) < *uses_of(ways->at[best].name)))
+    int start = (int)random_between(&random, 0, configs->count - 1), best = -1;
+    for (int i = 0; i < configs->count; i++) {
+        int at = (start + i) % configs->count;
+        if (strncmp(configs->at[at].name, wanted_prefix, strlen(wanted_prefix)) == 0 &&
+            (best < 0 || *uses_of(configs->at[at].name) < *uses_of(configs->at[best].name)))
             best = at;
     }
     best = best < 0 ? 0 : best;
-    ++*uses_of(ways->at[best].name);
-    print_message("    by %s\n", ways->at[best].name);
+    ++*uses_of(configs->at[best].name);
+    print_message("    by %s\n", configs->at[best].name);
     return best;
 }
 
-void force_ways(Device *device, const char *prefix) {
+void force_configs(Device *device, const char *prefix) {
     wanted_prefix = prefix;
-    ((CudaDevice *)device)->force_way = least_used;
+    ((CudaDevice *)device)->force_config = least_used;
 }

@@ -9,7 +9,7 @@
 
 typedef struct Sample {
     CaseMaker *make;
-    const char *ways;
+    const char *configs;
     fr_type type;
     bool tf32;
 } Sample;
@@ -28,7 +28,7 @@ static void compile_graph(Graph *graph, Device *device) {
 
 static void compile_sample(const Sample *sample, Random *random) {
     Device *device = open_cuda((DeviceOptions){.tf32 = sample->tf32});
-    force_ways(device, sample->ways);
+    force_configs(device, sample->configs);
     Case c = sample->make(random, sample->type, 1);
     compile_graph(c.graph, device);
     case_free(&c);

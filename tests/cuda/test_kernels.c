@@ -1,4 +1,5 @@
-/* CUDA's own kernels against the reference device. Each case takes another way, until all have had their turn. */
+/* CUDA's own kernels against the reference device. Each case takes another tile config, until all have had their turn.
+ */
 #include "cuda/cases.h"
 #include "cuda/devices.h"
 #include "support/run.h"
@@ -26,17 +27,17 @@ typedef struct Suite {
     const char *name;
     CaseMaker *make;
     fr_type type;
-    const char *ways; /* how their names start */
-    int quick, full;  /* cases */
+    const char *configs; /* how their names start */
+    int quick, full;     /* cases */
     bool tf32;
 } Suite;
 
 static void run_suite(void **state) {
     const Suite *suite = *state;
-    bool is_foreign = suite->ways[0] == 'c';
+    bool is_foreign = suite->configs[0] == 'c';
     Device *device = open_cuda((DeviceOptions){.tf32 = suite->tf32, .vendor_libraries = is_foreign});
     Random random = random_seeded(hash_bytes(suite->name, strlen(suite->name), 0));
-    force_ways(device, suite->ways);
+    force_configs(device, suite->configs);
     bool can_run = !is_foreign || !is_simulated(device);
     for (int i = 0; can_run && i < test_cases(suite->quick, suite->full); i++) {
         Case c = suite->make(&random, suite->type, is_simulated(device) ? 1 : 2);

@@ -140,9 +140,9 @@ static int run_tuned(Graph *graph, const char *folder, bool read_only, const Ten
     Device *device =
         open_cuda((DeviceOptions){.tune = true, .threads = 1, .cache_folder = folder, .cache_read_only = read_only});
     run_graph(graph, device, x, result);
-    int programs = device->compiles;
+    int modules = device->compiles;
     device_release(device);
-    return programs;
+    return modules;
 }
 
 TEST(a_replica_takes_its_picks_from_the_cache) {
@@ -155,11 +155,11 @@ TEST(a_replica_takes_its_picks_from_the_cache) {
     Graph *graph = finish_graph(&b, project(&b, &random, input_like(&b, "x", &x)));
     char folder[] = "/tmp/ferrule-cache-XXXXXX";
     assert_non_null(mkdtemp(folder));
-    int tuning_programs = run_tuned(graph, folder, false, &x, &first);
-    int replica_programs = run_tuned(graph, folder, true, &x, &second);
+    int tuning_modules = run_tuned(graph, folder, false, &x, &first);
+    int replica_modules = run_tuned(graph, folder, true, &x, &second);
     assert_int_equal(nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
-    assert_int_equal(replica_programs, 2); /* one packs the weights, and one is the pick */
-    assert_true(tuning_programs > replica_programs);
+    assert_int_equal(replica_modules, 2); /* one packs the weights, and one is the pick */
+    assert_true(tuning_modules > replica_modules);
     assert_memory_equal(first.data, second.data, tensor_bytes(&first));
     release_tensors((Tensor[]){x, first, second}, 3);
     graph_release(graph);

@@ -19,12 +19,12 @@ static fr_status new_handle(void **handle, fr_error *error) {
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-static fr_status build(GpuDevice *device, const char *source, void **program, Binary *binary, fr_error *error) {
-    return new_handle(program, error);
+static fr_status build(GpuDevice *device, const char *source, void **module, Binary *binary, fr_error *error) {
+    return new_handle(module, error);
 }
 
-static void unload(GpuDevice *device, void *program) {
-    memory_free(program);
+static void unload(GpuDevice *device, void *module) {
+    memory_free(module);
 }
 
 static fr_status launch(Stream *stream, const Launch *launch, fr_error *error) {

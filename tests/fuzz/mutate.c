@@ -3,7 +3,7 @@
 #include "support/test.h"
 
 #include "base/text.h"
-#include "formats/common/protobuf.h"
+#include "formats/wire/protobuf.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -8,26 +8,26 @@ const GpuLimits cuda_limits = {{INT32_MAX, 65535, 65535}, 1024, 49152, .units = 
 /* Metal states no largest grid, so this is the narrowest that any driver has. */
 const GpuLimits metal_limits = {{65535, 65535, 65535}, 1024, 32768, .units = 8, .lanes = 32};
 
-static fr_status build(GpuDevice *device, const char *source, void **program, Binary *binary, fr_error *error) {
+static fr_status build(GpuDevice *device, const char *source, void **module, Binary *binary, fr_error *error) {
     if (strstr(source, "#error"))
         return fail(error, FR_DEVICE_FAILURE, "the compiler refused it");
     ((NullDevice *)device)->builds++;
-    *program = device;
+    *module = device;
     if (binary)
         *binary = (Binary){(unsigned char *)memory_copy_text(code), sizeof code};
     return FR_OK;
 }
 
-static fr_status load(GpuDevice *device, const void *bytes, size_t size, void **program, fr_error *error) {
+static fr_status load(GpuDevice *device, const void *bytes, size_t size, void **module, fr_error *error) {
     if (size != sizeof code || memcmp(bytes, code, size) != 0)
         return fail(error, FR_DEVICE_FAILURE, "that is no program");
     ((NullDevice *)device)->loads++;
-    *program = device;
+    *module = device;
     return FR_OK;
 }
 
-static void unload(GpuDevice *device, void *program) {
-    assert_ptr_equal(program, device);
+static void unload(GpuDevice *device, void *module) {
+    assert_ptr_equal(module, device);
 }
 
 static fr_status launch(Stream *stream, const Launch *launch, fr_error *error) {

@@ -76,7 +76,7 @@ TEST(copies_take_any_strides_on_both_sides) {
     }
 }
 
-TEST(copies_of_one_form_share_a_program) {
+TEST(copies_of_one_form_share_a_module) {
     fr_error error;
     int compiles = 0;
     for (int64_t rows = 9; rows < 40; rows += 2) {
@@ -118,7 +118,7 @@ TEST(an_allocation_too_large_is_refused_and_the_device_goes_on) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_take_any_strides_on_both_sides),
-        cmocka_unit_test(copies_of_one_form_share_a_program),
+        cmocka_unit_test(copies_of_one_form_share_a_module),
         cmocka_unit_test(both_sides_address_host_visible_memory),
         cmocka_unit_test(an_allocation_too_large_is_refused_and_the_device_goes_on),
     };

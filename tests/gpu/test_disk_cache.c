@@ -2,8 +2,8 @@
 #include "gpu/null_driver.h"
 
 #include "base/file.h"
+#include "gpu/codegen/modules.h"
 #include "gpu/disk_cache.h"
-#include "gpu/programs.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -191,17 +191,17 @@ TEST(racing_processes_see_whole_records) {
 }
 
 static fr_status compile_in_new_device(NullDevice *device, const char *text, fr_error *error) {
-    Program *program;
+    Module *module;
     void *handle;
     null_device_begin(device, &cuda_limits, &(DeviceOptions){.cache_folder = root.chars});
-    fr_status status = program_find(&device->gpu, text, &program, error);
+    fr_status status = module_find(&device->gpu, text, &module, error);
     if (status == FR_OK)
-        status = program_build(&device->gpu, program, &handle, error);
+        status = module_build(&device->gpu, module, &handle, error);
     gpu_device_end(&device->gpu.base);
     return status;
 }
 
-TEST(a_program_is_built_once_and_again_if_its_record_is_lost) {
+TEST(a_module_is_built_once_and_again_if_its_record_is_lost) {
     fr_error error;
     NullDevice device;
     ASSERT_OK(compile_in_new_device(&device, "kernel", &error));
@@ -224,8 +224,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_read_only_cache_reads_and_leaves_no_trace, make_root, remove_root),
         cmocka_unit_test_setup_teardown(a_disk_that_takes_nothing_only_causes_misses, make_root, remove_root),
         cmocka_unit_test_setup_teardown(racing_processes_see_whole_records, make_root, remove_root),
-        cmocka_unit_test_setup_teardown(a_program_is_built_once_and_again_if_its_record_is_lost, make_root,
-                                        remove_root),
+        cmocka_unit_test_setup_teardown(a_module_is_built_once_and_again_if_its_record_is_lost, make_root, remove_root),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

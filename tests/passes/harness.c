@@ -1,7 +1,7 @@
 #include "harness.h"
 
 #include "base/arithmetic.h"
-#include "passes/match.h"
+#include "passes/match/match.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* What the tests of passes share: a graph is built, optimised for an imagined device, and run before and after. */
 #pragma once
 
-#include "formats/common/values.h"
+#include "formats/layers/values.h"
 #include "passes/stages.h"
 #include "support/graphs.h"
 #include "support/run.h"

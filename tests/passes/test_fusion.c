@@ -1,8 +1,8 @@
 /* Layout, folded weights, merged siblings, epilogues and regions. */
 #include "harness.h"
 
-#include "passes/epilogue.h"
-#include "passes/match.h"
+#include "passes/match/epilogue.h"
+#include "passes/match/match.h"
 
 #include <string.h>
 

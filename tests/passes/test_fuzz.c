@@ -2,7 +2,7 @@
  * FERRULE_FUZZ_GRAPHS sets how many, FERRULE_FUZZ_FIRST the number of the first, and FERRULE_FUZZ_DEVICE picks one
  * device. A failure prints its graph and number. */
 #include "api/parts.h"
-#include "passes/epilogue.h"
+#include "passes/match/epilogue.h"
 #include "random_graph.h"
 #include "support/run.h"
 

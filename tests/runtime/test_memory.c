@@ -1,6 +1,6 @@
 /* What a run allocates and compiles, and whose memory it uses. */
 #include "runtime/fixture.h"
-#include "runtime/plan.h"
+#include "runtime/prepare/plan.h"
 #include "support/heap.h"
 
 #include <math.h>

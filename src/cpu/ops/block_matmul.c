@@ -51,11 +51,11 @@ static void decode_panel(const Call *call, const Slab *slab, const Plane *room) 
 }
 
 static void bind_decoded(Call *call, BlockParams *p) {
-    p->decoded.product =
-        (Product){.multiplier = &cpu_kernel(call)->simd->floats, .columns = p->columns, .right = decode_panel};
+    p->decoded.gemm =
+        (CpuGemm){.multiplier = &cpu_kernel(call)->simd->floats, .columns = p->columns, .right = decode_panel};
     bind_left_factor(call, &p->decoded, true);
-    product_bind(call, &p->decoded.product);
-    call->variant = "block_matmul_decoded";
+    gemm_bind(call, &p->decoded.gemm);
+    call->algorithm = "block_matmul_decoded";
 }
 
 static int64_t band_of(const Call *call) {
@@ -84,7 +84,7 @@ static void bind(Call *call) {
     p->groups_at = room_take(&p->rooms.shared, p->rows * p->groups, sizeof(Group));
     p->rooms.each = epilogue_bind(call);
     rooms_reserve(call, &p->rooms, p->row_parts * p->column_parts);
-    call->variant = kernel->takes_bytes ? "block_matmul_int8" : "block_matmul";
+    call->algorithm = kernel->takes_bytes ? "block_matmul_int8" : "block_matmul";
 }
 
 static Group *groups_of(const Call *call, int64_t row) {
@@ -142,8 +142,8 @@ static void multiply_part(const void *context, int64_t task, int thread) {
 
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     const BlockParams *p = call->params;
-    if (p->decoded.product.multiplier)
-        return product_launch(stream, call, error);
+    if (p->decoded.gemm.multiplier)
+        return gemm_launch(stream, call, error);
     run_tasks(stream, p->grouping_tasks, group_rows, call);
     return run_tasks(stream, p->row_parts * p->column_parts, multiply_part, call);
 }

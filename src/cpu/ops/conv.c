@@ -1,9 +1,9 @@
 /* Convolution as a product with one row for each place of the result. The patches of a block of rows are gathered into
  * the cache just before they are used; a pointwise convolution reads the image as it is. */
+#include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
 #include "cpu/planes.h"
-#include "cpu/product.h"
 #include "ops/loops.h"
 
 #include <string.h>
@@ -14,7 +14,7 @@ typedef struct ConvKernel {
 } ConvKernel;
 
 typedef struct ConvParams {
-    Product product;
+    CpuGemm gemm;
     Image image;
     int64_t channels;     /* of one group's input */
     ptrdiff_t pixel_step; /* of a pointwise convolution */
@@ -103,7 +103,7 @@ static void gather_stretch(const Patches *g, const Stretch *stretch, const char 
 static Plane patch_rows(const Call *call, const Slab *slab, const Plane *room) {
     const ConvParams *p = call->params;
     char *group = (char *)call->in[0].data + slab->batch * p->channels * room->step;
-    if (!p->product.gathers)
+    if (!p->gemm.gathers)
         return (Plane){group + (slab->row * p->pixel_step + slab->first_step) * room->step, p->pixel_step * room->step,
                        room->step};
     Patches patches = {cpu_kernel(call)->simd, p, slab, *room, 0, input_zero(call)};
@@ -138,7 +138,7 @@ static bool is_all_padding(const Call *call, const Slab *slab) {
 }
 
 static void weight_panel(const Call *call, const Slab *slab, const Plane *room) {
-    const Product *p = call->params;
+    const CpuGemm *p = call->params;
     if (slab->depth == 0)
         return;
     const float *from = (const float *)call->in[1].data + (slab->batch * p->columns + slab->column) * p->depth;
@@ -167,7 +167,7 @@ static bool find_pixel_step(const Call *call, ConvParams *p) {
 
 static bool supports(const CpuDevice *device, const Node *node) {
     (void)device;
-    return product_types_supported(node);
+    return gemm_types_supported(node);
 }
 
 static int64_t group_words(const ConvKernel *kernel) {
@@ -204,19 +204,19 @@ static void bind(Call *call) {
     p->image = image_of(call, &attrs->window, weights->shape + 1);
     p->channels = last_extent(weights);
     p->joins_taps = p->image.sweep.axes[AXIS_X].dilation * p->image.steps[AXIS_X] == p->channels;
-    p->product = (Product){.multiplier = KERNEL_OF(call, ConvKernel)->multiplier,
-                           .batches = attrs->groups,
-                           .rows = p->image.places,
-                           .columns = weights->shape[0] / attrs->groups,
-                           .depth = p->image.sweep.taps * p->channels,
-                           .side_by_side = true,
-                           .left = patch_rows,
-                           .right = cpu_kernel(call)->weights ? NULL : weight_panel};
-    p->product.gathers = !find_pixel_step(call, p);
-    if (p->product.gathers && call->in[0].type == FR_F32) /* a wide dilation can put most taps outside the image */
-        p->product.is_zero = is_all_padding;
-    call->variant = p->product.gathers ? "conv" : "pointwise";
-    product_bind(call, &p->product);
+    p->gemm = (CpuGemm){.multiplier = KERNEL_OF(call, ConvKernel)->multiplier,
+                        .batches = attrs->groups,
+                        .rows = p->image.places,
+                        .columns = weights->shape[0] / attrs->groups,
+                        .depth = p->image.sweep.taps * p->channels,
+                        .side_by_side = true,
+                        .left = patch_rows,
+                        .right = cpu_kernel(call)->weights ? NULL : weight_panel};
+    p->gemm.gathers = !find_pixel_step(call, p);
+    if (p->gemm.gathers && call->in[0].type == FR_F32) /* a wide dilation can put most taps outside the image */
+        p->gemm.is_zero = is_all_padding;
+    call->algorithm = p->gemm.gathers ? "conv" : "pointwise";
+    gemm_bind(call, &p->gemm);
 }
 
 const CpuOp cpu_conv = {
@@ -229,5 +229,5 @@ const CpuOp cpu_conv = {
     .compile = compile,
     .pack = pack,
     .bind = bind,
-    .launch = product_launch,
+    .launch = gemm_launch,
 };

@@ -1,8 +1,8 @@
 /* Convolution of few channels, whose patches would cost more to gather than to multiply. The image is padded once, and
  * each line of the result is then a product that reads it where it lies, one row of the kernel after another. */
 #include "cpu/copy.h"
+#include "cpu/gemm.h"
 #include "cpu/ops/ops.h"
-#include "cpu/product.h"
 #include "ops/linear.h"
 #include "ops/loops.h"
 
@@ -21,7 +21,7 @@ typedef struct DirectKernel {
 } DirectKernel;
 
 typedef struct DirectParams {
-    Product product;
+    CpuGemm gemm;
     Tensor padded; /* dense, at the start of the scratch memory; without an address */
     int64_t before[2], lines;
     bool in_place;
@@ -33,7 +33,7 @@ static bool supports(const CpuDevice *device, const Node *node) {
     (void)device;
     const ConvAttrs *attrs = node->attrs;
     const Tensor *w = node->inputs[1]->constant;
-    return product_types_supported(node) && w && w->rank <= 4 && attrs->groups == 1 &&
+    return gemm_types_supported(node) && w && w->rank <= 4 && attrs->groups == 1 &&
            attrs->window.dilations.at[w->rank - 3] == 1 && w->shape[w->rank - 2] > 1 && tensor_count(w) > 0 &&
            last_extent(w) <= MOST_CHANNELS && tensor_count(w) <= MOST_WEIGHTS;
 }
@@ -86,9 +86,9 @@ static void lay_out_image(const Call *call, DirectParams *p) {
     if (p->in_place)
         return;
     int64_t count = tensor_count(&p->padded) + 2 * (int64_t)MAX_LANES; /* a row's last word may reach past it */
-    room_take(&p->product.rooms.shared, count, type_size(x->type));
-    if (p->product.multiplier->packing == PACK_I16_PAIRS)
-        p->words_at = room_take(&p->product.rooms.shared, count, sizeof(int16_t));
+    room_take(&p->gemm.rooms.shared, count, type_size(x->type));
+    if (p->gemm.multiplier->packing == PACK_I16_PAIRS)
+        p->words_at = room_take(&p->gemm.rooms.shared, count, sizeof(int16_t));
 }
 
 static void bind(Call *call) {
@@ -98,19 +98,19 @@ static void bind(Call *call) {
     const int64_t size = 4 / steps_per_word(kernel->multiplier);
     DirectParams *p = call->params;
     p->lines = y->rank == 4 ? y->shape[1] : 1;
-    p->product = (Product){.multiplier = kernel->multiplier,
-                           .batches = y->shape[0] * p->lines,
-                           .rows = y->shape[y->rank - 2],
-                           .columns = last_extent(y),
-                           .depth = depth_of(kernel),
-                           .segments = kernel->kernel_rows,
-                           .left = line_rows};
+    p->gemm = (CpuGemm){.multiplier = kernel->multiplier,
+                        .batches = y->shape[0] * p->lines,
+                        .rows = y->shape[y->rank - 2],
+                        .columns = last_extent(y),
+                        .depth = depth_of(kernel),
+                        .segments = kernel->kernel_rows,
+                        .left = line_rows};
     lay_out_image(call, p);
     p->item_step = (ptrdiff_t)(p->padded.strides[0] * size);
     p->line_step = (ptrdiff_t)(p->padded.strides[1] * window->strides.at[0] * size);
     p->place_step = (ptrdiff_t)(last_extent(&p->padded) * window->strides.at[y->rank - 3] * size);
-    p->product.segment_step = (ptrdiff_t)(p->padded.strides[1] * window->dilations.at[0] * size);
-    product_bind(call, &p->product);
+    p->gemm.segment_step = (ptrdiff_t)(p->padded.strides[1] * window->dilations.at[0] * size);
+    gemm_bind(call, &p->gemm);
 }
 
 /* Everything from the end of one line of the input to the start of the next is padding. */
@@ -128,7 +128,7 @@ static void fill_margins(const Tensor *padded, const Tensor *inside, int byte) {
 
 static void pad_image(Stream *stream, const Call *call) {
     const DirectParams *p = call->params;
-    const Multiplier *m = p->product.multiplier;
+    const Multiplier *m = p->gemm.multiplier;
     const Tensor *x = &call->in[0];
     Tensor padded = p->padded;
     padded.data = call->scratch.data;
@@ -144,7 +144,7 @@ static void pad_image(Stream *stream, const Call *call) {
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     if (!((const DirectParams *)call->params)->in_place)
         pad_image(stream, call);
-    return product_launch(stream, call, error);
+    return gemm_launch(stream, call, error);
 }
 
 const CpuOp cpu_conv_direct = {

@@ -1,12 +1,12 @@
 /* Transposed convolution: a product gives what each pixel adds through each tap, and each place then sums its share.
  * No multiplication is spent on the zeros between strided pixels. */
+#include "cpu/gemm.h"
 #include "cpu/ops/ops.h"
-#include "cpu/product.h"
 #include "cpu/windows.h"
 #include "ops/loops.h"
 
 typedef struct DeconvParams {
-    Product product; /* gives [pixel, group, tap, channel], at the start of the scratch memory */
+    CpuGemm gemm; /* gives [pixel, group, tap, channel], at the start of the scratch memory */
     Windows windows;
     size_t weights_at; /* of those that come with the run, packed */
 } DeconvParams;
@@ -71,7 +71,7 @@ static void pack(CpuKernel *kernel) {
 
 static Plane pixel_rows(const Call *call, const Slab *slab, const Plane *room) {
     (void)room;
-    const Product *p = call->params;
+    const CpuGemm *p = call->params;
     int64_t width = p->batches * p->depth;
     return (Plane){(float *)call->in[0].data + slab->row * width + slab->batch * p->depth + slab->first_step,
                    (ptrdiff_t)width * 4, 4};
@@ -83,20 +83,20 @@ static void bind(Call *call) {
     DeconvParams *p = call->params;
     Image image = image_of(call, &attrs->window, weights->shape + 1);
     int64_t columns = group_columns(call->node, weights), channels = columns / image.sweep.taps;
-    p->product = (Product){.multiplier = &cpu_kernel(call)->simd->floats,
-                           .batches = attrs->groups,
-                           .rows = call->in[0].shape[0] * image.sweep.pixels,
-                           .columns = columns,
-                           .depth = last_extent(weights),
-                           .side_by_side = true,
-                           .bare = true,
-                           .left = pixel_rows};
-    room_take(&p->product.rooms.shared, p->product.rows, (size_t)(attrs->groups * columns) * sizeof(float));
+    p->gemm = (CpuGemm){.multiplier = &cpu_kernel(call)->simd->floats,
+                        .batches = attrs->groups,
+                        .rows = call->in[0].shape[0] * image.sweep.pixels,
+                        .columns = columns,
+                        .depth = last_extent(weights),
+                        .side_by_side = true,
+                        .bare = true,
+                        .left = pixel_rows};
+    room_take(&p->gemm.rooms.shared, p->gemm.rows, (size_t)(attrs->groups * columns) * sizeof(float));
     if (!cpu_kernel(call)->weights)
         p->weights_at =
-            room_take(&p->product.rooms.shared, attrs->groups * group_words(cpu_kernel(call), weights), sizeof(float));
-    if (p->product.rows > 0)
-        product_bind(call, &p->product);
+            room_take(&p->gemm.rooms.shared, attrs->groups * group_words(cpu_kernel(call), weights), sizeof(float));
+    if (p->gemm.rows > 0)
+        gemm_bind(call, &p->gemm);
     image.batch_step = (ptrdiff_t)(attrs->groups * columns);
     for (int axis = AXIS_X; axis >= 0; image.batch_step *= (ptrdiff_t)image.sweep.axes[axis--].input)
         image.steps[axis] = image.batch_step;
@@ -106,22 +106,21 @@ static void bind(Call *call) {
                            .channels = channels,
                            .group_step = (ptrdiff_t)columns,
                            .tap_step = (ptrdiff_t)channels,
-                           .rooms = p->product.rooms};
+                           .rooms = p->gemm.rooms};
     windows_bind(call, &p->windows);
 }
 
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
     const DeconvParams *p = call->params;
-    ProductJob job = {
-        .call = call, .product = &p->product, .weights = cpu_kernel(call)->weights, .result = call->scratch.data};
+    GemmJob job = {.call = call, .gemm = &p->gemm, .weights = cpu_kernel(call)->weights, .result = call->scratch.data};
     if (!job.weights) {
         float *packed = (float *)((char *)call->scratch.data + p->weights_at);
         pack_weights(cpu_kernel(call), packed, &call->in[1]);
         job.weights = packed;
     }
-    if (p->product.rows > 0)
-        product_run(stream, &job);
+    if (p->gemm.rows > 0)
+        gemm_run(stream, &job);
     windows_run(stream, call, &p->windows, call->scratch.data, call->out[0].data, 0);
     return FR_OK;
 }

@@ -1,7 +1,7 @@
 /* Convolutions, transposed or not, in which each channel is a group of its own, or a group is narrower than a
  * vector. */
+#include "cpu/gemm.h"
 #include "cpu/ops/ops.h"
-#include "cpu/product.h"
 #include "cpu/windows.h"
 
 /* Weights that come with the run, as a tracker's template does. */
@@ -18,7 +18,7 @@ static bool supports(const CpuDevice *device, const Node *node) {
     int64_t groups = ATTRS(node, ConvAttrs)->groups, lanes = device->set->kernels->lanes;
     if (!weights)
         return takes_given_weights(node);
-    if (!product_types_supported(node) || groups == 1 || tensor_count(weights) == 0)
+    if (!gemm_types_supported(node) || groups == 1 || tensor_count(weights) == 0)
         return false;
     int64_t width = last_extent(weights), results = weights->shape[0] / groups;
     bool is_narrow = weights->type == FR_F32 && width < lanes && lanes % results == 0 && results % width == 0;
@@ -62,7 +62,7 @@ static void bind(Call *call) {
     windows->spread = __builtin_ctz((unsigned)(windows->channels / last_extent(&call->in[0])));
     if (windows->narrow_group > 1 || windows->spread) {
         windows->function = TAPS_GROUPED;
-        call->variant = "narrow_groups";
+        call->algorithm = "narrow_groups";
     }
     windows->weights_in_scratch = !cpu_kernel(call)->weights;
     room_take(&windows->rooms.shared, windows->weights_in_scratch ? tensor_count(&call->in[1]) : 0, sizeof(float));

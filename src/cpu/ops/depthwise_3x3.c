@@ -1,9 +1,9 @@
 /* The 3x3 depthwise convolution, which slides along a line a column of the image at a time. Bytes need instructions
  * that multiply four to a lane: the three pixels of a column make one word, which serves each column of the kernel in
  * turn. */
+#include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
-#include "cpu/product.h"
 
 #include <string.h>
 
@@ -31,7 +31,7 @@ static bool supports(const CpuDevice *device, const Node *node) {
     const Tensor *w = node->inputs[1]->constant;
     return w && w->rank == 4 && w->shape[0] == attrs->groups && w->shape[1] == SIDE && w->shape[2] == SIDE &&
            w->shape[3] == 1 && attrs->window.strides.at[1] <= 2 && attrs->window.dilations.at[1] == 1 &&
-           attrs->groups > 1 && product_types_supported(node) && has_slide(device, node);
+           attrs->groups > 1 && gemm_types_supported(node) && has_slide(device, node);
 }
 
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {

@@ -13,7 +13,7 @@ static bool is_one_matrix(const Value *value) {
 }
 
 static bool has_weights(const Node *node) {
-    return node->inputs[1]->constant && is_one_matrix(node->inputs[1]) && product_types_supported(node);
+    return node->inputs[1]->constant && is_one_matrix(node->inputs[1]) && gemm_types_supported(node);
 }
 
 static bool supports(const CpuDevice *device, const Node *node) {
@@ -56,11 +56,11 @@ static void pack(CpuKernel *kernel) {
 static void bind(Call *call) {
     const MatmulKernel *kernel = KERNEL_OF(call, MatmulKernel);
     FactorParams *p = call->params;
-    p->product = (Product){.multiplier = kernel->multiplier, .columns = last_extent(&call->out[0])};
+    p->gemm = (CpuGemm){.multiplier = kernel->multiplier, .columns = last_extent(&call->out[0])};
     bind_left_factor(call, p, is_one_matrix(call->node->inputs[1]));
     if (!kernel->base.weights)
         bind_right_factor(call, p);
-    product_bind(call, &p->product);
+    gemm_bind(call, &p->gemm);
 }
 
 const CpuOp cpu_matmul = {
@@ -72,5 +72,5 @@ const CpuOp cpu_matmul = {
     .compile = compile,
     .pack = pack,
     .bind = bind,
-    .launch = product_launch,
+    .launch = gemm_launch,
 };

@@ -1,14 +1,14 @@
 /* RNN, GRU and LSTM over an input that is already projected: each step is a product with the packed weights, and then
  * the gates. A GRU's third gate has a product of its own, since the reset gate may come before it. */
+#include "cpu/gemm.h"
 #include "cpu/ops/ops.h"
-#include "cpu/product.h"
 #include "ops/loops.h"
 #include "ops/sequential.h"
 
 #include <string.h>
 
 typedef struct RecurrentParams {
-    Product gates, third;
+    CpuGemm gates, third;
     int64_t batch, size;
     size_t third_at, spare_at; /* the gates begin the scratch memory */
 } RecurrentParams;
@@ -77,7 +77,7 @@ static void bind(Call *call) {
     RecurrentParams *p = call->params;
     p->batch = call->out[1].shape[0];
     p->size = call->out[1].shape[1];
-    p->gates = (Product){.multiplier = &cpu_kernel(call)->simd->floats,
+    p->gates = (CpuGemm){.multiplier = &cpu_kernel(call)->simd->floats,
                          .batches = 1,
                          .rows = p->batch,
                          .columns = first_gates(call->node) * p->size,
@@ -90,8 +90,8 @@ static void bind(Call *call) {
     p->third = p->gates;
     p->third.columns = p->size;
     p->third.left = ATTRS(call->node, RecurrentAttrs)->linear_before_reset ? hidden_rows : reset_rows;
-    product_bind(call, &p->third);
-    product_bind(call, &p->gates);
+    gemm_bind(call, &p->third);
+    gemm_bind(call, &p->gates);
 }
 
 /* to = function(x, y), where y may be NULL. */
@@ -117,11 +117,11 @@ static void multiply_third_gate(Stream *stream, const Call *call) {
     for (int64_t item = 0; p->third.left == reset_rows && item < p->batch; item++)
         map_row(call, MAP_MUL, scratch_at(call, p->spare_at) + item * p->size, hidden_of(call, item),
                 gates + item * p->gates.columns + p->size, p->size);
-    product_run(stream, &(ProductJob){.call = call,
-                                      .product = &p->third,
-                                      .weights = (float *)cpu_kernel(call)->weights + words_of(cpu_kernel(call), 2),
-                                      .result = scratch_at(call, p->third_at),
-                                      .start = bias ? bias->data : NULL});
+    gemm_run(stream, &(GemmJob){.call = call,
+                                .gemm = &p->third,
+                                .weights = (float *)cpu_kernel(call)->weights + words_of(cpu_kernel(call), 2),
+                                .result = scratch_at(call, p->third_at),
+                                .start = bias ? bias->data : NULL});
 }
 
 static void update_gru(const Call *call, int64_t step, int64_t item, const float *update) {
@@ -163,16 +163,16 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     TRY(check_lengths(call_input(call, RECURRENT_LENGTHS), x->shape[0], error));
     for (int state = 1; state < call->node->output_count; state++)
         tensor_copy(&call->out[state], &call->in[RECURRENT_HIDDEN + state - 1]);
-    ProductJob job = {.call = call,
-                      .product = &p->gates,
-                      .weights = cpu_kernel(call)->weights,
-                      .result = call->scratch.data,
-                      .start_step = (ptrdiff_t)x->strides[1]};
+    GemmJob job = {.call = call,
+                   .gemm = &p->gates,
+                   .weights = cpu_kernel(call)->weights,
+                   .result = call->scratch.data,
+                   .start_step = (ptrdiff_t)x->strides[1]};
     for (int64_t i = 0; i < x->shape[0]; i++) {
         int64_t step = attrs->reverse ? x->shape[0] - 1 - i : i;
         job.start = input_of(call, step, 0);
         job.backwards = i % 2;
-        product_run(stream, &job);
+        gemm_run(stream, &job);
         if (attrs->cell == CELL_GRU)
             multiply_third_gate(stream, call);
         for (int64_t item = 0; item < p->batch; item++)

@@ -1,7 +1,7 @@
 /* Reductions of floats, and sums of i32, over neighbouring axes: the input is [outer, reduced, inner]. One along the
  * last axis alone is a region's work, unless its rows are too long for that. */
 #include "cpu/ops/ops.h"
-#include "passes/draft.h"
+#include "passes/device/region_draft.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* 3x3 convolution by Winograd's minimal filtering: tiles of the image are transformed, multiplied position by position
  * with transformed weights, and transformed back. Tiles of 2x2 take 4/9 of the multiplications, and 4x4 a quarter. */
+#include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
-#include "cpu/product.h"
 
 #include <string.h>
 
@@ -26,7 +26,7 @@ typedef struct WinogradParams {
     int64_t top, left;           /* padding */
     int64_t across, down, tiles; /* the last counts those of the whole batch */
     int64_t block, tile_parts, column_parts;
-    ptrdiff_t pitch, input_step, product_step; /* between tiles of the transformed input; between positions */
+    ptrdiff_t pitch, input_step, gemm_step; /* between tiles of the transformed input; between positions */
     size_t products_at, registers_at;
     Rooms rooms;
 } WinogradParams;
@@ -139,12 +139,12 @@ static void bind(Call *call) {
     /* Odd numbers of cache lines, since a transform touches the same place of every position. */
     p->pitch = (ptrdiff_t)round_up(kernel->depth, MAX_LANES);
     p->input_step = (ptrdiff_t)(p->block * p->pitch) | MAX_LANES;
-    p->product_step = (ptrdiff_t)round_up(p->block * panel, MAX_LANES) | MAX_LANES;
+    p->gemm_step = (ptrdiff_t)round_up(p->block * panel, MAX_LANES) | MAX_LANES;
     room_take(&p->rooms.each, kernel->positions * p->input_step, sizeof(float));
-    p->products_at = room_take(&p->rooms.each, kernel->positions * p->product_step, sizeof(float));
+    p->products_at = room_take(&p->rooms.each, kernel->positions * p->gemm_step, sizeof(float));
     p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
     rooms_reserve(call, &p->rooms, p->tile_parts * p->column_parts);
-    call->variant = size == 4 ? "winograd_4x4" : "winograd_2x2";
+    call->algorithm = size == 4 ? "winograd_4x4" : "winograd_2x2";
 }
 
 typedef struct Corner {
@@ -185,7 +185,7 @@ static void transform_output(const Call *call, int64_t tile, const float *from, 
             *offset++ = row < y->shape[1] && column < y->shape[2] ? (ptrdiff_t)(place * kernel->columns) : -1;
         }
     Finish finish = head_finish(call, first);
-    kernel->transforms->output((float *)y->data + first, offsets, from, ((WinogradParams *)call->params)->product_step,
+    kernel->transforms->output((float *)y->data + first, offsets, from, ((WinogradParams *)call->params)->gemm_step,
                                head_bias(call, first), &finish, columns);
 }
 
@@ -217,7 +217,7 @@ static void multiply_positions(const Call *call, char *room, int64_t tiles, int6
     for (int64_t position = 0; position < kernel->positions; position++, weights += each) {
         strip.a = (float *)room + position * p->input_step;
         strip.b = weights;
-        strip.c = (float *)(room + p->products_at) + position * p->product_step;
+        strip.c = (float *)(room + p->products_at) + position * p->gemm_step;
         strip.ahead = (uintptr_t)(weights + each);
         m->multiply(&strip);
     }

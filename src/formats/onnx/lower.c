@@ -2,8 +2,8 @@
 #include "formats/onnx/operators.h"
 
 #include "base/arithmetic.h"
-#include "formats/common/containers.h"
-#include "formats/common/expansion.h"
+#include "formats/layers/containers.h"
+#include "formats/layers/expansion.h"
 #include "tensor/boxed.h"
 
 #include <string.h>
@@ -81,7 +81,7 @@ static void call_operator(OnnxCall *c) {
     for (int i = 0; i < required; i++)
         if (!BUILDER_CHECK(c->b, c->in[i], "input %d is missing", i))
             return;
-    c->variant = known->variant;
+    c->mode = known->mode;
     known->lower(c);
 }
 

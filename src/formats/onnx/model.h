@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "formats/common/protobuf.h"
 #include "formats/format.h"
+#include "formats/wire/protobuf.h"
 
 typedef struct OnnxTensor {
     const char *name;

@@ -1,7 +1,7 @@
 /* What an operator's lowering is given, and the tables of operators. docs/operators.md is made from those tables. */
 #pragma once
 
-#include "formats/common/control.h"
+#include "formats/layers/control.h"
 #include "formats/onnx/model.h"
 
 #define CALL_PADDING 20
@@ -23,7 +23,7 @@ typedef struct OnnxCall {
     const Scope *scope;
     const OnnxNode *node;
     int version; /* of the operator's domain */
-    int variant; /* from the operator's entry */
+    int mode;    /* from the operator's entry */
     int input_count, output_count;
     /* At least CALL_PADDING long, so that an optional one is read or set without a look at the count. An absent input
      * is NULL. The lowering sets each output that the node names. */
@@ -39,7 +39,7 @@ typedef struct OnnxOperator {
     const char *name;
     void (*lower)(OnnxCall *c);
     int required; /* how many leading inputs are never absent; ALL_INPUTS for one or more, none absent */
-    int variant;  /* for a lowering that serves several operators */
+    int mode;     /* for a lowering that serves several operators */
     OnnxPlace place;
 } OnnxOperator;
 

@@ -1,7 +1,7 @@
 /* Lowers each node when it is first needed, in the scope of the branch or loop that it lies in. */
-#include "formats/common/tf/control.h"
-#include "formats/common/tf/variables.h"
 #include "formats/tensorflow/model.h"
+#include "formats/tf_ops/control.h"
+#include "formats/tf_ops/variables.h"
 
 typedef struct Outputs {
     int count; /* -1 while the node waits for its inputs */

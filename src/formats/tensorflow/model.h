@@ -5,8 +5,8 @@
  * computed with their operators. Failures stick in the Loader's error. */
 #pragma once
 
-#include "formats/common/tf/call.h"
 #include "formats/format.h"
+#include "formats/tf_ops/call.h"
 
 typedef struct TfNode TfNode;
 

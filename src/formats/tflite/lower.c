@@ -1,5 +1,5 @@
 /* Walks a subgraph's nodes, and hands each to its lowering as codes or as real values. */
-#include "formats/common/tf/variables.h"
+#include "formats/tf_ops/variables.h"
 #include "formats/tflite/operators.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* A TFLite model as it is kept between lowerings. Only what the outputs need is read in full. */
 #pragma once
 
-#include "formats/common/flatbuffers.h"
-#include "formats/common/tf/call.h"
+#include "formats/tf_ops/call.h"
+#include "formats/wire/flatbuffers.h"
 
 /* real = (code - zero) * scale. */
 typedef struct LiteQuantization {

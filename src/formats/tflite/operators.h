@@ -1,7 +1,7 @@
 /* TFLite's operators. Most are TensorFlow's under another name, and the rest have lowerings of the same form. */
 #pragma once
 
-#include "formats/common/tf/control.h"
+#include "formats/tf_ops/control.h"
 #include "formats/tflite/model.h"
 
 typedef struct LiteCall {

@@ -18,7 +18,7 @@ if(NOT version GREATER_EQUAL 12030 OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR 
 endif()
 
 ferrule_add_sources()
-ferrule_embed_kernels(cuda)
+ferrule_embed_kernels(cuda *.cu)
 ferrule_provide(CUDA)
 target_include_directories(ferrule_objects SYSTEM PUBLIC ${folders})
 foreach(library cublasLt cudnn)

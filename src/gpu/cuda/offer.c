@@ -1,15 +1,15 @@
-/* Gives kernels to the nodes that a family takes. The rest get portable ones. */
-#include "gpu/cuda/projection.h"
+/* Gives kernels to the nodes that a tuned op takes. The rest get portable ones. */
+#include "gpu/cuda/gemm/projection.h"
 #include "ops/decoding.h"
 
-static const Family *const families[] = {&product_family, &attention_family};
+static const TunedOp *const tuned_ops[] = {&tuned_gemm, &tuned_attention};
 
 static int collect_jobs(const CudaDevice *device, int count, const Node *const *nodes, Job *jobs) {
     int taken = 0;
     for (int i = 0; i < count; i++)
-        for (int j = 0; j < COUNT_OF(families); j++)
-            if (families[j]->takes(device, nodes[i])) {
-                jobs[taken++] = (Job){.family = families[j], .node = nodes[i], .index = i};
+        for (int j = 0; j < COUNT_OF(tuned_ops); j++)
+            if (tuned_ops[j]->takes(device, nodes[i])) {
+                jobs[taken++] = (Job){.op = tuned_ops[j], .node = nodes[i], .index = i};
                 break;
             }
     return taken;
@@ -19,7 +19,7 @@ static void link_weights(int count, Job *jobs) {
     const Buffer *upcoming = NULL;
     for (int i = count - 1; i >= 0; i--) {
         jobs[i].upcoming = upcoming;
-        if (jobs[i].weights && !way_is_foreign(&jobs[i].way))
+        if (jobs[i].weights && !config_is_vendor(&jobs[i].config))
             upcoming = jobs[i].weights;
     }
 }
@@ -31,12 +31,12 @@ static fr_status run_jobs(CudaDevice *device, int count, Job *jobs, const int64_
     TRY(base->backend->open_stream(base, NULL, &stream, error));
     fr_status status = pack_weights(device, stream, count, jobs, hints, error);
     if (status == FR_OK)
-        status = choose_ways(device, stream, count, jobs, hints, error);
+        status = choose_configs(device, stream, count, jobs, hints, error);
     base->backend->close_stream(stream);
     TRY(status);
     link_weights(count, jobs);
     for (int i = 0; i < count; i++)
-        if (jobs[i].family->make(device, &jobs[i], hints, true, &kernels[jobs[i].index], error) != FR_OK)
+        if (jobs[i].op->make(device, &jobs[i], hints, true, &kernels[jobs[i].index], error) != FR_OK)
             return error_context(error, "%s", node_label(jobs[i].node).chars);
     return FR_OK;
 }

@@ -1,5 +1,5 @@
 /* The dialect: the C that CUDA C++, OpenCL C 1.2 and the Metal Shading Language share, and the names below.
- * A program is a driver's prelude, this file, the generator's declarations and one kernel:
+ * A module is a driver's prelude, this file, the generator's declarations and one kernel:
  *
  *     KERNEL {
  *         BEGIN;

@@ -1,4 +1,4 @@
-/* The fixed part of an epilogue over `width` columns: see stage_epilogue in recipe.h. */
+/* The fixed part of an epilogue over `width` columns: see stage_epilogue in codegen.h. */
 #define EPILOGUE_HEAD(width)                                                                                           \
     FUNCTION void apply_##width(Env env, Fetched_##width fetched, index_t row, index_t column,                         \
                                 PRIVATE const anchor_t *sums, PRIVATE RESULT_value *results)

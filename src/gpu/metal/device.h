@@ -15,18 +15,18 @@ typedef struct MetalDevice {
     Object nothing; /* a buffer for operands without elements, since Metal wants every slot bound */
 } MetalDevice;
 
-typedef struct MetalProgram {
+typedef struct MetalModule {
     Object pipeline;
     int most_threads;
-} MetalProgram;
+} MetalModule;
 
 static inline MetalDevice *metal_of(const Device *device) {
     return (MetalDevice *)device;
 }
 
-/* program.c */
-fr_status metal_build(GpuDevice *device, const char *source, void **program, Binary *binary, fr_error *error);
-void metal_unload(GpuDevice *device, void *program);
+/* module.c */
+fr_status metal_build(GpuDevice *device, const char *source, void **module, Binary *binary, fr_error *error);
+void metal_unload(GpuDevice *device, void *module);
 
 /* stream.c */
 fr_status metal_open_stream(Device *device, void *native, Stream **stream, fr_error *error);

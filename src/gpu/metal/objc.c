@@ -28,7 +28,7 @@ static void *open_library(const char *path) {
 static void load(void) {
     void *runtime = open_library("/usr/lib/libobjc.A.dylib"), *metal = open_library(FRAMEWORK("Metal"));
     open_library(FRAMEWORK("Foundation"));
-    open_library(FRAMEWORK("CoreGraphics")); /* without it, a program with no window may get no default device */
+    open_library(FRAMEWORK("CoreGraphics")); /* without it, a module with no window may get no default device */
     if (outcome.status != FR_OK)
         return;
     void (*send)(void);

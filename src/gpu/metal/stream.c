@@ -83,7 +83,7 @@ static fr_status open_batch(MetalStream *self, fr_error *error) {
 static void encode(MetalStream *self, const Launch *launch) {
     const Objc *objc = self->objc;
     const int64_t *groups = launch->grid.groups;
-    SEND(objc, self->encoder, set_pipeline, ((const MetalProgram *)launch->program)->pipeline);
+    SEND(objc, self->encoder, set_pipeline, ((const MetalModule *)launch->module)->pipeline);
     for (int i = 0; i < launch->buffer_count; i++) {
         const Buffer *buffer = launch->buffers[i];
         bool has_bytes = buffer && (size_t)launch->offsets[i] < buffer->size;
@@ -100,7 +100,7 @@ static void encode(MetalStream *self, const Launch *launch) {
 
 fr_status metal_launch(Stream *stream, const Launch *launch, fr_error *error) {
     MetalStream *self = (MetalStream *)stream;
-    int most = ((const MetalProgram *)launch->program)->most_threads;
+    int most = ((const MetalModule *)launch->module)->most_threads;
     if (launch->threads > most)
         return fail(error, FR_DEVICE_FAILURE, "a kernel needs groups of %d threads, and Metal allows it %d",
                     launch->threads, most);

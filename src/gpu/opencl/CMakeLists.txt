@@ -6,6 +6,6 @@ if(NOT FERRULE_OPENCL_FOLDER)
 endif()
 
 ferrule_add_sources()
-ferrule_embed_kernels(opencl)
+ferrule_embed_kernels(opencl kernels/*.h)
 ferrule_provide(OPENCL)
 target_include_directories(ferrule_objects SYSTEM PUBLIC ${FERRULE_OPENCL_FOLDER})

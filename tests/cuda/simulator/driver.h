@@ -5,7 +5,7 @@
 #include "machine.h"
 
 #pragma GCC visibility push(default)
-#include "gpu/cuda/library.h"
+#include "gpu/cuda/driver/library.h"
 #pragma GCC visibility pop
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -134,14 +134,14 @@ static void copy_tensor(const Instruction *i) {
 }
 
 /* A warp's quarter of a warp-group product. */
-typedef struct Product {
+typedef struct Wgmma {
     Element element;
     int columns, first_row;
     bool accumulates, b_is_transposed;
     uint64_t a, b;        /* descriptors; `a` is 0 if that operand came in registers */
     uint32_t rows[16][8]; /* and then lies here */
     float *sums[LANES];   /* each lane's are adjacent */
-} Product;
+} Wgmma;
 
 static const void *matrix_at(uint64_t descriptor, int row, int byte) {
     if (descriptor >> 62 != 1)
@@ -151,7 +151,7 @@ static const void *matrix_at(uint64_t descriptor, int row, int byte) {
     return shared_at(at_rank(address, this_thread()->context.shared_address >> RANK_SHIFT), 2, 2);
 }
 
-static void read_column(const Product *product, int column, float *values) {
+static void read_column(const Wgmma *product, int column, float *values) {
     int chunk = product->element == ELEMENT_TF32 ? 4 : 8;
     /* Transposed, each 64 columns are rows of their own, as far apart as the descriptor's leading offset says. */
     uint64_t panel = product->b + (uint64_t)(column / 64) * (product->b >> 16 & 0x3fff);
@@ -163,7 +163,7 @@ static void read_column(const Product *product, int column, float *values) {
 }
 
 static void finish_product(const void *work) {
-    const Product *product = work;
+    const Wgmma *product = work;
     int chunk = product->element == ELEMENT_TF32 ? 4 : 8;
     float a[16][16] = {0}, b[16] = {0};
     for (int row = 0; row < 16; row++)
@@ -194,11 +194,11 @@ static Queue *warp_products(void) {
 /* The asm statement's last operand says whether to accumulate. */
 static void begin_lanes(const Instruction *const *lanes) {
     const Instruction *i = lanes[0];
-    Product product = {.element = element_named(i->text),
-                       .columns = (int)strtol(strstr(i->text, "m64n") + 4, NULL, 10),
-                       .first_row = (int)this_thread()->context.thread.x / LANES % 4 * 16,
-                       .accumulates = i->all[i->all_count - 1].bits != 0,
-                       .b = i->at[i->count - 1]->bits};
+    Wgmma product = {.element = element_named(i->text),
+                     .columns = (int)strtol(strstr(i->text, "m64n") + 4, NULL, 10),
+                     .first_row = (int)this_thread()->context.thread.x / LANES % 4 * 16,
+                     .accumulates = i->all[i->all_count - 1].bits != 0,
+                     .b = i->at[i->count - 1]->bits};
     int sums = product.columns / 2;
     product.a = i->count == sums + 2 ? i->at[sums]->bits : 0;
     product.b_is_transposed = product.element != ELEMENT_TF32 && i->text[strlen(i->text) - 1] == '1';

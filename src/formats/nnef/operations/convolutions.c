@@ -1,4 +1,4 @@
-#include "formats/common/windows.h"
+#include "formats/layers/windows.h"
 #include "formats/nnef/operations/operations.h"
 
 static Shape spatial_extents(const Shape *shape, int first_axis, int count) {

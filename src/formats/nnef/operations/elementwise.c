@@ -1,4 +1,4 @@
-#include "formats/common/layers.h"
+#include "formats/layers/layers.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <math.h>
@@ -20,7 +20,7 @@ static fr_type working_type(MapFunction function, fr_type type) {
 }
 
 static Item lower_unary(const Call *call) {
-    MapFunction function = (MapFunction)call->variant;
+    MapFunction function = (MapFunction)call->mode;
     Value *x = item_tensor(call->b, call->arguments[0]);
     bool rounds = function == MAP_FLOOR || function == MAP_CEIL || function == MAP_ROUND || function == MAP_ROUND_EVEN;
     if (rounds && !type_is_float(type_of(x)))
@@ -30,7 +30,7 @@ static Item lower_unary(const Call *call) {
 
 static Item lower_binary(const Call *call) {
     Builder *b = call->b;
-    MapFunction function = (MapFunction)call->variant;
+    MapFunction function = (MapFunction)call->mode;
     if (call->arguments[0].kind == ITEM_INTEGER && call->arguments[1].kind == ITEM_INTEGER) {
         Item result = compute_attribute(call->scope, map_info(function)->name, 2, call->arguments);
         if (result.kind)
@@ -121,9 +121,9 @@ static Item lower_cast(const Call *call) {
     return item_of_tensor(type_is_integer(type) ? arg_stored(call, "input", type) : arg_as(call, "input", type));
 }
 
-#define UNARY(name, function) VARIANT(name "(x)", lower_unary, function)
-#define BINARY(name, function) VARIANT(name "(x, y)", lower_binary, function)
-#define OF_INPUT(name, function) VARIANT(name "(input)", lower_unary, function)
+#define UNARY(name, function) WITH_MODE(name "(x)", lower_unary, function)
+#define BINARY(name, function) WITH_MODE(name "(x, y)", lower_binary, function)
+#define OF_INPUT(name, function) WITH_MODE(name "(input)", lower_unary, function)
 
 const Primitive nnef_elementwise[] = {
     UNARY("abs", MAP_ABS),
@@ -188,7 +188,7 @@ const Primitive nnef_elementwise[] = {
     BINARY("tract_core_bitxor", MAP_XOR),
     BINARY("tract_shl", MAP_SHIFT_LEFT),
     BINARY("tract_shr", MAP_SHIFT_RIGHT),
-    VARIANT("prelu(x, alpha)", lower_binary, MAP_PRELU),
+    WITH_MODE("prelu(x, alpha)", lower_binary, MAP_PRELU),
     OPERATION("select(condition, true_value, false_value)", lower_select),
     OPERATION("clamp(x, a, b)", lower_clamp),
     OPERATION("add_n(x)", lower_add_n),

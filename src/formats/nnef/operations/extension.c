@@ -1,5 +1,5 @@
 /* Ferrule's extension, which docs/nnef.md defines: any core op by its own name, and the edges of a graph. */
-#include "formats/common/control.h"
+#include "formats/layers/control.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <string.h>
@@ -160,7 +160,7 @@ static Item lower_require(const Call *call) {
 static Item lower_dim_function(const Call *call) {
     static Dim (*const functions[])(Dim, Dim) = {dim_broadcast, dim_less, dim_equal};
     Dim x = arg_dim(call, "x");
-    return item_of_dim(functions[call->variant](x, arg_dim(call, "y")));
+    return item_of_dim(functions[call->mode](x, arg_dim(call, "y")));
 }
 
 const Primitive nnef_extension[] = {
@@ -168,8 +168,8 @@ const Primitive nnef_extension[] = {
     WITH_SYMBOLS("ferrule_state(name, type, shape, items = [], initial = false)", lower_state),
     OPERATION("ferrule_set_state(state, next)", lower_set_state),
     OPERATION("ferrule_require(left, relation, right)", lower_require),
-    VARIANT("ferrule_dim_broadcast(x, y)", lower_dim_function, 0),
-    VARIANT("ferrule_dim_less(x, y)", lower_dim_function, 1),
-    VARIANT("ferrule_dim_equal(x, y)", lower_dim_function, 2),
+    WITH_MODE("ferrule_dim_broadcast(x, y)", lower_dim_function, 0),
+    WITH_MODE("ferrule_dim_less(x, y)", lower_dim_function, 1),
+    WITH_MODE("ferrule_dim_equal(x, y)", lower_dim_function, 2),
     {0},
 };

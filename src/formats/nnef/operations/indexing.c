@@ -1,5 +1,5 @@
 /* Operations that take or make positions. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/nnef/operations/operations.h"
 
 static Item lower_gather(const Call *call) {
@@ -27,7 +27,7 @@ static Item lower_gather_nd(const Call *call) {
 static Item lower_scatter(const Call *call) {
     static const char *const modes[] = {[SCATTER_REPLACE] = "none", [SCATTER_ADD] = "add", [SCATTER_MUL] = "mul",
                                         [SCATTER_MIN] = "min",      [SCATTER_MAX] = "max", NULL};
-    bool along_axis = call->variant;
+    bool along_axis = call->mode;
     Value *x = arg_tensor(call, "input"), *indices = arg_indices(call, "indices");
     Value *updates = arg_as(call, "updates", type_of(x));
     ScatterAttrs attrs = {.mode = (ScatterMode)arg_choice(call, "reduction", modes)};
@@ -78,8 +78,8 @@ const Primitive nnef_indexing[] = {
     OPERATION("tract_core_gather(input, indices, axis, datum_type = '')", lower_gather),
     OPERATION("tract_core_gather_elements(input, indices, axis)", lower_gather_elements),
     OPERATION("tract_core_gather_nd(input, indices, batch_dims = 0)", lower_gather_nd),
-    VARIANT("tract_core_scatter_elements(input, indices, updates, axis, reduction = 'none')", lower_scatter, true),
-    VARIANT("tract_core_scatter_nd(input, indices, updates, reduction = 'none')", lower_scatter, false),
+    WITH_MODE("tract_core_scatter_elements(input, indices, updates, axis, reduction = 'none')", lower_scatter, true),
+    WITH_MODE("tract_core_scatter_nd(input, indices, updates, reduction = 'none')", lower_scatter, false),
     OPERATION("tract_core_range(start, end, step = 1)", lower_range),
     OPERATION("tract_core_one_hot(input, axis, dim, value_off = 0.0, value_on = 1.0)", lower_one_hot),
     OPERATION("tract_core_trilu(input, k, upper)", lower_trilu),

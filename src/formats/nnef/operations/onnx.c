@@ -1,7 +1,7 @@
 /* tract's onnx registry, apart from its resampling. */
-#include "formats/common/containers.h"
-#include "formats/common/random.h"
-#include "formats/common/sampling.h"
+#include "formats/layers/containers.h"
+#include "formats/layers/random.h"
+#include "formats/layers/sampling.h"
 #include "formats/nnef/operations/operations.h"
 #include "graph/source.h"
 

@@ -8,7 +8,7 @@ typedef struct Call {
     Model *model;
     const Scope *scope; /* of the caller */
     const char *generic;
-    int variant;
+    int mode;
     const Expr *parameters;
     const Item *arguments; /* one for each parameter */
 } Call;
@@ -16,14 +16,14 @@ typedef struct Call {
 typedef struct Primitive {
     const char *signature; /* a call in NNEF's syntax, whose named arguments are the defaults; NULL ends a table */
     Item (*lower)(const Call *call);
-    int variant;        /* tells apart the operations that share `lower` */
+    int mode;           /* tells apart the operations that share `lower` */
     bool opens_symbols; /* its arguments may bring in symbols that no extension declares */
 } Primitive;
 
 #define OPERATION(text, function)                                                                                      \
     { .signature = (text), .lower = (function) }
-#define VARIANT(text, function, which)                                                                                 \
-    { .signature = (text), .lower = (function), .variant = (which) }
+#define WITH_MODE(text, function, which)                                                                               \
+    { .signature = (text), .lower = (function), .mode = (which) }
 #define WITH_SYMBOLS(text, function)                                                                                   \
     { .signature = (text), .lower = (function), .opens_symbols = true }
 

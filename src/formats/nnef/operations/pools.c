@@ -1,6 +1,6 @@
 /* NNEF's pools, whose windows may move along any axes, and their transposes. */
-#include "formats/common/indexing.h"
-#include "formats/common/windows.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/windows.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <math.h>
@@ -67,7 +67,7 @@ static Item lower_pool(const Call *call) {
     Sweep sweep;
     if (!read_sweep(call, x, &sweep))
         return (Item){0};
-    PoolAttrs attrs = {.function = (PoolFunction)call->variant};
+    PoolAttrs attrs = {.function = (PoolFunction)call->mode};
     if (attrs.function == POOL_SUM && arg_integer(call, "normalize"))
         attrs.function = POOL_AVERAGE;
     attrs.count_padding = attrs.function == POOL_AVERAGE && sweep.border == PAD_CONSTANT;
@@ -186,9 +186,9 @@ static Item lower_debox(const Call *call) {
 }
 
 const Primitive nnef_pools[] = {
-    VARIANT("box(input, size, " WINDOW_PARAMETERS ", normalize = false)", lower_pool, POOL_SUM),
-    VARIANT("avg_pool(input, size, " WINDOW_PARAMETERS ")", lower_pool, POOL_AVERAGE),
-    VARIANT("max_pool(input, size, " WINDOW_PARAMETERS ")", lower_pool, POOL_MAX),
+    WITH_MODE("box(input, size, " WINDOW_PARAMETERS ", normalize = false)", lower_pool, POOL_SUM),
+    WITH_MODE("avg_pool(input, size, " WINDOW_PARAMETERS ")", lower_pool, POOL_AVERAGE),
+    WITH_MODE("max_pool(input, size, " WINDOW_PARAMETERS ")", lower_pool, POOL_MAX),
     OPERATION("argmax_pool(input, size, " WINDOW_PARAMETERS ")", lower_argmax_pool),
     OPERATION("sample(input, index, size, " WINDOW_PARAMETERS ")", lower_sample),
     OPERATION("desample(input, index, size, " WINDOW_PARAMETERS ", output_shape = [])", lower_desample),

@@ -1,5 +1,5 @@
 /* Matrix products and tract's Einstein summations, over plain, quantised and Q4_0 operands. */
-#include "formats/common/einsum.h"
+#include "formats/layers/einsum.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <string.h>
@@ -162,7 +162,7 @@ static Item lower_einsum_q(const Call *call) {
 /* The older form lists where m and k are in A, k and n in B, and m and n in the result. The rest are batch axes. */
 static Item lower_matmul_by_axes(const Call *call) {
     Builder *b = call->b;
-    bool is_quantized = call->variant;
+    bool is_quantized = call->mode;
     Ints axes = arg_ints(call, "axes");
     int rank = rank_of(arg_stored(call, "A", FR_NO_TYPE));
     Equation equation = {.count = 2};
@@ -188,8 +188,8 @@ const Primitive nnef_products[] = {
     OPERATION("tract_core_einsum(inputs, expr, acc, output = '')", lower_einsum),
     OPERATION("tract_core_einsum_q(inputs, expr, acc, output = '', bias = 0, " REQUANTIZATION_PARAMETERS ")",
               lower_einsum_q),
-    VARIANT("tract_core_matmul(A, B, axes)", lower_matmul_by_axes, false),
-    VARIANT("tract_core_qmatmul(A, B, bias = 0, axes, " REQUANTIZATION_PARAMETERS ", output_type = '')",
-            lower_matmul_by_axes, true),
+    WITH_MODE("tract_core_matmul(A, B, axes)", lower_matmul_by_axes, false),
+    WITH_MODE("tract_core_qmatmul(A, B, bias = 0, axes, " REQUANTIZATION_PARAMETERS ", output_type = '')",
+              lower_matmul_by_axes, true),
     {0},
 };

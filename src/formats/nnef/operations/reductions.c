@@ -1,13 +1,12 @@
 /* Reductions, and the operations that work along an axis. */
-#include "formats/common/layers.h"
+#include "formats/layers/layers.h"
 #include "formats/nnef/operations/operations.h"
 
 enum { LAST_INDEX = 1 << 8 }; /* with a ReduceFunction, in a variant */
 
 static Item lower_reduce(const Call *call) {
     Value *x = arg_tensor(call, "input");
-    ReduceAttrs attrs = {.function = (ReduceFunction)(call->variant & ~LAST_INDEX),
-                         .last_index = call->variant & LAST_INDEX};
+    ReduceAttrs attrs = {.function = (ReduceFunction)(call->mode & ~LAST_INDEX), .last_index = call->mode & LAST_INDEX};
     attrs.axes = arg_axis_bits(call, "axes", rank_of(x));
     if (attrs.function == REDUCE_SUM && arg_integer(call, "normalize"))
         attrs.function = REDUCE_MEAN;
@@ -18,7 +17,7 @@ static Item lower_softmax(const Call *call) {
     Builder *b = call->b;
     Value *x = arg_tensor(call, "x");
     int64_t axes = arg_axis_bits(call, "axes", rank_of(x));
-    bool log = call->variant;
+    bool log = call->mode;
     if (__builtin_popcountll((uint64_t)axes) == 1)
         return item_of_tensor(build_softmax(b, x, __builtin_ctzll((uint64_t)axes), log));
     Value *wide = build_widened(b, x), *y = build_sub(b, wide, build_log_sum_exp(b, wide, axes));
@@ -32,7 +31,7 @@ Value *nnef_norm(Builder *b, Value *x, int axis, double epsilon, bool rms) {
 static Item lower_norm(const Call *call) {
     Value *x = arg_tensor(call, "input");
     int axis = arg_axis(call, "axis", rank_of(x));
-    return item_of_tensor(nnef_norm(call->b, x, axis, arg_real(call, "eps"), call->variant));
+    return item_of_tensor(nnef_norm(call->b, x, axis, arg_real(call, "eps"), call->mode));
 }
 
 static Item lower_scaled_rms_norm(const Call *call) {
@@ -77,10 +76,10 @@ static Item lower_stft(const Call *call) {
     return item_of_tensor(fft_along(b, frames, axis + 1, false));
 }
 
-#define REDUCTION(name, function) VARIANT(name "(input, axes)", lower_reduce, function)
+#define REDUCTION(name, function) WITH_MODE(name "(input, axes)", lower_reduce, function)
 
 const Primitive nnef_reductions[] = {
-    VARIANT("sum_reduce(input, axes, normalize = false)", lower_reduce, REDUCE_SUM),
+    WITH_MODE("sum_reduce(input, axes, normalize = false)", lower_reduce, REDUCE_SUM),
     REDUCTION("mean_reduce", REDUCE_MEAN),
     REDUCTION("min_reduce", REDUCE_MIN),
     REDUCTION("max_reduce", REDUCE_MAX),
@@ -91,12 +90,12 @@ const Primitive nnef_reductions[] = {
     REDUCTION("tract_core_product_reduce", REDUCE_PRODUCT),
     REDUCTION("tract_core_argmin_reduce_last", REDUCE_ARGMIN | LAST_INDEX),
     REDUCTION("tract_core_argmax_reduce_last", REDUCE_ARGMAX | LAST_INDEX),
-    VARIANT("softmax(x, axes = [1])", lower_softmax, false),
-    VARIANT("tract_core_softmax(x, axes, exp = '')", lower_softmax, false),
-    VARIANT("tract_core_log_softmax(x, axes)", lower_softmax, true),
-    VARIANT("tract_core_rms_norm(input, axis, eps = 1e-6)", lower_norm, true),
-    VARIANT("tract_transformers_rms_norm(input, axis, eps = 1e-6)", lower_norm, true),
-    VARIANT("ferrule_layer_norm(input, axis, eps)", lower_norm, false),
+    WITH_MODE("softmax(x, axes = [1])", lower_softmax, false),
+    WITH_MODE("tract_core_softmax(x, axes, exp = '')", lower_softmax, false),
+    WITH_MODE("tract_core_log_softmax(x, axes)", lower_softmax, true),
+    WITH_MODE("tract_core_rms_norm(input, axis, eps = 1e-6)", lower_norm, true),
+    WITH_MODE("tract_transformers_rms_norm(input, axis, eps = 1e-6)", lower_norm, true),
+    WITH_MODE("ferrule_layer_norm(input, axis, eps)", lower_norm, false),
     OPERATION("tract_core_scaled_rms_norm(input, scale, axis, eps = 1e-6, out_dt = '')", lower_scaled_rms_norm),
     OPERATION("tract_core_cumsum(input, axis, exclusive = false, reverse = false)", lower_cumsum),
     OPERATION("tract_core_fft(input, axis, inverse = false)", lower_fft),

@@ -1,6 +1,6 @@
-#include "formats/common/indexing.h"
-#include "formats/common/layers.h"
-#include "formats/common/sampling.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/layers.h"
+#include "formats/layers/sampling.h"
 #include "formats/nnef/operations/operations.h"
 #include "graph/source.h"
 

@@ -1,6 +1,6 @@
 /* Loops along an axis, whose carried values may last from run to run. */
-#include "formats/common/control.h"
-#include "formats/common/indexing.h"
+#include "formats/layers/control.h"
+#include "formats/layers/indexing.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Operations that rearrange a tensor. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <stdlib.h>
@@ -54,7 +54,7 @@ static Item lower_unsqueeze(const Call *call) {
 static Item lower_concat(const Call *call) {
     int count;
     Value **parts = arg_tensors(call, "values", &count);
-    bool stacks = call->variant;
+    bool stacks = call->mode;
     int axis = arg_axis(call, "axis", (count ? rank_of(parts[0]) : 0) + stacks);
     return item_of_tensor((stacks ? build_stack : build_concat)(call->b, axis, count, parts));
 }
@@ -180,8 +180,8 @@ const Primitive nnef_shapes[] = {
     OPERATION("transpose(input, axes)", lower_transpose),
     OPERATION("squeeze(input, axes)", lower_squeeze),
     OPERATION("unsqueeze(input, axes)", lower_unsqueeze),
-    VARIANT("concat(values, axis)", lower_concat, false),
-    VARIANT("stack(values, axis)", lower_concat, true),
+    WITH_MODE("concat(values, axis)", lower_concat, false),
+    WITH_MODE("stack(values, axis)", lower_concat, true),
     OPERATION("split(value, axis, ratios)", lower_split),
     OPERATION("unstack(value, axis)", lower_unstack),
     OPERATION("slice(input, axes, begin, end, stride = [])", lower_slice),

@@ -47,7 +47,7 @@ static Item attend(const Call *call, Value *const *qkv, Value *mask, AttentionAt
 /* Attention accumulates in f32 or wider whatever `acc_datum_type` says. */
 static Item lower_sdpa(const Call *call) {
     Value *qkv[] = {arg_tensor(call, "q"), arg_tensor(call, "k"), arg_tensor(call, "v")};
-    AttentionAttrs attrs = {.causal = arg_integer(call, "is_causal"), .zero_hidden_rows = call->variant};
+    AttentionAttrs attrs = {.causal = arg_integer(call, "is_causal"), .zero_hidden_rows = call->mode};
     return attend(call, qkv, arg_optional(call, "mask"), attrs);
 }
 
@@ -165,8 +165,8 @@ const Primitive nnef_transformers[] = {
     OPERATION("tract_transformers_apply_rope(input, cos, sin)", lower_rope),
     OPERATION("tract_transformers_scaled_masked_softmax(input, mask, scale, post_softmax_mask = false)",
               lower_masked_softmax),
-    VARIANT("tract_transformers_sdpa" SDPA_PARAMETERS, lower_sdpa, false),
-    VARIANT("ferrule_sdpa_or_zero" SDPA_PARAMETERS, lower_sdpa, true),
+    WITH_MODE("tract_transformers_sdpa" SDPA_PARAMETERS, lower_sdpa, false),
+    WITH_MODE("ferrule_sdpa_or_zero" SDPA_PARAMETERS, lower_sdpa, true),
     WITH_SYMBOLS("tract_transformers_dyn_kv_cache(input, name, axis, " CACHE_PARAMETERS, lower_cache),
     WITH_SYMBOLS("tract_transformers_quantized_dyn_kv_cache(input, name, axis, bits, per_channel, " CACHE_PARAMETERS,
                  lower_cache),

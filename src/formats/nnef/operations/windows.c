@@ -1,5 +1,5 @@
 /* The strides, dilations and padding that NNEF's windowed operations share. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/nnef/operations/operations.h"
 
 /* Keeps every product of two window parameters far from overflow. */

@@ -1,5 +1,5 @@
 /* Expressions and assignments. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/nnef/read/model.h"
 
 #include <math.h>

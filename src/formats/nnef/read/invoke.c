@@ -155,7 +155,7 @@ static Item run(const Scope *scope, const Operation *operation, const char *gene
     const Primitive *primitive = operation->primitive;
     if (!primitive)
         return run_fragment(scope->model, operation, arguments);
-    return primitive->lower(&(Call){b, scope->model, scope, generic, primitive->variant, parameters, arguments});
+    return primitive->lower(&(Call){b, scope->model, scope, generic, primitive->mode, parameters, arguments});
 }
 
 /* Where an argument goes, or -1. Like tract, this lets a call give more than a fragment of the document takes. */

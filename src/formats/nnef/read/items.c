@@ -1,6 +1,6 @@
 #include "formats/nnef/read/items.h"
 
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/nnef/limits.h"
 #include "graph/source.h"
 #include "tensor/boxed.h"

@@ -1,7 +1,7 @@
 /* The values of NNEF expressions. They are typed as they are computed, since tract's files ignore declared types. */
 #pragma once
 
-#include "formats/common/values.h"
+#include "formats/layers/values.h"
 
 typedef enum ItemKind {
     ITEM_NONE, /* after a failure, too */

@@ -2,7 +2,7 @@
  * here returns lasts as long as the writer. */
 #pragma once
 
-#include "formats/common/values.h"
+#include "formats/layers/values.h"
 #include "formats/nnef/extension.h"
 #include "formats/nnef/files/archive.h"
 #include "formats/nnef/files/tensor_file.h"

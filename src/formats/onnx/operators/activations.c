@@ -1,6 +1,6 @@
 #include "formats/onnx/operators/activations.h"
 
-#include "formats/common/layers.h"
+#include "formats/layers/layers.h"
 
 #include <math.h>
 #include <strings.h>

@@ -1,6 +1,6 @@
 /* Attention and rotary embedding, in the default domain and as ONNX Runtime's contributed operators. */
-#include "formats/common/attention.h"
-#include "formats/common/indexing.h"
+#include "formats/layers/attention.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators/quantized.h"
 
 #include <math.h>
@@ -103,7 +103,7 @@ static Value *positions_from(Builder *b, Value *first, Dim count) {
 
 static void rotary_embedding(OnnxCall *c) {
     Builder *b = c->b;
-    bool contributed = c->variant;
+    bool contributed = c->mode;
     Value *x = c->in[0], *const *tables = c->in + 1 + contributed, *positions = c->in[contributed ? 1 : 3];
     Dim size = dim_mul(extent_of(tables[0], -1), DIM(2));
     Value *heads = rank_of(x) == 3 && !attr_int(c, "num_heads", 0)

@@ -1,6 +1,6 @@
 /* Control flow, sequences and optionals. */
-#include "formats/common/containers.h"
-#include "formats/common/indexing.h"
+#include "formats/layers/containers.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 typedef struct GraphCall {
@@ -127,7 +127,7 @@ static void sequence_map(OnnxCall *c) {
 }
 
 static void container(OnnxCall *c) {
-    c->out[0] = build_container(c->b, (fr_type)c->variant, c->in[0] ? c->input_count : 0, c->in);
+    c->out[0] = build_container(c->b, (fr_type)c->mode, c->in[0] ? c->input_count : 0, c->in);
 }
 
 static void sequence_at(OnnxCall *c) {

@@ -1,11 +1,11 @@
 /* Arithmetic, comparisons, activations and casts. */
-#include "formats/common/layers.h"
+#include "formats/layers/layers.h"
 #include "formats/onnx/operators/activations.h"
 
 #include <math.h>
 
 static void unary(OnnxCall *c) {
-    MapFunction function = (MapFunction)c->variant;
+    MapFunction function = (MapFunction)c->mode;
     fr_type type = type_of(c->in[0]);
     bool through_reals = type_is_integer(type) && !(map_info(function)->types & MAP_ON_INTEGERS);
     Value *x = through_reals ? build_cast(c->b, c->in[0], FR_F64) : c->in[0];
@@ -24,7 +24,7 @@ static Value *second_operand(const OnnxCall *c) {
 }
 
 static void binary(OnnxCall *c) {
-    c->out[0] = build_binary(c->b, (MapFunction)c->variant, c->in[0], second_operand(c));
+    c->out[0] = build_binary(c->b, (MapFunction)c->mode, c->in[0], second_operand(c));
 }
 
 static bool exponent_is_small(const Value *exponent) {
@@ -54,7 +54,7 @@ static void bit_shift(OnnxCall *c) {
 static void variadic(OnnxCall *c) {
     c->out[0] = c->in[0];
     for (int i = 1; i < c->input_count; i++)
-        c->out[0] = build_binary(c->b, (MapFunction)c->variant, c->out[0], c->in[i]);
+        c->out[0] = build_binary(c->b, (MapFunction)c->mode, c->out[0], c->in[i]);
 }
 
 static void mean(OnnxCall *c) {
@@ -154,7 +154,7 @@ static Value *rounded_to_power(const OnnxCall *c, Value *x) {
 }
 
 static void cast(OnnxCall *c) {
-    CastAttrs attrs = {.type = c->variant ? type_of(c->in[1]) : attr_type(c, "to", FR_NO_TYPE)};
+    CastAttrs attrs = {.type = c->mode ? type_of(c->in[1]) : attr_type(c, "to", FR_NO_TYPE)};
     attrs.saturate = attr_int(c, "saturate", 1);
     Value *x = attrs.type == FR_F8E8M0 ? rounded_to_power(c, c->in[0]) : c->in[0];
     /* Integers narrower than a byte keep the low bits of a float's whole part. */

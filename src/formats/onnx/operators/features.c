@@ -1,6 +1,6 @@
 /* Classical machine learning: preparing features, and mapping labels. */
-#include "formats/common/containers.h"
-#include "formats/common/indexing.h"
+#include "formats/layers/containers.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 static Value *as_floats(const OnnxCall *c) {

@@ -1,12 +1,12 @@
 /* What ONNX Runtime's optimiser fuses, taken apart again for our own passes. */
-#include "formats/common/indexing.h"
-#include "formats/common/layers.h"
-#include "formats/common/windows.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/layers.h"
+#include "formats/layers/windows.h"
 #include "formats/onnx/operators/activations.h"
 #include "formats/onnx/operators/linear.h"
 
 static void biased_gelu(OnnxCall *c) {
-    c->out[0] = build_unary(c->b, (MapFunction)c->variant, build_biased(c->b, c->in[0], c->in[1]));
+    c->out[0] = build_unary(c->b, (MapFunction)c->mode, build_biased(c->b, c->in[0], c->in[1]));
 }
 
 static void gemm_gelu(OnnxCall *c) {
@@ -38,7 +38,7 @@ static Value *normalised(const OnnxCall *c, Value *x, bool rms, Value *gain, Val
 }
 
 static void skip_norm(OnnxCall *c) {
-    bool rms = c->variant;
+    bool rms = c->mode;
     c->out[3] = build_add(c->b, build_biased(c->b, c->in[0], c->in[rms ? 3 : 4]), c->in[1]);
     c->out[0] = normalised(c, c->out[3], rms, c->in[2], rms ? NULL : c->in[3]);
     if (!(call_wants(c, 1) || call_wants(c, 2)) || !check_rank_between(c->b, c->out[3], 2, 3, "the input"))

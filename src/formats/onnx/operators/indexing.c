@@ -1,5 +1,5 @@
 /* Operators that read or write by indices or masks. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 static void gather(OnnxCall *c) {
@@ -16,7 +16,7 @@ static void gather_nd(OnnxCall *c) {
 }
 
 static void scatter(OnnxCall *c) {
-    bool by_axis = c->variant;
+    bool by_axis = c->mode;
     ScatterAttrs attrs = {
         .axis = by_axis ? attr_axis(c, "axis", 0, rank_of(c->in[0])) : 0,
         .mode = (ScatterMode)attr_choice(c, "reduction", SCATTER_REPLACE, CHOICES("none", "add", "mul", "min", "max"))};

@@ -1,9 +1,9 @@
 /* Matrix products, convolutions and pools. */
 #include "formats/onnx/operators/linear.h"
 
-#include "formats/common/einsum.h"
-#include "formats/common/indexing.h"
-#include "formats/common/windows.h"
+#include "formats/layers/einsum.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/windows.h"
 
 typedef enum AutoPad { AUTO_NOT_SET, AUTO_SAME_UPPER, AUTO_SAME_LOWER, AUTO_VALID, AUTO_EMPTY } AutoPad;
 
@@ -184,7 +184,7 @@ static Value *global_pool_of(const OnnxCall *c, ReduceFunction function, Value *
 }
 
 static void global_pool(OnnxCall *c) {
-    c->out[0] = global_pool_of(c, (ReduceFunction)c->variant, c->in[0]);
+    c->out[0] = global_pool_of(c, (ReduceFunction)c->mode, c->in[0]);
 }
 
 static void lp_pool(OnnxCall *c) {
@@ -192,7 +192,7 @@ static void lp_pool(OnnxCall *c) {
     double p = attr_real(c, "p", 2);
     Value *powers = build_with(b, MAP_POW, build_unary(b, MAP_ABS, build_widened(b, c->in[0])), p);
     Value *sums =
-        c->variant ? global_pool_of(c, REDUCE_SUM, powers) : build_channels_first(b, call_pool(c, powers, POOL_SUM));
+        c->mode ? global_pool_of(c, REDUCE_SUM, powers) : build_channels_first(b, call_pool(c, powers, POOL_SUM));
     c->out[0] = build_cast(b, build_with(b, MAP_POW, sums, 1 / p), type_of(c->in[0]));
 }
 

@@ -1,6 +1,6 @@
 /* Normalisations and softmax. */
-#include "formats/common/indexing.h"
-#include "formats/common/layers.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/layers.h"
 #include "formats/onnx/operators.h"
 
 static double epsilon(const OnnxCall *c) {
@@ -53,7 +53,7 @@ static void group_norm(OnnxCall *c) {
 
 static void layer_norm(OnnxCall *c) {
     Builder *b = c->b;
-    bool rms = c->variant;
+    bool rms = c->mode;
     Value *x = c->in[0];
     int axis = attr_axis(c, "axis", -1, rank_of(x));
     Value *y = build_cast(b, build_norm(b, x, axis, epsilon(c), rms), type_of(c->in[1]));
@@ -109,7 +109,7 @@ static void softmax(OnnxCall *c) {
     int axis = attr_axis(c, "axis", c->version < 13 && rank_of(x) > 1 ? 1 : -1, rank_of(x));
     if (c->version < 13)
         x = build_merge_axes(c->b, x, axis, rank_of(x) - axis);
-    Value *y = c->variant == HARDMAX ? hardmax(c->b, x, axis) : build_softmax(c->b, x, axis, c->variant == LOG_SOFTMAX);
+    Value *y = c->mode == HARDMAX ? hardmax(c->b, x, axis) : build_softmax(c->b, x, axis, c->mode == LOG_SOFTMAX);
     c->out[0] = build_reshape_like(c->b, y, c->in[0]);
 }
 

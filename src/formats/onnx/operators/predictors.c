@@ -1,5 +1,5 @@
 /* Classical machine learning: linear models, support vector machines and tree ensembles. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators/forest.h"
 
 #include <math.h>

@@ -1,9 +1,9 @@
 /* Affine quantisation. Products are taken on the integers, and all other work is done on dequantised numbers. */
 #include "formats/onnx/operators/quantized.h"
 
-#include "formats/common/indexing.h"
-#include "formats/common/layers.h"
-#include "formats/common/windows.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/layers.h"
+#include "formats/layers/windows.h"
 #include "formats/onnx/operators/linear.h"
 
 static Quantized quantized_input(const OnnxCall *c, int first) {
@@ -177,14 +177,13 @@ static void linear_conv(OnnxCall *c) {
 
 static void linear_pool(OnnxCall *c) {
     Value *x = as_channels_first(c, dequantized_input(c, 0));
-    Value *y = c->variant
-                   ? build_channels_last(c->b, build_reduce(c->b, REDUCE_MEAN, x, axis_range(2, rank_of(x)), true))
-                   : call_pool(c, x, POOL_AVERAGE);
+    Value *y = c->mode ? build_channels_last(c->b, build_reduce(c->b, REDUCE_MEAN, x, axis_range(2, rank_of(x)), true))
+                       : call_pool(c, x, POOL_AVERAGE);
     c->out[0] = from_channels_last(c, requantized(c, y, 3, c->in[0]));
 }
 
 static void linear_binary(OnnxCall *c) {
-    Value *y = build_binary(c->b, (MapFunction)c->variant, dequantized_input(c, 0), dequantized_input(c, 3));
+    Value *y = build_binary(c->b, (MapFunction)c->mode, dequantized_input(c, 0), dequantized_input(c, 3));
     c->out[0] = requantized(c, y, 6, c->in[0]);
 }
 

@@ -1,6 +1,6 @@
 /* Operators that draw random numbers. */
-#include "formats/common/random.h"
-#include "formats/common/indexing.h"
+#include "formats/layers/random.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 #include <math.h>
@@ -15,7 +15,7 @@ static Value *uniform_numbers(const OnnxCall *c, const Shape *shape) {
 }
 
 static Shape drawn_shape(const OnnxCall *c) {
-    return c->variant ? shape_of(c->in[0]) : build_read_shape(c->b, attr_value(c, "shape"));
+    return c->mode ? shape_of(c->in[0]) : build_read_shape(c->b, attr_value(c, "shape"));
 }
 
 static Value *as_drawn_type(const OnnxCall *c, Value *y) {

@@ -1,5 +1,5 @@
 /* RNN, GRU and LSTM. The usual cells are one core op, and any other is a scan. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators/activations.h"
 
 enum { X, WEIGHTS, RECURRENCE, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES, WEIGHT_SCALE };
@@ -175,7 +175,7 @@ static void gather_operands(const OnnxCall *c, Layer *layer, int direction) {
 
 static void recurrent(OnnxCall *c) {
     Builder *b = c->b;
-    RecurrentCell cell = (RecurrentCell)c->variant;
+    RecurrentCell cell = (RecurrentCell)c->mode;
     int way = attr_choice(c, "direction", FORWARD, CHOICES("forward", "reverse", "bidirectional"));
     int directions = way == BOTH_WAYS ? 2 : 1, count = cells[cell].activation_count;
     Reals alphas = attr_reals(c, "activation_alpha"), betas = attr_reals(c, "activation_beta");

@@ -1,6 +1,6 @@
 /* Reductions, running sums, top-k and losses. */
-#include "formats/common/indexing.h"
-#include "formats/common/layers.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/layers.h"
 #include "formats/onnx/operators.h"
 
 enum { REDUCE_L1 = REDUCE_FUNCTION_COUNT, REDUCE_L2, REDUCE_LOG_SUM, REDUCE_LOG_SUM_EXP, REDUCE_SUM_SQUARE };
@@ -41,18 +41,18 @@ static void reduce(OnnxCall *c) {
     int64_t axes = axis_bits(&listed);
     if (!given || !listed.count)
         axes = attr_int(c, "noop_with_empty_axes", 0) ? 0 : axis_range(0, rank_of(x));
-    c->out[0] = kept_or_dropped(c, build_cast(c->b, reduced(c->b, c->variant, x, axes), type_of(x)), axes);
+    c->out[0] = kept_or_dropped(c, build_cast(c->b, reduced(c->b, c->mode, x, axes), type_of(x)), axes);
 }
 
 static void arg_extreme(OnnxCall *c) {
-    ReduceAttrs attrs = {.function = (ReduceFunction)c->variant,
+    ReduceAttrs attrs = {.function = (ReduceFunction)c->mode,
                          .axes = INT64_C(1) << attr_axis(c, "axis", 0, rank_of(c->in[0])),
                          .last_index = attr_int(c, "select_last_index", 0)};
     c->out[0] = kept_or_dropped(c, BUILD(c->b, &op_reduce, &attrs, c->in[0]), attrs.axes);
 }
 
 static void cumulate(OnnxCall *c) {
-    CumulateAttrs attrs = {.function = (ReduceFunction)c->variant,
+    CumulateAttrs attrs = {.function = (ReduceFunction)c->mode,
                            .axis = build_axis(c->b, demand_int(c, c->in[1], 0, "the axis"), rank_of(c->in[0])),
                            .exclusive = attr_int(c, "exclusive", 0),
                            .reverse = attr_int(c, "reverse", 0)};
@@ -89,8 +89,8 @@ static Value *likelihood_loss(const OnnxCall *c, Value *log_probabilities) {
 }
 
 static void loss(OnnxCall *c) {
-    c->out[1] = c->variant ? build_softmax(c->b, c->in[0], 1, true) : NULL;
-    c->out[0] = likelihood_loss(c, c->variant ? c->out[1] : c->in[0]);
+    c->out[1] = c->mode ? build_softmax(c->b, c->in[0], 1, true) : NULL;
+    c->out[0] = likelihood_loss(c, c->mode ? c->out[1] : c->in[0]);
 }
 
 static const OnnxOperator operators[] = {

@@ -1,5 +1,5 @@
 /* Resize and Upsample. */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 #include <math.h>
@@ -13,7 +13,7 @@ typedef struct Targets {
 
 /* Upsample, and the first version of Resize. */
 static bool has_no_modes(const OnnxCall *c) {
-    return c->variant || c->version < 11;
+    return c->mode || c->version < 11;
 }
 
 /* A scale stands for the simplest fraction that rounds to it: 0.7 of 10 is 7, and 1/300 of 300 T is T. */

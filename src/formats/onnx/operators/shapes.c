@@ -1,7 +1,7 @@
 /* Constants, shapes, and operators that rearrange a tensor. */
 #include "base/arithmetic.h"
-#include "formats/common/indexing.h"
-#include "formats/common/windows.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/windows.h"
 #include "formats/onnx/operators.h"
 
 static void constant(OnnxCall *c) {
@@ -200,8 +200,7 @@ static void center_crop_pad(OnnxCall *c) {
 static void move_blocks(OnnxCall *c) {
     Value *x = build_channels_last(c->b, c->in[0]);
     bool channel_major = attr_choice(c, "mode", 0, CHOICES("DCR", "CRD"));
-    x = (c->variant ? build_depth_to_space : build_space_to_depth)(c->b, x, attr_count(c, "blocksize", 0),
-                                                                   channel_major);
+    x = (c->mode ? build_depth_to_space : build_space_to_depth)(c->b, x, attr_count(c, "blocksize", 0), channel_major);
     c->out[0] = build_channels_first(c->b, x);
 }
 

@@ -1,5 +1,5 @@
 /* Fourier transforms, windows and mel filters. A signal's last axis is (real), or (real, imaginary). */
-#include "formats/common/indexing.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 #include <math.h>
@@ -69,11 +69,10 @@ static void cosine_window(OnnxCall *c) {
     Dim size = DIM(demand_int(c, c->in[0], 0, "the size"));
     Value *period = build_dim(b, FR_F64, attr_int(c, "periodic", 1) ? size : dim_sub(size, DIM(1)));
     Value *phase = build_div(b, build_positions(b, FR_F64, size), period),
-          *sum = build_real(b, FR_F64, terms[c->variant][0]);
+          *sum = build_real(b, FR_F64, terms[c->mode][0]);
     for (int k = 1; k < 3; k++)
         sum = build_add(
-            b, sum,
-            build_scaled(b, build_unary(b, MAP_COS, build_scaled(b, phase, 2 * M_PI * k)), terms[c->variant][k]));
+            b, sum, build_scaled(b, build_unary(b, MAP_COS, build_scaled(b, phase, 2 * M_PI * k)), terms[c->mode][k]));
     c->out[0] = build_cast(b, sum, attr_type(c, "output_datatype", FR_F32));
 }
 

@@ -1,7 +1,7 @@
 /* Strings and n-grams. */
 #include "base/arithmetic.h"
-#include "formats/common/containers.h"
-#include "formats/common/indexing.h"
+#include "formats/layers/containers.h"
+#include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
 
 enum { LONGEST_GRAM = 64, LONGEST_SKIP = 64 };

@@ -1,7 +1,7 @@
 /* Sampling on grids, regions of interest and box suppression. */
-#include "formats/common/indexing.h"
-#include "formats/common/sampling.h"
-#include "formats/common/windows.h"
+#include "formats/layers/indexing.h"
+#include "formats/layers/sampling.h"
+#include "formats/layers/windows.h"
 #include "formats/onnx/operators/linear.h"
 
 enum { MOST_AXES = 3 };

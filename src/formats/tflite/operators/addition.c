@@ -18,7 +18,7 @@ static Value *rescaled_sum(const TfCall *c, const Sum *sum) {
         Value *wide = build_scaled(c->b, lite_centred(c->b, sum->operands[i], c->in[i]), 1 << sum->widening);
         terms[i] = lite_rescaled(c->b, wide, sum->shares[i]);
     }
-    return lite_rescaled(c->b, build_binary(c->b, (MapFunction)c->variant, terms[0], terms[1]), sum->factor);
+    return lite_rescaled(c->b, build_binary(c->b, (MapFunction)c->mode, terms[0], terms[1]), sum->factor);
 }
 
 static int64_t rescale(int64_t x, LiteFactor factor) {
@@ -100,7 +100,7 @@ bool lite_add_codes(TfCall *c) {
         if (!lite_is_quantized(sum.operands[i]) || type_of(c->in[i]) != type || sum.operands[i]->port.type != type)
             return false;
     sum.widening = type_size(type) == 1 ? 20 : 15;
-    sum.sign = c->variant == MAP_SUB ? -1 : 1;
+    sum.sign = c->mode == MAP_SUB ? -1 : 1;
     double common = 2 * fmax(lite_scale(sum.operands[0]), lite_scale(sum.operands[1]));
     for (int i = 0; i < 2; i++)
         sum.shares[i] = lite_factor(lite_scale(sum.operands[i]) / common);

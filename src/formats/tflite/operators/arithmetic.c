@@ -39,8 +39,8 @@ bool lite_requantize_codes(TfCall *c) {
     if (!are_quantized(c, 1))
         return false;
     double ratio = (double)input_scale(c, 0) / output_scale(c);
-    LiteFactor factor = lite_factor(c->variant ? (float)ratio : ratio);
-    return finish(c, ratio == 1 ? centred(c, 0) : lite_rescaled(c->b, centred(c, 0), factor), c->variant);
+    LiteFactor factor = lite_factor(c->mode ? (float)ratio : ratio);
+    return finish(c, ratio == 1 ? centred(c, 0) : lite_rescaled(c->b, centred(c, 0), factor), c->mode);
 }
 
 /* The slope is a second operand, or else an option. */
@@ -67,7 +67,7 @@ bool lite_reduce_codes(TfCall *c) {
     if (!axes || !dim_is_constant(count) || count.value <= 0)
         return false;
     LiteFactor factor = lite_factor((double)input_scale(c, 0) / output_scale(c));
-    if (c->variant == REDUCE_MEAN) {
+    if (c->mode == REDUCE_MEAN) {
         int32_t shift = (int32_t)min_i64(63 - __builtin_clzll((uint64_t)count.value), min_i64(32, 31 + factor.shift));
         factor = (LiteFactor){(int32_t)(((int64_t)factor.multiplier << shift) / count.value), factor.shift - shift};
     }

@@ -1,5 +1,5 @@
 /* The post-processing of SSD detectors: boxes are decoded against their anchors, suppressed and ranked. */
-#include "formats/common/tf/detection.h"
+#include "formats/tf_ops/detection.h"
 
 #include "base/arithmetic.h"
 #include "formats/tflite/operators.h"

@@ -1,17 +1,17 @@
 /* Convolutions, matrix products and pools: on floats, on codes, and with only their weights quantised. */
-#include "formats/common/windows.h"
+#include "formats/layers/windows.h"
 #include "formats/tflite/operators.h"
 
 typedef enum Form { CONV, DEPTHWISE, TRANSPOSED, CONV_3D, TRANSPOSED_3D, FULLY_CONNECTED, BATCH_MATMUL } Form;
 
 /* A call as one core op. */
-typedef struct Product {
+typedef struct LinearLayer {
     const Op *op;
     ConvAttrs attrs;
     Value *x, *weights, *bias;
     const LiteTensor *x_tensor, *weight_tensor, *bias_tensor;
     int channel_axis; /* of the weights as the file has them */
-} Product;
+} LinearLayer;
 
 static Ints spatial_options(const TfCall *c, const char *prefix, int axes) {
     Ints values = {.count = axes};
@@ -32,12 +32,12 @@ static void pad_window(const TfCall *c, Window *window, const Ints *kernel, cons
         window_pad_same(c->b, window, kernel, x, false);
 }
 
-static void arrange_convolution(const TfCall *c, Product *p) {
+static void arrange_convolution(const TfCall *c, LinearLayer *p) {
     Builder *b = c->b;
-    bool is_3d = c->variant == CONV_3D || c->variant == TRANSPOSED_3D;
-    p->channel_axis = c->variant == DEPTHWISE || c->variant == TRANSPOSED_3D ? 3 : c->variant == CONV_3D ? 4 : 0;
-    p->weights = c->variant == DEPTHWISE ? build_swap_axes(b, p->weights, 0, 3)
-                                         : build_move_axis(b, p->weights, p->channel_axis, 0);
+    bool is_3d = c->mode == CONV_3D || c->mode == TRANSPOSED_3D;
+    p->channel_axis = c->mode == DEPTHWISE || c->mode == TRANSPOSED_3D ? 3 : c->mode == CONV_3D ? 4 : 0;
+    p->weights = c->mode == DEPTHWISE ? build_swap_axes(b, p->weights, 0, 3)
+                                      : build_move_axis(b, p->weights, p->channel_axis, 0);
     p->attrs = (ConvAttrs){.window = read_window(c, is_3d ? 3 : 2), .groups = 1};
     Ints kernel = kernel_of_weights(b, p->weights);
     if (p->op == &op_conv) {
@@ -51,47 +51,47 @@ static void arrange_convolution(const TfCall *c, Product *p) {
     window_pad_to_reach(b, &p->attrs.window, &kernel, p->x, &wanted, false);
 }
 
-static void arrange_matrices(const TfCall *c, Product *p) {
+static void arrange_matrices(const TfCall *c, LinearLayer *p) {
     Builder *b = c->b;
-    bool by_rows = c->variant == FULLY_CONNECTED || tf_int(c, "adj_y", 0);
+    bool by_rows = c->mode == FULLY_CONNECTED || tf_int(c, "adj_y", 0);
     if (tf_int(c, "weights_format", 0))
         builder_fail(b, FR_UNSUPPORTED, "shuffled weights are not supported");
     p->channel_axis = rank_of(p->weights) - 1 - by_rows;
     p->weights = by_rows ? build_swap_axes(b, p->weights, -1, -2) : p->weights;
     if (tf_int(c, "adj_x", 0))
         p->x = build_swap_axes(b, p->x, -1, -2);
-    if (c->variant == FULLY_CONNECTED && (!tf_int(c, "keep_dims", 0) || rank_of(p->x) < 2))
+    if (c->mode == FULLY_CONNECTED && (!tf_int(c, "keep_dims", 0) || rank_of(p->x) < 2))
         p->x = build_inferred_reshape(b, p->x, SHAPE(DIM(-1), extent_of(p->weights, 0)), false);
 }
 
 static int activation_input(const TfCall *c) {
-    return c->variant == TRANSPOSED || c->variant == TRANSPOSED_3D ? 2 : 0;
+    return c->mode == TRANSPOSED || c->mode == TRANSPOSED_3D ? 2 : 0;
 }
 
-static Product arranged(const TfCall *c, Value *weights) {
+static LinearLayer arranged(const TfCall *c, Value *weights) {
     int x = activation_input(c), bias = x ? 3 : 2;
     const Op *windowed = x ? &op_deconv : &op_conv;
-    Product p = {.op = c->variant >= FULLY_CONNECTED ? &op_matmul : windowed,
-                 .x = c->in[x],
-                 .weights = weights,
-                 .bias = c->in[bias] && !dim_is(count_of(c->in[bias]), 0) ? build_flat(c->b, c->in[bias]) : NULL,
-                 .x_tensor = lite_input(c, x),
-                 .weight_tensor = lite_input(c, 1),
-                 .bias_tensor = lite_input(c, bias)};
+    LinearLayer p = {.op = c->mode >= FULLY_CONNECTED ? &op_matmul : windowed,
+                     .x = c->in[x],
+                     .weights = weights,
+                     .bias = c->in[bias] && !dim_is(count_of(c->in[bias]), 0) ? build_flat(c->b, c->in[bias]) : NULL,
+                     .x_tensor = lite_input(c, x),
+                     .weight_tensor = lite_input(c, 1),
+                     .bias_tensor = lite_input(c, bias)};
     (p.op == &op_matmul ? arrange_matrices : arrange_convolution)(c, &p);
     return p;
 }
 
-static Value *apply(const TfCall *c, const Product *p, Value *x, Value *x_zero, Value *weight_zeros) {
+static Value *apply(const TfCall *c, const LinearLayer *p, Value *x, Value *x_zero, Value *weight_zeros) {
     return BUILD(c->b, p->op, p->op == &op_matmul ? NULL : &p->attrs, x, p->weights, x_zero, weight_zeros);
 }
 
 static Value *as_result(const TfCall *c, Value *y) {
-    bool was_vector = c->variant == FULLY_CONNECTED && tf_int(c, "keep_dims", 0) && rank_of(c->in[0]) == 1;
+    bool was_vector = c->mode == FULLY_CONNECTED && tf_int(c, "keep_dims", 0) && rank_of(c->in[0]) == 1;
     return was_vector ? build_flat(c->b, y) : y;
 }
 
-static bool has_channel_scales(const Product *p) {
+static bool has_channel_scales(const LinearLayer *p) {
     const LiteQuantization *q = &p->weight_tensor->quantization;
     return q->count == 1 || (q->count > 1 && q->axis == p->channel_axis);
 }
@@ -112,11 +112,11 @@ static Value *quantize_rows(Builder *b, Value *x, int first_axis, bool asymmetri
 
 /* "Dynamic range": the input is quantised as it arrives, by row or by image. A convolution takes one zero point only,
  * so it is written on dequantised operands, which the passes turn into integers where they can. */
-static Value *dynamic_product(const TfCall *c, Product p) {
+static Value *dynamic_product(const TfCall *c, LinearLayer p) {
     Builder *b = c->b;
     Value *scale, *zero;
     if (p.op != &op_matmul) {
-        bool asymmetric = c->variant != CONV || p.weight_tensor->quantization.count > 1;
+        bool asymmetric = c->mode != CONV || p.weight_tensor->quantization.count > 1;
         Value *codes = quantize_rows(b, p.x, 1, asymmetric, &scale, &zero);
         return apply(c, &p, BUILD(b, &op_dequantize, &(QuantizeAttrs){.type = FR_F32}, codes, scale, zero), NULL, NULL);
     }
@@ -127,21 +127,21 @@ static Value *dynamic_product(const TfCall *c, Product p) {
 }
 
 static void product(TfCall *c) {
-    Product p = arranged(c, c->in[1]);
+    LinearLayer p = arranged(c, c->in[1]);
     bool is_dynamic = p.x_tensor->port.type == FR_F32 && p.weight_tensor->port.type == FR_I8 && has_channel_scales(&p);
     Value *y = is_dynamic ? dynamic_product(c, p) : apply(c, &p, p.x, NULL, NULL);
     c->out[0] = as_result(c, build_biased(c->b, y, lite_dequantized(c, p.bias_tensor, p.bias)));
 }
 
 /* Sums of 16-bit codes can overflow 32 bits, so their two bytes go through the 8-bit kernels in turn. */
-static Value *wide_sums(const TfCall *c, const Product *p, Value *weight_zeros) {
+static Value *wide_sums(const TfCall *c, const LinearLayer *p, Value *weight_zeros) {
     Builder *b = c->b;
     Value *high = apply(c, p, build_cast(b, build_with(b, MAP_SHIFT_RIGHT, p->x, 8), FR_I8), NULL, weight_zeros);
     Value *low = apply(c, p, build_cast(b, p->x, FR_U8), NULL, weight_zeros);
     return build_add(b, build_scaled(b, build_cast(b, high, FR_I64), 256), build_cast(b, low, FR_I64));
 }
 
-static Value *rescaled_sums(const TfCall *c, const Product *p, Value *sums) {
+static Value *rescaled_sums(const TfCall *c, const LinearLayer *p, Value *sums) {
     const LiteQuantization *q = &p->weight_tensor->quantization;
     double *factors = TF_ARRAY(c->session, double, q->count);
     /* The kernels that predate per-channel scales multiply the two scales as floats. */
@@ -158,7 +158,7 @@ bool lite_product_codes(TfCall *c) {
     bool wide = x->port.type == FR_I16;
     if (!lite_is_quantized(x) || type_size(type_of(c->in[1])) > 1 || (wide && x->quantization.zeros[0]))
         return false;
-    Product p = arranged(c, c->in[1]);
+    LinearLayer p = arranged(c, c->in[1]);
     if (!has_channel_scales(&p) || (p.bias && type_is_float(type_of(p.bias))))
         return false;
     Value *weight_zeros = lite_zeros(c, p.weight_tensor);
@@ -171,7 +171,7 @@ bool lite_product_codes(TfCall *c) {
 
 static void pool(TfCall *c) {
     PoolAttrs attrs = {
-        .function = (PoolFunction)c->variant, .kernel = spatial_options(c, "size", 2), .window = read_window(c, 2)};
+        .function = (PoolFunction)c->mode, .kernel = spatial_options(c, "size", 2), .window = read_window(c, 2)};
     pad_window(c, &attrs.window, &attrs.kernel, c->in[0]);
     c->out[0] = BUILD(c->b, &op_pool, &attrs, c->in[0]);
 }

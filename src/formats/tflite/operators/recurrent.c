@@ -1,5 +1,5 @@
 /* Recurrent layers, whose states are variables that last from run to run. */
-#include "formats/common/control.h"
+#include "formats/layers/control.h"
 #include "formats/tflite/operators.h"
 
 #include <math.h>
@@ -15,9 +15,9 @@ typedef Value **CellStep(const void *call, Builder *b, Value *const *in);
 /* A step takes the states and a row of `projected`, and gives the states and the output. */
 static void run_steps(TfCall *c, CellStep *step, const void *context, Value *projected, int first_state, int states) {
     Builder *b = c->b;
-    bool batch_major = c->variant == SEQUENCE && !tf_int(c, "time_major", 0);
+    bool batch_major = c->mode == SEQUENCE && !tf_int(c, "time_major", 0);
     Value *rows =
-        c->variant == ONE_STEP ? build_unsqueeze(b, projected, 0) : build_swap_axes(b, projected, 0, batch_major);
+        c->mode == ONE_STEP ? build_unsqueeze(b, projected, 0) : build_swap_axes(b, projected, 0, batch_major);
     Value *inputs[3] = {c->in[first_state], c->in[first_state + 1]};
     inputs[states] = build_reshape(b, rows, SHAPE(extent_of(rows, 0), extent_of(inputs[0], 0), extent_of(rows, 2)));
     for (int i = 0; i < states; i++)
@@ -27,8 +27,8 @@ static void run_steps(TfCall *c, CellStep *step, const void *context, Value *pro
     for (int i = 0; results && i < states; i++)
         lite_update_state(c, first_state + i, results[i]);
     if (results)
-        c->out[0] = c->variant == ONE_STEP ? build_squeeze(b, results[states], 0)
-                                           : build_swap_axes(b, results[states], 0, batch_major);
+        c->out[0] = c->mode == ONE_STEP ? build_squeeze(b, results[states], 0)
+                                        : build_swap_axes(b, results[states], 0, batch_major);
 }
 
 static Value **step_results(Builder *b, Value *hidden, Value *cell) {

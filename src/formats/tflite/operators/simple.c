@@ -1,9 +1,9 @@
 /* Operators that TensorFlow lacks, or has in a slightly different form. */
-#include "formats/common/tf/indexing.h"
+#include "formats/tf_ops/indexing.h"
 #include "formats/tflite/operators.h"
 
 static void clamp(TfCall *c) {
-    c->out[0] = lite_activated(c->b, c->in[0], c->variant);
+    c->out[0] = lite_activated(c->b, c->in[0], c->mode);
 }
 
 static void hard_swish(TfCall *c) {
@@ -31,7 +31,7 @@ static void bit_cast(TfCall *c) {
 
 static void as_tensorflow(TfCall *c, const char *name) {
     const TfOperator *op = tf_find_operator(name);
-    c->variant = op->variant;
+    c->mode = op->mode;
     op->lower(c);
 }
 
@@ -60,7 +60,7 @@ static void space_to_batch(TfCall *c) {
 
 static void suppress(TfCall *c) {
     c->attrs = (TfAttrs){1, &(TfAttr){.name = "pad_to_max_output_size", .integer = true}};
-    as_tensorflow(c, c->variant == 4 ? "NonMaxSuppressionV4" : "NonMaxSuppressionV5");
+    as_tensorflow(c, c->mode == 4 ? "NonMaxSuppressionV4" : "NonMaxSuppressionV5");
     c->attrs = (TfAttrs){0};
 }
 

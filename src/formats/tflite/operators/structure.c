@@ -1,5 +1,5 @@
 /* Operators that run subgraphs, and variables' handles. */
-#include "formats/common/tf/variables.h"
+#include "formats/tf_ops/variables.h"
 #include "formats/tflite/operators.h"
 
 #include <stdio.h>

@@ -73,9 +73,9 @@ Value *lite_squashing_table(const TfCall *c, MapFunction function, int integer_b
 static double sampled(const TfCall *c, double position) {
     float scale = (float)lite_scale(lite_input(c, 0)), unit = (float)lite_scale(lite_output(c, 0));
     float x = scale * INT16_MIN + (float)position * (scale * UINT16_MAX / SEGMENTS);
-    float y = c->variant == MAP_EXP ? expf(x) : c->variant == MAP_LOG ? logf(x) : 1 / sqrtf(x);
-    if (c->variant != MAP_EXP && x <= 0)
-        y = unit * (c->variant == MAP_LOG ? INT16_MIN : INT16_MAX);
+    float y = c->mode == MAP_EXP ? expf(x) : c->mode == MAP_LOG ? logf(x) : 1 / sqrtf(x);
+    if (c->mode != MAP_EXP && x <= 0)
+        y = unit * (c->mode == MAP_LOG ? INT16_MIN : INT16_MAX);
     return y * (CODES / (unit * UINT16_MAX));
 }
 

@@ -1,0 +1,218 @@
+#include "base/arithmetic.h"
+#include "generate/recognize/parts.h"
+#include "passes/passes.h"
+
+#include <inttypes.h>
+
+enum { DEFAULT_CONTEXT = 4096, LONGEST_CONTEXT = 1 << 24, MAX_HEAD_DEPTH = 10, SAMPLED_WEIGHTS = 16 };
+
+typedef struct Building {
+    Decoding *d;
+    bool *is_positions; /* by old value id */
+} Building;
+
+static void add_property(Builder *b, const char *name, int64_t number) {
+    Tensor tensor = tensor_over(FR_I64, 0, NULL, &number);
+    builder_property(b, name, &tensor);
+}
+
+/* Of the graph as loaded, so that saved states outlast changes to the passes. */
+static int64_t fingerprint_of(const Graph *graph) {
+    uint64_t hash = 0;
+    for (int i = 0; i < graph->values.count; i++) {
+        const Tensor *weights = graph->values.at[i]->constant;
+        int64_t count = weights && weights->rank >= 2 && !type_is_boxed(weights->type) ? tensor_count(weights) : 0;
+        /* A sum, so that it does not depend on the order in which the loader declares the weights. */
+        for (int64_t k = 0; count > 1 << 10 && k < SAMPLED_WEIGHTS; k++) {
+            const unsigned char *bytes = tensor_element(weights, (count - 1) / SAMPLED_WEIGHTS * k + k);
+            for (size_t at = 0; at < type_size(weights->type); at++)
+                hash += bytes[at] * (uint64_t)(k * 8 + (int64_t)at + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        }
+    }
+    return (int64_t)(hash >> 1);
+}
+
+static void begin(Rewrite *r) {
+    Building *building = r->context;
+    Decoding *d = building->d;
+    Builder *b = r->b;
+    const Graph *old = r->old;
+    const Fact *fresh = &old->inputs.at[GIVEN_TOKENS]->fact;
+    Value *tokens = builder_input(b, "tokens", fresh);
+    Value *lengths = builder_input(b, "lengths", &(Fact){FR_I32, {1, {d->batch}}, NULL});
+    b->name = "positions";
+    d->lengths = build_clamp(b, lengths, build_integer(b, FR_I32, 0), build_integer(b, FR_I32, d->context));
+    Value *ages = build_sub(b, build_dim(b, FR_I32, d->count), build_iota(b, FR_I32, &fresh->shape, 1));
+    d->positions = build_with(b, MAP_MAX, build_sub(b, build_unsqueeze(b, lengths, 1), ages), 0);
+    for (int i = 0; i < old->inputs.count; i++) {
+        const Value *input = old->inputs.at[i];
+        rewrite_set(r, input,
+                    i == GIVEN_TOKENS      ? tokens
+                    : i == GIVEN_POSITIONS ? d->positions
+                                           : build_full(b, value_type(input), &input->fact.shape, i == GIVEN_MASK));
+    }
+    building->is_positions = builder_allocate(b, (size_t)old->values.count, sizeof(bool));
+    for (int i = 0; building->is_positions && i < old->nodes.count; i++) {
+        const Value *positions = written_positions(d, old->nodes.at[i]);
+        if (positions)
+            building->is_positions[positions->id] = true;
+    }
+    add_property(b, DECODER_CONTEXT, d->context);
+    add_property(b, DECODER_FINGERPRINT, d->fingerprint);
+}
+
+static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+    (void)inputs;
+    const Building *building = r->context;
+    const Decoding *d = building->d;
+    if (node->output_count != 1)
+        return false;
+    const Value *old = node->outputs[0];
+    Value *result;
+    if (building->is_positions[old->id])
+        result = build_reshape(r->b, build_cast(r->b, d->positions, value_type(old)), &old->fact.shape);
+    else if (node->op == &op_attention)
+        result = build_cached_attention(r, d, node);
+    else
+        result = build_from_lengths(r, d, node);
+    if (result)
+        rewrite_set(r, old, result);
+    return result || builder_failed(r->b);
+}
+
+static bool works_by_rows(const Node *node) {
+    return node_is_elementwise(node) || node->op == &op_norm || node->op == &op_block_matmul ||
+           (node->op == &op_matmul && node->input_count == 2 && value_rank(node->inputs[1]) == 2);
+}
+
+/* The last of the rows [..., S, n] of a value, with all the work from the final norm on done for that row alone. */
+static Value *build_last_row(Builder *b, const Decoding *d, Value *value, int depth) {
+    if (!value || value_rank(value) < 2 || !dim_same(value_extent(value, -2), d->count))
+        return value;
+    const Node *node = value->producer;
+    if (!node || depth == MAX_HEAD_DEPTH || !works_by_rows(node))
+        return build_slice(b, value, -2, dim_sub(d->count, DIM(1)), DIM(1), 1);
+    Value *inputs[4];
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = build_last_row(b, d, node->inputs[i], node->op == &op_norm ? MAX_HEAD_DEPTH : depth + 1);
+    return builder_op(b, node->op, node->attrs, node->input_count, inputs);
+}
+
+static void end(Rewrite *r) {
+    const Decoding *d = ((Building *)r->context)->d;
+    Builder *b = r->b;
+    b->name = "logits";
+    Value *logits = build_last_row(b, d, rewrite_get(r, r->old->outputs.at[0].value), 0);
+    if (!logits)
+        return;
+    Shape shape = {2, {d->batch, value_extent(logits, -1)}};
+    if (!b->graph->slots.count)
+        builder_fail(b, FR_UNSUPPORTED, NO_DECODER "no attention over a past was found in it");
+    if (!dim_is_constant(shape.at[1]) || shape.at[1].value < 1 || shape.at[1].value > INT32_MAX ||
+        !dim_same(shape_count(&shape), shape_count(&logits->fact.shape)))
+        builder_fail(b, FR_UNSUPPORTED, NO_DECODER "%s are no logits", fact_label(&logits->fact).chars);
+    logits = build_reshape(b, logits, &shape);
+    builder_output(b, "logits", logits);
+    builder_output(b, "best", build_cast(b, build_reduce_axis(b, REDUCE_ARGMAX, logits, 1), FR_I32));
+}
+
+typedef struct Search {
+    const Decoding *d;
+    bool found;
+} Search;
+
+static void look_for_past(void *context, Dim dim) {
+    Search *search = context;
+    search->found |= mentions_past(search->d, dim);
+}
+
+/* The context stands in for what the model required of its past. */
+static fr_status drop_past(Graph *graph, const Decoding *d, fr_error *error) {
+    for (int i = 0; i < graph->nodes.count; i++) {
+        Search search = {d, false};
+        node_visit_dims(graph->nodes.at[i], look_for_past, &search);
+        if (search.found)
+            return fail(error, FR_UNSUPPORTED, NO_DECODER "%s depends on the length of the past",
+                        node_label(graph->nodes.at[i]).chars);
+    }
+    int kept = 0;
+    for (int i = 0; i < graph->requirements.count; i++) {
+        const Requirement *requirement = &graph->requirements.at[i];
+        if (!mentions_past(d, requirement->holds))
+            graph->requirements.at[kept++] = *requirement;
+    }
+    graph->requirements.count = kept;
+    return FR_OK;
+}
+
+/* Whether some positions follow the first sequence's length alone: see positions.c. */
+static bool follows_one_sequence(const Graph *graph) {
+    const Value *lengths = graph->slots.at[0].current->consumer->inputs[ATTENTION_LENGTHS];
+    for (int i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.at[i]->op == &op_slice && graph->nodes.at[i]->inputs[0] == lengths)
+            return true;
+    return false;
+}
+
+static void fix_batch(Rewrite *r) {
+    rewrite_substitute(r, dim_symbol(((const Decoding *)r->context)->batch), DIM(1));
+}
+
+static fr_status choose_context(const Graph *graph, int64_t wanted, Decoding *d, Pool *pool, fr_error *error) {
+    int64_t limit = min_i64(position_limit(graph, d, pool), LONGEST_CONTEXT);
+    if (limit < 0)
+        return fail_memory(error);
+    if (wanted > limit)
+        return fail(error, FR_LIMIT_EXCEEDED,
+                    "a context of %" PRId64 " tokens is past the model's %" PRId64 " positions", wanted, limit);
+    d->context = wanted ? wanted : min_i64(limit, DEFAULT_CONTEXT);
+    return FR_OK;
+}
+
+static fr_status make_decoder(Graph **graph, const DecoderOptions *options, Pool *pool, fr_error *error) {
+    Decoding d = {.fingerprint = fingerprint_of(*graph)};
+    TRY(settle_ports(graph, &d, error));
+    TRY(passes_portable(graph, &(PortableOptions){0}, error));
+    TRY(choose_context(*graph, options->context, &d, pool, error));
+    if (!(d.windows = POOL_ARRAY(pool, int64_t, (*graph)->nodes.count)))
+        return fail_memory(error);
+    TRY(find_windows(*graph, &d, error));
+    Pass pass = {.begin = begin, .visit = visit, .end = end, .skip_subgraphs = true};
+    TRY(graph_rewrite(graph, &pass, &(Building){.d = &d}, error));
+    TRY(drop_past(*graph, &d, error));
+    if (!follows_one_sequence(*graph))
+        return FR_OK;
+    if (dim_is_constant(d.batch))
+        return fail(error, FR_UNSUPPORTED, NO_DECODER "its batch is fixed, but its sequences share their positions");
+    return graph_rewrite(graph, &(Pass){.begin = fix_batch, .skip_subgraphs = true}, &d, error);
+}
+
+static fr_status decode_whole(Source *source, const DecoderOptions *options, Graph **graph, Pool *pool,
+                              fr_error *error) {
+    Lowering lowering = {.source = source,
+                         .pins = POOL_ARRAY(pool, unsigned char, source->input_count),
+                         .fixed = options->fixed,
+                         .fixed_count = options->fixed_count};
+    TRY(lowering.pins ? source_lower(&lowering, graph, error) : fail_memory(error));
+    if (!*graph)
+        return fail(error, FR_UNSUPPORTED, NO_DECODER "its shapes are known only once it has its inputs");
+    const Tensor *saved = graph_property(*graph, DECODER_CONTEXT);
+    if (!saved)
+        return make_decoder(graph, options, pool, error);
+    if (options->context && saved->type == FR_I64 && saved->rank == 0 && options->context != tensor_integer(saved, 0))
+        return fail(error, FR_INVALID_ARGUMENT, "the model has a context of %" PRId64 " already",
+                    tensor_integer(saved, 0));
+    return FR_OK;
+}
+
+fr_status decoder_source(Source *source, const DecoderOptions *options, Source **decoder, fr_error *error) {
+    Graph *graph = NULL;
+    Pool pool = {0};
+    *decoder = NULL;
+    fr_status status = decode_whole(source, options, &graph, &pool, error);
+    if (status == FR_OK)
+        status = source_of_graph(graph, decoder, error);
+    graph_release(graph);
+    pool_free(&pool);
+    return status;
+}

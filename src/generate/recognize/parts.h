@@ -1,0 +1,41 @@
+/* What the steps of the decoder pass share. */
+#pragma once
+
+#include "generate/recognize/decoder.h"
+#include "graph/rewrite.h"
+#include "ops/decoding.h"
+#include "passes/match/match.h"
+
+#define NO_DECODER "the model cannot generate: "
+
+/* The inputs of the graph that `ports.c` leaves. Every further one is a past. */
+enum { GIVEN_TOKENS, GIVEN_MASK, GIVEN_POSITIONS, GIVEN_PASTS };
+
+typedef struct Decoding {
+    Dim batch, count, past; /* sequences, their new tokens, and the tokens before those */
+    int64_t context, fingerprint;
+    int64_t *windows; /* by node id, for each attention: how many keys a query sees, or 0 for all up to its own */
+
+    /* While the decoder is built. */
+    Value *lengths;   /* i32 [B] */
+    Value *positions; /* i32 [B, S]; 0 for padding */
+} Decoding;
+
+static inline bool mentions_past(const Decoding *d, Dim dim) {
+    return dim_mentions(dim, dim_symbol(d->past));
+}
+
+/* ports.c: gives the graph the inputs above, in the symbols of `d`, with no slots and the logits as its one output. */
+fr_status settle_ports(Graph **graph, Decoding *d, fr_error *error);
+
+/* masks.c: fills in the windows, or refuses a mask that is anything else. */
+fr_status find_windows(Graph *graph, Decoding *d, fr_error *error);
+
+/* caches.c */
+Value *build_cached_attention(Rewrite *r, const Decoding *d, const Node *attention);
+const Value *written_positions(const Decoding *d, const Node *node); /* if it writes a cache by them; else NULL */
+
+/* positions.c */
+int64_t position_limit(const Graph *graph, const Decoding *d, Pool *pool);  /* by its tables; -1 if out of memory */
+Value *build_from_lengths(Rewrite *r, const Decoding *d, const Node *node); /* NULL if it need not, or cannot */
+bool shape_mentions_past(const Decoding *d, const Shape *shape);

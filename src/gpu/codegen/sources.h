@@ -1,0 +1,12 @@
+/* The text of each file in kernels/, embedded by the build. */
+#pragma once
+
+extern const char gpu_dialect_h[], gpu_map_h[], gpu_team_h[], gpu_epilogue_h[];
+extern const char gpu_region_vectors_h[], gpu_region_tiles_h[], gpu_region_rows_h[], gpu_reduce_h[];
+extern const char gpu_concat_h[], gpu_pad_h[], gpu_diag_gather_h[], gpu_indices_h[], gpu_gather_h[], gpu_scatter_h[];
+extern const char gpu_factor_h[], gpu_factor_image_h[], gpu_factor_blocks_h[];
+extern const char gpu_tile_h[], gpu_gemm_h[], gpu_gemm_tiles_h[], gpu_gemm_thin_h[], gpu_gemm_total_h[];
+extern const char gpu_window_h[], gpu_conv_direct_h[], gpu_pool_h[], gpu_resize_h[];
+extern const char gpu_attention_h[], gpu_attention_tiles_h[], gpu_attention_rows_h[], gpu_attention_merge_h[];
+extern const char gpu_cumulate_h[], gpu_top_k_h[], gpu_fft_h[], gpu_recurrent_h[];
+extern const char gpu_kv_cache_entries_h[], gpu_kv_cache_append_h[];

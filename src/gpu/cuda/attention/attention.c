@@ -1,0 +1,271 @@
+/* Flash attention on tensor cores. See attention.cu. */
+#include "base/arithmetic.h"
+#include "gpu/cuda/gemm/projection.h"
+#include "gpu/ops/kv_cache.h"
+#include "ops/decoding.h"
+
+#include <math.h>
+
+extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[], cuda_attention_wgmma_cu[];
+
+enum {
+    LARGEST_HEAD = 256,
+
+    OTHER_REGISTERS = 40, /* that a thread needs besides those for the products */
+    QUERIES_PER_SIZE = 32 /* so that the size classes, made for rows of products, span the useful range */
+};
+
+#define MMA(queries, warps, keys, split_)                                                                              \
+    { ENGINE_MMA, queries, keys, warps, 1, 1, .pair = 1, .split = (split_), .resident = 1 }
+
+#define WGMMA(queries, keys, split_, resident_)                                                                        \
+    { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
+
+static const TileConfig tiles[] = {
+    MMA(16, 1, 32, 1),   MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),    MMA(32, 2, 32, 4),
+    MMA(32, 2, 64, 4),   MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),    MMA(96, 3, 64, 4),
+    MMA(96, 6, 64, 2),   MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),
+    MMA(128, 4, 64, 2),  WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
+    WGMMA(64, 64, 2, 2), WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1),
+    WGMMA(128, 64, 2, 1)};
+
+typedef struct Attention {
+    Dim heads; /* of all batches */
+    Dim queries, keys;
+    int head_size, value_size;
+} Attention;
+
+static Attention describe(const Node *node) {
+    const Value *q = node->inputs[ATTENTION_Q], *v = node->inputs[ATTENTION_V];
+    return (Attention){.heads = dim_mul(value_extent(q, 0), value_extent(q, 2)),
+                       .queries = value_extent(q, 1),
+                       .keys = value_extent(v, 1),
+                       .head_size = (int)value_extent(q, 3).value,
+                       .value_size = (int)value_extent(v, 3).value};
+}
+
+static int padded(int size) {
+    return (int)round_up(size, 16);
+}
+
+static int set_warps(const TileConfig *config) {
+    return config->engine == ENGINE_WGMMA ? 4 : 1;
+}
+
+static int strips_of(const TileConfig *config) {
+    return config->rows / config->row_parts / set_warps(config) / 16;
+}
+
+static int threads_of(const TileConfig *config) {
+    return config->row_parts * config->split * set_warps(config) * 32;
+}
+
+/* Of one round's keys or values. */
+static int round_bytes(const TileConfig *config, int size) {
+    return config->split * config->columns *
+           (config->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : 2 * padded(size) + 16);
+}
+
+static int stage_bytes(const Attention *attention, const TileConfig *config) {
+    return round_bytes(config, attention->head_size) + round_bytes(config, attention->value_size);
+}
+
+static int shared_bytes_of(const Attention *attention, const TileConfig *config) {
+    int working =
+        config->stages * stage_bytes(attention, config) + config->rows * (2 * padded(attention->head_size) + 16);
+    return (int)max_i64(working, (int64_t)config->split * config->rows * (padded(attention->value_size) + 8) * 4);
+}
+
+static bool fits(const Chip *chip, const Attention *attention, const TileConfig *config) {
+    int registers = strips_of(config) * (padded(attention->value_size) + config->columns) / 2 + OTHER_REGISTERS;
+    if (config->engine == ENGINE_WGMMA)
+        registers += (int)max_i64(padded(attention->head_size), config->columns) / 4;
+    int available = (int)min_i64(200, (1 << 16) / round_up((int64_t)threads_of(config) * config->resident, 128));
+    return (chip->has_wgmma || config->engine != ENGINE_WGMMA) && registers <= available &&
+           shared_bytes_of(attention, config) <= chip_shared_bytes(chip, config->resident);
+}
+
+static double guess_cycles(const Chip *chip, const Attention *attention, const TileConfig *config, int64_t heads,
+                           int64_t queries, int64_t keys) {
+    double turns = ceil((double)heads * (double)ceil_div(queries, config->rows) / chip->units);
+    double round_keys = config->split * config->columns, rounds = ceil((double)keys / round_keys);
+    double depth = padded(attention->head_size) + padded(attention->value_size);
+    double key_work =
+        config->engine == ENGINE_WGMMA ? 5 + depth / 40 : strips_of(config) * (3 + depth / 20) + depth / 30;
+    double warp_work = config->columns * key_work, copying = fmin(round_keys, (double)keys) * depth * 2 / 28;
+    double busy = turns * rounds * fmax(warp_work * threads_of(config) / 128, copying);
+    /* Small groups hide each other's waits, while the warp groups of a large one all wait together. */
+    busy *= config->engine == ENGINE_WGMMA && threads_of(config) > 128 ? 1.4 : 1;
+    double waves = ceil(turns / fmax(config->resident, floor(384.0 / threads_of(config))));
+    return busy + rounds * (warp_work + 150) + waves * 1000 + turns * config->rows * config->split * 2;
+}
+
+static void list_sized(const Chip *chip, const Attention *attention, int64_t heads, int64_t queries, int64_t keys,
+                       TileConfigs *configs) {
+    for (int i = 0; i < COUNT_OF(tiles); i++) {
+        TileConfig config = tiles[i];
+        config.stages = dim_highest(attention->keys) <= (int64_t)config.split * config.columns ? 1 : 2;
+        config.cost = guess_cycles(chip, attention, &config, heads, queries, keys);
+        if (fits(chip, attention, &config))
+            configs_add(configs, &config);
+    }
+}
+
+static void list_attention(const CudaDevice *device, const Node *node, const int64_t *hints, TileConfigs *configs) {
+    Attention attention = describe(node);
+    list_sized(&device->chip, &attention, likely_size(attention.heads, hints), likely_size(attention.queries, hints),
+               likely_size(attention.keys, hints), configs);
+}
+
+static bool is_head_size(Dim size) {
+    return dim_is_constant(size) && size.value >= 1 && size.value <= LARGEST_HEAD;
+}
+
+static bool takes_attention(const CudaDevice *device, const Node *node) {
+    if ((node->op != &op_attention && node->op != &op_cached_attention) || node->epilogue ||
+        !chip_multiplies(&device->chip, value_type(node->inputs[0])) ||
+        !is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) ||
+        !is_head_size(value_extent(node->inputs[ATTENTION_V], 3)))
+        return false;
+    Attention attention = describe(node);
+    TileConfigs configs = {0};
+    list_sized(&device->chip, &attention, 1, 1, 1, &configs);
+    return configs.count > 0;
+}
+
+typedef struct AttentionChoice {
+    Dim size;
+    TileConfig configs[SIZE_CLASSES];
+} AttentionChoice;
+
+/* `axes` names the strides, in the operand's order. */
+static Operand declare_operand(Codegen *gen, Operand operand, const char *name, const char *const axes[4]) {
+    stage_operand(gen, name, &operand);
+    for (int axis = 0; axis < 4; axis++)
+        stage_dim(gen, label_printf("%s_%s", name, axes[axis]).chars,
+                  dim_is(operand.shape.at[axis], 1) ? DIM(0) : operand.strides[axis]);
+    return operand;
+}
+
+static void declare_sequences(Codegen *gen, const Node *node, Operand q) {
+    static const char *const names[] = {"Q", "K", "V"}, *const axes[] = {"BATCH", "ROW", "HEAD", "COLUMN"};
+    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++) {
+        Operand operand = declare_operand(gen, i == ATTENTION_Q ? q : operand_input(node, i), names[i], axes);
+        stage_constant(gen, label_printf("%s_IS_ALIGNED", names[i]).chars,
+                       codegen_vector_width(gen, &operand, 3, 8) == 8);
+    }
+    Operand out = operand_output(node, 0);
+    stage_operand(gen, "OUT", &out);
+    Dim heads = value_extent(node->inputs[ATTENTION_Q], 2);
+    stage_divisor(gen, "HEADS", heads);
+    stage_divisor(gen, "SHARING", dim_div(heads, value_extent(node->inputs[ATTENTION_K], 2)));
+}
+
+static void declare_terms(Codegen *gen, const Node *node) {
+    static const char *const axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
+    const AttentionAttrs *attrs = ATTRS(node, AttentionAttrs);
+    const Value *bias = node_input(node, ATTENTION_BIAS), *relative = node_input(node, ATTENTION_RELATIVE);
+    const Value *lengths = node_input(node, ATTENTION_LENGTHS);
+    stage_real(gen, "SCALE", attrs->scale);
+    stage_real(gen, "SOFTCAP", attrs->softcap);
+    stage_constant(gen, "SCALE_IS_POSITIVE", (float)attrs->scale > 0);
+    stage_constant(gen, "HAS_SOFTCAP", attrs->softcap != 0);
+    stage_constant(gen, "CAUSAL", attrs->causal);
+    stage_constant(gen, "WINDOW", min_i64(attrs->window, 1 << 30));
+    stage_constant(gen, "HAS_BIAS", bias != NULL);
+    stage_constant(gen, "BIAS_IS_MASK", bias && value_type(bias) == FR_BOOL);
+    stage_constant(gen, "HAS_RELATIVE", relative != NULL);
+    stage_constant(gen, "HAS_LENGTHS", lengths != NULL);
+    if (bias)
+        declare_operand(gen, operand_input(node, ATTENTION_BIAS), "BIAS", axes);
+    if (relative) {
+        declare_operand(gen, operand_input(node, ATTENTION_RELATIVE), "RELATIVE", axes);
+        stage_real(gen, "RELATIVE_SCALE", attrs->relative_scale);
+        stage_dim(gen, "RELATIVE_OFFSET", attrs->relative_offset);
+        stage_dim(gen, "RELATIVE_LENGTH", value_extent(relative, 3));
+    }
+    if (lengths) {
+        Operand operand = operand_input(node, ATTENTION_LENGTHS);
+        stage_operand(gen, "LENGTHS", &operand);
+        stage_dim(gen, "LENGTHS_STRIDE", operand.strides[0]);
+    }
+}
+
+static fr_status launch_attention(Stream *stream, const Call *call, const Launch *launch, const void *context,
+                                  fr_error *error) {
+    const AttentionChoice *choice = context;
+    return launch_with_config(stream, &choice->configs[size_class(dim_evaluate(choice->size, call->symbols))], launch,
+                              0, NULL, error);
+}
+
+static void add_source(Codegen *gen, const Attention *attention, const TileConfig *config, fr_type type) {
+    stage_constant(gen, "HEAD_SIZE", attention->head_size);
+    stage_constant(gen, "VALUE_SIZE", attention->value_size);
+    stage_constant(gen, "DEPTH", padded(attention->head_size));
+    stage_constant(gen, "VALUE_DEPTH", padded(attention->value_size));
+    stage_constant(gen, "TILE_QUERIES", config->rows);
+    stage_constant(gen, "WARP_KEYS", config->columns);
+    stage_constant(gen, "STRIPS", strips_of(config));
+    stage_constant(gen, "SPLIT", config->split);
+    stage_constant(gen, "RESIDENT", config->resident);
+    stage_constant(gen, "VALUES_AT", round_bytes(config, attention->head_size));
+    stage_constant(gen, "STAGE_BYTES", stage_bytes(attention, config));
+    stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * stage_bytes(attention, config));
+    stage_warp_functions(gen, type, config->engine);
+    stage_source(gen, cuda_softmax_cu);
+    if (config->engine == ENGINE_WGMMA) {
+        stage_wgmma(gen, "multiply_keys", type, config->columns, WGMMA_REGISTERS);
+        stage_wgmma(gen, "multiply_values", type, padded(attention->value_size), WGMMA_TRANSPOSED);
+    }
+    stage_source(gen, config->engine == ENGINE_WGMMA ? cuda_attention_wgmma_cu : cuda_attention_mma_cu);
+    stage_source(gen, cuda_attention_cu);
+}
+
+static void write_attention(Codegen *gen, const Node *node, const void *context) {
+    Operand q = operand_input(node, ATTENTION_Q);
+    if (node->op == &op_cached_attention) {
+        if (codegen_at_most(gen, q.shape.at[1], 1)) {
+            write_decoding_attention(gen, node);
+            return;
+        }
+        q = codegen_scratch(gen, q.type, &q.shape);
+        write_cache_append_to(gen, node, &q);
+    }
+    const AttentionChoice *choice = context;
+    const TileConfig *config = &choice->configs[codegen_size_class(gen, choice->size)];
+    Attention attention = describe(node);
+    Dim tiles_per_head = dim_ceil_div(attention.queries, DIM(config->rows));
+    declare_sequences(gen, node, q);
+    declare_terms(gen, node);
+    stage_dim(gen, "QUERIES", attention.queries);
+    stage_dim(gen, "KEYS", attention.keys);
+    stage_divisor(gen, "TILES", tiles_per_head);
+    add_source(gen, &attention, config, value_type(node->inputs[0]));
+    codegen_name(gen, config->name);
+    stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, tiles_per_head), DIM(1), DIM(1)},
+                                         .threads = threads_of(config),
+                                         .shared_bytes = shared_bytes_of(&attention, config),
+                                         .launch = launch_attention});
+}
+
+static TileConfig guess_config(const Chip *chip, const Attention *attention, int number) {
+    int64_t all_queries = size_class_typical(number) * QUERIES_PER_SIZE, length = number ? 256 : 128;
+    int64_t queries = dim_is_constant(attention->queries) ? max_i64(attention->queries.value, 1) : length;
+    int64_t keys = dim_is_constant(attention->keys) ? max_i64(attention->keys.value, 1) : length;
+    TileConfigs configs = {0};
+    list_sized(chip, attention, ceil_div(all_queries, queries), queries, keys, &configs);
+    return configs.at[0];
+}
+
+static fr_status make_attention(CudaDevice *device, const Job *job, const int64_t *hints, bool every_size,
+                                Kernel **kernel, fr_error *error) {
+    Attention attention = describe(job->node);
+    AttentionChoice choice = {.size = dim_div(dim_mul(attention.heads, attention.queries), DIM(QUERIES_PER_SIZE))};
+    int hinted = size_class(likely_size(choice.size, hints));
+    for (int i = 0; i < SIZE_CLASSES; i++)
+        choice.configs[i] = i == hinted || !every_size ? job->config : guess_config(&device->chip, &attention, i);
+    KernelOrder order = {"attention", write_attention, &choice, sizeof choice, every_size};
+    return gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error);
+}
+
+const TunedOp tuned_attention = {takes_attention, list_attention, make_attention};

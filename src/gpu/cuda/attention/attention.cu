@@ -1,0 +1,123 @@
+/* Flash attention, for heads of any size: DEPTH and VALUE_DEPTH are their sizes rounded up to 16.
+ *
+ * A group takes TILE_QUERIES queries of one head, and the keys in rounds. A warp set of SET_WARPS warps takes STRIPS
+ * times 16 queries for each of its warps, and WARP_KEYS of each round's keys. The SPLIT warp sets that share queries
+ * merge their results at the end. attention_mma.cu or attention_wgmma.cu lays out the keys and values, and multiplies.
+ */
+
+#define RUNS (WARP_KEYS / 32)
+#define SET_QUERIES (SET_WARPS * STRIPS * 16)
+
+constexpr int power_of_two_within(int count) {
+    return count < 2 ? 1 : 2 * power_of_two_within(count / 2);
+}
+
+struct Rows {
+    const u16 *first;
+    index_t stride, element_stride;
+    int count; /* the rest are zeros */
+};
+
+/* A thread copies the same chunk of every STEP-th row. With a power of two as the step, the rows of a pass lie a
+ * constant apart even when interleaved, so that one address serves all passes. */
+template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS> FUNCTION void copy_rows(int to, Rows rows) {
+    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * 2, STEP = MIN(power_of_two_within(THREADS / CHUNKS), COUNT & -COUNT);
+    int own = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
+    if (STEP * CHUNKS < THREADS && own >= STEP)
+        return;
+    const u16 *first = rows.first + own_row * rows.stride + chunk * 8 * (ALIGNED ? 1 : rows.element_stride);
+#pragma unroll(ALIGNED ? 32 : 1)
+    for (int pass = 0; pass < COUNT; pass += STEP) {
+        int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % STEP;
+        u8 *target = shared_memory + to + (ARE_KEYS ? key_offset(place, chunk, CHUNKS) : place * PITCH + chunk * 16);
+        const u16 *from = first + row * rows.stride;
+        bool exists = row < rows.count - own_row;
+        if (ALIGNED) {
+            copy_chunk(shared_address(target), from, exists && (SIZE % 16 == 0 || chunk * 8 < SIZE));
+        } else {
+            EACH(i, 8)
+            ((u16 *)target)[i] = exists && chunk * 8 + i < SIZE ? from[i * rows.element_stride] : 0;
+        }
+    }
+}
+
+#define ROWS_OF(X, number, first, end)                                                                                 \
+    Rows {                                                                                                             \
+        X + head.batch *X##_BATCH + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
+    }
+
+FUNCTION void copy_round(Env env, Head head, int first, int end, int stage) {
+    int shared_head = SHARING_div(head.head), to = stage * STAGE_BYTES;
+    if (first < end) {
+        copy_rows<ROUND_KEYS, HEAD_SIZE, K_IS_ALIGNED, true>(to, ROWS_OF(K, shared_head, first, head.keys));
+        copy_rows<ROUND_KEYS, VALUE_SIZE, V_IS_ALIGNED, true>(to + VALUES_AT,
+                                                              ROWS_OF(V, shared_head, first, head.keys));
+    }
+    commit_copies();
+}
+
+/* From scores to weights, with the results so far rescaled to match. `query` and `key` are the thread's first. */
+FUNCTION void weigh(Scores &scores, Results &results, Softmax (&softmax)[STRIPS], const Terms (&terms)[STRIPS][RUNS],
+                    Head head, int query, int key, bool some_are_hidden) {
+    EACH(s, STRIPS)
+    EACH(r, RUNS)
+    add_terms(&scores[s][r * 16], terms[s][r]);
+    if (some_are_hidden) {
+        EACH(s, STRIPS)
+        EACH(r, RUNS)
+        hide_keys(&scores[s][r * 16], head, query + s * 16, key + r * 32);
+    }
+    EACH(s, STRIPS) {
+        f32 shrink[2];
+        softmax[s].absorb(scores[s], shrink);
+        EACH(i, VALUE_DEPTH / 2)
+        results[s][i] *= shrink[i / 2 % 2];
+    }
+}
+
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(PARAMETERS) {
+    BEGIN;
+    int lane = threadIdx.x % 32, warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0), warp_set = warp / SET_WARPS;
+    int part = warp_set % SPLIT, row = warp_set / SPLIT * SET_QUERIES + warp % SET_WARPS * 16;
+    /* Late queries first: they have the most keys when attention is causal. */
+    int tile_start = (TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES, own_query = tile_start + row + lane / 4;
+    int query = tile_start + warp_set / SPLIT * SET_QUERIES, last_query = query + SET_QUERIES - 1;
+    WAIT_FOR_INPUTS();
+    Head head = find_head(env, TILES_div(blockIdx.x));
+    int begin = first_key(head, tile_start) / 32 * 32, end = end_key(head, tile_start + TILE_QUERIES - 1);
+    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, ROWS_OF(Q, head.head, tile_start, QUERIES));
+    copy_round(env, head, begin, end, 0);
+
+    Results results = {};
+    Softmax softmax[STRIPS];
+    u32 base = shared_address(shared_memory);
+#pragma unroll 1
+    for (int first = begin, stage = 0; first < end; first += ROUND_KEYS, stage ^= 1) {
+        int key = first + part * WARP_KEYS, own_key = key + lane % 4 * 8;
+        Terms terms[STRIPS][RUNS];
+        EACH(s, STRIPS)
+        EACH(r, RUNS)
+        terms[s][r] = load_terms(env, head, own_query + s * 16, own_key + r * 32);
+        await_copies<0>();
+        publish_keys();
+        __syncthreads();
+        copy_round(env, head, first + ROUND_KEYS, end, stage ^ 1);
+        if (query >= QUERIES || key >= end_key(head, last_query) || key + WARP_KEYS <= first_key(head, query))
+            continue;
+
+        Scores scores;
+        score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, base + stage * STAGE_BYTES,
+                   part);
+        weigh(scores, results, softmax, terms, head, own_query, own_key,
+              key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query));
+        add_values(results, scores, base + stage * STAGE_BYTES + VALUES_AT, part);
+    }
+
+    await_copies<0>();
+    __syncthreads();
+    f32 *lines = (f32 *)shared_memory;
+    EACH(s, STRIPS)
+    leave_results(lines + (part * TILE_QUERIES + row + s * 16) * LINE, results[s], softmax[s]);
+    __syncthreads();
+    store_results(env, head, tile_start, lines);
+}

@@ -1,0 +1,253 @@
+#include "gpu/cuda/gemm/gemm.h"
+
+#include "base/arithmetic.h"
+#include "gpu/cuda/gemm/projection.h"
+#include "ops/decoding.h"
+#include "ops/linear.h"
+
+enum {
+    FEW_CHANNEL_BYTES = 32,   /* below which an image is folded */
+    MOST_FOLDED_PIXEL = 1024, /* elements */
+    MOST_DENSE_GROUPS = 256,  /* channels, when groups that fit no tile are all merged */
+    THINNEST_BATCHED = 8,     /* a batch of smaller matrices would be mostly padding */
+    LARGEST_SETTING = 1 << 14 /* of a window, so that positions stay within 32 bits */
+};
+
+static const Axis unit_axis = {.in.value = 1, .out.value = 1, .taps = 1, .step = 1, .dilation = 1};
+
+static Dim round_dim_up(Dim dim, int64_t step) {
+    return dim_mul(dim_max(dim_ceil_div(dim, DIM(step)), DIM(1)), DIM(step));
+}
+
+static bool is_whole_chunks(const CudaGemm *gemm, Dim elements) {
+    return dim_lowest(elements) >= 0 && dim_known_factor(elements) % gemm_chunk(gemm) == 0;
+}
+
+/* Whether the kernel can read a view, whose last axis is the depth, where it is. */
+static bool is_readable(const CudaGemm *gemm, const Operand *view) {
+    Dim depth = operand_extent(view, -1);
+    if (!dim_is(operand_stride(view, -1), 1) || dim_lowest(depth) < 1 || !is_whole_chunks(gemm, depth) ||
+        dim_known_factor(view->misalignment) % 16 != 0)
+        return false;
+    for (int axis = 0; axis < view->shape.rank - 1; axis++)
+        if (!dim_is(view->shape.at[axis], 1) &&
+            (dim_is(view->strides[axis], 0) || !is_whole_chunks(gemm, view->strides[axis])))
+            return false;
+    return true;
+}
+
+/* Gives the view that the kernel reads: `view`, if it is there and will do, or else a padded copy in `shape`. */
+static Operand choose_feed(CudaGemm *gemm, const Operand *view, const Shape *shape) {
+    if (view && is_readable(gemm, view))
+        return *view;
+    gemm->feed = FEED_PADDED;
+    gemm->staged = *shape;
+    gemm->staged.at[shape->rank - 1] = round_dim_up(shape->at[shape->rank - 1], gemm_chunk(gemm));
+    return operand_dense(gemm->type, &gemm->staged, HOME_SCRATCH);
+}
+
+/* The one stride that walks the axes [first, end), if there is one. */
+static bool single_stride(const Operand *operand, int first, int end, Dim *stride) {
+    Operand axes = operand_axes(operand, first, end), merged = operand_merged(&axes);
+    *stride = merged.shape.rank ? merged.strides[0] : DIM(0);
+    return merged.shape.rank <= 1;
+}
+
+/* The first `batch_axes` axes of `a` count the products, and the others but the last their rows. */
+static void describe_rows(CudaGemm *gemm) {
+    const Operand *a = &gemm->a;
+    int depth_axis = a->shape.rank - 1;
+    gemm->batches = shape_product(&a->shape, 0, gemm->batch_axes);
+    gemm->rows = shape_product(&a->shape, gemm->batch_axes, depth_axis);
+    Shape shape = {3, {gemm->batches, gemm->rows, a->shape.at[depth_axis]}};
+    Operand view = *a;
+    view.shape = shape;
+    view.strides[2] = a->strides[depth_axis];
+    bool is_regular = single_stride(a, 0, gemm->batch_axes, &view.strides[0]) &&
+                      single_stride(a, gemm->batch_axes, depth_axis, &view.strides[1]);
+    if (dim_is(view.strides[0], 0))
+        view.shape.at[0] = DIM(1);
+    view = choose_feed(gemm, is_regular ? &view : NULL, &shape);
+    gemm->images = view.shape.at[0];
+    gemm->image_stride = dim_is(gemm->images, 1) ? DIM(0) : view.strides[0];
+    gemm->axes[AXIS_X].in = gemm->axes[AXIS_X].out = gemm->rows;
+    gemm->axes[AXIS_X].stride = view.strides[1];
+    gemm->channels = view.shape.at[2];
+}
+
+static bool describe_matmul(CudaGemm *gemm, const Node *node) {
+    Operand a = operand_input(node, 0), b = operand_input(node, 1);
+    Shape a_shape = node->outputs[0]->fact.shape, b_shape = a_shape;
+    int rank = a_shape.rank;
+    a_shape.at[rank - 1] = b_shape.at[rank - 2] = operand_extent(&a, -1);
+    a.shape.at[a.shape.rank - 2] = a_shape.at[rank - 2];
+    b.shape.at[b.shape.rank - 2] = b_shape.at[rank - 2];
+    gemm->a = operand_broadcast(&a, &a_shape);
+    b = operand_broadcast(&b, &b_shape);
+    b = operand_move_axis(&b, rank - 1, rank - 2);
+
+    Dim batch_stride;
+    bool is_batched = !single_stride(&b, 0, rank - 2, &batch_stride) || !dim_is(batch_stride, 0);
+    gemm->batch_axes = is_batched ? rank - 2 : 0;
+    gemm->b = is_batched ? b : operand_axes(&b, rank - 2, rank);
+    describe_rows(gemm);
+    Dim depth = operand_extent(&b, -1);
+    gemm->blocks = gemm->blocks_per_tap = dim_max(dim_ceil_div(depth, DIM(8 * gemm_chunk(gemm))), DIM(1));
+    return !is_batched || (dim_highest(depth) >= THINNEST_BATCHED && dim_highest(gemm->columns) >= THINNEST_BATCHED);
+}
+
+static bool describe_projection(CudaGemm *gemm, const Node *node) {
+    projection_describe(node, gemm);
+    describe_rows(gemm);
+    gemm->blocks = gemm->blocks_per_tap = dim_ceil_div(gemm->b.shape.at[1], DIM(8 * gemm_chunk(gemm)));
+    return true;
+}
+
+/* Neighbouring groups are merged until they fill whole tiles and, where they can, a block. */
+static bool merge_groups(CudaGemm *gemm) {
+    int64_t channels = operand_extent(&gemm->b, -1).value, columns = gemm->columns.value / gemm->groups;
+    int64_t chunk = gemm_chunk(gemm);
+    if (gemm->groups == 1)
+        return true;
+    gemm->merged_groups = 0;
+    for (int64_t merged = 1; merged <= min_i64(gemm->groups, MOST_DENSE_GROUPS); merged++) {
+        if (gemm->groups % merged || merged * columns % BAND_COLUMNS || merged * channels % chunk)
+            continue;
+        if (!gemm->merged_groups || merged * channels <= 8 * chunk)
+            gemm->merged_groups = merged;
+    }
+    if (!gemm->merged_groups && gemm->groups * channels <= MOST_DENSE_GROUPS)
+        gemm->merged_groups = gemm->groups;
+    return channels > 1 && gemm->merged_groups > 0;
+}
+
+static bool is_pointwise(const CudaGemm *gemm) {
+    for (int i = 0; i < AXES; i++) {
+        const Axis *axis = &gemm->axes[i];
+        if (axis->taps > 1 || axis->step > 1 || !dim_is(axis->before, 0) || !dim_is(axis->after, 0))
+            return false;
+    }
+    return true;
+}
+
+static bool try_folding(CudaGemm *gemm) {
+    Axis *y = &gemm->axes[AXIS_Y], *x = &gemm->axes[AXIS_X];
+    int64_t channels = operand_extent(&gemm->b, -1).value;
+    int64_t pixel = round_up(y->step * channels, gemm_chunk(gemm));
+    if (gemm->groups > 1 || gemm->spatial > 2 || x->dilation > 1 || y->dilation > 1 || x->taps == 1 ||
+        channels * (int64_t)type_size(gemm->type) >= FEW_CHANNEL_BYTES || pixel > MOST_FOLDED_PIXEL)
+        return false;
+    gemm->feed = FEED_FOLDED;
+    gemm->fold = y->step;
+    gemm->pixel = pixel;
+    int64_t taps = ceil_div(y->taps, y->step);
+    Dim height = dim_add(y->out, DIM(taps - 1));
+    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(x->step)), DIM(x->taps)),
+        line = dim_mul(width, DIM(pixel));
+    gemm->staged = (Shape){4, {gemm->images, height, width, DIM(pixel)}};
+    gemm->spatial = 2;
+    gemm->channels = DIM(x->taps * pixel);
+    gemm->image_stride = dim_mul(height, line);
+    gemm->padding[0] = y->before;
+    gemm->padding[1] = x->before;
+    *y = (Axis){.in = height, .out = y->out, .stride = line, .taps = taps, .step = 1, .dilation = 1};
+    *x = (Axis){.in = x->out, .out = x->out, .stride = DIM(x->step * pixel), .taps = 1, .step = 1, .dilation = 1};
+    return true;
+}
+
+static void describe_image(CudaGemm *gemm) {
+    Operand view = choose_feed(gemm, &gemm->a, &gemm->a.shape);
+    gemm->image_stride = view.strides[0];
+    gemm->channels = operand_extent(&view, -1);
+    for (int i = 0; i < gemm->spatial; i++)
+        gemm->axes[AXES - gemm->spatial + i].stride = view.strides[1 + i];
+}
+
+static bool describe_axes(CudaGemm *gemm, const Node *node) {
+    const Window *window = &ATTRS(node, ConvAttrs)->window;
+    for (int i = 0; i < gemm->spatial; i++) {
+        Axis axis = {.in = gemm->a.shape.at[1 + i],
+                     .out = value_extent(node->outputs[0], 1 + i),
+                     .before = window->before.at[i],
+                     .after = window->after.at[i],
+                     .taps = gemm->b.shape.at[1 + i].value,
+                     .step = window->strides.at[i],
+                     .dilation = window->dilations.at[i]};
+        if (max_i64(axis.taps, max_i64(axis.step, axis.dilation)) > LARGEST_SETTING)
+            return false;
+        gemm->axes[AXES - gemm->spatial + i] = axis;
+    }
+    return true;
+}
+
+static bool describe_conv(CudaGemm *gemm, const Node *node) {
+    gemm->a = operand_input(node, 0);
+    gemm->b = operand_input(node, 1);
+    gemm->groups = ATTRS(node, ConvAttrs)->groups;
+    gemm->spatial = gemm->a.shape.rank - 2;
+    if (!shape_is_constant(&gemm->b.shape) || dim_is(shape_count(&gemm->b.shape), 0) || !merge_groups(gemm) ||
+        !describe_axes(gemm, node))
+        return false;
+    gemm->batches = DIM(1);
+    gemm->rows = shape_product(&node->outputs[0]->fact.shape, 0, gemm->spatial + 1);
+    gemm->images = gemm->a.shape.at[0];
+    if (is_pointwise(gemm)) {
+        gemm->spatial = 0;
+        gemm->axes[AXIS_Z] = gemm->axes[AXIS_Y] = unit_axis;
+        describe_rows(gemm);
+    } else if (!try_folding(gemm)) {
+        describe_image(gemm);
+    }
+    int64_t depth = gemm->fold ? gemm->channels.value : operand_extent(&gemm->b, -1).value * gemm->merged_groups;
+    gemm->blocks = gemm->blocks_per_tap = DIM(ceil_div(depth, 8 * gemm_chunk(gemm)));
+    for (int i = 0; i < AXES; i++)
+        gemm->blocks = dim_mul(gemm->blocks, DIM(gemm->axes[i].taps));
+    return true;
+}
+
+bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
+    if (node->op != &op_matmul && node->op != &op_conv && node->op != &op_projection)
+        return false;
+    fr_type type = value_type(node->inputs[0]);
+    int architecture = device->chip.architecture;
+    if (type != FR_F32 && !chip_multiplies(&device->chip, type))
+        return false;
+    bool tf32 = device->gpu.base.options.tf32 || (node->op == &op_matmul && ATTRS(node, MatmulAttrs)->tf32);
+    *gemm = (CudaGemm){.type = type,
+                       .exact = type == FR_F32 && !(tf32 && architecture >= 80),
+                       .columns = value_extent(node->outputs[0], -1),
+                       .axes = {unit_axis, unit_axis, unit_axis},
+                       .groups = 1,
+                       .merged_groups = 1};
+    if (node->op == &op_projection)
+        return describe_projection(gemm, node);
+    return !dim_is(gemm->columns, 0) &&
+           (node->op == &op_matmul ? describe_matmul(gemm, node) : describe_conv(gemm, node));
+}
+
+int64_t gemm_group_columns(const CudaGemm *gemm) {
+    return gemm->merged_groups < gemm->groups ? gemm->columns.value / gemm->groups * gemm->merged_groups : 0;
+}
+
+Dim gemm_padded_columns(const CudaGemm *gemm) {
+    return round_dim_up(gemm->columns, BAND_COLUMNS);
+}
+
+Dim gemm_packed_lines(const CudaGemm *gemm) {
+    Dim batches = gemm->batch_axes ? gemm->batches : DIM(1);
+    return dim_mul(dim_mul(batches, gemm->blocks), gemm_padded_columns(gemm));
+}
+
+/* The last tile reads past the last column. */
+Shape gemm_packed_shape(const CudaGemm *gemm) {
+    return (Shape){2, {dim_add(gemm_packed_lines(gemm), DIM(WIDEST_TILE)), DIM(BLOCK_BYTES)}};
+}
+
+bool gemm_has_weights(const CudaGemm *gemm, const Node *node) {
+    const Value *value = node->inputs[1];
+    Shape packed = gemm_packed_shape(gemm);
+    if (node->op == &op_projection)
+        return true;
+    return value->kind == VALUE_CONSTANT && tensor_count(value->constant) > 0 && shape_is_constant(&packed) &&
+           dim_same(shape_count(&gemm->b.shape), shape_count(&value->fact.shape));
+}

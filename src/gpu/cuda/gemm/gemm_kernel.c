@@ -1,0 +1,204 @@
+/* Writes and launches the product kernels. */
+#include "base/arithmetic.h"
+#include "gpu/cuda/gemm/projection.h"
+#include "gpu/cuda/vendor/vendor.h"
+#include "ops/decoding.h"
+
+extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_wgmma_cu[];
+
+/* Kernels count rows and tiles in 32 bits. */
+#define MOST_ROWS (INT64_C(1) << 30)
+
+/* As in gemm.cu. */
+typedef struct Upcoming {
+    CUdeviceptr weights;
+    uint32_t bytes;
+} Upcoming;
+
+typedef struct GemmChoice {
+    CudaGemm gemm;
+    Dim size;
+    TileConfig configs[SIZE_CLASSES];
+    Buffer *weights; /* kept alive by the stages that read it */
+    Upcoming upcoming;
+} GemmChoice;
+
+static fr_status launch_product(Stream *stream, const Call *call, const Launch *launch, const void *context,
+                                fr_error *error) {
+    const GemmChoice *choice = context;
+    const CudaDevice *device = stream_device(stream);
+    int64_t size = dim_evaluate(choice->size, call->symbols);
+    if (size > MOST_ROWS)
+        return fail(error, FR_LIMIT_EXCEEDED, "a product of %lld rows is more than CUDA's kernels take",
+                    (long long)size);
+    const TileConfig *config = &choice->configs[size_class(size)];
+    Upcoming upcoming = choice->upcoming;
+    CUtensorMap map;
+    bool has_map = config->engine == ENGINE_WGMMA;
+    if (has_map)
+        TRY(IN_CONTEXT(device, gemm_tensor_map(device->api, &choice->gemm, call->symbols,
+                                               buffer_pointer(launch->buffers[0], launch->offsets[0]), config->rows,
+                                               &map, error)));
+    return launch_with_config(stream, config, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
+}
+
+static void declare_image(Codegen *gen, const CudaGemm *gemm) {
+    stage_constant(gen, "SPATIAL", gemm->spatial);
+    stage_constant(gen, "A_IS_BATCHED", !dim_is(gemm->images, 1));
+    stage_dim(gen, "A_STRIDE", gemm->image_stride);
+    stage_dim(gen, "CHANNELS", gemm->channels);
+    for (int i = 0; i < AXES; i++) {
+        const Axis *axis = &gemm->axes[i];
+        char name = "ZYX"[i];
+        stage_dim(gen, label_printf("IN_%c", name).chars, axis->in);
+        stage_divisor(gen, label_printf("OUT_%c", name).chars, gemm->spatial ? axis->out : DIM(1));
+        stage_dim(gen, label_printf("STRIDE_%c", name).chars, axis->stride);
+        stage_dim(gen, label_printf("BEFORE_%c", name).chars, axis->before);
+        stage_constant(gen, label_printf("TAPS_%c", name).chars, axis->taps);
+        stage_constant(gen, label_printf("STEP_%c", name).chars, axis->step);
+        stage_constant(gen, label_printf("DILATION_%c", name).chars, axis->dilation);
+    }
+    int64_t group_columns = gemm_group_columns(gemm);
+    stage_constant(gen, "GROUP_COLUMNS", group_columns);
+    stage_constant(gen, "GROUP_CHANNELS", group_columns ? operand_extent(&gemm->b, -1).value * gemm->merged_groups : 0);
+}
+
+/* Gives the number of tiles, counting a pair as one. */
+static Dim declare_tiles(Codegen *gen, const CudaGemm *gemm, const TileConfig *config, int64_t typical_rows) {
+    Dim row_tiles = dim_ceil_div(gemm->rows, DIM((int64_t)config->rows * config->pair));
+    Dim column_tiles = dim_ceil_div(gemm->columns, DIM(config->columns));
+    Dim tiles = dim_mul(gemm->batches, dim_mul(row_tiles, column_tiles));
+    stage_dim(gen, "ROWS", gemm->rows);
+    stage_dim(gen, "COLUMNS", gemm->columns);
+    stage_dim(gen, "PADDED_COLUMNS", gemm_padded_columns(gemm));
+    stage_dim(gen, "BLOCKS", gemm->blocks);
+    stage_divisor(gen, "BLOCKS_PER_TAP", gemm->blocks_per_tap);
+    stage_divisor(gen, "ROW_TILES", row_tiles);
+    stage_divisor(gen, "COLUMN_TILES", column_tiles);
+    stage_dim(gen, "TILES", tiles);
+    stage_constant(gen, "B_IS_BATCHED", gemm->batch_axes > 0);
+    stage_constant(gen, "ROWS_FIRST", dim_lowest(gemm->columns) > typical_rows);
+    stage_constant(gen, "TILE_ROWS", config->rows);
+    stage_constant(gen, "TILE_COLUMNS", config->columns);
+    stage_constant(gen, "SPLIT", config->split);
+    stage_constant(gen, "STAGES", config->stages);
+    return tiles;
+}
+
+static void declare_epilogue(Codegen *gen, const CudaGemm *gemm, const Node *node) {
+    int width = 8;
+    while (!codegen_multiple_of(gen, gemm->columns, width))
+        width /= 2;
+    stage_constant(gen, "WIDTH", width);
+    stage_constant(gen, "STORES_PAIRS",
+                   width == 8 && gemm->type != FR_F32 && value_type(node->outputs[0]) == gemm->type);
+    stage_epilogue(gen, node, width);
+}
+
+/* Gives the number of groups. */
+static Dim add_wgmma_source(Codegen *gen, fr_type type, const TileConfig *config, const Resources *resources,
+                            Dim tiles) {
+    stage_constant(gen, "CONSUMERS", (int64_t)config->row_parts * config->teams);
+    stage_constant(gen, "TEAMS", config->teams);
+    stage_constant(gen, "PAIR", config->pair);
+    stage_constant(gen, "RESIDENT", config->resident);
+    stage_constant(gen, "CONSUMER_REGISTERS", resources->consumer_registers);
+    stage_constant(gen, "PRODUCER_REGISTERS", resources->producer_registers);
+    stage_wgmma(gen, "multiply_strip", type, config->columns, WGMMA_SHARED);
+    stage_source(gen, cuda_gemm_wgmma_cu);
+    if (config->split > 1)
+        return dim_mul(tiles, DIM(config->split));
+    int64_t clusters = max_i64(codegen_device(gen)->limits.units * config->resident / config->pair, 1);
+    return dim_mul(dim_min(tiles, DIM(clusters)), DIM(config->pair));
+}
+
+static Dim add_mma_source(Codegen *gen, const TileConfig *config, Dim tiles) {
+    stage_constant(gen, "ROW_WARPS", config->row_parts);
+    stage_constant(gen, "COLUMN_WARPS", config->column_parts);
+    stage_source(gen, cuda_gemm_mma_cu);
+    return tiles;
+}
+
+static void write_product(Codegen *gen, const Node *node, const void *context) {
+    const GemmChoice *choice = context;
+    const CudaGemm *gemm = &choice->gemm;
+    bool projects = node->op == &op_projection;
+    if (projects && write_few_rows(gen, node, gemm, choice->weights))
+        return;
+    int number = codegen_size_class(gen, choice->size);
+    const TileConfig *config = &choice->configs[number];
+    Shape packed = gemm_packed_shape(gemm);
+    Operand b =
+        choice->weights ? operand_of_buffer(FR_U8, &packed, choice->weights) : codegen_scratch(gen, FR_U8, &packed);
+    if (!choice->weights)
+        write_packed_columns(gen, gemm, &b);
+    if (projection_is_quantized(node))
+        b = write_expanded_codes(gen, node, gemm, choice->weights);
+    Operand a = projects ? write_prologue(gen, node, gemm) : write_fed_rows(gen, gemm);
+
+    Resources resources = gemm_resources(config);
+    stage_operand(gen, "A", &a); /* first, where launch_product looks for it */
+    stage_operand(gen, "B", &b);
+    stage_constant(gen, "B_IS_CONSTANT", b.is_constant);
+    stage_constant(gen, "SPARE_REGISTERS", resources.spare_registers);
+    declare_image(gen, gemm);
+    Dim tiles = declare_tiles(gen, gemm, config, size_class_typical(number));
+    declare_epilogue(gen, gemm, node);
+    stage_warp_functions(gen, gemm->type, config->engine);
+    stage_source(gen, cuda_gemm_cu);
+    bool is_wgmma = config->engine == ENGINE_WGMMA;
+    Dim groups =
+        is_wgmma ? add_wgmma_source(gen, gemm->type, config, &resources, tiles) : add_mma_source(gen, config, tiles);
+    codegen_name(gen, config->name);
+    stage_end_native(
+        gen, &(NativeStage){{groups, DIM(1), DIM(1)}, resources.threads, resources.shared_bytes, launch_product});
+}
+
+static bool takes_product(const CudaDevice *device, const Node *node) {
+    CudaGemm gemm;
+    return gemm_describe(device, node, &gemm);
+}
+
+static void list_products(const CudaDevice *device, const Node *node, const int64_t *hints, TileConfigs *configs) {
+    CudaGemm gemm;
+    gemm_describe(device, node, &gemm);
+    gemm_list_configs(&device->chip, &gemm, node, likely_size(gemm.batches, hints), likely_size(gemm.rows, hints),
+                      hints, configs);
+    if (node->op != &op_projection)
+        vendor_list_configs(device, &gemm, node, configs);
+}
+
+static TileConfig guess_config(const CudaDevice *device, const CudaGemm *gemm, const Node *node, int number,
+                               const int64_t *hints) {
+    int64_t size = size_class_typical(number), rows = ceil_div(size, likely_size(gemm->batches, hints));
+    if (dim_is_constant(gemm->rows))
+        rows = max_i64(gemm->rows.value, 1);
+    TileConfigs configs = {0};
+    gemm_list_configs(&device->chip, gemm, node, ceil_div(size, rows), rows, hints, &configs);
+    return configs.at[0];
+}
+
+/* More than a part of the cache would push out what this kernel is still using. */
+static Upcoming upcoming_of(const Chip *chip, const Buffer *weights) {
+    int64_t bytes = weights ? min_i64((int64_t)weights->size, chip->cache_bytes / 6) : 0;
+    return (Upcoming){buffer_address(weights, 0), (uint32_t)(bytes / 4096 * 4096)};
+}
+
+static fr_status make_product(CudaDevice *device, const Job *job, const int64_t *hints, bool every_size,
+                              Kernel **kernel, fr_error *error) {
+    GemmChoice choice = {.weights = job->weights, .upcoming = upcoming_of(&device->chip, job->upcoming)};
+    gemm_describe(device, job->node, &choice.gemm);
+    if (config_is_vendor(&job->config))
+        return vendor_make(device, &choice.gemm, job, hints, kernel, error);
+    choice.size = dim_mul(choice.gemm.batches, choice.gemm.rows);
+    int hinted = size_class(likely_size(choice.size, hints));
+    for (int i = 0; i < SIZE_CLASSES; i++)
+        choice.configs[i] =
+            i == hinted || !every_size ? job->config : guess_config(device, &choice.gemm, job->node, i, hints);
+    KernelOrder order = {job->node->op->name, write_product, &choice, sizeof choice, every_size};
+    TRY(gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error));
+    (*kernel)->absorbed |= job->weights ? packed_inputs(job->node) : 0;
+    return FR_OK;
+}
+
+const TunedOp tuned_gemm = {takes_product, list_products, make_product};

@@ -1,0 +1,185 @@
+/* The tiles that a product can be cut into, what each needs, and a guess at its time. */
+#include "base/arithmetic.h"
+#include "gpu/cuda/gemm/gemm.h"
+
+#include <math.h>
+
+enum { BARRIER_BYTES = 256, MOST_STAGES = 12, PIECE_BYTES = 1024 };
+
+#define WGMMA(rows_, columns_, parts, teams_, resident_)                                                               \
+    { ENGINE_WGMMA, rows_, columns_, parts, 1, teams_, .pair = 1, .split = 1, .resident = (resident_) }
+
+/* These leave room for the next kernel to start, and their depth may be split over a cluster. */
+static const TileConfig small_wgmma_tiles[] = {
+    WGMMA(64, 32, 1, 1, 2),  WGMMA(64, 64, 1, 1, 2),  WGMMA(64, 96, 1, 1, 2), WGMMA(64, 128, 1, 1, 2),
+    WGMMA(128, 32, 2, 1, 2), WGMMA(128, 64, 2, 1, 2), WGMMA(128, 96, 2, 1, 2)};
+/* Deep products with few results copy less as larger tiles, which are then always split. */
+static const TileConfig deep_wgmma_tiles[] = {WGMMA(128, 96, 2, 1, 1), WGMMA(128, 128, 2, 1, 1),
+                                              WGMMA(128, 192, 2, 1, 1)};
+static const int cluster_splits[] = {1, 2, 3, 4, 6, 8};
+
+/* These may run as pairs. */
+static const TileConfig large_wgmma_tiles[] = {
+    WGMMA(64, 64, 1, 1, 4),   WGMMA(64, 128, 1, 1, 3),  WGMMA(128, 128, 1, 1, 2), WGMMA(128, 96, 2, 1, 1),
+    WGMMA(128, 128, 2, 1, 1), WGMMA(128, 192, 2, 1, 1), WGMMA(128, 256, 2, 1, 1), WGMMA(256, 128, 2, 1, 1),
+    WGMMA(192, 192, 3, 1, 1), WGMMA(192, 128, 3, 1, 1), WGMMA(128, 64, 1, 2, 1),  WGMMA(256, 64, 1, 2, 1),
+    WGMMA(128, 128, 1, 2, 1), WGMMA(128, 192, 1, 2, 1), WGMMA(64, 256, 1, 2, 1)};
+
+#define MMA(rows_, columns_, row_warps, column_warps, split_, resident_)                                               \
+    { ENGINE_MMA, rows_, columns_, row_warps, column_warps, 1, .pair = 1, .split = (split_), .resident = (resident_) }
+
+static const TileConfig mma_tiles[] = {MMA(16, 32, 1, 1, 4, 3),   MMA(32, 32, 1, 1, 4, 2),  MMA(32, 32, 2, 1, 4, 2),
+                                       MMA(32, 64, 1, 2, 4, 2),   MMA(64, 32, 4, 1, 1, 3),  MMA(64, 32, 2, 1, 4, 2),
+                                       MMA(64, 64, 2, 2, 1, 3),   MMA(64, 64, 2, 2, 2, 2),  MMA(128, 32, 4, 1, 1, 3),
+                                       MMA(128, 64, 2, 2, 1, 2),  MMA(64, 128, 1, 4, 1, 2), MMA(128, 128, 2, 2, 1, 2),
+                                       MMA(128, 128, 2, 4, 1, 1), MMA(256, 128, 4, 2, 1, 1)};
+
+static int stage_bytes(const TileConfig *config) {
+    return (config->rows + config->columns) * BLOCK_BYTES;
+}
+
+static int sums_per_thread(const TileConfig *config) {
+    return config->rows * config->columns /
+           (config->row_parts * config->column_parts * (config->engine == ENGINE_WGMMA ? 128 : 32));
+}
+
+static int partial_bytes(const TileConfig *config) {
+    int pieces = config->rows / 8 * config->columns / BAND_COLUMNS;
+    if (config->split == 1)
+        return 0;
+    return (config->engine == ENGINE_WGMMA ? (int)round_up(pieces, config->split) : pieces * config->split) *
+           PIECE_BYTES;
+}
+
+static Resources wgmma_resources(const TileConfig *config) {
+    int consumers = config->row_parts * config->teams, sums = sums_per_thread(config);
+    Resources resources = {.threads = consumers * 128 + 32,
+                           .shared_bytes =
+                               config->stages * stage_bytes(config) + partial_bytes(config) + BARRIER_BYTES};
+    /* Each quarter of a multiprocessor has 512 registers a lane for its warps. */
+    int registers = (int)min_i64(512 / ceil_div(resources.threads / 32 * config->resident, 4), 255);
+    if (config->resident == 1 && consumers > 1 && sums + 72 > registers) {
+        resources.threads = (consumers + 1) * 128;
+        resources.producer_registers = consumers == 2 ? 40 : 32;
+        registers = resources.consumer_registers = consumers == 2 ? 232 : 160;
+    }
+    resources.spare_registers = (int)clamp_i64(registers - sums - 40, 0, 64);
+    return resources;
+}
+
+Resources gemm_resources(const TileConfig *config) {
+    if (config->engine == ENGINE_WGMMA)
+        return wgmma_resources(config);
+    return (Resources){.threads = config->row_parts * config->column_parts * config->split * 32,
+                       .shared_bytes =
+                           (int)max_i64((int64_t)config->stages * stage_bytes(config), partial_bytes(config)),
+                       .spare_registers = sums_per_thread(config) > 64 ? 0 : 32};
+}
+
+typedef struct Problem {
+    const Chip *chip;
+    const CudaGemm *gemm;
+    int64_t batches, rows, columns, blocks;
+    double epilogue; /* cycles of a multiprocessor for each result */
+} Problem;
+
+static double group_count(const Problem *problem, const TileConfig *config) {
+    return (double)problem->batches * (double)round_up(ceil_div(problem->rows, config->rows), config->pair) *
+           (double)ceil_div(problem->columns, config->columns) * config->split;
+}
+
+/* As many as fit, but no more than will be used. False if two do not fit. */
+static bool choose_stages(const Problem *problem, TileConfig *config) {
+    const Chip *chip = problem->chip;
+    bool is_wgmma = config->engine == ENGINE_WGMMA;
+    int extra = is_wgmma ? partial_bytes(config) + BARRIER_BYTES : 0;
+    int share = chip_shared_bytes(chip, config->resident);
+    int64_t fitting = max_i64((share - extra) / stage_bytes(config), 2), useful = problem->blocks + 1;
+    if (is_wgmma)
+        useful = config->split > 1 || group_count(problem, config) <= chip->units * config->resident
+                     ? ceil_div(problem->blocks, config->split)
+                     : 4 * problem->blocks;
+    config->stages = (int)clamp_i64(useful, 2, min_i64(fitting, MOST_STAGES));
+    return gemm_resources(config).shared_bytes <= (is_wgmma ? share : chip->shared_bytes);
+}
+
+/* Cycles that the multipliers need for one block of a tile. */
+static double multiply_cycles(const TileConfig *config) {
+    double area = (double)config->rows * config->columns;
+    if (config->engine == ENGINE_WGMMA)
+        return config->rows / 16.0 * fmax(config->columns / 2.0, 16 + config->columns / 4.0);
+    double loads = config->rows * config->column_parts + config->columns * config->row_parts;
+    return config->engine == ENGINE_FMA ? area / 3.5 + 2 * loads : 250 + area / 22 + loads / 2;
+}
+
+/* The constants are fitted to the times of 175 layers on an H100, where the cheapest guess is 5% off the best tile
+ * config. */
+static double guess_cycles(const Problem *problem, const TileConfig *config) {
+    bool is_wgmma = config->engine == ENGINE_WGMMA;
+    int split = is_wgmma ? config->split : 1;
+    /* Clusters do not straddle the chip's partitions, which leaves some multiprocessors idle. */
+    double units = problem->chip->units * (split > 2 ? 0.86 : 1), area = (double)config->rows * config->columns;
+    double groups = group_count(problem, config) / config->split * split, turns = ceil(groups / units);
+    double bytes_per_cycle = fmin(63, 51 * units / fmin(groups, units));
+    double copying = (config->rows + (double)config->columns / config->pair) * BLOCK_BYTES / bytes_per_cycle;
+    double body = (double)ceil_div(problem->blocks, split) * fmax(multiply_cycles(config), copying);
+    double ending = area * problem->epilogue / split + (split > 1 ? 540 + area / 3.4 : 0);
+    double start = (config->pair > 1 ? 1150 : 0) + (config->resident == 1 ? 260 : 0) + (is_wgmma ? 0 : 30 * turns);
+    if (config->teams > 1 || config->resident > 1)
+        return start + turns * fmax(body, ending) + fmin(body, ending);
+    return start + turns * (body + ending);
+}
+
+static void consider(const Problem *problem, TileConfig config, TileConfigs *configs) {
+    int64_t group_columns = gemm_group_columns(problem->gemm);
+    bool splits_cluster = config.engine == ENGINE_WGMMA && config.split > 1;
+    if (group_columns % config.columns != 0 || (splits_cluster && dim_lowest(problem->gemm->blocks) < config.split) ||
+        !choose_stages(problem, &config))
+        return;
+    config.cost = guess_cycles(problem, &config);
+    configs_add(configs, &config);
+}
+
+static void consider_splits(const Problem *problem, TileConfig config, int first, TileConfigs *configs) {
+    for (int i = first; i < COUNT_OF(cluster_splits); i++) {
+        config.split = cluster_splits[i];
+        consider(problem, config, configs);
+    }
+}
+
+static void list_wgmma(const Problem *problem, TileConfigs *configs) {
+    for (int i = 0; i < COUNT_OF(small_wgmma_tiles); i++)
+        consider_splits(problem, small_wgmma_tiles[i], 0, configs);
+    for (int i = 0; i < COUNT_OF(deep_wgmma_tiles); i++)
+        consider_splits(problem, deep_wgmma_tiles[i], 1, configs);
+    for (int i = 0; i < COUNT_OF(large_wgmma_tiles); i++)
+        for (TileConfig config = large_wgmma_tiles[i]; config.pair <= (config.resident > 2 ? 1 : 2); config.pair++)
+            consider(problem, config, configs);
+}
+
+static void list_mma(const Problem *problem, TileConfigs *configs) {
+    for (int i = 0; i < COUNT_OF(mma_tiles); i++) {
+        TileConfig config = mma_tiles[i];
+        config.engine = problem->gemm->exact ? ENGINE_FMA : ENGINE_MMA;
+        if (config.engine == ENGINE_MMA || sums_per_thread(&config) <= 64)
+            consider(problem, config, configs);
+    }
+}
+
+static double epilogue_cycles(const Node *node) {
+    return 0.06 + (node->epilogue ? 0.009 * node->epilogue->step_count : 0);
+}
+
+void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node, int64_t batches, int64_t rows,
+                       const int64_t *hints, TileConfigs *configs) {
+    Problem problem = {.chip = chip,
+                       .gemm = gemm,
+                       .batches = batches,
+                       .rows = rows,
+                       .columns = likely_size(gemm->columns, hints),
+                       .blocks = likely_size(gemm->blocks, hints),
+                       .epilogue = epilogue_cycles(node)};
+    if (chip->has_wgmma && !gemm->exact && gemm_suits_tma(gemm))
+        list_wgmma(&problem, configs);
+    list_mma(&problem, configs);
+}

@@ -1,0 +1,62 @@
+/* Replaces each op that the device lacks by its expansion into simpler ones. */
+#include "passes/match/match.h"
+#include "passes/stages.h"
+
+/* An expansion may use ops that need expanding in turn, as attention uses diag_gather. */
+enum { MAX_ROUNDS = 4 };
+
+typedef struct Expansion {
+    const Capabilities *capabilities;
+    bool rows; /* softmax, norm and rotary too: they wait until the layout pass has seen them whole */
+} Expansion;
+
+static bool needs_expanding(const Expansion *e, const Node *node) {
+    bool is_row_op = node->op == &op_softmax || node->op == &op_norm || node->op == &op_rotary;
+    if (!node->op->expand || node_is_view(node) || (is_row_op && !e->rows))
+        return false;
+    return node->op == &op_quantize || node->op == &op_dequantize || !device_supports(e->capabilities, node);
+}
+
+/* Regions reduce along the last axis alone, so any other is moved there by a view. */
+static Value *softmax_along_last_axis(Builder *b, const Node *node, Value *x) {
+    const SoftmaxAttrs *attrs = node->attrs;
+    Value *rows = build_move_axis(b, x, (int)attrs->axis, -1);
+    return build_move_axis(b, build_softmax(b, rows, -1, attrs->log), -1, (int)attrs->axis);
+}
+
+static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+    if (!needs_expanding(r->context, node))
+        return false;
+    Value **results = builder_allocate(r->b, (size_t)node->output_count, sizeof(Value *));
+    if (!results)
+        return true;
+    if (node->op == &op_softmax && ATTRS(node, SoftmaxAttrs)->axis != value_rank(inputs[0]) - 1)
+        results[0] = softmax_along_last_axis(r->b, node, inputs[0]);
+    else
+        node->op->expand(r->b, node, inputs, results);
+    for (int i = 0; i < node->output_count; i++)
+        rewrite_set(r, node->outputs[i], results[i]);
+    return true;
+}
+
+static bool may_need_expanding(const Expansion *e, const Graph *graph) {
+    for (int i = 0; i < graph->nodes.count; i++)
+        if (needs_expanding(e, graph->nodes.at[i]))
+            return true;
+    return graph->depth > 0;
+}
+
+static fr_status expand(Graph **graph, Expansion *e, fr_error *error) {
+    Pass pass = {.visit = visit, .keep_constants = e->capabilities->keep_constants};
+    for (int round = 0; round < MAX_ROUNDS && may_need_expanding(e, *graph); round++)
+        TRY(graph_rewrite(graph, &pass, e, error));
+    return FR_OK;
+}
+
+fr_status pass_expand(Graph **graph, const Capabilities *capabilities, fr_error *error) {
+    return expand(graph, &(Expansion){capabilities, false}, error);
+}
+
+fr_status pass_expand_rows(Graph **graph, const Capabilities *capabilities, fr_error *error) {
+    return expand(graph, &(Expansion){capabilities, true}, error);
+}

@@ -1,0 +1,38 @@
+/* The inside of a plan: a model's programs, one for each way in which it was lowered. */
+#pragma once
+
+#include "runtime/prepare/budget.h"
+
+#include <pthread.h>
+
+/* The model lowered for the inputs that match `key`. Most models have one variant, which pins nothing. */
+typedef struct Variant {
+    atomic_int references;
+    Pool pool;
+    Program *program;
+    Budget *budget; /* its plan's, once `weight_bytes` are taken from it */
+    size_t weight_bytes;
+    unsigned char *pins;
+    Tensor *key; /* by port: FR_NO_TYPE where absent; with the shape, and the values, that its pin asks for */
+    Fact *items; /* by port: the type and rank of what a pinned container held */
+} Variant;
+
+#define MAX_VARIANTS 32
+
+struct Plan {
+    atomic_int references;
+    Pool pool;
+    Source *source;
+    PlanOptions options;
+    Devices devices;
+    Budget budget;
+    pthread_mutex_t lock;            /* guards `variants` */
+    Variant *variants[MAX_VARIANTS]; /* the most recently used first */
+};
+
+/* In both, an input that may be pinned by value must be on the host. */
+bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *const *inputs, Pin least_pin);
+
+/* Finds or makes the variant for these inputs, with every pin at least `least_pin`. The caller releases it. */
+fr_status plan_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant, fr_error *error);
+void variant_release(Variant *variant); /* takes NULL */

@@ -1,0 +1,1 @@
+ferrule_watch_heap(generate_generator)

@@ -1,1 +1,0 @@
-ferrule_watch_heap(llm_generator)
