@@ -2,7 +2,7 @@
  * running a tiny model. Each figure is the best of many turns, since only interference makes one slower.
  *
  *     bench_cpu_floors [ROWS DEPTH COLUMNS] */
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "cpu/cpu.h"
 #include "support/graphs.h"
 #include "support/run.h"

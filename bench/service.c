@@ -2,7 +2,7 @@
  * Tokens come from the host, and results stay on the GPU. Times are by the wall clock.
  *
  *     bench_service [MODEL.onnx]     by default the zoo's minilm, which bench/gpu.py exports */
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "support/test.h"
 
 #include <pthread.h>

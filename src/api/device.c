@@ -21,7 +21,7 @@ static fr_status open_entry(const BackendEntry *entry, int index, const DeviceOp
         device_release(core);
         return fail_memory(error);
     }
-    **device = (fr_device){.references = 1, .core = core, .lock = PTHREAD_MUTEX_INITIALIZER};
+    **device = (fr_device){.references = 1, .core = core, .lock = MUTEX_INITIALIZER};
     if (entry->backend->on_host)
         snprintf((*device)->name, sizeof(*device)->name, "%s", entry->name);
     else
@@ -79,7 +79,7 @@ void fr_device_free(fr_device *device) {
     if (device->stream)
         device->core->backend->close_stream(device->stream);
     device_release(device->core);
-    pthread_mutex_destroy(&device->lock);
+    mutex_destroy(&device->lock);
     memory_free(device);
 }
 
@@ -98,9 +98,9 @@ static fr_status copy_on_own_stream(fr_device *device, const Tensor *to, const T
 fr_status api_device_copy(fr_device *device, const Tensor *to, const Tensor *from, fr_error *error) {
     if (!device)
         return device_copy(NULL, to, from, error);
-    pthread_mutex_lock(&device->lock);
+    mutex_lock(&device->lock);
     fr_status status = copy_on_own_stream(device, to, from, error);
-    pthread_mutex_unlock(&device->lock);
+    mutex_unlock(&device->lock);
     return status;
 }
 

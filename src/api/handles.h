@@ -1,10 +1,9 @@
 /* What stands behind the handles of ferrule.h, and the checks that its functions open with. */
 #pragma once
 
+#include "base/os/mutex.h"
 #include "formats/format.h"
 #include "runtime/runtime.h"
-
-#include <pthread.h>
 
 /* Gives a public function an `error` that is never NULL. */
 #define ENTER()                                                                                                        \
@@ -27,8 +26,8 @@ struct fr_device {
     atomic_int references;
     Device *core;
     char name[32];
-    pthread_mutex_t lock; /* of `stream` */
-    Stream *stream;       /* for tensor copies; opened by the first */
+    Mutex lock;     /* of `stream` */
+    Stream *stream; /* for tensor copies; opened by the first */
 };
 
 /* Its elements may change, and nothing else but `references`. */

@@ -2,7 +2,7 @@
 #include "api/handles.h"
 #include "api/options.h"
 #include "api/parts.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 #include <string.h>
 

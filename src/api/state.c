@@ -1,6 +1,6 @@
 /* State handles, and running. */
 #include "api/handles.h"
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 #include <string.h>
 

@@ -121,6 +121,21 @@ void text_free(Text *text) {
     *text = (Text){0};
 }
 
+static int lower_case(char c) {
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool starts_ignoring_case(const char *string, const char *prefix) {
+    for (; *prefix; string++, prefix++)
+        if (lower_case(*string) != lower_case(*prefix))
+            return false;
+    return true;
+}
+
+bool equal_ignoring_case(const char *a, const char *b) {
+    return strlen(a) == strlen(b) && starts_ignoring_case(a, b);
+}
+
 Label label_printf(const char *format, ...) {
     Label label;
     va_list arguments;

@@ -24,6 +24,10 @@ const char *text_view(const Text *text); /* never NULL */
 fr_status text_status(const Text *text, fr_error *error);
 void text_free(Text *text);
 
+/* Of ASCII letters, whatever the locale. */
+bool starts_ignoring_case(const char *string, const char *prefix);
+bool equal_ignoring_case(const char *a, const char *b);
+
 /* strtod in the C locale. */
 double parse_real(const char *string, char **end);
 

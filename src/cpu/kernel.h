@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "base/threads.h"
+#include "base/os/threads.h"
 #include "cpu/kernel_set.h"
 #include "runtime/backend.h"
 

@@ -1,5 +1,6 @@
 #include "cpu/kernel_set.h"
 
+#include "base/os/system.h"
 #include "cpu/cpu.h"
 
 static bool always(void) {
@@ -25,16 +26,6 @@ static bool has_bf16(void) {
     return has_vnni() && __builtin_cpu_supports("avx512bf16");
 }
 #endif
-#elif defined(__aarch64__) && defined(__APPLE__)
-static bool has_dot(void) {
-    return true; /* every Mac with an ARM processor */
-}
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-
-static bool has_dot(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-}
 #endif
 
 static const KernelSet sets[] = {
@@ -46,7 +37,7 @@ static const KernelSet sets[] = {
 #if defined(__x86_64__)
     {"avx2", has_avx2, &avx2_kernels, NULL, NULL},
 #elif defined(__aarch64__)
-    {"neon_dot", has_dot, &neon_kernels, &neon_quads, NULL},
+    {"neon_dot", system_has_arm_dot_product, &neon_kernels, &neon_quads, NULL},
     {"neon", always, &neon_kernels, NULL, NULL},
 #endif
     {"portable", always, &portable_kernels, NULL, NULL},

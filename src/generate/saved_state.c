@@ -1,5 +1,5 @@
 /* Copying, saving and restoring a generator's sequences and caches. docs/language-models.md gives the file's layout. */
-#include "base/file.h"
+#include "base/os/file.h"
 #include "generate/generator.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* A record is a file, named by the hash of its key: a Header, the key in full, and the contents. */
 #include "gpu/disk_cache.h"
 
-#include "base/file.h"
 #include "base/map.h"
+#include "base/os/file.h"
 
 #include <dirent.h>
 #include <fcntl.h>

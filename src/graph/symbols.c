@@ -2,9 +2,9 @@
 #include "base/arithmetic.h"
 #include "base/limits.h"
 #include "base/map.h"
+#include "base/os/mutex.h"
 #include "graph/polynomial.h"
 
-#include <pthread.h>
 #include <string.h>
 
 /* One of the two is set. */
@@ -15,7 +15,7 @@ typedef struct Entry {
 
 struct Symbols {
     atomic_int references;
-    pthread_mutex_t lock;
+    Mutex lock;
     Pool pool;
     Map by_name, by_atom, by_terms; /* each to a DimExpression */
     VECTOR(Dim) symbols;
@@ -53,10 +53,9 @@ fr_status dim_status(Dim dim, fr_error *error) {
 
 Symbols *symbols_new(void) {
     Symbols *symbols = NEW(Symbols);
-    if (!symbols || pthread_mutex_init(&symbols->lock, NULL)) {
-        memory_free(symbols);
+    if (!symbols)
         return NULL;
-    }
+    mutex_init(&symbols->lock);
     symbols->references = 1;
     return symbols;
 }
@@ -70,7 +69,7 @@ Symbols *symbols_retain(Symbols *symbols) {
 void symbols_release(Symbols *symbols) {
     if (!symbols || atomic_fetch_sub(&symbols->references, 1) != 1)
         return;
-    pthread_mutex_destroy(&symbols->lock);
+    mutex_destroy(&symbols->lock);
     map_free(&symbols->by_name);
     map_free(&symbols->by_atom);
     map_free(&symbols->by_terms);
@@ -123,9 +122,9 @@ Dim intern_polynomial(Symbols *symbols, const Polynomial *p) {
         return dim_invalid(p->fault);
     if (!p->count || !p->terms[0].atoms[0])
         return DIM(p->count ? p->terms[0].coefficient : 0);
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     Dim dim = intern_polynomial_locked(symbols, p);
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return dim;
 }
 
@@ -154,11 +153,11 @@ Dim intern_atom(Symbols *symbols, AtomKind kind, Dim a, Dim b) {
                  .depth = 1 + (int)max_i64(x->depth, y->depth),
                  .factor = is_operand ? common_divisor(dim_known_factor(a), dim_known_factor(b)) : 1};
     int64_t key[] = {kind, a.value, x->id, b.value, y->id}; /* no expression has the id 0 */
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     Dim dim = {.expression = map_get(&symbols->by_atom, key, sizeof key)};
     if (!dim.expression)
         dim = add_atom_locked(symbols, &atom, &symbols->by_atom, key, sizeof key);
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return dim;
 }
 
@@ -179,35 +178,35 @@ static Dim add_symbol_locked(Symbols *symbols, const char *name, int64_t lowest,
 }
 
 Dim symbols_named(Symbols *symbols, const char *name) {
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     Dim dim = {.expression = map_get_text(&symbols->by_name, name)};
     if (!dim.expression)
         dim = add_symbol_locked(symbols, name, 0, INT64_MAX);
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return dim;
 }
 
 Dim symbols_fresh(Symbols *symbols, int64_t lowest, int64_t highest) {
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     Label name = label_printf("_n%d", symbols->symbols.count);
     for (int attempt = 1; map_get_text(&symbols->by_name, name.chars); attempt++)
         name = label_printf("_n%d_%d", symbols->symbols.count, attempt);
     Dim dim = add_symbol_locked(symbols, name.chars, lowest, highest);
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return dim;
 }
 
 int symbols_count(Symbols *symbols) {
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     int count = symbols->symbols.count;
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return count;
 }
 
 Dim symbols_dim(Symbols *symbols, int symbol) {
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     Dim dim = symbols->symbols.at[symbol];
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return dim;
 }
 
@@ -216,15 +215,15 @@ const char *symbols_name(Symbols *symbols, int symbol) {
 }
 
 int symbols_find(Symbols *symbols, const char *name) {
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     Dim dim = {.expression = map_get_text(&symbols->by_name, name)};
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
     return dim_symbol(dim);
 }
 
 void symbols_narrow(Symbols *symbols, int symbol, int64_t lowest, int64_t highest) {
     int first = symbols_dim(symbols, symbol).expression->terms->atoms[0]->id;
-    pthread_mutex_lock(&symbols->lock);
+    mutex_lock(&symbols->lock);
     tighten(&symbols->entries.at[first].atom->bounds, (Interval){lowest, highest});
     for (int i = first + 1; i < symbols->entries.count; i++) {
         Entry entry = symbols->entries.at[i];
@@ -236,5 +235,5 @@ void symbols_narrow(Symbols *symbols, int symbol, int64_t lowest, int64_t highes
         polynomial_set(&p, (Dim){.expression = entry.expression});
         tighten(&entry.expression->bounds, polynomial_bounds(&p));
     }
-    pthread_mutex_unlock(&symbols->lock);
+    mutex_unlock(&symbols->lock);
 }

@@ -1,7 +1,6 @@
 /* Matsumoto and Nishimura's MT19937. A seed gives the numbers that NumPy's RandomState does, as ONNX's tests expect. */
+#include "base/os/system.h"
 #include "ops/rules.h"
-
-#include <sys/random.h>
 
 enum { WORDS = 624, MIDDLE = 397 };
 
@@ -35,7 +34,7 @@ static void infer_random(Builder *b, const Node *node) {
 static fr_status evaluate_random(Evaluation *e) {
     const RandomAttrs *attrs = e->node->attrs;
     uint32_t seed = (uint32_t)attrs->seed;
-    if (!attrs->seeded && getentropy(&seed, sizeof seed) != 0)
+    if (!attrs->seeded && !system_entropy(&seed, sizeof seed))
         return fail(e->error, FR_DEVICE_FAILURE, "the system gives no random numbers");
     Twister twister;
     twister_seed(&twister, seed);

@@ -1,7 +1,7 @@
 #include "tensor/buffer.h"
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/os/file.h"
 
 typedef struct HostBuffer {
     Buffer buffer;

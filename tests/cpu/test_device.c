@@ -1,5 +1,5 @@
 /* The CPU as a device: its options, its threads and the floating-point mode. */
-#include "base/threads.h"
+#include "base/os/threads.h"
 #include "cpu/cpu.h"
 #include "support/graphs.h"
 #include "support/run.h"

@@ -1,7 +1,7 @@
 /* The disk cache, and compiled programs going through it. */
 #include "gpu/null_driver.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "gpu/codegen/modules.h"
 #include "gpu/disk_cache.h"
 

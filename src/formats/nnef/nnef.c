@@ -1,5 +1,5 @@
 /* Opening an NNEF model. No operation of NNEF waits for an input's value, so it becomes a graph at once. */
-#include "base/file.h"
+#include "base/os/file.h"
 #include "formats/format.h"
 #include "formats/nnef/deferred.h"
 #include "formats/nnef/files/tar.h"

@@ -1,7 +1,7 @@
 /* Telling TensorFlow's files apart, and opening those that hold a whole model. */
 #include "formats/tensorflow/tensorflow.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "formats/tensorflow/model.h"
 
 #include <ctype.h>

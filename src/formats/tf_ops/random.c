@@ -1,5 +1,6 @@
 /* Random tensors: the right distributions, but not TensorFlow's streams. */
 #include "formats/layers/random.h"
+#include "base/os/system.h"
 #include "formats/tf_ops/call.h"
 
 /* A seeded node draws the same each time it runs, which in a loop would be each trip. */

@@ -1,7 +1,7 @@
 /* A Kernel made of recipes: it keeps the specializations, picks one at bind, and launches its stages. */
+#include "base/os/mutex.h"
 #include "gpu/codegen/specialization.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #define EXPLORED_QUESTIONS 3 /* so prepare writes at most eight size classes of a node */
@@ -13,7 +13,7 @@ typedef struct GeneratedKernel {
     Writer writer;
     void *choice;
     Repacked repacked;
-    pthread_mutex_t lock;
+    Mutex lock;
     /* Only ever appended to, and the first that serves a shape is taken: a shape always gets the same specialization.
      */
     VECTOR(Specialization *) specializations;
@@ -126,9 +126,9 @@ static fr_status measure_stage(const GpuDevice *device, const Stage *stage, cons
 static fr_status kernel_bind(const Kernel *kernel, Call *call, fr_error *error) {
     GeneratedKernel *self = (GeneratedKernel *)kernel;
     Specialization *specialization = NULL;
-    pthread_mutex_lock(&self->lock);
+    mutex_lock(&self->lock);
     fr_status status = pick_specialization(self, call->symbols, &specialization, error);
-    pthread_mutex_unlock(&self->lock);
+    mutex_unlock(&self->lock);
     TRY(status);
 
     int64_t scratch_bytes, launches = 0;
@@ -187,7 +187,7 @@ static void kernel_destroy(Kernel *kernel) {
         specialization_free(self->specializations.at[i]);
     VECTOR_FREE(&self->specializations);
     buffer_release(self->repacked.buffer);
-    pthread_mutex_destroy(&self->lock);
+    mutex_destroy(&self->lock);
     memory_free(self->choice);
     memory_free(self);
 }
@@ -222,7 +222,7 @@ fr_status gpu_kernel_new(GpuDevice *device, const Node *node, const KernelOrder 
     self->device = device;
     self->node = node;
     self->writer = order->writer;
-    pthread_mutex_init(&self->lock, NULL);
+    mutex_init(&self->lock);
     fr_status status = write_specializations(self, order, hints, error);
     if (status == FR_OK)
         *kernel = &self->base;

@@ -2,25 +2,24 @@
 
 #include "base/arithmetic.h"
 #include "base/map.h"
+#include "base/os/mutex.h"
+#include "base/os/threads.h"
 #include "gpu/codegen/codegen.h"
 #include "gpu/codegen/sources.h"
 #include "gpu/disk_cache.h"
-
-#include <pthread.h>
-#include <unistd.h>
 
 #define MOST_BUILDERS 32
 #define BUILDER_STACK_BYTES (16 << 20) /* compilers recurse deeply, and some systems give a thread only 512 KB */
 
 struct Module {
-    pthread_mutex_t lock; /* held while it compiles */
-    char *text;           /* until it is built */
+    Mutex lock; /* held while it compiles */
+    char *text; /* until it is built */
     void *handle;
     Module *next_queued;
 };
 
 struct Modules {
-    pthread_mutex_t lock;
+    Mutex lock;
     Map by_text;
     Module *queue;
     int queued;
@@ -29,14 +28,14 @@ struct Modules {
 Modules *modules_new(void) {
     Modules *modules = NEW(Modules);
     if (modules)
-        pthread_mutex_init(&modules->lock, NULL);
+        mutex_init(&modules->lock);
     return modules;
 }
 
 static void module_free(GpuDevice *device, Module *module) {
     if (module->handle)
         device->driver->unload(device, module->handle);
-    pthread_mutex_destroy(&module->lock);
+    mutex_destroy(&module->lock);
     memory_free(module->text);
     memory_free(module);
 }
@@ -49,7 +48,7 @@ void modules_free(GpuDevice *device) {
     for (size_t at = 0; (module = map_next(&modules->by_text, &at));)
         module_free(device, module);
     map_free(&modules->by_text);
-    pthread_mutex_destroy(&modules->lock);
+    mutex_destroy(&modules->lock);
     memory_free(modules);
     device->modules = NULL;
 }
@@ -59,7 +58,7 @@ static Module *module_queue(GpuDevice *device, const char *text) {
     Module *module = NEW(Module);
     if (!module)
         return NULL;
-    pthread_mutex_init(&module->lock, NULL);
+    mutex_init(&module->lock);
     module->text = memory_copy_text(text);
     if (!module->text || !map_put_text(&modules->by_text, text, module)) {
         module_free(device, module);
@@ -72,11 +71,11 @@ static Module *module_queue(GpuDevice *device, const char *text) {
 }
 
 fr_status module_find(GpuDevice *device, const char *text, Module **module, fr_error *error) {
-    pthread_mutex_lock(&device->modules->lock);
+    mutex_lock(&device->modules->lock);
     *module = map_get_text(&device->modules->by_text, text);
     if (!*module)
         *module = module_queue(device, text);
-    pthread_mutex_unlock(&device->modules->lock);
+    mutex_unlock(&device->modules->lock);
     return *module ? FR_OK : fail_memory(error);
 }
 
@@ -119,21 +118,21 @@ static fr_status build_locked(GpuDevice *device, Module *module, fr_error *error
 }
 
 fr_status module_build(GpuDevice *device, Module *module, void **handle, fr_error *error) {
-    pthread_mutex_lock(&module->lock);
+    mutex_lock(&module->lock);
     fr_status status = module->handle ? FR_OK : build_locked(device, module, error);
     *handle = module->handle;
-    pthread_mutex_unlock(&module->lock);
+    mutex_unlock(&module->lock);
     return status;
 }
 
 static Module *take_queued(Modules *modules) {
-    pthread_mutex_lock(&modules->lock);
+    mutex_lock(&modules->lock);
     Module *module = modules->queue;
     if (module) {
         modules->queue = module->next_queued;
         modules->queued--;
     }
-    pthread_mutex_unlock(&modules->lock);
+    mutex_unlock(&modules->lock);
     return module;
 }
 
@@ -148,23 +147,13 @@ static void *drain_queue(void *context) {
 }
 
 static int builder_count(GpuDevice *device) {
-    pthread_mutex_lock(&device->modules->lock);
+    mutex_lock(&device->modules->lock);
     int queued = device->modules->queued;
-    pthread_mutex_unlock(&device->modules->lock);
+    mutex_unlock(&device->modules->lock);
     int threads = device->base.options.threads;
-    return (int)min_i64(min_i64(queued, MOST_BUILDERS), threads ? threads : sysconf(_SC_NPROCESSORS_ONLN));
+    return (int)min_i64(min_i64(queued, MOST_BUILDERS), threads ? threads : threads_available());
 }
 
 void gpu_build_queued(GpuDevice *device) {
-    pthread_t helpers[MOST_BUILDERS];
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, BUILDER_STACK_BYTES);
-    int started = 0, wanted = builder_count(device) - 1;
-    while (started < wanted && pthread_create(&helpers[started], &attributes, drain_queue, device) == 0)
-        started++;
-    pthread_attr_destroy(&attributes);
-    drain_queue(device);
-    while (started > 0)
-        pthread_join(helpers[--started], NULL);
+    threads_run_each(builder_count(device), BUILDER_STACK_BYTES, drain_queue, device);
 }

@@ -1,13 +1,14 @@
 #include "gpu/metal/objc.h"
 
+#include "base/os/mutex.h"
+
 #include <dlfcn.h>
-#include <pthread.h>
 
 #define FRAMEWORK(name) "/System/Library/Frameworks/" name ".framework/" name
 
 static Objc loaded;
 static fr_error outcome;
-static pthread_once_t once = PTHREAD_ONCE_INIT;
+static Once once = ONCE_INITIALIZER;
 
 static void *checked(void *found) {
     if (!found && outcome.status == FR_OK)
@@ -44,7 +45,7 @@ static void load(void) {
 }
 
 fr_status objc_open(const Objc **objc, fr_error *error) {
-    pthread_once(&once, load);
+    run_once(&once, load);
     *objc = &loaded;
     if (outcome.status != FR_OK)
         *error = outcome;

@@ -1,7 +1,8 @@
 #include "gpu/opencl/library.h"
 
+#include "base/os/mutex.h"
+
 #include <dlfcn.h>
-#include <pthread.h>
 
 #define MOST_PLATFORMS 16
 #define MOST_DEVICES 64
@@ -13,13 +14,13 @@
 #endif
 
 static struct {
-    pthread_mutex_t lock;
+    Mutex lock;
     bool loaded;
     OpenclApi api;
     cl_uint count;
     cl_device_id ids[MOST_DEVICES];
     cl_context contexts[MOST_DEVICES];
-} driver = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} driver = {.lock = MUTEX_INITIALIZER};
 
 fr_status opencl_status(cl_int code, const char *function, fr_error *error) {
     if (code == CL_SUCCESS)
@@ -79,8 +80,8 @@ static fr_status find_adapter(int index, Adapter *adapter, fr_error *error) {
 }
 
 fr_status opencl_adapter(int index, Adapter *adapter, fr_error *error) {
-    pthread_mutex_lock(&driver.lock);
+    mutex_lock(&driver.lock);
     fr_status status = find_adapter(index, adapter, error);
-    pthread_mutex_unlock(&driver.lock);
+    mutex_unlock(&driver.lock);
     return status;
 }

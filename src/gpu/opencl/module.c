@@ -1,14 +1,13 @@
 /* Building and launching modules. */
+#include "base/os/mutex.h"
 #include "gpu/opencl/device.h"
-
-#include <pthread.h>
 
 extern const char opencl_prelude_h[];
 
 typedef struct OpenclModule {
     cl_program module;
     cl_kernel kernel;
-    pthread_mutex_t lock; /* a kernel holds its arguments until it is queued */
+    Mutex lock; /* a kernel holds its arguments until it is queued */
 } OpenclModule;
 
 static void unload_module(GpuDevice *device, void *loaded) {
@@ -17,7 +16,7 @@ static void unload_module(GpuDevice *device, void *loaded) {
     if (self->kernel)
         api->clReleaseKernel(self->kernel);
     api->clReleaseProgram(self->module);
-    pthread_mutex_destroy(&self->lock);
+    mutex_destroy(&self->lock);
     memory_free(self);
 }
 
@@ -51,7 +50,7 @@ static fr_status finish_module(GpuDevice *device, cl_program module, void **load
         return fail_memory(error);
     }
     self->module = module;
-    pthread_mutex_init(&self->lock, NULL);
+    mutex_init(&self->lock);
     fr_status status = link_kernel((OpenclDevice *)device, self, error);
     if (status == FR_OK)
         *loaded = self;
@@ -112,9 +111,9 @@ static fr_status queue_kernel(Stream *stream, cl_kernel kernel, const Launch *la
 
 static fr_status launch_module(Stream *stream, const Launch *launch, fr_error *error) {
     OpenclModule *self = launch->module;
-    pthread_mutex_lock(&self->lock);
+    mutex_lock(&self->lock);
     fr_status status = queue_kernel(stream, self->kernel, launch, error);
-    pthread_mutex_unlock(&self->lock);
+    mutex_unlock(&self->lock);
     return status;
 }
 

@@ -4,9 +4,9 @@
 
 #include "base/arithmetic.h"
 #include "base/map.h"
+#include "base/os/mutex.h"
 #include "gpu/codegen/codegen.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #define LARGE_COPY_BYTES (1 << 22)
@@ -16,7 +16,7 @@ enum { TO, FROM, SIDES };
 enum { EXTENTS = SIDES, SYMBOL_ROWS }; /* the symbols are the strides of each side, then the extents */
 
 struct Copier {
-    pthread_mutex_t lock;
+    Mutex lock;
     Symbols *symbols;
     Map kernels; /* by Form */
 };
@@ -50,7 +50,7 @@ Copier *copier_new(void) {
     Copier *copier = NEW(Copier);
     if (!copier)
         return NULL;
-    pthread_mutex_init(&copier->lock, NULL);
+    mutex_init(&copier->lock);
     bool sound = (copier->symbols = symbols_new());
     for (int i = 0; sound && i < SYMBOL_ROWS * FR_MAX_RANK; i++)
         sound = dim_is_valid(symbols_fresh(copier->symbols, i / FR_MAX_RANK == FROM ? INT64_MIN : 0, INT64_MAX));
@@ -68,7 +68,7 @@ void copier_free(Copier *copier) {
         kernel->destroy(kernel);
     map_free(&copier->kernels);
     symbols_release(copier->symbols);
-    pthread_mutex_destroy(&copier->lock);
+    mutex_destroy(&copier->lock);
     memory_free(copier);
 }
 
@@ -200,9 +200,9 @@ static fr_status launch_zone(Stream *stream, const Zone *zone, const Tensor *con
     int64_t symbols[SYMBOL_ROWS][FR_MAX_RANK] = {{0}};
     Form form = form_of(zone, tensors, symbols);
     Kernel *kernel;
-    pthread_mutex_lock(&device->copier->lock);
+    mutex_lock(&device->copier->lock);
     fr_status status = find_kernel(device, &form, &kernel, error);
-    pthread_mutex_unlock(&device->copier->lock);
+    mutex_unlock(&device->copier->lock);
     TRY(status);
 
     Tensor to = {.buffer = tensors[TO]->buffer, .offset = zone->offsets[TO]};

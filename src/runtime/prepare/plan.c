@@ -189,12 +189,12 @@ static fr_status find_variant(Plan *plan, const Tensor *const *inputs, Pin least
 }
 
 fr_status plan_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant, fr_error *error) {
-    pthread_mutex_lock(&plan->lock);
+    mutex_lock(&plan->lock);
     fr_status status = find_variant(plan, inputs, least_pin, error);
     *variant = status == FR_OK ? plan->variants[0] : NULL;
     if (*variant)
         atomic_fetch_add(&(*variant)->references, 1);
-    pthread_mutex_unlock(&plan->lock);
+    mutex_unlock(&plan->lock);
     return status;
 }
 
@@ -226,7 +226,7 @@ static fr_status new_plan(Source *source, const PlanOptions *options, Plan **pla
     if (!made)
         return fail_memory(error);
     atomic_init(&made->references, 1);
-    pthread_mutex_init(&made->lock, NULL);
+    mutex_init(&made->lock);
     made->source = source_retain(source);
     made->options = *options;
     made->budget.limit = options->plan_memory_limit;
@@ -266,7 +266,7 @@ void plan_release(Plan *plan) {
     for (int i = 0; i < EXECUTOR_COUNT; i++)
         device_release(plan->devices.at[i]);
     source_release(plan->source);
-    pthread_mutex_destroy(&plan->lock);
+    mutex_destroy(&plan->lock);
     pool_free(&plan->pool);
     memory_free(plan);
 }
@@ -280,9 +280,9 @@ Device *plan_device(const Plan *plan) {
 }
 
 Graph *plan_graph(Plan *plan) {
-    pthread_mutex_lock(&plan->lock);
+    mutex_lock(&plan->lock);
     Graph *graph = plan->variants[0] ? graph_retain(plan->variants[0]->program->graph) : NULL;
-    pthread_mutex_unlock(&plan->lock);
+    mutex_unlock(&plan->lock);
     return graph;
 }
 

@@ -1,9 +1,8 @@
 /* The inside of a plan: a model's programs, one for each way in which it was lowered. */
 #pragma once
 
+#include "base/os/mutex.h"
 #include "runtime/prepare/budget.h"
-
-#include <pthread.h>
 
 /* The model lowered for the inputs that match `key`. Most models have one variant, which pins nothing. */
 typedef struct Variant {
@@ -26,7 +25,7 @@ struct Plan {
     PlanOptions options;
     Devices devices;
     Budget budget;
-    pthread_mutex_t lock;            /* guards `variants` */
+    Mutex lock;                      /* guards `variants` */
     Variant *variants[MAX_VARIANTS]; /* the most recently used first */
 };
 

@@ -1,5 +1,5 @@
 /* Runs a binding: launched call by call when it is new, and replayed as a recording when it returns. */
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "ops/ops.h"
 #include "runtime/run/binding.h"
 

@@ -1,9 +1,9 @@
 /* Brings a model into the form that the pulse pass follows, and finds its time and batch symbols. */
+#include "base/text.h"
 #include "passes/passes.h"
 #include "streaming/pulse/pulser.h"
 
 #include <string.h>
-#include <strings.h>
 
 enum { MAX_LISTED_SYMBOLS = 8 };
 
@@ -36,7 +36,7 @@ static void note_symbols(Candidates *candidates, const Value *input) {
 static int likely_time(Symbols *symbols, const Candidates *candidates) {
     if (candidates->count != 2)
         return candidates->count == 1 ? candidates->at[0] : -1;
-    return candidates->at[strncasecmp(symbols_name(symbols, candidates->at[1]), "batch", strlen("batch")) != 0];
+    return candidates->at[!starts_ignoring_case(symbols_name(symbols, candidates->at[1]), "batch")];
 }
 
 static fr_status choose_time(const Graph *graph, const char *name, int *time, fr_error *error) {

@@ -1,5 +1,5 @@
 /* Command buffers and encoders. Committed work runs only when it is waited for, so a missing wait gives stale data. */
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "metal/double/objects.h"
 
 #include <stdlib.h>

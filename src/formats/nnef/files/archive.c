@@ -1,7 +1,7 @@
 #include "formats/nnef/files/archive.h"
 
 #include "base/arithmetic.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/text.h"
 #include "formats/nnef/files/tar.h"
 

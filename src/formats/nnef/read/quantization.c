@@ -1,10 +1,10 @@
 /* graph.quant, and tract's quantised types. An operation sees the real numbers of a quantised operand, and a result
  * that graph.quant lists is quantised again; the passes find the integer products in between. */
+#include "base/text.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 static fr_type integer_type(Builder *b, int64_t bits, bool is_signed) {
     static const fr_type types[2][3] = {{FR_U8, FR_U16, FR_U32}, {FR_I8, FR_I16, FR_I32}};
@@ -109,9 +109,9 @@ static fr_type quantized_type(Builder *b, const char *text, Quantization *quanti
 }
 
 fr_type type_from_text(Builder *b, const char *text, Quantization *quantization) {
-    fr_type type = strcasecmp(text, "tdim") == 0 ? FR_I64 : quantized_type(b, text, quantization);
+    fr_type type = equal_ignoring_case(text, "tdim") ? FR_I64 : quantized_type(b, text, quantization);
     for (fr_type each = FR_BOOL; !type && each < TYPE_COUNT; each++)
-        type = strcasecmp(text, type_name(each)) == 0 ? each : type;
+        type = equal_ignoring_case(text, type_name(each)) ? each : type;
     if (!type)
         builder_fail(b, FR_UNSUPPORTED, "the type '%s' is not supported", text);
     return type ? type : FR_F32;

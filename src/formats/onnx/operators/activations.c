@@ -1,9 +1,9 @@
 #include "formats/onnx/operators/activations.h"
 
+#include "base/text.h"
 #include "formats/layers/layers.h"
 
 #include <math.h>
-#include <strings.h>
 
 typedef struct ActivationKind {
     const char *name;
@@ -71,7 +71,7 @@ static double take(Reals *numbers, bool needed, double fallback) {
 
 Activation activation_named(Builder *b, const char *name, Reals *alphas, Reals *betas) {
     for (const ActivationKind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
-        if (strcasecmp(kind->name, name) == 0) {
+        if (equal_ignoring_case(kind->name, name)) {
             double alpha = take(alphas, kind->parameter_count > 0, kind->alpha);
             return (Activation){kind, alpha, take(betas, kind->parameter_count > 1, kind->beta)};
         }

@@ -1,9 +1,9 @@
 #include "gpu/cuda/driver/compiler.h"
 
+#include "base/os/mutex.h"
 #include "gpu/cuda/driver/library.h"
 
 #include <nvrtc.h>
-#include <pthread.h>
 
 #define NVRTC_FUNCTIONS(X)                                                                                             \
     X(nvrtcVersion)                                                                                                    \
@@ -35,14 +35,14 @@ static bool load(Compiler *compiler, int major, Label *why) {
 
 fr_status compiler_open(int driver_version, const Compiler **compiler, fr_error *error) {
     static Compiler twelve, thirteen;
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static Mutex lock = MUTEX_INITIALIZER;
     bool takes_thirteen = driver_version >= 13000;
     Label why = {0}, why_older = {0};
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     *compiler = takes_thirteen && load(&thirteen, 13, &why)             ? &thirteen
                 : load(&twelve, 12, takes_thirteen ? &why_older : &why) ? &twelve
                                                                         : NULL;
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     if (!*compiler)
         return fail(error, FR_DEVICE_UNAVAILABLE,
                     "cannot load NVRTC, which compiles the GPU's kernels (%s); install the CUDA toolkit, or run "

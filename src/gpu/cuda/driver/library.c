@@ -1,9 +1,10 @@
 #include "gpu/cuda/driver/library.h"
 
+#include "base/os/mutex.h"
+
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,8 +101,8 @@ static void start_driver_once(void) {
 }
 
 fr_status cuda_api(const CudaApi **api, fr_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_driver_once);
+    static Once once = ONCE_INITIALIZER;
+    run_once(&once, start_driver_once);
     *api = &driver;
     if (driver_error.status != FR_OK)
         *error = driver_error;

@@ -1,14 +1,14 @@
 /* Picks each job's tile config. Equal layers are timed once, and the result is kept on disk as text: the pick's name on
  * the first line, then the layer and every candidate's time. */
 #include "base/arithmetic.h"
-#include "base/clock.h"
 #include "base/map.h"
+#include "base/os/clock.h"
+#include "base/os/threads.h"
 #include "gpu/cuda/tuning/tuned_op.h"
 #include "gpu/disk_cache.h"
 
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Compiling is what takes the time, so the candidates are as many as the processors can compile in some seconds. */
 enum { COMPILES_PER_PROCESSOR = 16, MOST_CANDIDATES = 12, TIMING_MS = 4000 };
@@ -120,7 +120,7 @@ static int candidates_per_layer(const Tuner *tuner) {
     int open = 0, threads = tuner->device->gpu.base.options.threads;
     for (int i = 0; i < tuner->layers.count; i++)
         open += !tuner->layers.at[i]->is_settled;
-    int64_t processors = threads ? threads : sysconf(_SC_NPROCESSORS_ONLN);
+    int64_t processors = threads ? threads : threads_available();
     return (int)clamp_i64(processors * COMPILES_PER_PROCESSOR / max_i64(open, 1), 2, MOST_CANDIDATES);
 }
 

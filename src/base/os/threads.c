@@ -1,8 +1,8 @@
-#include "base/threads.h"
+#include "base/os/threads.h"
 
 #include "base/arithmetic.h"
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/os/clock.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -18,7 +18,7 @@
 #define SPIN_IN_RUN_MS 20.0
 #define SPIN_AFTER_RUN_MS 0.2
 
-enum { PAUSES_PER_YIELD = 1024 };
+enum { PAUSES_PER_YIELD = 1024, MAX_UNPOOLED_THREADS = 64 };
 
 /* The gate counts the threads inside the current job, says whether more may join, and numbers the job. */
 enum { GATE_INSIDE = 0xfff, GATE_OPEN = 0x1000, GATE_JOB = 0x2000 };
@@ -270,4 +270,18 @@ void threads_run(Threads *threads, int64_t count, Task *task, const void *contex
 void threads_rest(Threads *threads) {
     if (atomic_load_explicit(&threads->in_run, memory_order_relaxed))
         threads->in_run = false;
+}
+
+void threads_run_each(int count, size_t stack_bytes, void *(*work_on)(void *context), void *context) {
+    pthread_t handles[MAX_UNPOOLED_THREADS];
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
+    int started = 0, wanted = (int)min_i64(count - 1, MAX_UNPOOLED_THREADS);
+    while (started < wanted && pthread_create(&handles[started], &attributes, work_on, context) == 0)
+        started++;
+    pthread_attr_destroy(&attributes);
+    work_on(context);
+    while (started > 0)
+        pthread_join(handles[--started], NULL);
 }

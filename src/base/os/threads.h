@@ -3,6 +3,7 @@
  * threads cannot start or, after a fork, are gone. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct Threads Threads;
@@ -21,6 +22,10 @@ void threads_free(Threads *threads); /* takes NULL */
 void threads_run(Threads *threads, int64_t count, Task *task, const void *context);
 
 void threads_rest(Threads *threads); /* the run is over */
+
+/* For work that blocks or needs a deep stack, such as a compiler's: calls `work_on` on the caller's thread and on up to
+ * `count` - 1 new ones, and returns when all are done. */
+void threads_run_each(int count, size_t stack_bytes, void *(*work_on)(void *context), void *context);
 
 /* Makes this thread round to nearest and take denormal floats for zero, as the pool's own do. Returns the old mode. */
 uint64_t float_mode_enter(void);

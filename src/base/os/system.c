@@ -1,0 +1,25 @@
+#include "base/os/system.h"
+
+#include <sys/random.h>
+#include <unistd.h>
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+int64_t process_id(void) {
+    return getpid();
+}
+
+bool system_entropy(void *bytes, size_t size) {
+    return getentropy(bytes, size) == 0;
+}
+
+bool system_has_arm_dot_product(void) {
+#if defined(__aarch64__) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__aarch64__) && defined(__APPLE__)
+    return true; /* every Mac with an ARM processor */
+#else
+    return false;
+#endif
+}

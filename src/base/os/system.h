@@ -1,0 +1,10 @@
+/* Facts about the process and the machine. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+int64_t process_id(void);                      /* never 0; it changes in the child of a fork */
+bool system_entropy(void *bytes, size_t size); /* at most 256 bytes */
+bool system_has_arm_dot_product(void);
