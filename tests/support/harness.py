@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -41,9 +42,19 @@ def require_device(kind: str) -> str:
     return kind
 
 
-def sample(cases: Iterable[T], count: int) -> list[T]:
+@functools.cache
+def sweep_seed() -> int:
+    """Seeds the sweeps against outside oracles, so that each commit tries other cases.
+
+    FERRULE_TEST_SEED takes the commit's place, and a number there is the seed itself: a sweep prints this one, to be repeated.
+    """
+    text = SEED or subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False).stdout
+    return int(text) % 2**32 if text.isdecimal() else zlib.crc32(text.encode())
+
+
+def sample(cases: Iterable[T], count: int, seed: int | str = SEED) -> list[T]:
     """A seeded choice of the cases, in their order; all of them in a full run."""
     listed = list(cases)
     if FULL or count >= len(listed):
         return listed
-    return [listed[index] for index in sorted(random.Random(SEED).sample(range(len(listed)), count))]
+    return [listed[index] for index in sorted(random.Random(seed).sample(range(len(listed)), count))]
