@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from kernel_parameters import parameter_faults
 from layers import layering_faults
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -65,6 +66,7 @@ def main() -> int:
         parser.error("no file of the project is there")
 
     faults = [fault for file in files if file.suffix in C_SUFFIXES for fault in layering_faults(ROOT, file)]
+    faults += [fault for file in files for fault in parameter_faults(ROOT / file)]
     print(*faults, sep="\n", end="\n" if faults else "")
     outcomes = [not faults, *map(passes, whole_set_commands(files, arguments.fix))]
     if not arguments.quick:

@@ -1,5 +1,9 @@
-/* Warp-wide tensor-core instructions and asynchronous copies. PTX_TYPE is "f16", "bf16" or "tf32", and ELEMENT_BYTES is
- * its size. Turing, which has only f16, gets the same functions from older instructions. */
+/* Warp-wide tensor-core instructions (mma.sync, ldmatrix) and asynchronous copies (cp.async). Turing, which has only
+ * f16, gets the same functions from older instructions.
+ *
+ * Parameters:
+ *   PTX_TYPE, ELEMENT_BYTES  the operands' type, "f16", "bf16" or "tf32", and its size
+ *   ROUNDS_TO_TF32           whether float32 operands go to the tensor cores */
 
 #define CHUNK (16 / ELEMENT_BYTES) /* elements in 16 bytes */
 

@@ -33,7 +33,19 @@
  * It may define quick_sigmoid, quick_silu, quick_gelu and quick_gelu_tanh, in place of those in map.h.
  *
  * The generator defines index_t (i32, or i64 for large operands), THREADS, Arguments, Env, PARAMETERS and BEGIN, which
- * declares `env`: the operands, symbolic extents, THREAD and GROUP. A function that needs those takes `Env env`. */
+ * declares `env`: the operands, symbolic extents, THREAD and GROUP. A function that needs those takes `Env env`.
+ *
+ * A file's first comment declares every other macro that it takes, by the names that its writer gives to
+ * stage_constant, stage_operand and the rest (codegen.h). One name stands for all that such a call defines, as X does
+ * for X_get:
+ *
+ *     Follows: team.h              files that come earlier in the module, whose definitions and parameters it uses
+ *     Parameters:
+ *       X, ROWS, OFFSET(i)         names, and after two spaces or more what they mean
+ *       [BIAS]                     one that may be absent
+ *       STRIDE*                    a family, such as STRIDE0 and STRIDE1
+ *
+ * tools/lint.py holds the list to the code, and a module that lacks a plain name fails to compile. */
 
 typedef u16 f16;
 typedef u16 bf16;

@@ -1,4 +1,13 @@
-/* A block-quantised matrix as the second factor of a product. A read takes B_WIDTH codes of one block. */
+/* A block-quantised matrix as the second factor of a product. A read takes B_WIDTH codes of one block.
+ *
+ * Parameters:
+ *   CODES                        packs of [block, byte]
+ *   SCALES, SCALE_OFFSET(block)  a scale for each block
+ *   [ZEROS, ZERO_OFFSET(block)]  zero points; without them, the middle of the codes' range
+ *   B_LINES, B_WIDTH             the matrix's columns, and the codes in a read
+ *   BLOCK, BLOCKS                codes in a block (a divisor), and blocks in a column
+ *   BITS, READ_BYTES             of a code, and of a read
+ *   SPLIT_NIBBLES                whether a byte holds a code from each half of the block, and not two adjacent ones */
 typedef index_t B_Line; /* the number of its first block */
 
 typedef struct {

@@ -1,4 +1,11 @@
-/* A thread takes one feature of one query head, and that of the key and the value with its number, if there are any. */
+/* Rotates the queries, and appends keys and values to the KV cache. A thread takes one feature of one query head, and
+ * that of the key and the value with its number, if there are any.
+ *
+ * Follows: kv_cache_entries.h
+ * Parameters:
+ *   ROTATED                   the rotated queries, dense
+ *   QUERIES, HEADS, FEATURES  divisors: new tokens in a sequence, query heads, and the larger head size
+ *   COUNT                     threads with work */
 KERNEL {
     BEGIN;
     const index_t item = GROUP * THREADS + THREAD, line = FEATURES_div(item), feature = FEATURES_mod(item);

@@ -1,4 +1,15 @@
-/* One feature of a query or a new key after its rotation, and of a new value. */
+/* One feature of a query or a new key after its rotary embedding, and of a new value. Each operand NAME with heads has
+ * NAME_at(batch, position, head, feature), an offset.
+ *
+ * Parameters:
+ *   QUERY, NEW_KEY, NEW_VALUE  this step's projections
+ *   KEY_CACHE, VALUE_CACHE     the KV cache, of CAPACITY positions
+ *   [COSINE, SINE]             the rotary embedding's tables
+ *   INTERLEAVED                whether it pairs adjacent features, and not the two halves of a head
+ *   LENGTHS, LENGTH_PITCH      each sequence's length with this step's tokens, and the stride between sequences
+ *   CAPACITY                   positions in the cache
+ *   QUERY_HEADS, KEY_HEADS     counts of heads
+ *   KEY_SIZE, VALUE_SIZE       features in a head */
 #define HEAD_OFFSET(STRIDE, b, p, h, f) ((b)*STRIDE##0 + (p)*STRIDE##1 + (h)*STRIDE##2 + (f)*STRIDE##3)
 
 #ifdef COSINE

@@ -1,8 +1,18 @@
-/* Rotation, the cache write and attention, for one new token in each sequence.
+/* Rotation, the cache write and attention, for one new token in each sequence (flash decoding).
  *
  * A cluster takes one key head and up to eight of the query heads that share it, as the rows of tensor-core products.
  * Its warps take turns at tiles of keys, which go from memory straight to registers. Each warp then sends its sums for
- * head h to group h, which merges them. Features are in RUNS of 64, and padded with zeros. */
+ * head h to group h, which merges them. Features are in RUNS of 64, and padded with zeros.
+ *
+ * Follows: kv_cache_entries.h, warp.cu, hopper.cu
+ * Parameters:
+ *   OUT                   the dense result
+ *   CLUSTER               groups in a cluster
+ *   SHARING, TEAMS        query heads for each key head, and the clusters that they need
+ *   RUNS                  of 64 features in a head
+ *   WINDOW                keys that a query sees, or 0 for all
+ *   SCALE                 of the scores
+ *   HAS_SOFTCAP, SOFTCAP  their bound, through tanh */
 
 #define WARPS (THREADS / 32)
 #define PARTS (CLUSTER * WARPS)

@@ -1,5 +1,10 @@
-/* From the layout of steps.cu to that of pack_columns.cu. A warp takes one step, and each lane two whole chunks of its
- * quad's two columns: one from each block. */
+/* Dequantises weights, from the layout of steps.cu to that of pack_columns.cu. A warp takes one step, and each lane two
+ * whole chunks of its quad's two columns: one from each block.
+ *
+ * Follows: warp.cu, steps.cu
+ * Parameters:
+ *   WEIGHTS, TO                the packed codes, and the 16-bit result
+ *   STRIPS, STEPS, STEP_BYTES  the packed extents, and the size of a step */
 
 KERNEL {
     BEGIN;

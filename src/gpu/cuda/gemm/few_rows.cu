@@ -1,8 +1,19 @@
-/* A projection of up to eight rows, at the speed at which its weights can be read.
+/* A projection of up to eight rows (GEMV), at the speed at which its weights can be read.
  *
  * A group takes every GROUPSth strip of 16 columns, and its warps take turns at the strip's steps, each 64 deep. The
  * weights are the tensor cores' first operand, and the rows their second. Each warp streams its steps through a ring of
- * its own, which it fills before the kernels ahead of this one are done. */
+ * its own, which it fills before the kernels ahead of this one are done.
+ *
+ * Follows: warp.cu, steps.cu, prologue.cu
+ * Parameters:
+ *   WEIGHTS                        packed by pack_codes.cu if IS_QUANTIZED, and otherwise by pack_columns.cu
+ *   RESULT                         with an epilogue of width 1
+ *   IS_QUANTIZED, IS_BF16          the weights' form, and the rows' type
+ *   COLUMNS, STRIPS, STEP_BYTES    the weights' columns, their strips of 16, and the size of a step
+ *   GROUPS                         along the grid's x
+ *   SLOTS, BATCH                   steps in a warp's ring, and in one cp.async group
+ *   ROW_PITCH                      bytes between rows in shared memory
+ *   SUMS_AT, PARTIALS_AT, RING_AT  offsets there of the rows' block sums, the warps' partial sums, and the rings */
 
 #define WARPS (THREADS / 32)
 #define WARP_STEPS CEIL_DIV(STEPS, WARPS)

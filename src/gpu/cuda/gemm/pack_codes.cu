@@ -1,4 +1,14 @@
-/* Lays out block-quantised weights as steps.cu says. Padding has a scale of 0. A thread writes one lane of one step. */
+/* Lays out block-quantised weights as steps.cu says. Padding has a scale of 0. A thread writes one lane of one step.
+ *
+ * Follows: steps.cu
+ * Parameters:
+ *   TO                         the packed weights
+ *   CODES, CODES_STRIDE*       [column, block, byte]
+ *   SCALES, SCALES_STRIDE*     [column, block]
+ *   [ZEROS], ZEROS_STRIDE*     the same, if HAS_ZEROS
+ *   BLOCK, SPLIT_NIBBLES       codes in a block, and whether a byte holds one from each half of it
+ *   COLUMNS, DEPTH             of the weights
+ *   STRIPS, STEPS, STEP_BYTES  the packed extents, and the size of a step */
 
 FUNCTION u32 code_at(Env env, index_t column, int depth) {
     if (column >= COLUMNS || depth >= DEPTH)

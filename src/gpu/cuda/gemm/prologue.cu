@@ -1,5 +1,15 @@
-/* A projection's rows through its prologue. A group takes GROUP_ROWS of them, each with a TEAM of threads, in chunks of
- * eight elements. */
+/* A projection's rows through its prologue: a norm, a gated activation, or nothing. A group takes GROUP_ROWS of them,
+ * each with a TEAM of threads, in chunks of eight elements.
+ *
+ * Follows: map.h, warp.cu
+ * Parameters:
+ *   X                    packs of the input, ROWS by DEPTH
+ *   [FACTOR, SHIFT]      packs of the norm's gain and bias; FACTOR is also what a gate multiplies
+ *   [ACTIVATION(x)]      the gate's function
+ *   NORMALISES, CENTRES  whether there is a norm, and whether it subtracts the mean
+ *   EPSILON              of the norm
+ *   ROWS, GROUP_ROWS     in all, and in a group
+ *   DEPTH, STEPS         a row's length, in elements and in steps of 64 */
 
 #define TEAM (THREADS / GROUP_ROWS)
 #define TURNS CEIL_DIV(STEPS * 8, TEAM)

@@ -1,4 +1,8 @@
-/* The prologue as a stage of its own. A group takes one row. */
+/* The prologue as a stage of its own. A group takes one row.
+ *
+ * Follows: prologue.cu
+ * Parameters:
+ *   TO  the dense result */
 KERNEL {
     BEGIN;
     SHARED f32 slots[64];

@@ -2,7 +2,11 @@
  *
  * Each lane has 16 bytes of codes: eight adjacent depths of each block, for its quad's column and the one 8 on. A word
  * is its part of one tensor-core operand, with four of those depths: register j of the four is in bits 4 j and
- * 4 j + 16. The scales follow, four for each quad (by block, and then by column), and then any zero points alike. */
+ * 4 j + 16. The scales follow, four for each quad (by block, and then by column), and then any zero points alike.
+ *
+ * Parameters:
+ *   PARAMETER_TYPE  of scales and zero points: f16, bf16 or f32
+ *   HAS_ZEROS       whether zero points are stored; otherwise they are 8 */
 
 #define CODE_BYTES 512
 #define f32_to_f32(x) (x)
