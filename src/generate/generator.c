@@ -12,32 +12,17 @@ static int64_t integer_property(const Graph *graph, const char *name) {
     return property && property->type == FR_I64 && property->rank == 0 ? tensor_integer(property, 0) : 0;
 }
 
-/* A decoder may come from a file, so nothing about it is taken on trust. The runs check the rest. */
 static fr_status describe(Generator *g, const Graph *graph, fr_type *logits_type, fr_error *error) {
-    int64_t context = graph ? integer_property(graph, DECODER_CONTEXT) : 0;
-    if (!context)
-        return fail(error, FR_INVALID_ARGUMENT, "the plan is not a decoder's: see fr_model_decoder");
-    const Source *source = plan_source(g->plan);
-    bool sound = context > 0 && context < INT32_MAX / 2 && source->input_count == DECODER_INPUTS &&
-                 source->output_count == DECODER_OUTPUTS && graph->slots.count > 0;
-    const Value *logits = sound ? graph->outputs.at[DECODER_LOGITS].value : NULL;
-    sound = sound && value_rank(logits) == 2 && type_is_float(value_type(logits)) &&
-            dim_is_constant(value_extent(logits, 1)) && value_extent(logits, 1).value > 0 &&
-            value_extent(logits, 1).value <= INT32_MAX;
-    for (int i = 0; sound && i < graph->slots.count; i++) {
-        const Value *cache = graph->slots.at[i].current;
-        sound = value_rank(cache) == 4 && type_is_float(value_type(cache)) && dim_is(value_extent(cache, 1), context) &&
-                dim_same(value_extent(cache, 0), value_extent(logits, 0));
-    }
-    if (!sound)
-        return fail(error, FR_INVALID_MODEL, "the model is marked as a decoder, but lacks the ports and caches of one");
-    Dim rows = value_extent(logits, 0);
-    if (dim_is_constant(rows) && rows.value != g->rows)
-        return fail(error, FR_UNSUPPORTED, "this model generates for a batch of %" PRId64 " only", rows.value);
-    g->context = (int32_t)context;
-    g->vocabulary = (int32_t)value_extent(logits, 1).value;
+    DecoderFacts facts;
+    TRY(decoder_describe(graph, &facts, error));
+    if (plan_source(g->plan)->input_count != DECODER_INPUTS)
+        return fail(error, FR_INVALID_MODEL, "the model is marked as a decoder, but has other inputs");
+    if (facts.batch && facts.batch != g->rows)
+        return fail(error, FR_UNSUPPORTED, "this model generates for a batch of %" PRId64 " only", facts.batch);
+    g->context = facts.context;
+    g->vocabulary = facts.vocabulary;
     g->fingerprint = integer_property(graph, DECODER_FINGERPRINT);
-    *logits_type = value_type(logits);
+    *logits_type = facts.logits_type;
     return FR_OK;
 }
 
@@ -209,8 +194,13 @@ fr_status generator_logits(Generator *g, Tensor *logits, fr_error *error) {
     return status;
 }
 
-static void take_token(Generator *g, const Generation *generation, int row, int32_t token) {
+static fr_status take_token(Generator *g, const Generation *generation, int row, int32_t token, fr_error *error) {
     Sequence *s = &g->sequences[row];
+    if (token < 0 || token >= g->vocabulary)
+        return fail(error, FR_INVALID_INPUT,
+                    "no token can follow the %d of sequence %d: the logits hold NaN, or are all minus infinity. The "
+                    "weights may be damaged, or a 16-bit precision may have overflowed",
+                    s->length, row);
     s->cached = s->length;
     s->tokens[s->length++] = token;
     g->has_logits = false;
@@ -219,18 +209,22 @@ static void take_token(Generator *g, const Generation *generation, int row, int3
         s->is_active &= token != generation->stops[i];
     if (generation->on_token && generation->on_token(generation->context, row, token))
         s->is_active = false;
+    return FR_OK;
 }
 
 static fr_status sample_step(Generator *g, const Generation *generation, fr_error *error) {
     Tensor logits = {0};
     TRY(fetch_logits(g, &logits, error));
-    for (int row = 0; row < g->rows; row++)
-        if (g->sequences[row].is_active)
-            take_token(g, generation, row,
-                       sample_token(&generation->sampling, (const float *)logits.data + (int64_t)row * g->vocabulary,
-                                    g->vocabulary, row, g->sequences[row].length, g->candidates));
+    fr_status status = FR_OK;
+    for (int row = 0; row < g->rows && status == FR_OK; row++) {
+        if (!g->sequences[row].is_active)
+            continue;
+        int32_t token = sample_token(&generation->sampling, (const float *)logits.data + (int64_t)row * g->vocabulary,
+                                     g->vocabulary, row, g->sequences[row].length, g->candidates);
+        status = take_token(g, generation, row, token, error);
+    }
     tensor_release(&logits);
-    return FR_OK;
+    return status;
 }
 
 /* Steps after the first, which catch_up has queued. What follows a stop token is computed and never taken. */
@@ -255,14 +249,13 @@ static fr_status greedy_steps(Generator *g, const Generation *generation, int st
     for (int step = 1; step <= steps && !state_is_cancelled(g->state); step++)
         for (int row = 0; row < g->rows; row++)
             if (g->sequences[row].is_active)
-                take_token(g, generation, row,
-                           (int32_t)clamp_i64(g->staged_tokens[step * picks.shape[1] + row], 0, g->vocabulary - 1));
+                TRY(take_token(g, generation, row, g->staged_tokens[step * picks.shape[1] + row], error));
     return FR_OK;
 }
 
 /* How many tokens every active sequence may yet take, up to a burst; 0 once none is active. */
 static fr_status count_steps(const Generator *g, const Generation *generation, int *steps, fr_error *error) {
-    int64_t most = plan_device(g->plan)->is_real_gpu ? BURST_STEPS : 1;
+    int64_t most = plan_device(g->plan)->backend->on_host ? 1 : BURST_STEPS;
     *steps = 0;
     for (int row = 0; row < g->rows; row++) {
         const Sequence *s = &g->sequences[row];

@@ -1,4 +1,4 @@
-/* Drives the plan of a decoder (generate/recognize/decoder.h): it keeps each sequence's tokens, and knows how many of
+/* Drives the plan of a decoder (ops/decoder.h): it keeps each sequence's tokens, and knows how many of
  * them the caches hold. Work is recorded as done only once it has succeeded, so a failure or a cancel loses nothing. */
 #pragma once
 

@@ -1,5 +1,7 @@
 #include "generate/sampling.h"
 
+#include "ops/decoder.h"
+
 #include <math.h>
 #include <stdbool.h>
 
@@ -26,51 +28,54 @@ static void sift_down(Candidate *heap, int64_t count, int64_t at) {
     heap[at] = moving;
 }
 
-typedef struct Field {
+typedef struct Candidates {
     Candidate *at;
     int32_t count;
     double total;
-} Field;
+} Candidates;
 
 /* The likeliest, until there are `most` of them or they weigh `enough`. A heap spares sorting the rest. */
-static Field likeliest(Field field, int64_t most, double enough) {
-    for (int32_t at = field.count / 2; at-- > 0;)
-        sift_down(field.at, field.count, at);
-    Field kept = {field.at + field.count, 0, 0};
+static Candidates likeliest(Candidates set, int64_t most, double enough) {
+    for (int32_t at = set.count / 2; at-- > 0;)
+        sift_down(set.at, set.count, at);
+    Candidates kept = {set.at + set.count, 0, 0};
     do {
-        Candidate best = field.at[0];
-        field.at[0] = *--kept.at;
-        sift_down(field.at, --field.count, 0);
+        Candidate best = set.at[0];
+        set.at[0] = *--kept.at;
+        sift_down(set.at, --set.count, 0);
         *kept.at = best;
         kept.count++;
         kept.total += best.weight;
-    } while (field.count && kept.count < most && kept.total < enough);
+    } while (set.count && kept.count < most && kept.total < enough);
     return kept;
 }
 
 int32_t sample_token(const Sampling *sampling, const float *logits, int32_t count, int row, int64_t position,
                      Candidate *room) {
     float peak = -INFINITY, sharpness = (float)(1 / sampling->temperature);
-    for (int32_t i = 0; i < count; i++)
+    bool has_nan = false;
+    for (int32_t i = 0; i < count; i++) {
         peak = logits[i] > peak ? logits[i] : peak;
-    Field field = {room, 0, 0};
+        has_nan |= isnan(logits[i]);
+    }
+    if (has_nan || peak == -INFINITY)
+        return DECODER_NO_TOKEN;
+    Candidates set = {room, 0, 0};
     for (int32_t i = 0; i < count; i++) {
         float weight = logits[i] == peak ? 1 : expf((logits[i] - peak) * sharpness);
         if (weight > 0) {
-            field.at[field.count++] = (Candidate){weight, i};
-            field.total += weight;
+            set.at[set.count++] = (Candidate){weight, i};
+            set.total += weight;
         }
     }
-    if (!field.count)
-        return 0;
-    if (sampling->top_k && sampling->top_k < field.count)
-        field = likeliest(field, sampling->top_k, INFINITY);
+    if (sampling->top_k && sampling->top_k < set.count)
+        set = likeliest(set, sampling->top_k, INFINITY);
     if (sampling->top_p < 1)
-        field = likeliest(field, field.count, sampling->top_p * field.total);
+        set = likeliest(set, set.count, sampling->top_p * set.total);
     uint64_t bits = scrambled(scrambled(scrambled(sampling->seed) + (uint64_t)row) + (uint64_t)position);
-    double left = (double)(bits >> 11) * 0x1p-53 * field.total;
+    double left = (double)(bits >> 11) * 0x1p-53 * set.total;
     int32_t at = 0;
-    while (at + 1 < field.count && (left -= field.at[at].weight) >= 0)
+    while (at + 1 < set.count && (left -= set.at[at].weight) >= 0)
         at++;
-    return field.at[at].token;
+    return set.at[at].token;
 }

@@ -16,6 +16,6 @@ typedef struct Candidate {
 } Candidate;
 
 /* The draw follows from the seed, the row and the position alone, so it does not matter how a generation is divided
- * into calls. `room` holds `count` candidates. A NaN is never drawn, unless there is nothing else. */
+ * into calls. `room` holds `count` candidates. Gives DECODER_NO_TOKEN where a greedy step would. */
 int32_t sample_token(const Sampling *sampling, const float *logits, int32_t count, int row, int64_t position,
                      Candidate *room);

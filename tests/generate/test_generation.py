@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import ferrule
 from support.harness import ferrule_command
-from support.llama import ExplicitPast, Llama
+from support.llama import ExplicitPast, Llama, with_changed_weight
 
 
 def started(plan, *prompts, **options):
@@ -159,3 +159,17 @@ def test_bench_times_generation(llama):
     figures = json.loads(ferrule_command("bench", llama, *words).stdout)
     assert figures["prompt_tokens_per_s"] > 0
     assert figures["generate_tokens_per_s"] == pytest.approx(1e3 / figures["median_ms"], rel=1e-3)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_nan_logits_raise_and_the_generator_recovers(llama, plan, device, temperature):
+    """The third token generated has a NaN in its embedding, so a GPU meets it in the middle of a burst."""
+    expected = started(plan, [5, 6]).generate(3, temperature=temperature)[0]
+    model = with_changed_weight(llama, (300, 64), (expected[-1], 0), np.nan)
+    generator = started(ferrule.load(model).decoder(64).prepare(device), [5, 6])
+    for _ in range(2):
+        with pytest.raises(ferrule.InputError, match="the logits hold NaN"):
+            generator.generate(12, temperature=temperature)
+        assert generator.tokens() == [5, 6, *expected]
+    generator.truncate(2)
+    assert generator.generate(2, temperature=temperature) == [expected[:2]]

@@ -157,6 +157,16 @@ class _Writer:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def with_changed_weight(path: Path, shape: tuple[int, ...], at: tuple[int, ...], value: float) -> bytes:
+    """The model, with one element changed in its last weight of this shape."""
+    model = onnx.load(path)
+    weight = [weight for weight in model.graph.initializer if tuple(weight.dims) == shape][-1]
+    array = numpy_helper.to_array(weight).copy()
+    array[at] = value
+    weight.CopyFrom(numpy_helper.from_array(array, weight.name))
+    return model.SerializeToString()
+
+
 class ExplicitPast:
     """One sequence through a model whose past and present are passed by hand, in anything like an InferenceSession."""
 

@@ -69,7 +69,8 @@ static bool writes_cache(const Node *node) {
 
 const Value *written_positions(const Decoding *d, const Node *node) {
     const Value *positions = writes_cache(node) ? node->inputs[1]->layout.base : NULL;
-    return positions && dim_same(shape_count(&positions->fact.shape), dim_mul(d->batch, d->count)) ? positions : NULL;
+    return positions && dim_same(shape_count(&positions->fact.shape), dim_mul(d->step.batch, d->step.count)) ? positions
+                                                                                                             : NULL;
 }
 
 static const Value *joined_entries(const Decoding *d, const Node *node, const int *order) {
@@ -120,44 +121,28 @@ static bool find_rotation(Builder *b, Value *value, Rotation *rotation) {
     return true;
 }
 
-static void absorb_rotation(Builder *b, Value **inputs, CacheAttrs *attrs) {
+static void absorb_rotation(Builder *b, DecoderAttention *attention) {
     Rotation q, k;
-    if (!find_rotation(b, inputs[ATTENTION_Q], &q) || !find_rotation(b, inputs[CACHE_NEW_KEYS], &k) ||
+    if (!find_rotation(b, attention->queries, &q) || !find_rotation(b, attention->keys, &k) ||
         q.operands[1] != k.operands[1] || q.operands[2] != k.operands[2] || q.interleaved != k.interleaved)
         return;
-    inputs[ATTENTION_Q] = q.operands[0];
-    inputs[CACHE_NEW_KEYS] = k.operands[0];
-    inputs[CACHE_COSINES] = q.operands[1];
-    inputs[CACHE_SINES] = q.operands[2];
-    attrs->interleaved = q.interleaved;
+    attention->queries = q.operands[0];
+    attention->keys = k.operands[0];
+    attention->cosines = q.operands[1];
+    attention->sines = q.operands[2];
+    attention->interleaved = q.interleaved;
 }
 
-static Value *build_cache(Builder *b, const Decoding *d, const Value *fresh, const char *kind) {
-    Fact fact = fresh->fact;
-    fact.shape.at[POSITION] = DIM(d->context);
-    return builder_slot(b, label_printf("%s.%d", kind, b->graph->slots.count / 2).chars, &fact, NULL);
-}
-
-Value *build_cached_attention(Rewrite *r, const Decoding *d, const Node *attention) {
-    Builder *b = r->b;
-    Value *inputs[CACHE_INPUTS] = {rewrite_get(r, attention->inputs[ATTENTION_Q]), [ATTENTION_LENGTHS] = d->lengths};
-    inputs[CACHE_NEW_KEYS] = build_new_entries(r, d, attention, ATTENTION_K);
-    inputs[CACHE_NEW_VALUES] = build_new_entries(r, d, attention, ATTENTION_V);
-    if (builder_failed(b))
+Value *build_cached_attention(Rewrite *r, const Decoding *d, const Node *node) {
+    const AttentionAttrs *attrs = node->attrs;
+    DecoderAttention attention = {.queries = rewrite_get(r, node->inputs[ATTENTION_Q]),
+                                  .scale = attrs->scale,
+                                  .softcap = attrs->softcap,
+                                  .window = d->windows[node->id]};
+    attention.keys = build_new_entries(r, d, node, ATTENTION_K);
+    attention.values = build_new_entries(r, d, node, ATTENTION_V);
+    if (builder_failed(r->b))
         return NULL;
-    const AttentionAttrs *old = attention->attrs;
-    CacheAttrs attrs = {.attention = {.scale = old->scale,
-                                      .softcap = old->softcap,
-                                      .window = d->windows[attention->id],
-                                      .causal = true,
-                                      .zero_hidden_rows = true}};
-    inputs[ATTENTION_K] = build_cache(b, d, inputs[CACHE_NEW_KEYS], "keys");
-    inputs[ATTENTION_V] = build_cache(b, d, inputs[CACHE_NEW_VALUES], "values");
-    absorb_rotation(b, inputs, &attrs);
-    Value *const *results = builder_node(b, &op_cached_attention, &attrs, CACHE_INPUTS, inputs);
-    if (!results)
-        return NULL;
-    builder_set_slot(b, inputs[ATTENTION_K], results[ATTENTION_K]);
-    builder_set_slot(b, inputs[ATTENTION_V], results[ATTENTION_V]);
-    return results[0];
+    absorb_rotation(r->b, &attention);
+    return decoder_attention(r->b, &d->step, &attention);
 }

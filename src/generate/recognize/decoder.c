@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-enum { DEFAULT_CONTEXT = 4096, LONGEST_CONTEXT = 1 << 24, MAX_HEAD_DEPTH = 10, SAMPLED_WEIGHTS = 16 };
+enum { DEFAULT_CONTEXT = 4096, LONGEST_CONTEXT = 1 << 24, SAMPLED_WEIGHTS = 16 };
 
 typedef struct Building {
     Decoding *d;
@@ -37,18 +37,12 @@ static void begin(Rewrite *r) {
     Decoding *d = building->d;
     Builder *b = r->b;
     const Graph *old = r->old;
-    const Fact *fresh = &old->inputs.at[GIVEN_TOKENS]->fact;
-    Value *tokens = builder_input(b, "tokens", fresh);
-    Value *lengths = builder_input(b, "lengths", &(Fact){FR_I32, {1, {d->batch}}, NULL});
-    b->name = "positions";
-    d->lengths = build_clamp(b, lengths, build_integer(b, FR_I32, 0), build_integer(b, FR_I32, d->context));
-    Value *ages = build_sub(b, build_dim(b, FR_I32, d->count), build_iota(b, FR_I32, &fresh->shape, 1));
-    d->positions = build_with(b, MAP_MAX, build_sub(b, build_unsqueeze(b, lengths, 1), ages), 0);
+    decoder_begin(b, &d->step);
     for (int i = 0; i < old->inputs.count; i++) {
         const Value *input = old->inputs.at[i];
         rewrite_set(r, input,
-                    i == GIVEN_TOKENS      ? tokens
-                    : i == GIVEN_POSITIONS ? d->positions
+                    i == GIVEN_TOKENS      ? d->step.tokens
+                    : i == GIVEN_POSITIONS ? d->step.positions
                                            : build_full(b, value_type(input), &input->fact.shape, i == GIVEN_MASK));
     }
     building->is_positions = builder_allocate(b, (size_t)old->values.count, sizeof(bool));
@@ -57,7 +51,6 @@ static void begin(Rewrite *r) {
         if (positions)
             building->is_positions[positions->id] = true;
     }
-    add_property(b, DECODER_CONTEXT, d->context);
     add_property(b, DECODER_FINGERPRINT, d->fingerprint);
 }
 
@@ -70,7 +63,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     const Value *old = node->outputs[0];
     Value *result;
     if (building->is_positions[old->id])
-        result = build_reshape(r->b, build_cast(r->b, d->positions, value_type(old)), &old->fact.shape);
+        result = build_reshape(r->b, build_cast(r->b, d->step.positions, value_type(old)), &old->fact.shape);
     else if (node->op == &op_attention)
         result = build_cached_attention(r, d, node);
     else
@@ -80,40 +73,10 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     return result || builder_failed(r->b);
 }
 
-static bool works_by_rows(const Node *node) {
-    return node_is_elementwise(node) || node->op == &op_norm || node->op == &op_block_matmul ||
-           (node->op == &op_matmul && node->input_count == 2 && value_rank(node->inputs[1]) == 2);
-}
-
-/* The last of the rows [..., S, n] of a value, with all the work from the final norm on done for that row alone. */
-static Value *build_last_row(Builder *b, const Decoding *d, Value *value, int depth) {
-    if (!value || value_rank(value) < 2 || !dim_same(value_extent(value, -2), d->count))
-        return value;
-    const Node *node = value->producer;
-    if (!node || depth == MAX_HEAD_DEPTH || !works_by_rows(node))
-        return build_slice(b, value, -2, dim_sub(d->count, DIM(1)), DIM(1), 1);
-    Value *inputs[4];
-    for (int i = 0; i < node->input_count; i++)
-        inputs[i] = build_last_row(b, d, node->inputs[i], node->op == &op_norm ? MAX_HEAD_DEPTH : depth + 1);
-    return builder_op(b, node->op, node->attrs, node->input_count, inputs);
-}
-
 static void end(Rewrite *r) {
-    const Decoding *d = ((Building *)r->context)->d;
-    Builder *b = r->b;
-    b->name = "logits";
-    Value *logits = build_last_row(b, d, rewrite_get(r, r->old->outputs.at[0].value), 0);
-    if (!logits)
-        return;
-    Shape shape = {2, {d->batch, value_extent(logits, -1)}};
-    if (!b->graph->slots.count)
-        builder_fail(b, FR_UNSUPPORTED, NO_DECODER "no attention over a past was found in it");
-    if (!dim_is_constant(shape.at[1]) || shape.at[1].value < 1 || shape.at[1].value > INT32_MAX ||
-        !dim_same(shape_count(&shape), shape_count(&logits->fact.shape)))
-        builder_fail(b, FR_UNSUPPORTED, NO_DECODER "%s are no logits", fact_label(&logits->fact).chars);
-    logits = build_reshape(b, logits, &shape);
-    builder_output(b, "logits", logits);
-    builder_output(b, "best", build_cast(b, build_reduce_axis(b, REDUCE_ARGMAX, logits, 1), FR_I32));
+    if (!r->b->graph->slots.count)
+        builder_fail(r->b, FR_UNSUPPORTED, NO_DECODER "no attention over a past was found in it");
+    decoder_end(r->b, &((Building *)r->context)->d->step, rewrite_get(r, r->old->outputs.at[0].value));
 }
 
 typedef struct Search {
@@ -155,7 +118,7 @@ static bool follows_one_sequence(const Graph *graph) {
 }
 
 static void fix_batch(Rewrite *r) {
-    rewrite_substitute(r, dim_symbol(((const Decoding *)r->context)->batch), DIM(1));
+    rewrite_substitute(r, dim_symbol(((const Decoding *)r->context)->step.batch), DIM(1));
 }
 
 static fr_status choose_context(const Graph *graph, int64_t wanted, Decoding *d, Pool *pool, fr_error *error) {
@@ -165,7 +128,7 @@ static fr_status choose_context(const Graph *graph, int64_t wanted, Decoding *d,
     if (wanted > limit)
         return fail(error, FR_LIMIT_EXCEEDED,
                     "a context of %" PRId64 " tokens is past the model's %" PRId64 " positions", wanted, limit);
-    d->context = wanted ? wanted : min_i64(limit, DEFAULT_CONTEXT);
+    d->step.context = wanted ? wanted : min_i64(limit, DEFAULT_CONTEXT);
     return FR_OK;
 }
 
@@ -182,7 +145,7 @@ static fr_status make_decoder(Graph **graph, const DecoderOptions *options, Pool
     TRY(drop_past(*graph, &d, error));
     if (!follows_one_sequence(*graph))
         return FR_OK;
-    if (dim_is_constant(d.batch))
+    if (dim_is_constant(d.step.batch))
         return fail(error, FR_UNSUPPORTED, NO_DECODER "its batch is fixed, but its sequences share their positions");
     return graph_rewrite(graph, &(Pass){.begin = fix_batch, .skip_subgraphs = true}, &d, error);
 }

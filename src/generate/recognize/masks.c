@@ -16,9 +16,9 @@ static void begin(Rewrite *r) {
     Builder *b = r->b;
     if (b->parent)
         return;
-    if (!dim_is_constant(d->batch))
-        rewrite_substitute(r, dim_symbol(d->batch), DIM(1));
-    rewrite_substitute(r, dim_symbol(d->count), DIM(probe->count));
+    if (!dim_is_constant(d->step.batch))
+        rewrite_substitute(r, dim_symbol(d->step.batch), DIM(1));
+    rewrite_substitute(r, dim_symbol(d->step.count), DIM(probe->count));
     rewrite_substitute(r, dim_symbol(d->past), DIM(probe->past));
     const Value *mask = r->old->inputs.at[GIVEN_MASK], *positions = r->old->inputs.at[GIVEN_POSITIONS];
     Fact whole = rewrite_fact(r, &mask->fact), fresh = rewrite_fact(r, &positions->fact);
@@ -79,8 +79,8 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 }
 
 fr_status find_windows(Graph *graph, Decoding *d, fr_error *error) {
-    int64_t few = min_i64(d->context, 3);
-    Probe probes[] = {{d, d->context - few, few, true}, {d, d->context / 2, 1, false}, {d, 0, few, false}};
+    int64_t few = min_i64(d->step.context, 3);
+    Probe probes[] = {{d, d->step.context - few, few, true}, {d, d->step.context / 2, 1, false}, {d, 0, few, false}};
     for (int i = 0; i < COUNT_OF(probes); i++) {
         Graph *copy = graph_retain(graph);
         fr_status status = graph_rewrite(&copy, &(Pass){.begin = begin, .visit = visit}, &probes[i], error);

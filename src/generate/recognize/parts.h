@@ -3,7 +3,6 @@
 
 #include "generate/recognize/decoder.h"
 #include "graph/rewrite.h"
-#include "ops/decoding.h"
 #include "passes/match/match.h"
 
 #define NO_DECODER "the model cannot generate: "
@@ -12,13 +11,10 @@
 enum { GIVEN_TOKENS, GIVEN_MASK, GIVEN_POSITIONS, GIVEN_PASTS };
 
 typedef struct Decoding {
-    Dim batch, count, past; /* sequences, their new tokens, and the tokens before those */
-    int64_t context, fingerprint;
+    DecoderStep step;
+    Dim past; /* the tokens before the new ones */
+    int64_t fingerprint;
     int64_t *windows; /* by node id, for each attention: how many keys a query sees, or 0 for all up to its own */
-
-    /* While the decoder is built. */
-    Value *lengths;   /* i32 [B] */
-    Value *positions; /* i32 [B, S]; 0 for padding */
 } Decoding;
 
 static inline bool mentions_past(const Decoding *d, Dim dim) {

@@ -34,18 +34,18 @@ static void rename_extent(Rewrite *r, Dim extent, Dim name) {
 static void rename_extents(Rewrite *r, const Value *value, Dim length) {
     const Decoding *d = r->context;
     for (int axis = 0; axis < value_rank(value); axis++)
-        rename_extent(r, value_extent(value, axis), axis == 0 && value_rank(value) > 1 ? d->batch : length);
+        rename_extent(r, value_extent(value, axis), axis == 0 && value_rank(value) > 1 ? d->step.batch : length);
 }
 
 static void rename_symbols(Rewrite *r, const Value *tokens) {
     const Decoding *d = r->context;
     const Graph *old = r->old;
-    rename_extents(r, tokens, d->count);
+    rename_extents(r, tokens, d->step.count);
     for (int i = 0; i < old->slots.count; i++)
         rename_extents(r, old->slots.at[i].current, d->past);
     for (int i = 0; i < old->inputs.count; i++) {
         Role role = role_of(old->inputs.at[i]);
-        Dim length = role == ROLE_PAST ? d->past : role == ROLE_MASK ? dim_add(d->past, d->count) : d->count;
+        Dim length = role == ROLE_PAST ? d->past : role == ROLE_MASK ? dim_add(d->past, d->step.count) : d->step.count;
         if (role != ROLE_TRUE)
             rename_extents(r, old->inputs.at[i], length);
     }
@@ -79,8 +79,8 @@ static void begin(Rewrite *r) {
         return;
     const Value *tokens = input_with_role(r->old, ROLE_TOKENS);
     rename_symbols(r, tokens);
-    Fact fresh = {FR_I32, {2, {d->batch, d->count}}, NULL}, whole = fresh;
-    whole.shape.at[1] = dim_add(d->past, d->count);
+    Fact fresh = {FR_I32, {2, {d->step.batch, d->step.count}}, NULL}, whole = fresh;
+    whole.shape.at[1] = dim_add(d->past, d->step.count);
     Value *given[GIVEN_PASTS];
     given[GIVEN_TOKENS] = builder_input(b, "tokens", &fresh);
     given[GIVEN_MASK] = builder_input(b, "mask", &whole);
@@ -124,10 +124,11 @@ fr_status settle_ports(Graph **graph, Decoding *d, fr_error *error) {
     if (!input_with_role(*graph, ROLE_PAST) && !(*graph)->slots.count)
         return fail(error, FR_UNSUPPORTED, NO_DECODER "it takes no past keys and values; export it with its cache");
     Symbols *symbols = (*graph)->symbols;
-    d->batch = dim_is_constant(value_extent(tokens, 0)) ? value_extent(tokens, 0) : symbols_named(symbols, "sequences");
-    d->count = symbols_named(symbols, "new_tokens");
+    d->step.batch =
+        dim_is_constant(value_extent(tokens, 0)) ? value_extent(tokens, 0) : symbols_named(symbols, "sequences");
+    d->step.count = symbols_named(symbols, "new_tokens");
     d->past = symbols_fresh(symbols, 0, INT64_MAX);
-    TRY(dim_status(dim_add(d->batch, dim_add(d->count, d->past)), error));
-    symbols_narrow(symbols, dim_symbol(d->count), 1, INT64_MAX);
+    TRY(dim_status(dim_add(d->step.batch, dim_add(d->step.count, d->past)), error));
+    symbols_narrow(symbols, dim_symbol(d->step.count), 1, INT64_MAX);
     return graph_rewrite(graph, &(Pass){.begin = begin, .end = end}, d, error);
 }

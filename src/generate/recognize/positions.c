@@ -64,9 +64,9 @@ static Value *build_linear(Builder *b, const Decoding *d, Dim dim) {
     Dim rest = dim_substitute(dim, past, DIM(0)), slope = dim_sub(dim_substitute(dim, past, DIM(1)), rest);
     if (!dim_is_constant(slope) || !dim_same(dim, dim_add(dim_mul(slope, d->past), rest)))
         return NULL;
-    Value *length = build_cast(b, build_slice(b, d->lengths, 0, DIM(0), DIM(1), 1), FR_I64);
+    Value *length = build_cast(b, build_slice(b, d->step.lengths, 0, DIM(0), DIM(1), 1), FR_I64);
     return build_add(b, build_with(b, MAP_MUL, length, (double)slope.value),
-                     build_dim(b, FR_I64, dim_sub(rest, dim_mul(slope, d->count))));
+                     build_dim(b, FR_I64, dim_sub(rest, dim_mul(slope, d->step.count))));
 }
 
 static Value *build_dims_node(Builder *b, const Decoding *d, const Node *node) {
@@ -94,10 +94,10 @@ static Value *build_tail(Rewrite *r, const Decoding *d, const Value *value, int 
     if (!shape_mentions_past(d, &value->fact.shape))
         return rewrite_get(r, value);
     if (is_mask(r, value))
-        return build_full(b, value_type(value), &d->positions->fact.shape, 1);
+        return build_full(b, value_type(value), &d->step.positions->fact.shape, 1);
     const CumulateAttrs *sum = node && node->op == &op_cumulate && is_mask(r, node->inputs[0]) ? node->attrs : NULL;
     if (sum && sum->function == REDUCE_SUM && sum->axis == 1 && !sum->reverse)
-        return build_cast(b, build_with(b, MAP_ADD, d->positions, !sum->exclusive), value_type(value));
+        return build_cast(b, build_with(b, MAP_ADD, d->step.positions, !sum->exclusive), value_type(value));
     if (!node_is_elementwise(node) || depth == MAX_DEPTH)
         return NULL;
     Value *inputs[3];
@@ -116,7 +116,7 @@ static Value *build_slice_node(Rewrite *r, const Decoding *d, const Node *node) 
     bool counts = value_made_by(x, &op_iota) && value_rank(x) == 1;
     if (!counts && shape_mentions_past(d, &x->fact.shape)) {
         bool is_tail = same_shape(x, r->old->inputs.at[GIVEN_MASK]) && dim_same(slice->start, d->past);
-        return is_tail && dim_same(slice->count, d->count) ? build_tail(r, d, x, 0) : NULL;
+        return is_tail && dim_same(slice->count, d->step.count) ? build_tail(r, d, x, 0) : NULL;
     }
     Value *start = build_linear(b, d, slice->start);
     Value *places = start ? build_add(b, start, build_iota(b, FR_I64, &(Shape){1, {slice->count}}, 0)) : NULL;
@@ -139,6 +139,6 @@ Value *build_from_lengths(Rewrite *r, const Decoding *d, const Node *node) {
     }
     const ReduceAttrs *reduce = node->op == &op_reduce && is_mask(r, node->inputs[0]) ? node->attrs : NULL;
     if (reduce && reduce->function == REDUCE_SUM && reduce->axes == 1 << 1)
-        return build_cast(b, build_unsqueeze(b, d->lengths, 1), value_type(node->outputs[0]));
+        return build_cast(b, build_unsqueeze(b, d->step.lengths, 1), value_type(node->outputs[0]));
     return NULL;
 }
