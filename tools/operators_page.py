@@ -25,7 +25,7 @@ def operators() -> dict[tuple[str, str], list[str]]:
         source = path.read_text()
         tables = dict(re.findall(r"OnnxOperator (\w+)\[\] = (.*?);", source, re.DOTALL))
         for domain, table in re.findall(r"OPERATOR_SET\((\S+), (\w+)\)", source):
-            for name, place in re.findall(r'\{"(\w+)",[^}]*, (\w+)\}', tables[table]):
+            for name, place in re.findall(rf'\{{"(\w+)",[^}}]*?({"|".join(PLACES)})', tables[table]):
                 found[DOMAINS[domain], PLACES[place]].append(name)
     return found
 

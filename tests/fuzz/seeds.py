@@ -59,11 +59,10 @@ def suite_seeds():
     """Each input but the first is stored in the model, where the fuzzer can change its values."""
     for name in onnx_suite.case_names():
         model = onnx_suite.load_model(name)
-        for i, port in list(enumerate(model.graph.input))[:0:-1]:
-            path = onnx_suite.FOLDER / name / "test_data_set_0" / f"input_{i}.pb"
-            if port.type.HasField("tensor_type") and path.exists():
-                model.graph.initializer.append(onnx.load_tensor(path))
-                model.graph.initializer[-1].name = port.name
+        inputs, _ = next(onnx_suite.data_sets(name, model))
+        for i, (port, value) in list(enumerate(zip(model.graph.input, inputs, strict=False)))[:0:-1]:
+            if port.type.HasField("tensor_type"):
+                model.graph.initializer.append(onnx.numpy_helper.from_array(value, port.name))
                 del model.graph.input[i]
         yield "onnx", model.SerializeToString()
 

@@ -1,6 +1,9 @@
-"""ONNX's own back-end suite, from the installed package or from the folder that FERRULE_ONNX_SUITE names."""
+"""ONNX's own back-end suite, from the installed package."""
 
+import functools
 import os
+import pickle
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,18 +11,41 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.backend.test.case.test_case import TestCase
+from onnx.backend.test.loader import DATA_DIR, load_model_tests
 
-FOLDER = Path(os.environ.get("FERRULE_ONNX_SUITE", Path(onnx.__file__).parent / "backend" / "test" / "data"))
-KINDS = ("node", "pytorch-converted", "pytorch-operator", "simple")
-RTOL, ATOL = 1e-3, 1e-7  # the suite's own
+from support.harness import BUILD
+
+FOLDER = Path(DATA_DIR)
+RTOL, ATOL = 1e-3, 1e-7  # the suite's own, for a case that names none
+
+
+@functools.cache
+def _cases() -> dict[str, TestCase]:
+    """The package computes its node cases, which takes ten seconds, so they are kept beside the build."""
+    kept = BUILD / f"onnx-{onnx.__version__}-numpy-{np.__version__}-node-cases.pickle"
+    if not kept.exists():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            (partial := kept.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(load_model_tests(kind="node")))
+        partial.replace(kept)
+    cases = [*pickle.loads(kept.read_bytes()), *load_model_tests(kind="simple")]
+    return {f"{case.kind}/{case.name}": case for case in cases}
 
 
 def case_names() -> list[str]:
-    return [f"{kind}/{case.name}" for kind in KINDS for case in sorted((FOLDER / kind).iterdir())]
+    return sorted(_cases())
+
+
+def tolerances(name: str) -> tuple[float, float]:
+    """The relative one and the absolute one."""
+    return _cases()[name].rtol, _cases()[name].atol
 
 
 def load_model(name: str) -> onnx.ModelProto:
-    return onnx.load(FOLDER / name / "model.onnx")
+    """A copy, which the caller may change."""
+    model = _cases()[name].model
+    return onnx.ModelProto.FromString(model.SerializeToString()) if model else onnx.load(FOLDER / name / "model.onnx")
 
 
 def _read_value(path: Path, declared: onnx.ValueInfoProto) -> Any:
@@ -31,8 +57,17 @@ def _read_value(path: Path, declared: onnx.ValueInfoProto) -> Any:
     return convert(message.FromString(path.read_bytes()))
 
 
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list | tuple):
+        return [_as_arrays(item) for item in value]
+    return value if value is None else np.asarray(value)
+
+
 def data_sets(name: str, model: onnx.ModelProto) -> Iterator[list[list[Any]]]:
     """The inputs and the expected outputs of each run."""
+    yield from _as_arrays(_cases()[name].data_sets or [])
     for folder in sorted((FOLDER / name).glob("test_data_set_*")):
         yield [
             [_read_value(folder / f"{side}_{i}.pb", declared[i]) for i in range(len(list(folder.glob(f"{side}_*"))))]

@@ -41,7 +41,12 @@ typedef struct OnnxOperator {
     int required; /* how many leading inputs are never absent; ALL_INPUTS for one or more, none absent */
     int mode;     /* for a lowering that serves several operators */
     OnnxPlace place;
+    /* Every attribute that the lowering honours, refuses, or can ignore without changing a result, with spaces between
+     * them. A node with any other is refused, since it may mean something that the lowering has never heard of. */
+    const char *attributes;
 } OnnxOperator;
+
+#define WINDOW_ATTRIBUTES "auto_pad dilations kernel_shape pads strides "
 
 typedef struct OnnxOperatorSet {
     const char *domain;

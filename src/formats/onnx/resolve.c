@@ -77,6 +77,40 @@ static fr_status note_missing(Resolver *r, const OnnxNode *node, const char *nam
     return map_put_text(&r->missing, name, node) ? FR_OK : fail_memory(r->error);
 }
 
+/* A later version may give any operator another meaning. */
+static int newest_version(const char *domain) {
+    return !*domain ? 29 : strcmp(domain, MACHINE_LEARNING) == 0 ? 5 : 1;
+}
+
+static bool lists_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words; *at; at += strspn(at, " ")) {
+        size_t span = strcspn(at, " ");
+        if (span == length && memcmp(at, word, length) == 0)
+            return true;
+        at += span;
+    }
+    return false;
+}
+
+/* ONNX leaves names that start with two underscores to tools, and consumed_inputs was a hint about memory. */
+static bool never_matters(const char *attribute) {
+    return strncmp(attribute, "__", 2) == 0 || strcmp(attribute, "consumed_inputs") == 0;
+}
+
+static fr_status check_meaning_is_known(const OnnxNode *node, fr_error *error) {
+    if (node->version > newest_version(node->domain))
+        return fail(error, FR_UNSUPPORTED, "the model uses opset %d of %s, and the newest that Ferrule knows is %d",
+                    node->version, *node->domain ? node->domain : "ai.onnx", newest_version(node->domain));
+    for (int i = 0; i < node->attribute_count; i++) {
+        const char *name = node->attributes[i].name;
+        if (!never_matters(name) && !lists_word(node->known->attributes, name))
+            return fail(error, FR_UNSUPPORTED, "%s '%s': the attribute '%s' is unknown", node->op_type, node->name,
+                        name);
+    }
+    return FR_OK;
+}
+
 static fr_status resolve_graph(Resolver *r, OnnxGraph *graph, const OnnxOpsets *opsets);
 
 static fr_status resolve_attributes(Resolver *r, OnnxAttribute *attributes, int count, const OnnxOpsets *opsets) {
@@ -114,7 +148,9 @@ static fr_status resolve_node(Resolver *r, OnnxNode *node, const OnnxOpsets *ops
     node->function = node->known ? NULL : map_get_text(&r->functions, name);
     if (node->function)
         TRY(resolve_function(r, node->function));
-    else if (!node->known)
+    else if (node->known)
+        TRY(check_meaning_is_known(node, r->error));
+    else
         TRY(note_missing(r, node, name));
     return resolve_attributes(r, node->attributes, node->attribute_count, opsets);
 }

@@ -284,16 +284,25 @@ static void quantized_attention(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"Attention", standard_attention, 3, 0, ANY_DEVICE},
-    {"RotaryEmbedding", rotary_embedding, 3, false, ANY_DEVICE},
+    {"Attention", standard_attention, 3, 0, ANY_DEVICE,
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
+     "softmax_precision"},
+    {"RotaryEmbedding", rotary_embedding, 3, false, ANY_DEVICE, "interleaved num_heads rotary_embedding_dim"},
 };
 
 static const OnnxOperator contributed[] = {
-    {"Attention", projecting_attention, 2, 0, ANY_DEVICE},
-    {"GroupQueryAttention", group_query_attention, 1, 0, ANY_DEVICE},
-    {"MultiHeadAttention", multi_head_attention, 1, 0, ANY_DEVICE},
-    {"QAttention", quantized_attention, 5, 0, ANY_DEVICE},
-    {"RotaryEmbedding", rotary_embedding, 4, true, ANY_DEVICE},
+    {"Attention", projecting_attention, 2, 0, ANY_DEVICE,
+     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim scale "
+     "unidirectional"},
+    {"GroupQueryAttention", group_query_attention, 1, 0, ANY_DEVICE,
+     "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size num_heads "
+     "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap "
+     "v_quant_type"},
+    {"MultiHeadAttention", multi_head_attention, 1, 0, ANY_DEVICE, "mask_filter_value num_heads scale unidirectional"},
+    {"QAttention", quantized_attention, 5, 0, ANY_DEVICE,
+     "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"},
+    {"RotaryEmbedding", rotary_embedding, 4, true, ANY_DEVICE,
+     "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
 };
 
 const OnnxOperatorSet onnx_attention = OPERATOR_SET("", operators);

@@ -93,8 +93,8 @@ static void gather_block_quantized(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"GatherBlockQuantized", gather_block_quantized, 3, 0, ANY_DEVICE},
-    {"MatMulNBits", matmul_n_bits, 3, 0, ANY_DEVICE},
+    {"GatherBlockQuantized", gather_block_quantized, 3, 0, ANY_DEVICE, "bits block_size gather_axis quantize_axis"},
+    {"MatMulNBits", matmul_n_bits, 3, 0, ANY_DEVICE, "K N accuracy_level bits block_size weight_prepacked"},
 };
 
 const OnnxOperatorSet onnx_blocks = OPERATOR_SET(CONTRIBUTED, operators);

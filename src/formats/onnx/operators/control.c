@@ -185,21 +185,22 @@ static void optional_get_element(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"ConcatFromSequence", concat_from_sequence, 1, 0, HOST_UNLESS_KNOWN},
-    {"If", branch, 1, 0, ANY_DEVICE},
-    {"Loop", loop, 0, 0, ANY_DEVICE},
-    {"Optional", container, 0, FR_OPTIONAL, HOST_UNLESS_KNOWN},
-    {"OptionalGetElement", optional_get_element, 1, 0, HOST_UNLESS_KNOWN},
-    {"OptionalHasElement", optional_has_element, 0, 0, HOST_UNLESS_KNOWN},
-    {"Scan", scan, 0, 0, ANY_DEVICE},
-    {"SequenceAt", sequence_at, 2, 0, HOST_UNLESS_KNOWN},
-    {"SequenceConstruct", container, ALL_INPUTS, FR_SEQUENCE, HOST_UNLESS_KNOWN},
-    {"SequenceEmpty", container, 0, FR_SEQUENCE, HOST_UNLESS_KNOWN},
-    {"SequenceErase", sequence_erase, 1, 0, HOST_UNLESS_KNOWN},
-    {"SequenceInsert", sequence_insert, 2, 0, HOST_UNLESS_KNOWN},
-    {"SequenceLength", sequence_length, 1, 0, HOST_UNLESS_KNOWN},
-    {"SequenceMap", sequence_map, ALL_INPUTS, 0, HOST_UNLESS_KNOWN},
-    {"SplitToSequence", split_to_sequence, 1, 0, HOST_UNLESS_KNOWN},
+    {"ConcatFromSequence", concat_from_sequence, 1, 0, HOST_UNLESS_KNOWN, "axis new_axis"},
+    {"If", branch, 1, 0, ANY_DEVICE, "else_branch then_branch"},
+    {"Loop", loop, 0, 0, ANY_DEVICE, "body"},
+    {"Optional", container, 0, FR_OPTIONAL, HOST_UNLESS_KNOWN, "type"},
+    {"OptionalGetElement", optional_get_element, 1, 0, HOST_UNLESS_KNOWN, ""},
+    {"OptionalHasElement", optional_has_element, 0, 0, HOST_UNLESS_KNOWN, ""},
+    {"Scan", scan, 0, 0, ANY_DEVICE,
+     "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions"},
+    {"SequenceAt", sequence_at, 2, 0, HOST_UNLESS_KNOWN, ""},
+    {"SequenceConstruct", container, ALL_INPUTS, FR_SEQUENCE, HOST_UNLESS_KNOWN, ""},
+    {"SequenceEmpty", container, 0, FR_SEQUENCE, HOST_UNLESS_KNOWN, "dtype"},
+    {"SequenceErase", sequence_erase, 1, 0, HOST_UNLESS_KNOWN, ""},
+    {"SequenceInsert", sequence_insert, 2, 0, HOST_UNLESS_KNOWN, ""},
+    {"SequenceLength", sequence_length, 1, 0, HOST_UNLESS_KNOWN, ""},
+    {"SequenceMap", sequence_map, ALL_INPUTS, 0, HOST_UNLESS_KNOWN, "body"},
+    {"SplitToSequence", split_to_sequence, 1, 0, HOST_UNLESS_KNOWN, "axis keepdims"},
 };
 
 const OnnxOperatorSet onnx_control = OPERATOR_SET("", operators);

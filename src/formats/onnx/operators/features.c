@@ -152,18 +152,21 @@ static void cast_map(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"ArrayFeatureExtractor", array_feature_extractor, 2, 0, ANY_DEVICE},
-    {"Binarizer", binarizer, 1, 0, ANY_DEVICE},
-    {"CastMap", cast_map, 1, 0, HOST_ONLY},
-    {"CategoryMapper", category_mapper, 1, 0, HOST_ONLY},
-    {"DictVectorizer", dict_vectorizer, 1, 0, HOST_ONLY},
-    {"FeatureVectorizer", feature_vectorizer, ALL_INPUTS, 0, ANY_DEVICE},
-    {"Imputer", imputer, 1, 0, ANY_DEVICE},
-    {"LabelEncoder", label_encoder, 1, 0, HOST_ONLY},
-    {"Normalizer", normalizer, 1, 0, ANY_DEVICE},
-    {"OneHotEncoder", one_hot_encoder, 1, 0, HOST_ONLY},
-    {"Scaler", scaler, 1, 0, ANY_DEVICE},
-    {"ZipMap", zip_map, 1, 0, HOST_ONLY},
+    {"ArrayFeatureExtractor", array_feature_extractor, 2, 0, ANY_DEVICE, ""},
+    {"Binarizer", binarizer, 1, 0, ANY_DEVICE, "threshold"},
+    {"CastMap", cast_map, 1, 0, HOST_ONLY, "cast_to map_form max_map"},
+    {"CategoryMapper", category_mapper, 1, 0, HOST_ONLY, "cats_int64s cats_strings default_int64 default_string"},
+    {"DictVectorizer", dict_vectorizer, 1, 0, HOST_ONLY, "int64_vocabulary string_vocabulary"},
+    {"FeatureVectorizer", feature_vectorizer, ALL_INPUTS, 0, ANY_DEVICE, "inputdimensions"},
+    {"Imputer", imputer, 1, 0, ANY_DEVICE,
+     "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64"},
+    {"LabelEncoder", label_encoder, 1, 0, HOST_ONLY,
+     "classes_strings default_float default_int64 default_string default_tensor keys_floats keys_int64s keys_strings "
+     "keys_tensor values_floats values_int64s values_strings values_tensor"},
+    {"Normalizer", normalizer, 1, 0, ANY_DEVICE, "norm"},
+    {"OneHotEncoder", one_hot_encoder, 1, 0, HOST_ONLY, "cats_int64s cats_strings zeros"},
+    {"Scaler", scaler, 1, 0, ANY_DEVICE, "offset scale"},
+    {"ZipMap", zip_map, 1, 0, HOST_ONLY, "classlabels_int64s classlabels_strings"},
 };
 
 const OnnxOperatorSet onnx_features = OPERATOR_SET(MACHINE_LEARNING, operators);

@@ -84,19 +84,19 @@ static void unique(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"Compress", compress, 2, 0, HOST_ONLY},
-    {"Gather", gather, 2, 0, ANY_DEVICE},
-    {"GatherElements", gather_elements, 2, 0, ANY_DEVICE},
-    {"GatherND", gather_nd, 2, 0, ANY_DEVICE},
-    {"NonZero", nonzero, 1, 0, HOST_ONLY},
-    {"OneHot", one_hot, 3, 0, ANY_DEVICE},
-    {"ReverseSequence", reverse_sequence, 2, 0, ANY_DEVICE},
-    {"Scatter", scatter, 3, true, ANY_DEVICE},
-    {"ScatterElements", scatter, 3, true, ANY_DEVICE},
-    {"ScatterND", scatter, 3, false, ANY_DEVICE},
-    {"TensorScatter", tensor_scatter, 2, 0, ANY_DEVICE},
-    {"Trilu", triangle, 1, 0, ANY_DEVICE},
-    {"Unique", unique, 1, 0, HOST_ONLY},
+    {"Compress", compress, 2, 0, HOST_ONLY, "axis"},
+    {"Gather", gather, 2, 0, ANY_DEVICE, "axis"},
+    {"GatherElements", gather_elements, 2, 0, ANY_DEVICE, "axis"},
+    {"GatherND", gather_nd, 2, 0, ANY_DEVICE, "batch_dims"},
+    {"NonZero", nonzero, 1, 0, HOST_ONLY, ""},
+    {"OneHot", one_hot, 3, 0, ANY_DEVICE, "axis"},
+    {"ReverseSequence", reverse_sequence, 2, 0, ANY_DEVICE, "batch_axis time_axis"},
+    {"Scatter", scatter, 3, true, ANY_DEVICE, "axis"},
+    {"ScatterElements", scatter, 3, true, ANY_DEVICE, "axis reduction"},
+    {"ScatterND", scatter, 3, false, ANY_DEVICE, "reduction"},
+    {"TensorScatter", tensor_scatter, 2, 0, ANY_DEVICE, "axis mode"},
+    {"Trilu", triangle, 1, 0, ANY_DEVICE, "upper"},
+    {"Unique", unique, 1, 0, HOST_ONLY, "axis sorted"},
 };
 
 const OnnxOperatorSet onnx_indexing = OPERATOR_SET("", operators);

@@ -236,20 +236,20 @@ static void columns_to_image(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"AveragePool", average_pool, 1, 0, ANY_DEVICE},
-    {"Col2Im", columns_to_image, 3, 0, ANY_DEVICE},
-    {"Conv", conv, 2, 0, ANY_DEVICE},
-    {"ConvTranspose", conv_transpose, 2, 0, ANY_DEVICE},
-    {"Det", determinant, 1, 0, HOST_ONLY},
-    {"Einsum", einsum, ALL_INPUTS, 0, ANY_DEVICE},
-    {"Gemm", gemm, 2, 0, ANY_DEVICE},
-    {"GlobalAveragePool", global_pool, 1, REDUCE_MEAN, ANY_DEVICE},
-    {"GlobalLpPool", lp_pool, 1, true, ANY_DEVICE},
-    {"GlobalMaxPool", global_pool, 1, REDUCE_MAX, ANY_DEVICE},
-    {"LpPool", lp_pool, 1, false, ANY_DEVICE},
-    {"MatMul", matmul, 2, 0, ANY_DEVICE},
-    {"MaxPool", max_pool, 1, 0, ANY_DEVICE},
-    {"MaxUnpool", max_unpool, 2, 0, ANY_DEVICE},
+    {"AveragePool", average_pool, 1, 0, ANY_DEVICE, WINDOW_ATTRIBUTES "ceil_mode count_include_pad"},
+    {"Col2Im", columns_to_image, 3, 0, ANY_DEVICE, "dilations pads strides"},
+    {"Conv", conv, 2, 0, ANY_DEVICE, WINDOW_ATTRIBUTES "group"},
+    {"ConvTranspose", conv_transpose, 2, 0, ANY_DEVICE, WINDOW_ATTRIBUTES "group output_padding output_shape"},
+    {"Det", determinant, 1, 0, HOST_ONLY, ""},
+    {"Einsum", einsum, ALL_INPUTS, 0, ANY_DEVICE, "equation"},
+    {"Gemm", gemm, 2, 0, ANY_DEVICE, "alpha beta broadcast transA transB"},
+    {"GlobalAveragePool", global_pool, 1, REDUCE_MEAN, ANY_DEVICE, ""},
+    {"GlobalLpPool", lp_pool, 1, true, ANY_DEVICE, "p"},
+    {"GlobalMaxPool", global_pool, 1, REDUCE_MAX, ANY_DEVICE, ""},
+    {"LpPool", lp_pool, 1, false, ANY_DEVICE, WINDOW_ATTRIBUTES "ceil_mode p"},
+    {"MatMul", matmul, 2, 0, ANY_DEVICE, ""},
+    {"MaxPool", max_pool, 1, 0, ANY_DEVICE, WINDOW_ATTRIBUTES "ceil_mode storage_order"},
+    {"MaxUnpool", max_unpool, 2, 0, ANY_DEVICE, "kernel_shape pads strides"},
 };
 
 const OnnxOperatorSet onnx_linear = OPERATOR_SET("", operators);

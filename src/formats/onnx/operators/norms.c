@@ -70,12 +70,14 @@ static void layer_norm(OnnxCall *c) {
 static void mean_variance_norm(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = build_widened(b, c->in[0]), *given = attr_value(c, "axes");
-    Ints listed = demand_axes(c, given, rank_of(x));
+    Ints listed = demand_axes(c, attr_ints(c, "axes").count ? given : NULL, rank_of(x));
     int64_t axes =
         given || attr_int(c, "across_channels", 0) ? axis_bits(&listed) : axis_bits(&listed) & ~axis_range(1, 2);
     Value *mean = build_reduce(b, REDUCE_MEAN, x, axes, true), *y = build_sub(b, x, mean);
-    if (attr_int(c, "normalize_variance", 1))
-        y = build_div(b, y, build_with(b, MAP_ADD, build_unary(b, MAP_SQRT, build_variance(b, x, mean, axes)), 1e-9));
+    if (attr_int(c, "normalize_variance", 1)) {
+        Value *deviation = build_unary(b, MAP_SQRT, build_variance(b, x, mean, axes));
+        y = build_div(b, y, build_with(b, MAP_ADD, deviation, attr_real(c, "epsilon", 1e-9F)));
+    }
     c->out[0] = build_cast(b, y, type_of(c->in[0]));
 }
 
@@ -114,18 +116,19 @@ static void softmax(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"BatchNormalization", batch_norm, 5, 0, ANY_DEVICE},
-    {"GroupNormalization", group_norm, 3, 0, ANY_DEVICE},
-    {"Hardmax", softmax, 1, HARDMAX, ANY_DEVICE},
-    {"InstanceNormalization", instance_norm, 3, 0, ANY_DEVICE},
-    {"LRN", local_response_norm, 1, 0, ANY_DEVICE},
-    {"LayerNormalization", layer_norm, 2, false, ANY_DEVICE},
-    {"LogSoftmax", softmax, 1, LOG_SOFTMAX, ANY_DEVICE},
-    {"LpNormalization", lp_norm, 1, 0, ANY_DEVICE},
-    {"MeanVarianceNormalization", mean_variance_norm, 1, 0, ANY_DEVICE},
-    {"RMSNormalization", layer_norm, 2, true, ANY_DEVICE},
-    {"SimplifiedLayerNormalization", layer_norm, 2, true, ANY_DEVICE},
-    {"Softmax", softmax, 1, SOFTMAX, ANY_DEVICE},
+    {"BatchNormalization", batch_norm, 5, 0, ANY_DEVICE, "epsilon is_test momentum spatial training_mode"},
+    {"GroupNormalization", group_norm, 3, 0, ANY_DEVICE, "epsilon num_groups stash_type"},
+    {"Hardmax", softmax, 1, HARDMAX, ANY_DEVICE, "axis"},
+    {"InstanceNormalization", instance_norm, 3, 0, ANY_DEVICE, "epsilon"},
+    {"LRN", local_response_norm, 1, 0, ANY_DEVICE, "alpha beta bias size"},
+    {"LayerNormalization", layer_norm, 2, false, ANY_DEVICE, "axis epsilon stash_type"},
+    {"LogSoftmax", softmax, 1, LOG_SOFTMAX, ANY_DEVICE, "axis"},
+    {"LpNormalization", lp_norm, 1, 0, ANY_DEVICE, "axis p"},
+    {"MeanVarianceNormalization", mean_variance_norm, 1, 0, ANY_DEVICE,
+     "across_channels axes epsilon normalize_variance"},
+    {"RMSNormalization", layer_norm, 2, true, ANY_DEVICE, "axis epsilon stash_type"},
+    {"SimplifiedLayerNormalization", layer_norm, 2, true, ANY_DEVICE, "axis epsilon stash_type"},
+    {"Softmax", softmax, 1, SOFTMAX, ANY_DEVICE, "axis"},
 };
 
 const OnnxOperatorSet onnx_norms = OPERATOR_SET("", operators);

@@ -214,13 +214,28 @@ static void tree_classifier(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"LinearClassifier", linear_classifier, 1, 0, ANY_DEVICE},
-    {"LinearRegressor", linear_regressor, 1, 0, ANY_DEVICE},
-    {"SVMClassifier", svm_classifier, 1, 0, ANY_DEVICE},
-    {"SVMRegressor", svm_regressor, 1, 0, ANY_DEVICE},
-    {"TreeEnsemble", tree_ensemble, 1, 0, HOST_ONLY},
-    {"TreeEnsembleClassifier", tree_classifier, 1, 0, HOST_ONLY},
-    {"TreeEnsembleRegressor", tree_regressor, 1, 0, HOST_ONLY},
+    {"LinearClassifier", linear_classifier, 1, 0, ANY_DEVICE,
+     "classlabels_ints classlabels_strings coefficients intercepts multi_class post_transform"},
+    {"LinearRegressor", linear_regressor, 1, 0, ANY_DEVICE, "coefficients intercepts post_transform targets"},
+    {"SVMClassifier", svm_classifier, 1, 0, ANY_DEVICE,
+     "classlabels_ints classlabels_strings coefficients kernel_params kernel_type post_transform prob_a prob_b rho "
+     "support_vectors vectors_per_class"},
+    {"SVMRegressor", svm_regressor, 1, 0, ANY_DEVICE,
+     "coefficients kernel_params kernel_type n_supports one_class post_transform rho support_vectors"},
+    {"TreeEnsemble", tree_ensemble, 1, 0, HOST_ONLY,
+     "aggregate_function leaf_targetids leaf_weights membership_values n_targets nodes_falseleafs nodes_falsenodeids "
+     "nodes_featureids nodes_hitrates nodes_missing_value_tracks_true nodes_modes nodes_splits nodes_trueleafs "
+     "nodes_truenodeids post_transform tree_roots"},
+    {"TreeEnsembleClassifier", tree_classifier, 1, 0, HOST_ONLY,
+     "base_values base_values_as_tensor class_ids class_nodeids class_treeids class_weights class_weights_as_tensor "
+     "classlabels_int64s classlabels_strings nodes_falsenodeids nodes_featureids nodes_hitrates "
+     "nodes_hitrates_as_tensor nodes_missing_value_tracks_true nodes_modes nodes_nodeids nodes_treeids "
+     "nodes_truenodeids nodes_values nodes_values_as_tensor post_transform"},
+    {"TreeEnsembleRegressor", tree_regressor, 1, 0, HOST_ONLY,
+     "aggregate_function base_values base_values_as_tensor n_targets nodes_falsenodeids nodes_featureids "
+     "nodes_hitrates nodes_hitrates_as_tensor nodes_missing_value_tracks_true nodes_modes nodes_nodeids nodes_treeids "
+     "nodes_truenodeids nodes_values nodes_values_as_tensor post_transform target_ids target_nodeids target_treeids "
+     "target_weights target_weights_as_tensor"},
 };
 
 const OnnxOperatorSet onnx_predictors = OPERATOR_SET(MACHINE_LEARNING, operators);

@@ -58,13 +58,13 @@ static void dropout(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"Bernoulli", bernoulli, 1, 0, HOST_ONLY},
-    {"Dropout", dropout, 1, 0, ANY_DEVICE},
-    {"Multinomial", multinomial, 1, 0, HOST_ONLY},
-    {"RandomNormal", random_normal, 0, false, HOST_ONLY},
-    {"RandomNormalLike", random_normal, 1, true, HOST_ONLY},
-    {"RandomUniform", random_uniform, 0, false, HOST_ONLY},
-    {"RandomUniformLike", random_uniform, 1, true, HOST_ONLY},
+    {"Bernoulli", bernoulli, 1, 0, HOST_ONLY, "dtype seed"},
+    {"Dropout", dropout, 1, 0, ANY_DEVICE, "is_test ratio seed"},
+    {"Multinomial", multinomial, 1, 0, HOST_ONLY, "dtype sample_size seed"},
+    {"RandomNormal", random_normal, 0, false, HOST_ONLY, "dtype mean scale seed shape"},
+    {"RandomNormalLike", random_normal, 1, true, HOST_ONLY, "dtype mean scale seed"},
+    {"RandomUniform", random_uniform, 0, false, HOST_ONLY, "dtype high low seed shape"},
+    {"RandomUniformLike", random_uniform, 1, true, HOST_ONLY, "dtype high low seed"},
 };
 
 const OnnxOperatorSet onnx_random = OPERATOR_SET("", operators);

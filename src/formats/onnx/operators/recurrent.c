@@ -203,12 +203,18 @@ static void recurrent(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"GRU", recurrent, 3, CELL_GRU, ANY_DEVICE},
-    {"LSTM", recurrent, 3, CELL_LSTM, ANY_DEVICE},
-    {"RNN", recurrent, 3, CELL_RNN, ANY_DEVICE},
+    {"GRU", recurrent, 3, CELL_GRU, ANY_DEVICE,
+     "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset "
+     "output_sequence"},
+    {"LSTM", recurrent, 3, CELL_LSTM, ANY_DEVICE,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence"},
+    {"RNN", recurrent, 3, CELL_RNN, ANY_DEVICE,
+     "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence"},
 };
 
-static const OnnxOperator contributed[] = {{"DynamicQuantizeLSTM", recurrent, 3, CELL_LSTM, ANY_DEVICE}};
+static const OnnxOperator contributed[] = {
+    {"DynamicQuantizeLSTM", recurrent, 3, CELL_LSTM, ANY_DEVICE,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget"}};
 
 const OnnxOperatorSet onnx_recurrent = OPERATOR_SET("", operators);
 const OnnxOperatorSet onnx_contributed_recurrent = OPERATOR_SET(CONTRIBUTED, contributed);

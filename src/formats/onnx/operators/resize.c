@@ -117,8 +117,10 @@ static void resize(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"Resize", resize, 1, false, ANY_DEVICE},
-    {"Upsample", resize, 1, true, ANY_DEVICE},
+    {"Resize", resize, 1, false, ANY_DEVICE,
+     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+     "keep_aspect_ratio_policy mode nearest_mode"},
+    {"Upsample", resize, 1, true, ANY_DEVICE, "mode scales"},
 };
 
 const OnnxOperatorSet onnx_resize = OPERATOR_SET("", operators);

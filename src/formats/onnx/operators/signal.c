@@ -63,8 +63,9 @@ static void stft(OnnxCall *c) {
 enum { BLACKMAN, HAMMING, HANN };
 
 static void cosine_window(OnnxCall *c) {
-    static const double terms[][3] = {
-        [BLACKMAN] = {0.42, -0.5, 0.08}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [HANN] = {0.5, -0.5}};
+    double alpha = attr_real(c, "alpha", c->version < 29 ? 25.0 / 46 : 0.54F);
+    double beta = attr_real(c, "beta", c->version < 29 ? 21.0 / 46 : 0.46F);
+    const double terms[][3] = {[BLACKMAN] = {0.42, -0.5, 0.08}, [HAMMING] = {alpha, -beta}, [HANN] = {0.5, -0.5}};
     Builder *b = c->b;
     Dim size = DIM(demand_int(c, c->in[0], 0, "the size"));
     Value *period = build_dim(b, FR_F64, attr_int(c, "periodic", 1) ? size : dim_sub(size, DIM(1)));
@@ -98,9 +99,12 @@ static void mel_weight_matrix(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"BlackmanWindow", cosine_window, 1, BLACKMAN, ANY_DEVICE}, {"DFT", dft, 1, 0, ANY_DEVICE},
-    {"HammingWindow", cosine_window, 1, HAMMING, ANY_DEVICE},   {"HannWindow", cosine_window, 1, HANN, ANY_DEVICE},
-    {"MelWeightMatrix", mel_weight_matrix, 5, 0, ANY_DEVICE},   {"STFT", stft, 2, 0, ANY_DEVICE},
+    {"BlackmanWindow", cosine_window, 1, BLACKMAN, ANY_DEVICE, "output_datatype periodic"},
+    {"DFT", dft, 1, 0, ANY_DEVICE, "axis inverse onesided"},
+    {"HammingWindow", cosine_window, 1, HAMMING, ANY_DEVICE, "alpha beta output_datatype periodic"},
+    {"HannWindow", cosine_window, 1, HANN, ANY_DEVICE, "output_datatype periodic"},
+    {"MelWeightMatrix", mel_weight_matrix, 5, 0, ANY_DEVICE, "output_datatype"},
+    {"STFT", stft, 2, 0, ANY_DEVICE, "onesided"},
 };
 
 const OnnxOperatorSet onnx_signal = OPERATOR_SET("", operators);

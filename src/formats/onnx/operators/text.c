@@ -114,11 +114,12 @@ static void tf_idf(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"RegexFullMatch", regex_full_match, 1, 0, HOST_ONLY},
-    {"StringConcat", string_concat, 2, 0, HOST_ONLY},
-    {"StringNormalizer", string_normalizer, 1, 0, HOST_ONLY},
-    {"StringSplit", string_split, 1, 0, HOST_ONLY},
-    {"TfIdfVectorizer", tf_idf, 1, 0, HOST_ONLY},
+    {"RegexFullMatch", regex_full_match, 1, 0, HOST_ONLY, "pattern"},
+    {"StringConcat", string_concat, 2, 0, HOST_ONLY, ""},
+    {"StringNormalizer", string_normalizer, 1, 0, HOST_ONLY, "case_change_action is_case_sensitive locale stopwords"},
+    {"StringSplit", string_split, 1, 0, HOST_ONLY, "delimiter maxsplit"},
+    {"TfIdfVectorizer", tf_idf, 1, 0, HOST_ONLY,
+     "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s pool_strings weights"},
 };
 
 const OnnxOperatorSet onnx_text = OPERATOR_SET("", operators);

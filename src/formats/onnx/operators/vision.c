@@ -132,15 +132,17 @@ static void non_max_suppression(OnnxCall *c) {
 }
 
 static const OnnxOperator operators[] = {
-    {"AffineGrid", affine_grid, 2, 0, ANY_DEVICE},
-    {"DeformConv", deform_conv, 3, 0, ANY_DEVICE},
-    {"GridSample", grid_sample, 2, 0, ANY_DEVICE},
-    {"MaxRoiPool", max_roi_pool, 2, 0, HOST_ONLY},
-    {"NonMaxSuppression", non_max_suppression, 2, 0, HOST_ONLY},
-    {"RoiAlign", roi_align, 3, 0, HOST_ONLY},
+    {"AffineGrid", affine_grid, 2, 0, ANY_DEVICE, "align_corners"},
+    {"DeformConv", deform_conv, 3, 0, ANY_DEVICE, "dilations group kernel_shape offset_group pads strides"},
+    {"GridSample", grid_sample, 2, 0, ANY_DEVICE, "align_corners mode padding_mode"},
+    {"MaxRoiPool", max_roi_pool, 2, 0, HOST_ONLY, "pooled_shape spatial_scale"},
+    {"NonMaxSuppression", non_max_suppression, 2, 0, HOST_ONLY, "center_point_box"},
+    {"RoiAlign", roi_align, 3, 0, HOST_ONLY,
+     "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
 };
 
-static const OnnxOperator contributed[] = {{"GridSample", grid_sample, 2, 0, ANY_DEVICE}};
+static const OnnxOperator contributed[] = {
+    {"GridSample", grid_sample, 2, 0, ANY_DEVICE, "align_corners mode padding_mode"}};
 
 const OnnxOperatorSet onnx_vision = OPERATOR_SET("", operators);
 const OnnxOperatorSet onnx_contributed_vision = OPERATOR_SET(CONTRIBUTED, contributed);
