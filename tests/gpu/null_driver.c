@@ -9,7 +9,7 @@ const GpuLimits cuda_limits = {{INT32_MAX, 65535, 65535}, 1024, 49152, .units = 
 const GpuLimits metal_limits = {{65535, 65535, 65535}, 1024, 32768, .units = 8, .lanes = 32};
 
 static fr_status build(GpuDevice *device, const char *source, void **module, Binary *binary, fr_error *error) {
-    if (strstr(source, "#error"))
+    if (strstr(source, "#error planted"))
         return fail(error, FR_DEVICE_FAILURE, "the compiler refused it");
     ((NullDevice *)device)->builds++;
     *module = device;

@@ -211,7 +211,7 @@ TEST(a_module_is_built_once_and_again_if_its_record_is_lost) {
     ASSERT_OK(file_write(only_record().chars, "rubbish", 7, &error));
     ASSERT_OK(compile_in_new_device(&device, "kernel", &error));
     assert_true(device.builds == 1 && device.loads == 0);
-    ASSERT_FAILS(compile_in_new_device(&device, "#error", &error), FR_DEVICE_FAILURE, "refused");
+    ASSERT_FAILS(compile_in_new_device(&device, "#error planted", &error), FR_DEVICE_FAILURE, "refused");
     (void)only_record();
 }
 
