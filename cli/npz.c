@@ -3,11 +3,11 @@
 #include "npy.h"
 
 #include <errno.h>
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unzip.h>
-#include <zip.h>
 
 #define SUFFIX ".npy"
 #define FINDER_FOLDER "__MACOSX/" /* which macOS adds to what it zips */

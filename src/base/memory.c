@@ -1,10 +1,11 @@
 #include "base/memory.h"
 
+#include "base/os/pages.h"
+
 #include <limits.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* AddressSanitizer sees a pool's chunk as one block, unless it is told of the objects inside and has gaps to watch. */
 #ifndef __has_feature
@@ -19,7 +20,7 @@ enum { POOL_GAP = 16 };
 enum { POOL_GAP = 0 };
 #endif
 
-enum { HUGE_PAGE = 2 << 20, FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 256 << 10, POOL_ALIGNMENT = 16 };
+enum { FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 256 << 10, POOL_ALIGNMENT = 16 };
 
 static bool total_bytes(size_t count, size_t size, size_t *bytes) {
     return !__builtin_mul_overflow(count, size, bytes) && *bytes <= PTRDIFF_MAX / 2;
@@ -36,15 +37,7 @@ void *memory_resize(void *memory, size_t count, size_t size) {
 }
 
 void *memory_aligned(size_t bytes) {
-    void *memory = NULL;
-    bool huge = bytes >= HUGE_PAGE;
-    if (bytes > PTRDIFF_MAX / 2 || posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1))
-        return NULL;
-#ifdef MADV_HUGEPAGE
-    if (huge)
-        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
-    return memory;
+    return bytes > PTRDIFF_MAX / 2 ? NULL : pages_allocate(bytes ? bytes : 1, MEMORY_ALIGNMENT);
 }
 
 char *memory_copy_text(const char *text) {

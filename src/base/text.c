@@ -1,14 +1,11 @@
 #include "base/text.h"
 
 #include "base/memory.h"
+#include "base/os/locales.h"
 
-#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#ifdef __APPLE__
-#include <xlocale.h>
-#endif
 
 static bool reserve(Text *text, size_t more) {
     if (!text->failed && more >= text->capacity - text->length) {
@@ -54,31 +51,20 @@ void text_printf(Text *text, const char *format, ...) {
     va_end(arguments);
 }
 
-/* The host program may have set a locale with a decimal comma. */
-static locale_t enter_c_locale(void) {
-    return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
-}
-
-static void leave_c_locale(locale_t previous) {
-    locale_t ours = uselocale(previous);
-    if (ours != previous)
-        freelocale(ours);
-}
-
 void text_add_real(Text *text, double value) {
     char digits[32];
-    locale_t previous = enter_c_locale();
+    Locale *previous = c_locale_enter();
     snprintf(digits, sizeof digits, "%.15g", value);
     if (strtod(digits, NULL) != value)
         snprintf(digits, sizeof digits, "%.17g", value);
-    leave_c_locale(previous);
+    c_locale_leave(previous);
     text_add(text, digits);
 }
 
 double parse_real(const char *string, char **end) {
-    locale_t previous = enter_c_locale();
+    Locale *previous = c_locale_enter();
     double value = strtod(string, end);
-    leave_c_locale(previous);
+    c_locale_leave(previous);
     return value;
 }
 

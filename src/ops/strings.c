@@ -1,14 +1,11 @@
 /* Strings, which hold UTF-8. */
+#include "base/os/locales.h"
+#include "base/os/system.h"
 #include "ops/loops.h"
 #include "ops/regex.h"
 #include "ops/rules.h"
 
-#include <locale.h>
 #include <string.h>
-#include <wctype.h>
-#ifdef __APPLE__
-#include <xlocale.h>
-#endif
 
 static const String **strings_of(const Tensor *tensor) {
     return tensor->data;
@@ -71,7 +68,7 @@ static void append_utf8(Text *text, uint32_t point) {
     text_append(text, bytes, (size_t)length);
 }
 
-static fr_status change_case(const Evaluation *e, locale_t locale, Text *text, int64_t index) {
+static fr_status change_case(const Evaluation *e, Locale *locale, Text *text, int64_t index) {
     const String *string = strings_of(&e->in[0])[index];
     bool upper = ATTRS(e->node, CaseAttrs)->upper;
     for (size_t at = 0; at < string->length;) {
@@ -79,14 +76,14 @@ static fr_status change_case(const Evaluation *e, locale_t locale, Text *text, i
         int length = decode_utf8(string->chars + at, &point);
         if (length == 0)
             return fail(e->error, FR_INVALID_INPUT, "string %lld is not UTF-8", (long long)index);
-        append_utf8(text, (uint32_t)(upper ? towupper_l((wint_t)point, locale) : towlower_l((wint_t)point, locale)));
+        append_utf8(text, unicode_change_case(locale, (uint32_t)point, upper));
         at += (size_t)length;
     }
     return store_text(e, text, index);
 }
 
 static fr_status evaluate_change_case(Evaluation *e) {
-    locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    Locale *locale = unicode_locale_new();
     if (!locale)
         return fail(e->error, FR_UNSUPPORTED, "changing case needs the locale C.UTF-8, which this system lacks");
     Text text = {0};
@@ -94,7 +91,7 @@ static fr_status evaluate_change_case(Evaluation *e) {
     for (int64_t i = 0, count = tensor_count(&e->out[0]); i < count && status == FR_OK; i++)
         status = change_case(e, locale, &text, i);
     text_free(&text);
-    freelocale(locale);
+    unicode_locale_free(locale);
     return status;
 }
 
@@ -129,8 +126,9 @@ static int64_t split_string(const Evaluation *e, const String *string, const Str
     for (int64_t count = 0;; count++) {
         if (delimiter->length == 0 && (at += strspn(at, spaces)) >= end)
             return count;
-        const char *stop = delimiter->length ? memmem(at, (size_t)(end - at), delimiter->chars, delimiter->length)
-                                             : strpbrk(at, spaces);
+        const char *stop = delimiter->length
+                               ? system_find_bytes(at, (size_t)(end - at), delimiter->chars, delimiter->length)
+                               : strpbrk(at, spaces);
         stop = stop && count != most ? stop : end;
         if (parts)
             parts[count] = string_new(e->objects, at, (size_t)(stop - at));

@@ -1,8 +1,6 @@
 #include "base/os/file.h"
 
-#include "base/memory.h"
-#include "base/text.h"
-
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -11,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static fr_status fail_system(fr_error *error, const char *verb, const char *path) {
+fr_status fail_system(fr_error *error, const char *verb, const char *path) {
     fr_status status = errno == ENOMEM ? FR_OUT_OF_MEMORY : FR_FILE_ERROR;
     return fail(error, status, "cannot %s '%s': %s", verb, path, strerror(errno));
 }
@@ -57,53 +55,12 @@ bool folder_has(const char *folder, const char *name) {
     return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
 }
 
-static void forget(PendingFile *file) {
-    memory_free(file->path);
-    memory_free(file->temporary);
-    *file = (PendingFile){0};
-}
-
-fr_status file_begin(const char *path, PendingFile *file, fr_error *error) {
-    Text temporary = {0}; /* the process and the address tell concurrent writers apart */
-    text_printf(&temporary, "%s.%ld-%jx.part", path, (long)getpid(), (uintmax_t)(uintptr_t)file);
-    *file = (PendingFile){.path = memory_copy_text(path), .temporary = temporary.chars};
-    fr_status status = FR_OK;
-    if (temporary.failed || !file->path)
-        status = fail_memory(error);
-    else if (!(file->stream = fopen(file->temporary, "wbxe")))
-        status = fail_system(error, "write", path);
-    struct stat replaced;
-    if (status != FR_OK)
-        forget(file);
-    else if (stat(path, &replaced) == 0) /* a private file stays private */
-        (void)fchmod(fileno(file->stream), replaced.st_mode & ACCESSPERMS);
-    return status;
-}
-
-fr_status file_commit(PendingFile *file, fr_error *error) {
-    bool written = !ferror(file->stream);
-    written &= !fclose(file->stream);
-    fr_status status = FR_OK;
-    if (!written || rename(file->temporary, file->path)) {
-        status = fail_system(error, "write", file->path);
-        unlink(file->temporary);
-    }
-    forget(file);
-    return status;
-}
-
-void file_abandon(PendingFile *file) {
-    if (file->stream) {
-        fclose(file->stream);
-        unlink(file->temporary);
-    }
-    forget(file);
-}
-
-fr_status file_write(const char *path, const void *bytes, size_t size, fr_error *error) {
-    PendingFile file;
-    TRY(file_begin(path, &file, error));
-    if (size)
-        fwrite(bytes, 1, size, file.stream);
-    return file_commit(&file, error);
+bool folder_visit(const char *folder, bool (*visit)(void *context, const char *name), void *context) {
+    DIR *listing = opendir(folder);
+    bool goes_on = true;
+    for (const struct dirent *entry; listing && goes_on && (entry = readdir(listing));)
+        goes_on = !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") || visit(context, entry->d_name);
+    if (listing)
+        closedir(listing);
+    return goes_on;
 }

@@ -7,7 +7,8 @@ typedef struct Mutex {
     pthread_mutex_t handle;
 } Mutex;
 
-#define MUTEX_INITIALIZER {PTHREAD_MUTEX_INITIALIZER}
+#define MUTEX_INITIALIZER                                                                                              \
+    { PTHREAD_MUTEX_INITIALIZER }
 
 static inline void mutex_init(Mutex *mutex) {
     *mutex = (Mutex)MUTEX_INITIALIZER;
@@ -29,7 +30,8 @@ typedef struct Once {
     pthread_once_t handle;
 } Once;
 
-#define ONCE_INITIALIZER {PTHREAD_ONCE_INIT}
+#define ONCE_INITIALIZER                                                                                               \
+    { PTHREAD_ONCE_INIT }
 
 static inline void run_once(Once *once, void (*function)(void)) {
     pthread_once(&once->handle, function);

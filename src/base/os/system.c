@@ -1,5 +1,6 @@
 #include "base/os/system.h"
 
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 #if defined(__aarch64__) && defined(__linux__)
@@ -22,4 +23,8 @@ bool system_has_arm_dot_product(void) {
 #else
     return false;
 #endif
+}
+
+const void *system_find_bytes(const void *bytes, size_t size, const void *wanted, size_t wanted_size) {
+    return memmem(bytes, size, wanted, wanted_size);
 }

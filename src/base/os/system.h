@@ -8,3 +8,6 @@
 int64_t process_id(void);                      /* never 0; it changes in the child of a fork */
 bool system_entropy(void *bytes, size_t size); /* at most 256 bytes */
 bool system_has_arm_dot_product(void);
+
+/* The first place of `wanted` in `bytes`, or NULL: the system's search, which takes linear time. */
+const void *system_find_bytes(const void *bytes, size_t size, const void *wanted, size_t wanted_size);

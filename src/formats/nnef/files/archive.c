@@ -5,47 +5,26 @@
 #include "base/text.h"
 #include "formats/nnef/files/tar.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 enum { ZLIB_MEMORY_LEVEL = 8, ZLIB_STEP = 1 << 16, GZIP_UNKNOWN_SYSTEM = 255 };
 
 struct Archive {
-    PendingFile file;  /* of a tar archive */
-    Text path, folder; /* of a folder: where it goes, and where it is until then */
-    VECTOR(char *) written;
+    PendingFile file; /* one of these two is in use */
+    PendingFolder folder;
     bool compresses;
     z_stream zlib;
     gz_header gzip;
     unsigned char compressed[ZLIB_STEP];
 };
 
-static fr_status fail_to_write(const char *path, fr_error *error) {
-    return fail(error, FR_FILE_ERROR, "cannot write %s: %s", path, strerror(errno));
-}
-
-static fr_status begin_folder(Archive *archive, fr_error *error) {
-    text_printf(&archive->folder, "%s.%ld-%jx.part", archive->path.chars, (long)getpid(),
-                (uintmax_t)(uintptr_t)archive);
-    TRY(text_status(&archive->folder, error));
-    if (mkdir(archive->folder.chars, S_IRWXU | S_IRWXG | S_IRWXO) == 0)
-        return FR_OK;
-    fr_status status = fail_to_write(archive->path.chars, error);
-    text_free(&archive->folder);
-    return status;
-}
-
 fr_status archive_begin(const char *path, Archive **result, fr_error *error) {
     Archive *archive = *result = NEW(Archive);
     if (!archive)
         return fail_memory(error);
-    text_append(&archive->path, path, strlen(path) - name_ends_with(path, "/"));
-    TRY(text_status(&archive->path, error));
-    if (name_ends_with(text_view(&archive->path), ".nnef"))
-        return begin_folder(archive, error);
+    if (name_ends_with(path, ".nnef") || name_ends_with(path, ".nnef/"))
+        return folder_begin(path, &archive->folder, error);
     bool compresses = name_ends_with(path, ".tgz") || name_ends_with(path, ".tar.gz");
     if (!compresses && !name_ends_with(path, ".tar"))
         return fail(error, FR_INVALID_ARGUMENT, "%s: the name must end in .nnef.tgz, .nnef.tar or, for a folder, .nnef",
@@ -116,7 +95,7 @@ static fr_status add_to_tar(Archive *archive, const char *name, Piece header, Pi
                        .time = "00000000000",
                        .kind = '0',
                        .magic = {'u', 's', 't', 'a', 'r', '\0', '0', '0'}};
-    memcpy(entry.name, name, strnlen(name, ARCHIVE_LONGEST_NAME));
+    memcpy(entry.name, name, (size_t)min_i64((int64_t)strlen(name), ARCHIVE_LONGEST_NAME));
     write_number(entry.size, sizeof entry.size, size);
     write_number(entry.checksum, sizeof entry.checksum, (uint64_t)tar_checksum(&entry));
     if (archive->compresses)
@@ -124,46 +103,28 @@ static fr_status add_to_tar(Archive *archive, const char *name, Piece header, Pi
     Piece pieces[] = {{&entry, sizeof entry}, header, contents, {zeros, (TAR_BLOCK - size % TAR_BLOCK) % TAR_BLOCK}};
     for (int i = 0; i < COUNT_OF(pieces); i++)
         put(archive, pieces[i]);
-    return ferror(archive->file.stream) ? fail_to_write(archive->file.path, error) : FR_OK;
+    return ferror(archive->file.stream) ? fail_system(error, "write", archive->file.path) : FR_OK;
 }
 
 static fr_status add_to_folder(Archive *archive, const char *name, Piece header, Piece contents, fr_error *error) {
-    Text path = {0};
-    text_printf(&path, "%s/%s", archive->folder.chars, name);
-    if (path.failed || !VECTOR_PUSH(&archive->written, path.chars)) {
-        text_free(&path);
-        return fail_memory(error);
-    }
-    TRY(file_begin(path.chars, &archive->file, error));
-    put(archive, header);
-    put(archive, contents);
-    return file_commit(&archive->file, error);
+    FILE *stream;
+    TRY(folder_add(&archive->folder, name, &stream, error));
+    bool written = (!header.size || fwrite(header.bytes, header.size, 1, stream)) &&
+                   (!contents.size || fwrite(contents.bytes, contents.size, 1, stream));
+    return written ? FR_OK : fail_system(error, "write", archive->folder.path);
 }
 
 fr_status archive_add(Archive *archive, const char *name, Piece header, Piece contents, bool is_text, fr_error *error) {
-    return archive->folder.chars ? add_to_folder(archive, name, header, contents, error)
-                                 : add_to_tar(archive, name, header, contents, is_text, error);
-}
-
-static fr_status finish_folder(Archive *archive, fr_status status, fr_error *error) {
-    if (status == FR_OK && rename(archive->folder.chars, archive->path.chars) != 0)
-        status = fail_to_write(archive->path.chars, error);
-    for (int i = 0; i < archive->written.count; i++) {
-        if (status != FR_OK)
-            unlink(archive->written.at[i]);
-        memory_free(archive->written.at[i]);
-    }
-    if (status != FR_OK)
-        rmdir(archive->folder.chars);
-    return status;
+    return archive->folder.path ? add_to_folder(archive, name, header, contents, error)
+                                : add_to_tar(archive, name, header, contents, is_text, error);
 }
 
 fr_status archive_finish(Archive *archive, fr_status status, fr_error *error) {
     static const char end_of_archive[2 * TAR_BLOCK];
     if (!archive)
         return status;
-    if (archive->folder.chars) {
-        status = finish_folder(archive, status, error);
+    if (archive->folder.path) {
+        status = folder_finish(&archive->folder, status, error);
     } else if (status == FR_OK) {
         put(archive, (Piece){end_of_archive, sizeof end_of_archive});
         if (archive->compresses)
@@ -173,9 +134,6 @@ fr_status archive_finish(Archive *archive, fr_status status, fr_error *error) {
     file_abandon(&archive->file);
     if (archive->compresses)
         deflateEnd(&archive->zlib);
-    VECTOR_FREE(&archive->written);
-    text_free(&archive->path);
-    text_free(&archive->folder);
     memory_free(archive);
     return status;
 }

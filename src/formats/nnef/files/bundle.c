@@ -1,11 +1,10 @@
 #include "formats/nnef/files/bundle.h"
 
+#include "base/os/file.h"
 #include "base/text.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 void bundle_free(Bundle *bundle) {
     for (int i = 0; i < bundle->buffers.count; i++)
@@ -54,7 +53,7 @@ static fr_status map_from_folder(Bundle *bundle, const char *name, fr_error *err
     Buffer *buffer = NULL;
     text_printf(&path, "%s/%s", bundle->folder, name);
     fr_status status = text_status(&path, error);
-    if (status == FR_OK && access(path.chars, F_OK) == 0)
+    if (status == FR_OK && folder_has(bundle->folder, name))
         status = buffer_map_file(path.chars, &buffer, error);
     if (status == FR_OK && buffer)
         status = bundle_add(bundle, name, blob_of(buffer), error);
@@ -80,22 +79,28 @@ static bool is_listed(const char *name, const char *suffix) {
     return *(slash ? slash + 1 : name) != '.' && name_ends_with(name, suffix);
 }
 
+typedef struct Listing {
+    Pool *pool;
+    const char *prefix, *suffix;
+    NameList *names;
+} Listing;
+
+static bool list_entry(void *context, const char *entry) {
+    const Listing *listing = context;
+    if (!is_listed(entry, listing->suffix))
+        return true;
+    Text path = {0};
+    text_printf(&path, "%s%s", listing->prefix, entry);
+    const char *name = path.failed ? NULL : pool_text(listing->pool, path.chars, path.length);
+    text_free(&path);
+    return name && VECTOR_PUSH(listing->names, name);
+}
+
 static bool list_folder(Bundle *bundle, const char *prefix, const char *suffix, NameList *names) {
     Text path = {0};
     text_printf(&path, "%s/%s", bundle->folder, prefix);
-    bool room = !path.failed;
-    DIR *folder = room ? opendir(path.chars) : NULL;
+    bool room = !path.failed && folder_visit(path.chars, list_entry, &(Listing){&bundle->pool, prefix, suffix, names});
     text_free(&path);
-    for (const struct dirent *entry; folder && room && (entry = readdir(folder));) {
-        if (!is_listed(entry->d_name, suffix))
-            continue;
-        text_printf(&path, "%s%s", prefix, entry->d_name);
-        const char *name = path.failed ? NULL : pool_text(&bundle->pool, path.chars, path.length);
-        room = name && VECTOR_PUSH(names, name);
-        text_free(&path);
-    }
-    if (folder)
-        closedir(folder);
     return room;
 }
 

@@ -2,6 +2,7 @@
 #include "formats/layers/einsum.h"
 #include "formats/nnef/operations/operations.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { MAX_TERMS = 16 };
@@ -74,10 +75,11 @@ static Value *summed(Builder *b, int count, const Term *terms, Value *const *ope
     char text[(MAX_TERMS + 1) * sizeof(Term) + 2], *end = text;
     bool is_present[FR_MAX_RANK] = {0};
     for (int i = 0; i < count; i++)
-        end = stpcpy(stpcpy(end, i ? "," : ""), terms[i]);
+        end += snprintf(end, sizeof(Term) + 1, "%s%s", i ? "," : "", terms[i]);
     for (int axis = 0; target[axis]; axis++)
         is_present[axis] = memchr(text, target[axis], (size_t)(end - text)) != NULL;
-    end = stpcpy(end, "->");
+    *end++ = '-';
+    *end++ = '>';
     for (int axis = 0; target[axis]; axis++)
         if (is_present[axis])
             *end++ = target[axis];

@@ -3,6 +3,7 @@
 
 #include "graph/source.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,9 +20,10 @@ void reader_put(Reader *reader, Map *map, const char *key, const void *value) {
 }
 
 const char *reader_join(Reader *reader, const char *first, const char *second) {
-    char *joined = reader_allocate(reader, strlen(first) + strlen(second) + 1, 1);
+    size_t size = strlen(first) + strlen(second) + 1;
+    char *joined = reader_allocate(reader, size, 1);
     if (joined)
-        stpcpy(stpcpy(joined, first), second);
+        snprintf(joined, size, "%s%s", first, second);
     return joined ? joined : "";
 }
 

@@ -1,0 +1,19 @@
+#include "base/os/pages.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+void *pages_allocate(size_t bytes, size_t alignment) {
+    void *memory = NULL;
+    bool huge = bytes >= HUGE_PAGE;
+    if (posix_memalign(&memory, huge ? HUGE_PAGE : alignment, bytes))
+        return NULL;
+#ifdef MADV_HUGEPAGE
+    if (huge)
+        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
