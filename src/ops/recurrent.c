@@ -7,13 +7,16 @@
 static const int gate_counts[] = {[CELL_RNN] = 1, [CELL_GRU] = 3, [CELL_LSTM] = 4};
 
 static void infer_recurrent(Builder *b, const Node *node) {
-    RecurrentCell cell = ATTRS(node, RecurrentAttrs)->cell;
+    const RecurrentAttrs *attrs = node->attrs;
+    RecurrentCell cell = attrs->cell;
     const Value *x = node->inputs[RECURRENT_X], *weights = node->inputs[RECURRENT_WEIGHTS];
     if (!check_float(b, x, "the input") || !check_ranks(b, x, 3, 3, "the input") ||
         !check_ranks(b, weights, 2, 2, "the weights") ||
         !BUILDER_CHECK(b, (node_input(node, RECURRENT_CELL) != NULL) == (cell == CELL_LSTM),
                        "an LSTM, and no other cell, takes a cell state") ||
-        !BUILDER_CHECK(b, !node_input(node, RECURRENT_GATE_BIAS) || cell == CELL_GRU, "only a GRU takes a gate bias"))
+        !BUILDER_CHECK(b, !node_input(node, RECURRENT_GATE_BIAS) || cell == CELL_GRU, "only a GRU takes a gate bias") ||
+        !BUILDER_CHECK(b, cell == CELL_LSTM || (!attrs->with_cells && attrs->cell_clip == 0),
+                       "only an LSTM has a cell state"))
         return;
     Dim steps = value_extent(x, 0), batch = value_extent(x, 1), hidden = value_extent(weights, 1);
     Dim gates = dim_mul(DIM(gate_counts[cell]), hidden);
@@ -34,7 +37,7 @@ static void infer_recurrent(Builder *b, const Node *node) {
             check_type(b, input, is_lengths ? FR_I32 : value_type(x), is_lengths ? "the lengths" : "each operand"))
             require_shape(b, input, &wanted[i].shape, wanted[i].requirement);
     }
-    builder_result(b, value_type(x), &(Shape){3, {steps, batch, hidden}});
+    builder_result(b, value_type(x), &(Shape){3, {steps, batch, dim_mul(DIM(1 + attrs->with_cells), hidden)}});
     for (int state = 0; state < 1 + (cell == CELL_LSTM); state++)
         builder_result(b, value_type(x), &wanted[RECURRENT_HIDDEN].shape);
 }
@@ -72,6 +75,8 @@ static void step_lstm(const Cell *c) {
     const Scalar *in = c->gates, *out = in + c->size, *forget = out + c->size, *candidate = forget + c->size;
     for (int64_t i = 0; i < c->size; i++) {
         c->memory[i].real = sigmoid(forget[i].real) * c->memory[i].real + sigmoid(in[i].real) * tanh(candidate[i].real);
+        if (c->attrs->cell_clip > 0 && fabs(c->memory[i].real) > c->attrs->cell_clip)
+            c->memory[i].real = copysign(c->attrs->cell_clip, c->memory[i].real);
         c->hidden[i].real = sigmoid(out[i].real) * tanh(c->memory[i].real);
     }
 }
@@ -100,7 +105,7 @@ static void run_sequence(const Evaluation *e, const Cell *c, int64_t item) {
         int64_t row = (c->attrs->reverse ? length - 1 - i : i) * x->shape[1] + item;
         load_run(x, row * x->shape[2], 1, x->shape[2], c->gates);
         step_cell(c);
-        store_run(&e->out[0], row * c->size, 1, c->size, c->hidden);
+        store_run(&e->out[0], row * e->out[0].shape[2], 1, e->out[0].shape[2], c->hidden); /* `memory` follows it */
     }
     store_run(&e->out[1], item * c->size, 1, c->size, c->hidden);
     if (has_memory)
@@ -178,6 +183,9 @@ static void build_step(Builder *b, const RecurrentAttrs *attrs, const StepValues
         gates[i] = build_unary(b, i < 3 ? MAP_SIGMOID : MAP_TANH, gates_of(b, s, sums, i, 1));
     Value *remembered = build_mul(b, gates[2], s->states[1]);
     next[1] = build_add(b, remembered, build_mul(b, gates[0], gates[3]));
+    if (attrs->cell_clip > 0)
+        next[1] =
+            build_clamp(b, next[1], build_like(b, sums, -attrs->cell_clip), build_like(b, sums, attrs->cell_clip));
     next[0] = build_mul(b, gates[1], build_unary(b, MAP_TANH, next[1]));
 }
 
@@ -189,7 +197,7 @@ static Value *row_input(Builder *b, const char *name, const Value *scanned) {
 
 /* `operands` holds the states, the input and, with lengths, which items are still running. */
 static void build_body(Builder *b, const Node *node, Value *const *inputs, Value *const *operands, int states) {
-    StepValues s = {.size = result_shape(node)->at[2]};
+    StepValues s = {.size = value_extent(node->outputs[1], 1)};
     for (int i = 0; i < states; i++)
         s.states[i] = builder_input(b, i ? "cell" : "hidden", &operands[i]->fact);
     s.x = row_input(b, "x", operands[states]);
@@ -202,7 +210,8 @@ static void build_body(Builder *b, const Node *node, Value *const *inputs, Value
         Value *state = running ? build_select(b, running, next[i], s.states[i]) : next[i];
         builder_output(b, i ? "next_cell" : "next_hidden", build_reshape(b, state, &s.states[i]->fact.shape));
     }
-    builder_output(b, "y", running ? build_select(b, running, next[0], build_like(b, next[0], 0)) : next[0]);
+    Value *y = ATTRS(node, RecurrentAttrs)->with_cells ? build_concat(b, 1, states, next) : next[0];
+    builder_output(b, "y", running ? build_select(b, running, y, build_like(b, y, 0)) : y);
 }
 
 static void expand_recurrent(Builder *b, const Node *node, Value *const *inputs, Value **results) {
@@ -239,7 +248,8 @@ static void expand_recurrent(Builder *b, const Node *node, Value *const *inputs,
 }
 
 static Dim recurrent_flops(const Node *node) {
-    return dim_mul(dim_mul(DIM(2), result_shape(node)->at[2]), shape_count(&node->inputs[RECURRENT_X]->fact.shape));
+    return dim_mul(dim_mul(DIM(2), value_extent(node->outputs[1], 1)),
+                   shape_count(&node->inputs[RECURRENT_X]->fact.shape));
 }
 
 static const char *const cell_names[] = {"rnn", "gru", "lstm", NULL};
@@ -249,7 +259,8 @@ const Op op_recurrent = {
     .min_inputs = 3,
     .max_inputs = RECURRENT_INPUTS,
     OP_ATTRS(RecurrentAttrs, ENUM_FIELD(RecurrentAttrs, cell, cell_names), FIELD(RecurrentAttrs, reverse, FIELD_BOOL),
-             FIELD(RecurrentAttrs, linear_before_reset, FIELD_BOOL)),
+             FIELD(RecurrentAttrs, linear_before_reset, FIELD_BOOL), FIELD(RecurrentAttrs, cell_clip, FIELD_REAL),
+             FIELD(RecurrentAttrs, with_cells, FIELD_BOOL)),
     .infer = infer_recurrent,
     .evaluate = evaluate_recurrent,
     .expand = expand_recurrent,

@@ -46,5 +46,7 @@ enum {
 typedef struct RecurrentAttrs {
     RecurrentCell cell;
     bool reverse, linear_before_reset;
+    double cell_clip; /* bounds an LSTM's cell state; 0 for none */
+    bool with_cells;  /* an LSTM's first result is [T, B, 2H]: each hidden state, then that step's cell state */
 } RecurrentAttrs;
 extern const Op op_recurrent;

@@ -40,7 +40,9 @@ static Value *any_attention(Trial *t) {
 }
 
 static Value *any_recurrent(Trial *t) {
-    RecurrentAttrs attrs = {(RecurrentCell)pick(t, CELL_RNN, CELL_LSTM), one_in(t, 2), one_in(t, 2)};
+    RecurrentAttrs attrs = {.cell = (RecurrentCell)pick(t, CELL_RNN, CELL_LSTM), one_in(t, 2), one_in(t, 2)};
+    attrs.cell_clip = attrs.cell == CELL_LSTM && one_in(t, 2) ? 0.5 : 0;
+    attrs.with_cells = attrs.cell == CELL_LSTM && one_in(t, 2);
     int64_t steps = pick(t, 0, 5), batch = pick_extent(t, 8), size = pick_extent(t, 130);
     int64_t gates = size * (attrs.cell == CELL_LSTM ? 4 : attrs.cell == CELL_GRU ? 3 : 1);
     Value *inputs[RECURRENT_INPUTS] = {trial_operand(t, FR_F32, EXTENTS(steps, batch, gates), false)};

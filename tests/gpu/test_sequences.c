@@ -48,6 +48,8 @@ PROPERTY(recurrent_cells_keep_their_state, 4, 80) {
     static const int gates[] = {[CELL_RNN] = 1, [CELL_GRU] = 3, [CELL_LSTM] = 4};
     RecurrentAttrs attrs = cells[c->number % COUNT_OF(cells)];
     attrs.reverse = chance(c, 50);
+    attrs.cell_clip = attrs.cell == CELL_LSTM && chance(c, 50) ? 0.5 : 0;
+    attrs.with_cells = attrs.cell == CELL_LSTM && chance(c, 50);
     fr_type type = float_type(c);
     Dim steps = case_extent(c, 0, 9), batch = case_extent(c, 1, 3), units = fixed_extent(c, 1, 150);
     Dim rows = dim_mul(units, DIM(gates[attrs.cell]));

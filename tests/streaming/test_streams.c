@@ -105,7 +105,7 @@ TEST(a_recurrent_layer_gives_its_last_state_at_the_flush) {
     Value *x = conv_layer(&b, &seeded, begin(&b, &error), 3, 1, 2, 1, 3);
     Value *hidden = build_full(&b, FR_F32, &(Shape){2, {value_extent(x, 0), DIM(CHANNELS)}}, 0.5);
     Value *const *results = builder_node(
-        &b, &op_recurrent, &(RecurrentAttrs){CELL_RNN, false, false},
+        &b, &op_recurrent, &(RecurrentAttrs){.cell = CELL_RNN},
         VALUE_LIST(build_swap_axes(&b, x, 0, 1), random_constant(&b, &seeded, FR_F32, EXTENTS(4, 4)), hidden));
     Graph *graph = finish_graph(&b, results ? results[1] : NULL);
     Pipe pipe = pipe_open(graph, 2, &OPTIONS);

@@ -12,7 +12,7 @@ def names_in(pattern, paths):
 
 
 def operators():
-    shared = names_in(r'TF_OP\("(\w+)"', FORMATS.glob("common/tf/*.c"))
+    shared = names_in(r'TF_OP\("(\w+)"', FORMATS.glob("tf_ops/*.c"))
     own = names_in(r'TF_OP\("([A-Z0-9_]+)"', FORMATS.glob("tflite/operators/*.c"))
     borrowed = names_in(r'BUILTIN\(\d+, "(\w+)", "(\w+)"', [FORMATS / "tflite" / "builtins.c"])
     assert {lowering for _, lowering in borrowed} <= shared

@@ -5,6 +5,7 @@
 #include "ops/loops.h"
 #include "ops/sequential.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct RecurrentParams {
@@ -136,19 +137,36 @@ static void update_gru(const Call *call, int64_t step, int64_t item, const float
     map_row(call, MAP_ADD, hidden, hidden, candidate, p->size);
 }
 
+/* A cell state seldom reaches its bound, so the units that do are put right afterwards. */
+static void update_lstm(const Call *call, int64_t item, const float *gates, float *y) {
+    const RecurrentAttrs *attrs = call->node->attrs;
+    int64_t size = call->out[1].shape[1];
+    float *hidden = hidden_of(call, item), *cell = (float *)call->out[2].data + item * size,
+          bound = (float)attrs->cell_clip;
+    cpu_kernel(call)->simd->rows->lstm(hidden, cell, gates, (ptrdiff_t)size, size);
+    for (int64_t i = 0; bound > 0 && i < size; i++) {
+        if (fabsf(cell[i]) > bound) {
+            cell[i] = copysignf(bound, cell[i]);
+            hidden[i] = tanhf(cell[i]) / (1 + expf(-gates[size + i]));
+        }
+    }
+    if (attrs->with_cells)
+        memcpy(y + size, cell, (size_t)size * sizeof *y);
+}
+
 static void update_item(const Call *call, int64_t step, int64_t item) {
     const RecurrentParams *p = call->params;
     const Tensor *lengths = call_input(call, RECURRENT_LENGTHS);
     const RecurrentCell cell = ATTRS(call->node, RecurrentAttrs)->cell;
     const float *gates = (float *)call->scratch.data + item * p->gates.columns;
-    float *y = (float *)call->out[0].data + (step * p->batch + item) * p->size, *hidden = hidden_of(call, item);
+    int64_t width = call->out[0].shape[2];
+    float *y = (float *)call->out[0].data + (step * p->batch + item) * width, *hidden = hidden_of(call, item);
     if (lengths && step >= tensor_integer(lengths, item)) {
-        memset(y, 0, (size_t)p->size * sizeof *y);
+        memset(y, 0, (size_t)width * sizeof *y);
         return;
     }
     if (cell == CELL_LSTM)
-        cpu_kernel(call)->simd->rows->lstm(hidden, (float *)call->out[2].data + item * p->size, gates,
-                                           (ptrdiff_t)p->size, p->size);
+        update_lstm(call, item, gates, y);
     else if (cell == CELL_GRU)
         update_gru(call, step, item, gates);
     else

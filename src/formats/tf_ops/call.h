@@ -37,7 +37,7 @@ typedef struct TfSession {
     bool found_state;  /* a variable that was taken for a constant has been assigned */
 } TfSession;
 
-#define TF_CALL_PADDING 32
+#define TF_CALL_PADDING 48
 
 typedef struct TfCall {
     Builder *b;

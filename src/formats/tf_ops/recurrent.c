@@ -1,61 +1,53 @@
 /* TensorFlow's fused recurrent cells. */
-#include "formats/layers/control.h"
+#include "formats/layers/recurrent.h"
 #include "formats/tf_ops/call.h"
 
 enum { I, CS, F, O, CI, CO, H, CELL_OUTPUTS };
+enum { X, FIRST_CELL, FIRST_HIDDEN, WEIGHTS, INPUT_PEEPHOLE, FORGET_PEEPHOLE, OUTPUT_PEEPHOLE, BIAS };
 
-typedef struct Lstm {
-    Value *recurrent_weights, *peepholes[3]; /* the peepholes of i, f and o may be NULL */
-    double forget_bias, clip;
-    int forget_gate; /* its place among the four: the order is i c f o, or i f c o */
-} Lstm;
-
-static Value *gate_of(Builder *b, Value *gates, int index, int count) {
-    Dim size = dim_div(extent_of(gates, -1), DIM(count));
-    return build_slice(b, gates, -1, dim_mul(size, DIM(index)), size, 1);
+/* Gates lie along the last axis as i c f o, or in the second version i f c o. */
+static Value *in_core_order(const TfCall *c, Value *gates, double forget_bias) {
+    static const int places[2][LSTM_GATES] = {{0, 3, 2, 1}, {0, 3, 1, 2}};
+    Value *parts[LSTM_GATES];
+    for (int i = 0; i < LSTM_GATES; i++)
+        parts[i] = build_gate_part(c->b, gates, places[c->mode][i], LSTM_GATES);
+    if (forget_bias != 0)
+        parts[LSTM_FORGET] = build_with(c->b, MAP_ADD, parts[LSTM_FORGET], forget_bias);
+    return build_concat(c->b, -1, LSTM_GATES, parts);
 }
 
-static Value *peeping_gate(Builder *b, Value *gate, Value *peephole, Value *cell) {
-    return build_unary(b, MAP_SIGMOID, build_biased(b, gate, peephole ? build_mul(b, cell, peephole) : NULL));
+static Value *states_before(Builder *b, Value *first, Value *after) {
+    Value *all = build_concat(b, 0, VALUE_LIST(build_unsqueeze(b, first, 0), after));
+    return build_slice(b, all, 0, DIM(0), extent_of(after, 0), 1);
 }
 
-/* Takes the cell and hidden states and a projected row. Gives the states, then the operator's outputs. */
-static Value **lstm_step(const void *context, Builder *b, Value *const *in) {
-    const Lstm *lstm = context;
-    Value **values = new_values(b, 2 + CELL_OUTPUTS), *row = in[2];
-    if (!values)
-        return NULL;
-    Value *gates = build_add(b, row, build_matmul(b, in[1], lstm->recurrent_weights)), **out = values + 2;
-    Value *forget = build_with(b, MAP_ADD, gate_of(b, gates, lstm->forget_gate, 4), lstm->forget_bias);
-    out[I] = peeping_gate(b, gate_of(b, gates, 0, 4), lstm->peepholes[0], in[0]);
-    out[F] = peeping_gate(b, forget, lstm->peepholes[1], in[0]);
-    out[CI] = build_unary(b, MAP_TANH, gate_of(b, gates, 3 - lstm->forget_gate, 4));
-    out[CS] = build_add(b, build_mul(b, out[CI], out[I]), build_mul(b, in[0], out[F]));
-    if (lstm->clip > 0)
-        out[CS] = build_clamp(b, out[CS], build_like(b, row, -lstm->clip), build_like(b, row, lstm->clip));
-    out[O] = peeping_gate(b, gate_of(b, gates, 3, 4), lstm->peepholes[2], out[CS]);
-    out[CO] = build_unary(b, MAP_TANH, out[CS]);
-    values[1] = out[H] = build_mul(b, out[CO], out[O]);
-    values[0] = out[CS];
-    return values;
-}
-
-/* `in` is x, cs_prev, h_prev, w, wci, wcf, wco, b. */
 static void run_lstm(TfCall *c, Value *const *in, Value *sequence) {
     Builder *b = c->b;
-    bool second_version = c->mode;
-    Dim inputs = dim_sub(extent_of(in[3], 0), extent_of(in[2], -1));
-    Lstm lstm = {.recurrent_weights = build_slice(b, in[3], 0, inputs, extent_of(in[2], -1), 1),
-                 .forget_bias = tf_real(c, "forget_bias", second_version ? 0 : 1),
-                 .clip = tf_real(c, "cell_clip", second_version ? 0 : 3),
-                 .forget_gate = second_version ? 1 : 2};
-    for (int i = 0; i < 3 && tf_int(c, "use_peephole", 0); i++)
-        lstm.peepholes[i] = in[4 + i];
-    Value *projected = build_add(b, build_matmul(b, sequence, build_slice(b, in[3], 0, DIM(0), inputs, 1)), in[7]);
-    Value *const *values =
-        build_scan(b, 2, 1, (Value *[]){in[1], in[2], projected}, &(Body){lstm_step, &lstm, 2 + CELL_OUTPUTS});
-    for (int i = 0; values && i < CELL_OUTPUTS; i++)
-        c->out[i] = values[2 + i];
+    Dim units = extent_of(in[FIRST_HIDDEN], -1), inputs = dim_sub(extent_of(in[WEIGHTS], 0), units);
+    Value *weights = in_core_order(c, in[WEIGHTS], 0), *recurrent = build_slice(b, weights, 0, inputs, units, 1);
+    Value *projected = build_add(b, build_matmul(b, sequence, build_slice(b, weights, 0, DIM(0), inputs, 1)),
+                                 in_core_order(c, in[BIAS], tf_real(c, "forget_bias", c->mode ? 0 : 1)));
+    RecurrentLayer layer = {
+        .attrs = {.cell = CELL_LSTM, .cell_clip = tf_real(c, "cell_clip", c->mode ? 0 : 3), .with_cells = true},
+        .operands = {projected, build_swap_axes(b, recurrent, 0, 1), in[FIRST_HIDDEN], in[FIRST_CELL]}};
+    if (tf_int(c, "use_peephole", 0)) {
+        layer.peepholes[LSTM_INPUT] = in[INPUT_PEEPHOLE];
+        layer.peepholes[LSTM_FORGET] = in[FORGET_PEEPHOLE];
+        layer.peepholes[LSTM_OUTPUT] = in[OUTPUT_PEEPHOLE];
+    }
+    Value *const *results = build_recurrent(b, &layer);
+    if (!results)
+        return;
+    c->out[H] = build_gate_part(b, results[0], 0, 2);
+    c->out[CS] = build_gate_part(b, results[0], 1, 2);
+    /* Only training reads the other outputs. They follow from the states, for all steps at once. */
+    Value *sums = build_add(b, projected, build_matmul(b, states_before(b, in[FIRST_HIDDEN], c->out[H]), recurrent));
+    Value *cells = states_before(b, in[FIRST_CELL], c->out[CS]);
+    c->out[I] = build_lstm_gate(b, &layer, sums, LSTM_INPUT, cells);
+    c->out[F] = build_lstm_gate(b, &layer, sums, LSTM_FORGET, cells);
+    c->out[CI] = build_lstm_gate(b, &layer, sums, LSTM_CANDIDATE, NULL);
+    c->out[O] = build_lstm_gate(b, &layer, sums, LSTM_OUTPUT, c->out[CS]);
+    c->out[CO] = build_unary(b, MAP_TANH, c->out[CS]);
 }
 
 static void lstm_cell(TfCall *c) {
@@ -81,8 +73,8 @@ static void gru_cell(TfCall *c) {
     Builder *b = c->b;
     Value *x = c->in[0], *hidden = c->in[1];
     Value *gates = build_unary(b, MAP_SIGMOID, joint_projection(b, x, hidden, c->in[2], c->in[4]));
-    c->out[0] = gate_of(b, gates, 0, 2);
-    c->out[1] = gate_of(b, gates, 1, 2);
+    c->out[0] = build_gate_part(b, gates, 0, 2);
+    c->out[1] = build_gate_part(b, gates, 1, 2);
     c->out[2] = build_unary(b, MAP_TANH, joint_projection(b, x, build_mul(b, hidden, c->out[0]), c->in[3], c->in[5]));
     c->out[3] = build_add(b, build_mul(b, c->out[1], build_sub(b, hidden, c->out[2])), c->out[2]);
 }

@@ -22,7 +22,7 @@ typedef enum LiteOperands {
 typedef struct LiteBuiltin {
     const char *name;
     const char *lowering; /* the TfOperator's name, unless that is `name` too */
-    /* The options table's fields in order, as "KIND:NAME". Kinds: b (byte), i (i32), I (i32 that defaults to 1),
+    /* The options table's fields in order, as "KIND:NAME". Kinds: b (byte), i (i32), B and I (which default to 1),
      * q (i64), f (f32), l (list of i32), s (string). "activation" is applied to the first result. */
     const char *options;
     LiteOperands operands;

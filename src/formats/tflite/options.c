@@ -26,7 +26,11 @@ static void read_field(LiteReader *r, FlatTable options, int field, char kind, T
     else if (kind == 's')
         attr->text = flat_text(options, field, &r->model->pool);
     else
-        attr->integer = flat_integer(options, field, kind == 'b' ? 1 : kind == 'q' ? 8 : 4, kind == 'I');
+        attr->integer = flat_integer(options, field,
+                                     kind == 'b' || kind == 'B' ? 1
+                                     : kind == 'q'              ? 8
+                                                                : 4,
+                                     kind == 'B' || kind == 'I');
 }
 
 TfAttrs lite_builtin_options(LiteReader *r, FlatTable options, const char *layout) {

@@ -47,6 +47,9 @@ FUNCTION real_t next_hidden(Env env, Gates x, Gates sums, real_t hidden, index_t
     return tanh(all.at[0]);
 #elif GATES == 4
     MEMORY[at] = sigmoid(all.at[2]) * MEMORY[at] + sigmoid(all.at[0]) * tanh(all.at[3]);
+#ifdef CELL_CLIP
+    MEMORY[at] = MEMORY[at] > CELL_CLIP ? CELL_CLIP : MEMORY[at] < -CELL_CLIP ? -CELL_CLIP : MEMORY[at];
+#endif
     return sigmoid(all.at[1]) * tanh(MEMORY[at]);
 #else
     real_t kept = sigmoid(all.at[0]), reset = sigmoid(all.at[1]);
@@ -82,7 +85,9 @@ FUNCTION void take_turn(Env env, LOCAL Gates *slots, index_t turn, index_t item,
             x.at[gate] = X_get(X_ROW(row) + (gate * UNITS + unit) * X_PITCH);
         const real_t hidden = running ? next_hidden(env, x, sums, before[unit], unit, at, second_phase) : before[unit];
         STATES[(1 - step % 2) * (BATCH * UNITS) + at] = hidden;
-        Y_set(row * UNITS + unit, running ? hidden : 0);
+        Y_set(row * (1 + WITH_CELLS) * UNITS + unit, running ? hidden : 0);
+        if (WITH_CELLS)
+            Y_set((2 * row + 1) * UNITS + unit, running ? MEMORY[at] : 0);
     }
 }
 

@@ -32,7 +32,7 @@ static void declare_layer(Codegen *gen, const Node *node) {
     declare_vector(gen, "LENGTHS", "LENGTH_PITCH", node, RECURRENT_LENGTHS);
     stage_dim(gen, "STEPS", y.shape.at[0]);
     stage_dim(gen, "BATCH", y.shape.at[1]);
-    stage_dim(gen, "UNITS", y.shape.at[2]);
+    stage_dim(gen, "UNITS", value_extent(node->outputs[1], 1));
 }
 
 static void write_steps(Codegen *gen, const Node *node, const Operand *states, const Operand *memory) {
@@ -40,7 +40,8 @@ static void write_steps(Codegen *gen, const Node *node, const Operand *states, c
     const RecurrentAttrs *attrs = node->attrs;
     const Shape *shape = &node->outputs[0]->fact.shape;
     int phases = attrs->cell == CELL_GRU && !attrs->linear_before_reset ? 2 : 1;
-    bool resident = dim_highest(shape->at[2]) <= MOST_RESIDENT_UNITS;
+    Dim units = value_extent(node->outputs[1], 1);
+    bool resident = dim_highest(units) <= MOST_RESIDENT_UNITS;
     Dim turns = dim_mul(shape->at[0], DIM(phases)), groups = DIM(1);
     declare_layer(gen, node);
     stage_operand(gen, "STATES", states);
@@ -52,11 +53,14 @@ static void write_steps(Codegen *gen, const Node *node, const Operand *states, c
     stage_constant(gen, "GATES", gate_counts[attrs->cell]);
     stage_constant(gen, "PHASES", phases);
     stage_constant(gen, "REVERSE", attrs->reverse);
+    stage_constant(gen, "WITH_CELLS", attrs->with_cells);
+    if (attrs->cell_clip > 0)
+        stage_real(gen, "CELL_CLIP", attrs->cell_clip);
     stage_constant(gen, "TEAM", resident ? RESIDENT_TEAM : WIDE_TEAM);
     if (resident) {
         stage_dim(gen, "ALL_TURNS", turns);
     } else {
-        groups = dim_ceil_div(shape->at[2], DIM(GROUP_THREADS / WIDE_TEAM));
+        groups = dim_ceil_div(units, DIM(GROUP_THREADS / WIDE_TEAM));
         stage_divisor(gen, "ITEM_GROUPS", groups);
         stage_repeat(gen, "TURN", turns);
     }
