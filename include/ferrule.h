@@ -261,6 +261,7 @@ FR_API fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_err
  *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable
  *     memory_limit=BYTES    on each state's working memory. plan_memory_limit=BYTES is on all states and the weights
  *     fold=SWITCH           compute what depends on constants alone while preparing; on by default
+ *     flush_denormals=SWITCH   let the CPU take floats below 1.2e-38 for zero, which is faster on some; off by default
  *     tune=SWITCH           time candidate kernels on a GPU; on by default
  *     vendor_libraries=SWITCH  count cuBLASLt and cuDNN among the candidates, where installed; on by default
  *     kernels=SET           force a kernel set, such as "avx2" or "portable"

@@ -27,7 +27,7 @@ LAYERS: dict[str, list[str]] = {
     "runtime/run": ["runtime/prepare"],
     "streaming": ["runtime", "passes/match"],
     "generate": ["runtime", "passes/match"],
-    "cpu": ["runtime", "passes/device"],
+    "cpu": ["runtime", "passes/match"],
     "gpu": ["runtime", "passes/match"],
     "gpu/cuda": ["gpu"],
     "gpu/metal": ["gpu"],

@@ -10,7 +10,7 @@ typedef struct PlanSettings {
     int64_t threads, memory_limit, plan_memory_limit;
     int precision, quantize; /* a Precision */
     TextList keep_f32, set, shape;
-    bool strict_device, fold, tune, vendor_libraries, cache_read_only;
+    bool strict_device, fold, flush_denormals, tune, vendor_libraries, cache_read_only;
 } PlanSettings;
 
 typedef struct PlanRequest {

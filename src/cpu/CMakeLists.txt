@@ -1,5 +1,5 @@
 # Each instruction set's folder is compiled with its own flags; kernel_set.c picks among them at run time.
-file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c interpreter/*.c ops/*.c)
 target_sources(ferrule_objects PRIVATE ${sources})
 ferrule_provide(CPU)
 

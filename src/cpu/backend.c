@@ -68,7 +68,7 @@ static fr_status open_device(Device *device, const DeviceOptions *options, fr_er
     CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
-    cpu->device.widens_halves = true;
+    cpu->device.traits = (DeviceTraits){.widens_halves = true, .computes_on_bytes = true};
     snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", set->name, cpu->threads,
              cpu->threads == 1 ? "" : "s");
     return FR_OK;
@@ -102,7 +102,7 @@ static void close_stream(Stream *stream) {
 
 static fr_status begin_run(Stream *stream, fr_error *error) {
     (void)error;
-    ((CpuStream *)stream)->callers_float_mode = float_mode_enter();
+    ((CpuStream *)stream)->callers_float_mode = float_mode_enter(stream->device->options.flush_denormals);
     return FR_OK;
 }
 

@@ -1,7 +1,7 @@
 /* Follows an epilogue from its anchor for as long as the kernels can do its steps themselves. */
 #include "cpu/epilogue.h"
 
-#include "cpu/byte_steps.h"
+#include "cpu/interpreter/quantized_steps.h"
 #include "passes/match/epilogue.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* A product's epilogue: its head in the kernel's registers, and the rest as a script. */
 #pragma once
 
-#include "cpu/script.h"
+#include "cpu/interpreter/script.h"
 
 /* Sets the kernel's head and script. False if out of memory. */
 bool epilogue_compile(CpuKernel *kernel);

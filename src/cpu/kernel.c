@@ -1,6 +1,6 @@
 #include "cpu/kernel.h"
 
-#include "cpu/script.h"
+#include "cpu/interpreter/script.h"
 
 /* Handing a job to other threads, and its data to their caches, costs a few thousand cycles. */
 enum { CYCLES_PER_TASK = 8000, TASKS_PER_THREAD = 4, WEIGHTS_WORTH_THREADS = 1 << 20 };
@@ -106,7 +106,7 @@ static fr_status pack_weights(const CpuDevice *device, int count, CpuKernel **ke
     }
     buffer_release(block);
     Threads *threads = total >= WEIGHTS_WORTH_THREADS ? threads_new(device->threads) : NULL;
-    uint64_t mode = float_mode_enter();
+    uint64_t mode = float_mode_enter(device->device.options.flush_denormals);
     threads_run(threads, count, pack_kernel, (const void *)kernels);
     float_mode_restore(mode);
     threads_free(threads);

@@ -1,7 +1,7 @@
 #include "cpu/packing.h"
 
-#include "cpu/byte_steps.h"
 #include "cpu/copy.h"
+#include "cpu/interpreter/quantized_steps.h"
 #include "ops/loops.h"
 
 #include <string.h>

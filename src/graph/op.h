@@ -57,7 +57,21 @@ enum {
     OP_IMPURE = 1 << 1,        /* never folded or merged with an equal node: random numbers */
     OP_KEEP_UNFOLDED = 1 << 2, /* folded only on demand, since passes look for it: dequantised weights */
     OP_ANY_STRIDES = 1 << 3,   /* `evaluate` takes strided inputs */
-    OP_MOVES_DATA = 1 << 4     /* each result element is a copy of an input element, so `dims` can flow through it */
+    OP_MOVES_DATA = 1 << 4,    /* each result element is a copy of an input element, so `dims` can flow through it */
+
+    /* Traits that the passes read. An op with none of them is left where it is, in the type that it was saved in. */
+    OP_ELEMENTWISE = 1 << 5,      /* each result element depends on the operands' elements at its own position */
+    OP_PRODUCT = 1 << 6,          /* a GEMM or convolution: it may have an epilogue, and takes a requested precision */
+    OP_SETS_PRECISION = 1 << 7,   /* no product, but it takes a requested precision too */
+    OP_ARITHMETIC = 1 << 8,       /* computes in whichever float type its operands arrive in */
+    OP_ACCUMULATES = 1 << 9,      /* its results may be far larger than its operands, so it never goes to 16 bits */
+    OP_NORMALIZES = 1 << 10,      /* its results are small whatever its operands are */
+    OP_ROW_WISE = 1 << 11,        /* expands into one region over its rows, once the layout pass has seen it whole */
+    OP_ANY_AXIS_ORDER = 1 << 12,  /* names the axes that it works along, so it can run on a transposed operand */
+    OP_WANTS_ROW_MAJOR = 1 << 13, /* is fastest with the axes of input 0 in order in memory */
+    OP_SLIDES_WINDOW = 1 << 14,   /* over input 0, a channels-last image that is best dense */
+    OP_PASSES_ORDER = 1 << 15,    /* wants its operands in the order of axes in which its readers want its result */
+    OP_ALWAYS_EXPANDED = 1 << 16  /* into element-wise ops that fuse, whatever kernels the device has */
 };
 
 struct Op {

@@ -226,7 +226,7 @@ static Dim attention_flops(const Node *node) {
 
 const Op op_attention = {
     .name = "attention",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_SETS_PRECISION,
     .min_inputs = 3,
     .max_inputs = ATTENTION_INPUTS,
     OP_ATTRS(AttentionAttrs, FIELD(AttentionAttrs, scale, FIELD_REAL), FIELD(AttentionAttrs, softcap, FIELD_REAL),

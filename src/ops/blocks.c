@@ -193,7 +193,7 @@ const Op op_block_dequantize = {
 
 const Op op_block_matmul = {
     .name = "block_matmul",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_PRODUCT | OP_WANTS_ROW_MAJOR,
     BLOCK_OP(1),
     .infer = infer_block_matmul,
     .evaluate = evaluate_block_matmul,
@@ -203,7 +203,7 @@ const Op op_block_matmul = {
 
 const Op op_block_gather = {
     .name = "block_gather",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_SETS_PRECISION,
     BLOCK_OP(1),
     .infer = infer_block_gather,
     .evaluate = evaluate_block_gather,

@@ -153,7 +153,7 @@ static Value *simplify_cast(Builder *b, const Node *node) {
 
 const Op op_cast = {
     .name = "cast",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_ELEMENTWISE,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(CastAttrs, FIELD(CastAttrs, type, FIELD_TYPE), FIELD(CastAttrs, saturate, FIELD_BOOL)),

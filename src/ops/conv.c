@@ -120,7 +120,7 @@ static Dim conv_flops(const Node *node) {
 }
 
 #define CONV_OP                                                                                                        \
-    .flags = OP_ANY_STRIDES, .min_inputs = 2, .max_inputs = 4,                                                         \
+    .flags = OP_ANY_STRIDES | OP_PRODUCT | OP_WANTS_ROW_MAJOR | OP_SLIDES_WINDOW, .min_inputs = 2, .max_inputs = 4,    \
     OP_ATTRS(ConvAttrs, WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, FIELD_INT)), .infer = infer_conv,           \
     .evaluate = evaluate_conv, .flops = conv_flops
 

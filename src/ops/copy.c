@@ -13,7 +13,7 @@ static fr_status evaluate_copy(Evaluation *e) {
 
 const Op op_copy = {
     .name = "copy",
-    .flags = OP_ANY_STRIDES | OP_IMPURE,
+    .flags = OP_ANY_STRIDES | OP_IMPURE | OP_MOVES_DATA,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer_copy,
@@ -98,7 +98,7 @@ static Value *simplify_concat(Builder *b, const Node *node) {
 
 const Op op_concat = {
     .name = "concat",
-    .flags = OP_ANY_STRIDES | OP_MOVES_DATA,
+    .flags = OP_ANY_STRIDES | OP_MOVES_DATA | OP_ANY_AXIS_ORDER | OP_PASSES_ORDER,
     .min_inputs = 1,
     .max_inputs = -1,
     OP_ATTRS(AxisAttrs, FIELD(AxisAttrs, axis, FIELD_INT)),

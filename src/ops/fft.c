@@ -120,6 +120,7 @@ static fr_status evaluate_fft(Evaluation *e) {
 
 const Op op_fft = {
     .name = "fft",
+    .flags = OP_ARITHMETIC | OP_ACCUMULATES,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(FftAttrs, FIELD(FftAttrs, inverse, FIELD_BOOL)),

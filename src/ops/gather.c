@@ -82,7 +82,7 @@ static Value *simplify_gather(Builder *b, const Node *node) {
 
 const Op op_gather = {
     .name = "gather",
-    .flags = OP_MOVES_DATA,
+    .flags = OP_MOVES_DATA | OP_ANY_AXIS_ORDER,
     GATHER_OP,
     OP_ATTRS(AxisAttrs, FIELD(AxisAttrs, axis, FIELD_INT)),
     .infer = infer_gather,
@@ -223,6 +223,7 @@ static void expand_diag_gather(Builder *b, const Node *node, Value *const *input
 
 const Op op_diag_gather = {
     .name = "diag_gather",
+    .flags = OP_MOVES_DATA,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(DiagGatherAttrs, FIELD(DiagGatherAttrs, offset, FIELD_DIM), FIELD(DiagGatherAttrs, length, FIELD_DIM)),

@@ -285,7 +285,7 @@ static Value *simplify_map(Builder *b, const Node *node) {
 
 const Op op_map = {
     .name = "map",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_ELEMENTWISE | OP_ARITHMETIC,
     .min_inputs = 1,
     .max_inputs = 3,
     OP_ATTRS(MapAttrs, ENUM_FIELD(MapAttrs, function, map_function_names)),

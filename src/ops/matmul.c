@@ -92,7 +92,7 @@ static Dim matmul_flops(const Node *node) {
 
 const Op op_matmul = {
     .name = "matmul",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_PRODUCT | OP_WANTS_ROW_MAJOR,
     .min_inputs = 2,
     .max_inputs = 4,
     OP_ATTRS(MatmulAttrs, FIELD(MatmulAttrs, tf32, FIELD_BOOL)),

@@ -60,6 +60,7 @@ static void expand_softmax(Builder *b, const Node *node, Value *const *inputs, V
 
 const Op op_softmax = {
     .name = "softmax",
+    .flags = OP_ARITHMETIC | OP_ROW_WISE | OP_NORMALIZES | OP_ANY_AXIS_ORDER,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(SoftmaxAttrs, FIELD(SoftmaxAttrs, axis, FIELD_INT), FIELD(SoftmaxAttrs, log, FIELD_BOOL)),
@@ -104,6 +105,7 @@ static void expand_norm(Builder *b, const Node *node, Value *const *inputs, Valu
 
 const Op op_norm = {
     .name = "norm",
+    .flags = OP_ARITHMETIC | OP_ROW_WISE | OP_NORMALIZES | OP_WANTS_ROW_MAJOR,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(NormAttrs, FIELD(NormAttrs, epsilon, FIELD_REAL), FIELD(NormAttrs, rms, FIELD_BOOL)),

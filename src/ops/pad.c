@@ -143,7 +143,7 @@ static const char *const mode_names[] = {"constant", "edge", "reflect", "symmetr
 
 const Op op_pad = {
     .name = "pad",
-    .flags = OP_ANY_STRIDES | OP_MOVES_DATA,
+    .flags = OP_ANY_STRIDES | OP_MOVES_DATA | OP_ANY_AXIS_ORDER | OP_PASSES_ORDER,
     .min_inputs = 1,
     .max_inputs = 2,
     OP_ATTRS(PadAttrs, FIELD(PadAttrs, before, FIELD_SHAPE), FIELD(PadAttrs, after, FIELD_SHAPE),

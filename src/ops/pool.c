@@ -83,6 +83,7 @@ static const char *const function_names[] = {"max", "average", "sum", NULL};
 
 const Op op_pool = {
     .name = "pool",
+    .flags = OP_ARITHMETIC | OP_WANTS_ROW_MAJOR | OP_SLIDES_WINDOW,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(PoolAttrs, ENUM_FIELD(PoolAttrs, function, function_names), FIELD(PoolAttrs, kernel, FIELD_INTS),

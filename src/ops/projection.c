@@ -72,7 +72,7 @@ static const char *const prologue_names[] = {"none", "rms_norm", "layer_norm", "
 
 const Op op_projection = {
     .name = "projection",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_PRODUCT,
     .min_inputs = 2,
     .max_inputs = PROJECTION_INPUTS,
     OP_ATTRS(ProjectionAttrs, ENUM_FIELD(ProjectionAttrs, prologue, prologue_names),

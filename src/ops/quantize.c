@@ -96,7 +96,7 @@ static void expand_dequantize(Builder *b, const Node *node, Value *const *inputs
 
 const Op op_quantize = {
     .name = "quantize",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_ALWAYS_EXPANDED,
     AFFINE_OP,
     .infer = infer_quantize,
     .evaluate = evaluate_quantize,
@@ -105,7 +105,7 @@ const Op op_quantize = {
 
 const Op op_dequantize = {
     .name = "dequantize",
-    .flags = OP_ANY_STRIDES | OP_KEEP_UNFOLDED,
+    .flags = OP_ANY_STRIDES | OP_KEEP_UNFOLDED | OP_ALWAYS_EXPANDED,
     AFFINE_OP,
     .infer = infer_dequantize,
     .evaluate = evaluate_dequantize,

@@ -256,6 +256,7 @@ static const char *const cell_names[] = {"rnn", "gru", "lstm", NULL};
 
 const Op op_recurrent = {
     .name = "recurrent",
+    .flags = OP_ARITHMETIC,
     .min_inputs = 3,
     .max_inputs = RECURRENT_INPUTS,
     OP_ATTRS(RecurrentAttrs, ENUM_FIELD(RecurrentAttrs, cell, cell_names), FIELD(RecurrentAttrs, reverse, FIELD_BOOL),

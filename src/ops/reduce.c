@@ -185,7 +185,7 @@ static const char *const function_names[] = {"sum",         "product", "min",   
 
 const Op op_reduce = {
     .name = "reduce",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_ARITHMETIC | OP_ANY_AXIS_ORDER,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(ReduceAttrs, ENUM_FIELD(ReduceAttrs, function, function_names), FIELD(ReduceAttrs, axes, FIELD_INT),
@@ -238,6 +238,7 @@ static fr_status evaluate_cumulate(Evaluation *e) {
 
 const Op op_cumulate = {
     .name = "cumulate",
+    .flags = OP_ARITHMETIC | OP_ACCUMULATES | OP_ANY_AXIS_ORDER,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(CumulateAttrs, ENUM_FIELD(CumulateAttrs, function, function_names), FIELD(CumulateAttrs, axis, FIELD_INT),

@@ -178,6 +178,7 @@ static const char *const rounding_names[] = {"half_down", "half_up", "floor", "c
 
 const Op op_resize = {
     .name = "resize",
+    .flags = OP_ARITHMETIC | OP_ANY_AXIS_ORDER | OP_PASSES_ORDER,
     .min_inputs = 1,
     .max_inputs = 1,
     OP_ATTRS(ResizeAttrs, FIELD(ResizeAttrs, axis, FIELD_INT), FIELD(ResizeAttrs, extent, FIELD_DIM),

@@ -63,7 +63,7 @@ static void expand_rotary(Builder *b, const Node *node, Value *const *inputs, Va
 
 const Op op_rotary = {
     .name = "rotary",
-    .flags = OP_ANY_STRIDES,
+    .flags = OP_ANY_STRIDES | OP_ARITHMETIC | OP_ROW_WISE,
     .min_inputs = 3,
     .max_inputs = 3,
     OP_ATTRS(RotaryAttrs, FIELD(RotaryAttrs, interleaved, FIELD_BOOL)),

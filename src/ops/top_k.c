@@ -115,7 +115,7 @@ static fr_status evaluate_top_k(Evaluation *e) {
 }
 
 #define TOP_K_OP                                                                                                       \
-    .min_inputs = 1, .max_inputs = 1,                                                                                  \
+    .flags = OP_ARITHMETIC, .min_inputs = 1, .max_inputs = 1,                                                          \
     OP_ATTRS(TopKAttrs, FIELD(TopKAttrs, axis, FIELD_INT), FIELD(TopKAttrs, k, FIELD_DIM),                             \
              FIELD(TopKAttrs, largest, FIELD_BOOL)),                                                                   \
     .infer = infer_top_k, .evaluate = evaluate_top_k

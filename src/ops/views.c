@@ -253,7 +253,7 @@ static Value *simplify_slice(Builder *b, const Node *node) {
 
 const Op op_slice = {
     .name = "slice",
-    .flags = OP_MOVES_DATA,
+    .flags = OP_MOVES_DATA | OP_PASSES_ORDER,
     VIEW_OP,
     OP_ATTRS(SliceAttrs, FIELD(SliceAttrs, axis, FIELD_INT), FIELD(SliceAttrs, start, FIELD_DIM),
              FIELD(SliceAttrs, count, FIELD_DIM), FIELD(SliceAttrs, step, FIELD_INT)),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/rewrite.h"
+#include "passes/capabilities.h"
 
 typedef enum Precision { PRECISION_AS_SAVED, PRECISION_F32, PRECISION_TF32, PRECISION_F16, PRECISION_BF16 } Precision;
 
@@ -19,16 +20,6 @@ typedef struct PortableOptions {
 
 /* What a saved model holds: folding, merging of equal nodes, recognition, precision. */
 fr_status passes_portable(Graph **graph, const PortableOptions *options, fr_error *error);
-
-typedef struct Capabilities {
-    /* Whether the device has a kernel for the node, its epilogue included, whatever the inputs' layouts. It may be
-     * asked about a node that is in no graph, with outputs that hold facts alone. */
-    bool (*supports)(const void *device, const Node *node);
-    const void *device;
-    bool is_gpu;
-    bool widens_halves; /* computes f16 and bf16 graphs in f32: the pass converts them */
-    bool keep_constants;
-} Capabilities;
 
 /* For one device: layout, merged siblings, expansion of the ops that it lacks, regions and epilogues. Softmax, norm and
  * rotary become regions too, unless the device supports them as they are. */

@@ -3,6 +3,7 @@
 
 #include "graph/op.h"
 #include "graph/region.h"
+#include "passes/capabilities.h"
 
 typedef struct Backend Backend;
 typedef struct Kernel Kernel;
@@ -13,6 +14,7 @@ typedef struct DeviceOptions {
     int threads;              /* 0 for as many as the process may use */
     bool tf32;                /* f32 products may round their operands to tf32 */
     bool bf16_products;       /* or to bf16, on a device that widens halves */
+    bool flush_denormals;     /* the CPU may take denormal floats for zero */
     bool tune;                /* time candidate kernels at prepare */
     bool vendor_libraries;    /* cuBLASLt and cuDNN may be used */
     const char *kernels;      /* forces a kernel set ("avx2", "sm_80", "portable"); NULL for the best */
@@ -28,7 +30,7 @@ struct Device {
     DeviceOptions options;
     char description[128]; /* "NVIDIA H100 80GB HBM3" */
     bool is_real_gpu;      /* what "auto" looks for: false for OpenCL on a CPU */
-    bool widens_halves;    /* see Capabilities */
+    DeviceTraits traits;   /* for the passes */
     atomic_int compiles;   /* kernels built or loaded from the disk cache so far */
 };
 

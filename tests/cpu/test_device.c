@@ -127,23 +127,32 @@ TEST(a_state_survives_fork) {
     graph_release(graph);
 }
 
-TEST(a_run_flushes_denormals_and_restores_the_callers_mode) {
+/* There are enough elements for the pool's threads to take some. */
+static void check_denormals(bool flush) {
     fr_error error;
     Builder b;
     builder_begin(&b, NULL, &error);
-    Tensor x = tensor_of(FR_F32, EXTENTS(2), NUMBERS(FLT_MIN, 1)), y;
+    Random random = random_seeded(3);
+    Tensor x = random_tensor_between(&random, FR_F32, EXTENTS(1 << 18), FLT_MIN, 2 * FLT_MIN), y;
     Graph *graph = finish_graph(&b, build_with(&b, MAP_MUL, input_like(&b, "x", &x), 0.25));
-    Runner runner = runner_on_cpu(graph, 1);
+    Device *device;
+    ASSERT_OK(device_open(&cpu_backend, &(DeviceOptions){.threads = 3, .flush_denormals = flush}, &device, &error));
     fesetround(FE_UPWARD);
-    runner_run(&runner, &x, &y);
+    run_graph(graph, device, &x, &y);
     volatile float smallest = FLT_MIN, one = 1, denormal = smallest / 4, rounded = one + smallest;
     fesetround(FE_TONEAREST);
     assert_true(denormal > 0 && rounded > 1);
-    assert_true(tensor_real(&y, 0) == 0 && tensor_real(&y, 1) == 0.25);
-    runner_close(&runner);
+    for (int64_t i = 0; i < tensor_count(&y); i++)
+        assert_true(tensor_real(&y, i) == (flush ? 0 : (float)(tensor_real(&x, i) / 4)));
+    device_release(device);
     tensor_release(&x);
     tensor_release(&y);
     graph_release(graph);
+}
+
+TEST(a_run_flushes_denormals_only_if_asked_and_restores_the_callers_mode) {
+    check_denormals(false);
+    check_denormals(true);
 }
 
 int main(void) {
@@ -153,7 +162,7 @@ int main(void) {
         cmocka_unit_test(the_default_follows_the_affinity_mask),
         cmocka_unit_test(the_number_of_threads_changes_no_bit),
         cmocka_unit_test(a_state_survives_fork),
-        cmocka_unit_test(a_run_flushes_denormals_and_restores_the_callers_mode),
+        cmocka_unit_test(a_run_flushes_denormals_only_if_asked_and_restores_the_callers_mode),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -151,7 +151,7 @@ static void check_families(const GpuLimits *limits, int rank) {
     null_device_begin(&compiled.device, limits, &(DeviceOptions){.cache_folder = ""});
     Device *device = &compiled.device.gpu.base;
     Graph *graph = every_family(rank);
-    ASSERT_OK(passes_device(&graph, &(Capabilities){supports, device, .is_gpu = true}, &error));
+    ASSERT_OK(passes_device(&graph, &(Capabilities){supports, device, .traits = device->traits}, &error));
     for (int i = 0; i < graph->nodes.count; i++)
         if (!node_is_view(graph->nodes.at[i]))
             assert_true(VECTOR_PUSH(&compiled.nodes, graph->nodes.at[i]));

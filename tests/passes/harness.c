@@ -10,11 +10,14 @@ enum { MAX_PORTS = 16, MAX_SYMBOLS = 256, SIZES = 3 };
 
 static bool supports_all_but_rows(const void *device, const Node *node) {
     (void)device;
-    return node->op != &op_softmax && node->op != &op_norm && node->op != &op_rotary;
+    return !(node->op->flags & OP_ROW_WISE);
 }
 
 void case_begin(Case *c) {
-    *c = (Case){.b = &c->builder, .random = c->random, .device.supports = supports_all_but_rows, .tolerance = 2e-5};
+    *c = (Case){.b = &c->builder,
+                .random = c->random,
+                .device = {supports_all_but_rows, .traits.computes_on_bytes = true},
+                .tolerance = 2e-5};
     builder_begin(c->b, NULL, &c->error);
 }
 
@@ -184,9 +187,8 @@ int count_copies(const Graph *graph) {
     int count = 0;
     for (int i = 0; i < graph->nodes.count; i++) {
         const Node *node = graph->nodes.at[i];
-        bool needs_image = node->op == &op_conv || node->op == &op_deconv || node->op == &op_pool;
         count += node->op == &op_copy || is_copying_reshape(node->outputs[0]) ||
-                 (needs_image && !value_is_dense(node->inputs[0]));
+                 (node_slides_window(node) && !value_is_dense(node->inputs[0]));
     }
     for (int i = 0; i < graph->outputs.count; i++)
         count += !is_whole_storage(graph->outputs.at[i].value);

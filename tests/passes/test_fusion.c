@@ -161,12 +161,12 @@ TEST(a_name_stays_with_its_contents) {
     }
 }
 
-TEST(gate_and_up_merge_on_a_gpu_alone) {
+TEST(gate_and_up_merge_for_a_device_that_asks) {
     FOR_CASES(c, 8, 50) {
-        c.device.is_gpu = toss(&c);
+        c.device.traits.merges_gated_products = toss(&c);
         Value *x = input_of(c.b, "x", FR_F32, "S,6"), *gate = build_unary(c.b, MAP_SILU, linear_layer(&c, x, 9));
         check_all_passes(&c, either_way(&c, MAP_MUL, gate, linear_layer(&c, x, 9)));
-        ASSERT_NODES(&c, &op_matmul, c.device.is_gpu ? 1 : 2);
+        ASSERT_NODES(&c, &op_matmul, c.device.traits.merges_gated_products ? 1 : 2);
         ASSERT_KERNELS(&c, 2);
     }
 }
@@ -234,7 +234,7 @@ int main(void) {
         cmocka_unit_test(an_epilogue_reaches_through_reshapes),
         cmocka_unit_test(a_scale_for_all_channels_leaves_the_weights_in_place),
         cmocka_unit_test(a_name_stays_with_its_contents),
-        cmocka_unit_test(gate_and_up_merge_on_a_gpu_alone),
+        cmocka_unit_test(gate_and_up_merge_for_a_device_that_asks),
         cmocka_unit_test(an_epilogue_ends_where_the_device_says),
         cmocka_unit_test(a_region_never_waits_for_its_own_reader),
         cmocka_unit_test(a_long_chain_fills_its_regions),

@@ -65,10 +65,9 @@ static bool supports_everything(const void *device, const Node *node) {
 
 static void check_imagined_device(Case *c, Device *unused) {
     (void)unused;
-    c->device.is_gpu = toss(c);
+    c->device.traits = (DeviceTraits){toss(c), toss(c), toss(c), toss(c), toss(c)};
     if (toss(c))
         c->device.supports = toss(c) ? supports_little : supports_everything;
-    c->device.widens_halves = toss(c);
     check_all_passes(c, NULL);
 }
 

@@ -81,12 +81,12 @@ TEST(angles_keep_their_precision) {
 TEST(halves_are_widened_for_a_device_that_asks) {
     FOR_CASES(c, 8, 40) {
         fr_type half = toss(&c) ? FR_F16 : FR_BF16;
-        c.device.widens_halves = toss(&c);
+        c.device.traits.widens_halves = toss(&c);
         c.tolerance = type_tolerance(half);
         c.b->name = "product";
         Value *y = build_matmul(c.b, input_of(c.b, "x", half, "S,8"), build_cast(c.b, WEIGHTS(&c, 8, 5), half));
         check_all_passes(&c, build_unary(c.b, MAP_TANH, y));
-        assert_int_equal(operand_type(&c, "product"), c.device.widens_halves ? FR_F32 : half);
+        assert_int_equal(operand_type(&c, "product"), c.device.traits.widens_halves ? FR_F32 : half);
     }
 }
 
@@ -116,24 +116,24 @@ static void assert_product_is_integer(const Case *c, const Op *op, bool expected
 
 TEST(dequantised_operands_make_an_integer_matmul) {
     FOR_CASES(c, 20, 200) {
-        c.device.is_gpu = toss(&c);
+        c.device.traits.computes_on_bytes = toss(&c);
         Value *y = build_matmul(c.b, activations(&c, "B,S,9"),
                                 build_swap_axes(c.b, quantized_weights(&c, EXTENTS(5, 9)), 0, 1));
         check_all_passes(&c, build_unary(c.b, MAP_RELU, build_add(c.b, y, WEIGHTS(&c, 5))));
-        assert_product_is_integer(&c, &op_matmul, !c.device.is_gpu);
-        ASSERT_KERNELS(&c, c.device.is_gpu ? 2 : 1);
+        assert_product_is_integer(&c, &op_matmul, c.device.traits.computes_on_bytes);
+        ASSERT_KERNELS(&c, c.device.traits.computes_on_bytes ? 1 : 2);
     }
 }
 
 TEST(dequantised_operands_make_an_integer_convolution) {
     FOR_CASES(c, 20, 200) {
-        c.device.is_gpu = toss(&c);
+        c.device.traits.computes_on_bytes = toss(&c);
         Shape padding = {2, {DIM(1), DIM(1)}};
         ConvAttrs attrs = {{{2, {1, 1}}, {2, {1, 1}}, padding, padding}, 1};
         Value *x = build_move_axis(c.b, activations(&c, "B,3,H,4"), 1, -1);
         check_all_passes(&c, BUILD(c.b, &op_conv, &attrs, x,
                                    build_move_axis(c.b, quantized_weights(&c, EXTENTS(5, 3, 3, 3)), 1, -1)));
-        assert_product_is_integer(&c, &op_conv, !c.device.is_gpu);
+        assert_product_is_integer(&c, &op_conv, c.device.traits.computes_on_bytes);
         ASSERT_KERNELS(&c, 2);
     }
 }
@@ -149,11 +149,11 @@ TEST(a_quantised_residual_is_read_as_codes) {
 
 TEST(an_integer_product_stays_exact_as_floats_on_a_gpu) {
     FOR_CASES(c, 10, 100) {
-        c.device.is_gpu = toss(&c);
+        c.device.traits.computes_on_bytes = toss(&c);
         Value *x = input_of(c.b, "x", FR_U8, "S,70"), *zero = input_of(c.b, "zero", FR_U8, "");
         check_all_passes(&c,
                          BUILD(c.b, &op_matmul, NULL, x, random_constant(c.b, c.random, FR_I8, EXTENTS(70, 6)), zero));
-        assert_product_is_integer(&c, &op_matmul, !c.device.is_gpu);
+        assert_product_is_integer(&c, &op_matmul, c.device.traits.computes_on_bytes);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/os/clock.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -38,6 +39,7 @@ struct Threads {
     const void *context;
     int count, started; /* workers[0] is the caller, and the next `started` have threads */
     pid_t process;      /* that started them, or 0 */
+    fenv_t float_mode;  /* of the thread that started them */
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     Worker workers[];
@@ -46,9 +48,9 @@ struct Threads {
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 
-uint64_t float_mode_enter(void) {
+uint64_t float_mode_enter(bool flush_denormals) {
     uint64_t mode = _mm_getcsr();
-    _mm_setcsr(0x9fc0); /* flush to zero, denormals are zero, exceptions masked */
+    _mm_setcsr(_MM_MASK_MASK | (flush_denormals ? 0x8040 : 0)); /* FTZ and DAZ */
     return mode;
 }
 
@@ -66,10 +68,10 @@ void float_mode_restore(uint64_t mode) {
 #define WRITE_MODE "vmsr fpscr, %0"
 #endif
 
-uint64_t float_mode_enter(void) {
+uint64_t float_mode_enter(bool flush_denormals) {
     uintptr_t mode;
     __asm__ volatile(READ_MODE : "=r"(mode));
-    float_mode_restore(1 << 24); /* flush to zero, and nothing else */
+    float_mode_restore(flush_denormals ? 1 << 24 : 0); /* FZ */
     return mode;
 }
 
@@ -79,7 +81,8 @@ void float_mode_restore(uint64_t mode) {
 
 #define PAUSE() __asm__ volatile("yield")
 #else
-uint64_t float_mode_enter(void) {
+uint64_t float_mode_enter(bool flush_denormals) {
+    (void)flush_denormals;
     return 0;
 }
 
@@ -180,7 +183,7 @@ static void await_news(Threads *pool, unsigned last_job) {
 static void *worker_main(void *argument) {
     Worker *worker = argument;
     Threads *pool = worker->pool;
-    float_mode_enter();
+    fesetenv(&pool->float_mode);
     while (!atomic_load(&pool->closing)) {
         unsigned gate = atomic_load(&pool->gate);
         if (gate & GATE_OPEN) {
@@ -200,6 +203,7 @@ static void start_workers(Threads *pool) {
     pool->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pool->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     pool->sleepers = 0;
+    fegetenv(&pool->float_mode);
     sigset_t all, before; /* the program's signals are for its own threads */
     sigfillset(&all);
     sigdelset(&all, SIGSEGV);

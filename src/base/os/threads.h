@@ -4,6 +4,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct Threads Threads;
@@ -27,6 +28,6 @@ void threads_rest(Threads *threads); /* the run is over */
  * `count` - 1 new ones, and returns when all are done. */
 void threads_run_each(int count, size_t stack_bytes, void *(*work_on)(void *context), void *context);
 
-/* Makes this thread round to nearest and take denormal floats for zero, as the pool's own do. Returns the old mode. */
-uint64_t float_mode_enter(void);
+/* Makes this thread round to nearest, and returns the old mode. A pool's threads keep the mode of its first job. */
+uint64_t float_mode_enter(bool flush_denormals);
 void float_mode_restore(uint64_t mode);

@@ -1,7 +1,7 @@
 /* Convolution to a few channels, such as the last of a network that makes an image, a mask or a waveform. */
 #include "cpu/ops/ops.h"
 #include "cpu/packing.h"
-#include "cpu/windows.h"
+#include "cpu/sliding_window.h"
 
 enum { SHORTEST_SUM = 8 /* in vectors: adding up the lanes costs about as much */ };
 

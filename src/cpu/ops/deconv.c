@@ -2,7 +2,7 @@
  * No multiplication is spent on the zeros between strided pixels. */
 #include "cpu/gemm.h"
 #include "cpu/ops/ops.h"
-#include "cpu/windows.h"
+#include "cpu/sliding_window.h"
 #include "ops/loops.h"
 
 typedef struct DeconvParams {

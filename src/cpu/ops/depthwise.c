@@ -2,7 +2,7 @@
  * vector. */
 #include "cpu/gemm.h"
 #include "cpu/ops/ops.h"
-#include "cpu/windows.h"
+#include "cpu/sliding_window.h"
 
 /* Weights that come with the run, as a tracker's template does. */
 static bool takes_given_weights(const Node *node) {

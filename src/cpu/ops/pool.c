@@ -1,7 +1,7 @@
 /* Pooling. Bytes are compared four to a word where they fill words. Otherwise they are pooled as floats, which hold
  * their sums exactly and round their averages the same way. */
 #include "cpu/ops/ops.h"
-#include "cpu/windows.h"
+#include "cpu/sliding_window.h"
 
 typedef struct PoolParams {
     Windows windows;

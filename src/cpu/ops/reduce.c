@@ -1,7 +1,7 @@
 /* Reductions of floats, and sums of i32, over neighbouring axes: the input is [outer, reduced, inner]. One along the
  * last axis alone is a region's work, unless its rows are too long for that. */
 #include "cpu/ops/ops.h"
-#include "passes/device/region_draft.h"
+#include "passes/match/match.h"
 
 #include <math.h>
 
@@ -27,7 +27,7 @@ static bool supports(const CpuDevice *device, const Node *node) {
     const ReduceAttrs *attrs = node->attrs;
     bool has_kernel = value_type(x) == FR_F32 ? device->set->kernels->reductions[attrs->function] != NULL
                                               : value_type(x) == FR_I32 && attrs->function == REDUCE_SUM;
-    return !node->epilogue && has_kernel && runs <= 1 && !draft_takes(node);
+    return !node->epilogue && has_kernel && runs <= 1 && !node_fits_region(node);
 }
 
 static void bind(Call *call) {

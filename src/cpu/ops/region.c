@@ -1,6 +1,6 @@
 /* Regions, cut into stretches of rows, and of columns too where rows are few. */
+#include "cpu/interpreter/script.h"
 #include "cpu/ops/ops.h"
-#include "cpu/script.h"
 
 typedef struct RegionParams {
     int64_t row_parts, column_parts;

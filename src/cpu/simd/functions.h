@@ -49,7 +49,7 @@ INLINE Floats exp_reduced(Floats x, Words *n) {
 
 INLINE Floats exponential(Floats x) {
     Words n;
-    Floats fraction = exp_reduced(clamp(x, splat(-104), splat(89)), &n) + 1;
+    Floats fraction = exp_reduced(clamp(x, splat(-128), splat(89)), &n) + 1;
     return fraction * power_of_two((Bits)(n >> 1)) * power_of_two((Bits)(n - (n >> 1)));
 }
 
@@ -61,8 +61,10 @@ INLINE Floats expm1_bounded(Floats x) {
 }
 
 INLINE Floats logarithm(Floats x) {
-    Words exponent = (Words)((Bits)x - 0x3f3504f3) >> 23; /* leaves a mantissa between sqrt(1/2) and sqrt(2) */
-    Floats mantissa = (Floats)((Bits)x - ((Bits)exponent << 23)), e = to_floats(exponent);
+    Words is_denormal = (Words)x < 0x00800000; /* then its bits, as an integer, are x times 2^149 */
+    Bits bits = (Bits)choose(is_denormal, to_floats((Words)x), x);
+    Words exponent = (Words)(bits - 0x3f3504f3) >> 23; /* leaves a mantissa between sqrt(1/2) and sqrt(2) */
+    Floats mantissa = (Floats)(bits - ((Bits)exponent << 23)), e = to_floats(exponent - (is_denormal & 149));
     Floats s = (mantissa - 1) / (mantissa + 1), square = s * s;
     Floats series = multiply_add(POLYNOMIAL(square, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3), square * s, s + s);
     Floats result = multiply_add(e, splat(LN2_HIGH), multiply_add(e, splat(LN2_LOW), series));
@@ -96,9 +98,9 @@ INLINE Floats error_function(Floats x) {
     return with_sign_of(magnitude(expm1_bounded(log_of_tail)), x);
 }
 
-/* x Phi(x), from a fit of the tail's logarithm, which needs no division. */
+/* x Phi(x), from a fit of the tail's logarithm, which needs no division. At 15 the tail underflows to zero. */
 INLINE Floats gelu(Floats x) {
-    Floats a = lesser(splat(14), magnitude(x));
+    Floats a = lesser(splat(15), magnitude(x));
     Floats tail = exp2_quick(POLYNOMIAL(a, 2.38612156e-05f, -0.000689337933f, 0.00782349325f, -0.0530276498f,
                                         -0.459041526f, -1.15112184f, -1));
     return x * choose((Words)x >> 31, tail, 1 - tail);

@@ -3,13 +3,13 @@
 
 #include "cpu/simd/casts.h"
 #include "cpu/simd/codes.h"
+#include "cpu/simd/depthwise_3x3.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/reductions.h"
 #include "cpu/simd/requantize.h"
 #include "cpu/simd/rows.h"
-#include "cpu/simd/slide.h"
-#include "cpu/simd/taps.h"
+#include "cpu/simd/sliding_window.h"
 #include "cpu/simd/winograd.h"
 
 INLINE Floats add_pairs(Floats a, Floats b, Floats sum) {

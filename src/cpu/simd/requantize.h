@@ -1,7 +1,7 @@
 /* From sums of integer products back to bytes in one pass, with the same bits as the steps that it stands for. */
 #pragma once
 
-#include "cpu/simd/bytes.h"
+#include "cpu/simd/quantize.h"
 
 enum { BYTE_VECTORS = 4 }; /* whose bytes fill one */
 

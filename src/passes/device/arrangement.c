@@ -37,8 +37,9 @@ Value *build_stored_in_order(Builder *b, Value *x, const Order *order) {
 }
 
 bool node_works_on_rows(const Node *node) {
-    return node->op == &op_norm || node->op == &op_rotary || node_is_row_reduction(node) ||
-           (node->op == &op_softmax && ATTRS(node, SoftmaxAttrs)->axis == value_rank(node->inputs[0]) - 1);
+    if (node->op == &op_softmax)
+        return ATTRS(node, SoftmaxAttrs)->axis == value_rank(node->inputs[0]) - 1;
+    return node->op->flags & OP_ROW_WISE || node_is_row_reduction(node);
 }
 
 bool node_works_along_axes(const Node *node) {
@@ -48,7 +49,7 @@ bool node_works_along_axes(const Node *node) {
                __builtin_popcountll((unsigned long long)ATTRS(node, ReduceAttrs)->axes) == 1;
     if (op == &op_gather)
         return value_rank(node->inputs[1]) == 1 && !node->inputs[0]->is_static;
-    return op == &op_concat || op == &op_pad || op == &op_resize || op == &op_softmax || op == &op_cumulate;
+    return op->flags & OP_ANY_AXIS_ORDER;
 }
 
 /* An operand in the arrangement's shape, or one that broadcasts to it. NULL if that would take a copy. */

@@ -7,14 +7,13 @@ enum { MAX_ROUNDS = 4 };
 
 typedef struct Expansion {
     const Capabilities *capabilities;
-    bool rows; /* softmax, norm and rotary too: they wait until the layout pass has seen them whole */
+    bool rows; /* OP_ROW_WISE ops too */
 } Expansion;
 
 static bool needs_expanding(const Expansion *e, const Node *node) {
-    bool is_row_op = node->op == &op_softmax || node->op == &op_norm || node->op == &op_rotary;
-    if (!node->op->expand || node_is_view(node) || (is_row_op && !e->rows))
+    if (!node->op->expand || node_is_view(node) || (node->op->flags & OP_ROW_WISE && !e->rows))
         return false;
-    return node->op == &op_quantize || node->op == &op_dequantize || !device_supports(e->capabilities, node);
+    return node->op->flags & OP_ALWAYS_EXPANDED || !device_supports(e->capabilities, node);
 }
 
 /* Regions reduce along the last axis alone, so any other is moved there by a view. */

@@ -70,7 +70,7 @@ static const Node *next_user(const Fusion *f, const Chain *chain) {
 }
 
 static bool can_follow(const Fusion *f, const Node *product, const Node *node) {
-    return node_is_elementwise(node) && draft_takes(node) && !f->anchor[node->id] &&
+    return node_is_elementwise(node) && node_fits_region(node) && !f->anchor[node->id] &&
            same_shape(node->outputs[0], product->outputs[0]);
 }
 

@@ -155,9 +155,9 @@ static void join_operands(const Fusion *f, Member *member) {
 static void place(const Fusion *f, const Node *node) {
     Member *member = &f->members[node->id];
     /* Positions and extents are computed again wherever they are read. */
-    if (draft_takes(node))
+    if (node_fits_region(node))
         *member = (Member){.first = member, .node = node, .closed = node->input_count == 0};
-    if (draft_takes(node) && !begins_shared_dequantization(node)) {
+    if (node_fits_region(node) && !begins_shared_dequantization(node)) {
         join_operands(f, member);
         member->first->closed |= is_shared_dequantization(node->outputs[0]);
         return;

@@ -1,6 +1,6 @@
-/* Puts each product of a quantised model in the form that the device runs fastest. On a CPU with integer kernels, a
- * product of dequantised operands becomes an integer product and a scale. Elsewhere an integer product becomes a float
- * one, whose weights the next pass converts once. On the host, what lies between products stays in bytes too. */
+/* Puts each product of a quantised model in the form that the device runs fastest. Where it computes on bytes, a
+ * product of dequantised operands becomes an integer product and a scale, and what lies between products stays in
+ * bytes. Elsewhere an integer product becomes a float one, whose weights constant folding converts once. */
 #include "passes/match/match.h"
 #include "passes/stages.h"
 
@@ -75,7 +75,7 @@ static Dim depth_of(const Node *node, Value *const *inputs) {
 static Value *integer_product(Builder *b, const Node *node, Value *const *inputs, const Capabilities *capabilities) {
     Quantized x, w;
     int rank = value_rank(inputs[1]), axis = node->op == &op_matmul ? rank - 1 : 0;
-    if (capabilities->is_gpu || dim_lowest(depth_of(node, inputs)) > DEEPEST_IN_I32 ||
+    if (!capabilities->traits.computes_on_bytes || dim_lowest(depth_of(node, inputs)) > DEEPEST_IN_I32 ||
         !match_per_tensor(b, inputs[0], &x) || !match_bytes(b, inputs[1], &w) ||
         !to_per_channel(b, &w.scale, rank, axis) || !to_per_channel(b, &w.zero, rank, axis))
         return NULL;
@@ -102,8 +102,8 @@ static bool is_rescaled(const Value *sums) {
  */
 static Value *float_product(Builder *b, const Node *node, Value *const *inputs, const Capabilities *capabilities) {
     const Shape *shape = &inputs[1]->fact.shape;
-    if ((!capabilities->is_gpu && device_supports(capabilities, node)) || type_size(value_type(inputs[0])) > 1 ||
-        type_size(value_type(inputs[1])) > 1 ||
+    if ((capabilities->traits.computes_on_bytes && device_supports(capabilities, node)) ||
+        type_size(value_type(inputs[0])) > 1 || type_size(value_type(inputs[1])) > 1 ||
         (dim_highest(depth_of(node, inputs)) > EXACT_DEPTH && !is_rescaled(node->outputs[0])))
         return NULL;
     Value *x_zero = node_input(node, 2) ? inputs[2] : NULL, *w_zero = node_input(node, 3) ? inputs[3] : NULL;
@@ -191,7 +191,7 @@ static bool is_nearest_resize(const Node *node) {
            node->input_count == 1;
 }
 
-static Value *better_on_host(Rewrite *r, const Node *node, Value *const *inputs) {
+static Value *kept_in_bytes(Rewrite *r, const Node *node, Value *const *inputs) {
     if (node->op == &op_deconv && !type_is_float(value_type(inputs[0])))
         return float_product(r->b, node, inputs, r->context);
     if (is_nearest_resize(node))
@@ -220,8 +220,8 @@ static Value *better(Rewrite *r, const Node *node, Value *const *inputs) {
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     Value *value = better(r, node, inputs);
-    if (!value && !((const Capabilities *)r->context)->is_gpu)
-        value = better_on_host(r, node, inputs);
+    if (!value && ((const Capabilities *)r->context)->traits.computes_on_bytes)
+        value = kept_in_bytes(r, node, inputs);
     if (value)
         rewrite_set(r, node->outputs[0], value);
     return value != NULL;

@@ -99,7 +99,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 fr_status pass_projections(Graph **graph, const Capabilities *capabilities, fr_error *error) {
     Projecting p = {capabilities, (*graph)->slots.count && (graph_may_have(*graph, &op_cached_attention) ||
                                                             graph_may_have(*graph, &op_cache_append))};
-    if (!capabilities->is_gpu || (!p.is_decoder && !graph_may_have(*graph, &op_block_matmul)))
+    if (!capabilities->traits.fuses_projections || (!p.is_decoder && !graph_may_have(*graph, &op_block_matmul)))
         return FR_OK;
     return graph_rewrite(graph, &(Pass){.visit = visit, .keep_constants = capabilities->keep_constants}, &p, error);
 }

@@ -3,22 +3,7 @@
 #include "passes/match/index_form.h"
 #include "passes/match/match.h"
 
-/* A longer row is better shared between threads, which op_reduce does and a region does not. */
-enum { MAX_ROW = 1 << 16, MAX_ANCHOR_INPUTS = 4 };
-
-bool draft_takes(const Node *node) {
-    if (node_is_row_reduction(node)) {
-        Dim row = value_extent(node->inputs[0], -1);
-        if (dim_is(row, 0) || dim_lowest(row) > MAX_ROW)
-            return false;
-    } else if (!node_is_elementwise(node) && node->op != &op_iota && node->op != &op_dims) {
-        return false;
-    }
-    for (int i = 0; i < node->input_count; i++)
-        if (!type_is_common(value_type(node->inputs[i])))
-            return false;
-    return type_is_common(value_type(node->outputs[0]));
-}
+enum { MAX_ANCHOR_INPUTS = 4 };
 
 static bool leaf_step(const Value *value, const Shape *shape, Step *step) {
     const Value *base = value->layout.base;

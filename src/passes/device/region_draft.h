@@ -12,7 +12,6 @@ typedef struct RegionDraft {
     bool overflowed; /* past a REGION_MAX_ limit; nothing else then means anything */
 } RegionDraft;
 
-bool draft_takes(const Node *node);      /* a map, cast, iota, dims or row reduction, on common types */
 bool draft_computes(const Value *value); /* a number, an extent or a position, which needs no input */
 
 void draft_begin(RegionDraft *draft, const Shape *shape);

@@ -61,8 +61,7 @@ static Sibling describe(const Node *product) {
 /* Merging would cost it its epilogue, or cost a convolution its dense input. */
 static bool is_better_alone(const Sibling *s) {
     const Node *next = s->result->consumer;
-    return next &&
-           (node_is_elementwise(next) || next->op == &op_conv || next->op == &op_deconv || next->op == &op_pool);
+    return node_is_elementwise(next) || node_slides_window(next);
 }
 
 /* activation(gate) * up */
@@ -163,5 +162,5 @@ fr_status pass_siblings(Graph **graph, const Capabilities *capabilities, fr_erro
     if (capabilities->keep_constants)
         return FR_OK;
     return graph_rewrite(graph, &(Pass){.begin = begin, .visit = visit},
-                         &(Merging){.merges_gated = capabilities->is_gpu}, error);
+                         &(Merging){.merges_gated = capabilities->traits.merges_gated_products}, error);
 }

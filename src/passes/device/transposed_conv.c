@@ -76,6 +76,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 
 fr_status pass_transposed_conv(Graph **graph, const Capabilities *capabilities, fr_error *error) {
     Pass pass = {.visit = visit, .keep_constants = capabilities->keep_constants};
-    return capabilities->is_gpu && graph_may_have(*graph, &op_deconv) ? graph_rewrite(graph, &pass, NULL, error)
-                                                                      : FR_OK;
+    return capabilities->traits.runs_deconv_as_conv && graph_may_have(*graph, &op_deconv)
+               ? graph_rewrite(graph, &pass, NULL, error)
+               : FR_OK;
 }

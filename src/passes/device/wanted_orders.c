@@ -24,14 +24,9 @@ static Order before_reshape(const Node *node, const Order *order, const int64_t 
     return layout_reshape(&input.layout, shape, &input.fact.shape) ? order_in_memory(&input, typical) : (Order){0};
 }
 
-static bool needs_rows(const Op *op) {
-    return op == &op_conv || op == &op_deconv || op == &op_pool || op == &op_matmul || op == &op_block_matmul ||
-           op == &op_norm;
-}
-
 static void pass_back(Order *wanted, const Node *node, const int64_t *typical) {
     const Op *op = node->op;
-    if (needs_rows(op)) {
+    if (op->flags & OP_WANTS_ROW_MAJOR) {
         want(wanted, node->inputs[0], order_identity(value_rank(node->inputs[0])));
         return;
     }
@@ -42,7 +37,7 @@ static void pass_back(Order *wanted, const Node *node, const int64_t *typical) {
         want(wanted, node->inputs[0], before_transpose(node, order));
     else if (op == &op_reshape)
         want(wanted, node->inputs[0], before_reshape(node, &order, typical));
-    else if (node_is_elementwise(node) || op == &op_concat || op == &op_pad || op == &op_slice || op == &op_resize)
+    else if (op->flags & (OP_ELEMENTWISE | OP_PASSES_ORDER))
         for (int i = 0; i < node->input_count; i++)
             want(wanted, node->inputs[i], order);
 }

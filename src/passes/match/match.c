@@ -4,6 +4,9 @@
 
 #include <math.h>
 
+/* A longer row is better shared between threads, which op_reduce does and a region does not. */
+enum { MAX_REGION_ROW = 1 << 16 };
+
 Node *match_map(const Value *value, MapFunction function) {
     Node *node = value_made_by(value, &op_map);
     return node && ATTRS(node, MapAttrs)->function == function ? node : NULL;
@@ -75,12 +78,15 @@ Value *skip_copy(Value *value) {
 }
 
 bool node_is_elementwise(const Node *node) {
-    return node && (node->op == &op_map || node->op == &op_cast);
+    return node && node->op->flags & OP_ELEMENTWISE;
 }
 
 bool node_is_product(const Node *node) {
-    return node && (node->op == &op_matmul || node->op == &op_conv || node->op == &op_deconv ||
-                    node->op == &op_block_matmul || node->op == &op_projection);
+    return node && node->op->flags & OP_PRODUCT;
+}
+
+bool node_slides_window(const Node *node) {
+    return node && node->op->flags & OP_SLIDES_WINDOW;
 }
 
 bool node_is_row_reduction(const Node *node) {
@@ -89,6 +95,20 @@ bool node_is_row_reduction(const Node *node) {
     const ReduceAttrs *attrs = node->attrs;
     int rank = value_rank(node->inputs[0]);
     return rank > 0 && attrs->axes == INT64_C(1) << (rank - 1) && attrs->function < REDUCE_ARGMIN;
+}
+
+bool node_fits_region(const Node *node) {
+    if (node_is_row_reduction(node)) {
+        Dim row = value_extent(node->inputs[0], -1);
+        if (dim_is(row, 0) || dim_lowest(row) > MAX_REGION_ROW)
+            return false;
+    } else if (!node_is_elementwise(node) && node->op != &op_iota && node->op != &op_dims) {
+        return false;
+    }
+    for (int i = 0; i < node->input_count; i++)
+        if (!type_is_common(value_type(node->inputs[i])))
+            return false;
+    return type_is_common(value_type(node->outputs[0]));
 }
 
 const Shape *node_domain(const Node *node) {

@@ -20,7 +20,9 @@ Value *skip_copy(Value *value);
 
 bool node_is_elementwise(const Node *node); /* a map or cast; takes NULL */
 bool node_is_product(const Node *node);     /* an op that may have an epilogue; takes NULL */
+bool node_slides_window(const Node *node);  /* takes NULL */
 bool node_is_row_reduction(const Node *node);
+bool node_fits_region(const Node *node);    /* a map, cast, iota, dims or row reduction, on common types */
 const Shape *node_domain(const Node *node); /* what it runs over: a reduction's operand, or else its result */
 
 bool same_shape(const Value *a, const Value *b);

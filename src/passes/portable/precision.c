@@ -74,12 +74,6 @@ static bool is_kept(const Conversion *c, const Node *node) {
     return false;
 }
 
-static bool is_one_of(const Op *op, const Op *const *ops) {
-    while (*ops && *ops != op)
-        ops++;
-    return *ops != NULL;
-}
-
 /* Whether its result may well leave a half's range, or a scalar of it would be lost in one. */
 static bool needs_range(const Conversion *c, const Node *node) {
     if (node->op == &op_reduce) {
@@ -87,7 +81,7 @@ static bool needs_range(const Conversion *c, const Node *node) {
         return function == REDUCE_SUM || function == REDUCE_PRODUCT || function == REDUCE_MEAN_SQUARE;
     }
     if (node->op != &op_map)
-        return node->op == &op_cumulate || node->op == &op_fft;
+        return node->op->flags & OP_ACCUMULATES;
     double number = 0;
     for (int i = 0; i < node->input_count; i++)
         if (c->target == FR_F16 && value_uniform(node->inputs[i], &number) && number != 0 && fabs(number) < 0x1p-14)
@@ -99,19 +93,15 @@ static bool needs_range(const Conversion *c, const Node *node) {
 typedef enum Choice { AS_SAVED, IN_TARGET, ROUND_RESULT } Choice;
 
 static Choice choose(Rewrite *r, const Node *node) {
-    static const Op *const arithmetic[] = {&op_map,  &op_reduce, &op_cumulate, &op_softmax, &op_norm,      &op_rotary,
-                                           &op_pool, &op_resize, &op_top_k,    &op_fft,     &op_recurrent, NULL};
-    static const Op *const movers[] = {&op_copy,   &op_concat,          &op_pad,       &op_diag_gather,
-                                       &op_gather, &op_gather_elements, &op_gather_nd, NULL};
     const Conversion *c = r->context;
-    bool widening = c->target == FR_F32, computes = is_one_of(node->op, arithmetic);
+    bool widening = c->target == FR_F32, computes = node->op->flags & OP_ARITHMETIC;
     if (node->op == &op_cached_attention)
         return is_kept(c, node) ? AS_SAVED : IN_TARGET;
     if (is_kept(c, node) || (!widening && needs_range(c, node)))
         return AS_SAVED;
-    if (node_is_product(node) || node->op == &op_attention || node->op == &op_block_gather || (widening && computes))
+    if (node->op->flags & (OP_PRODUCT | OP_SETS_PRECISION) || (widening && computes))
         return IN_TARGET;
-    if (!computes && !node_is_view(node) && !is_one_of(node->op, movers))
+    if (!computes && !(node->op->flags & OP_MOVES_DATA))
         return AS_SAVED;
     const Tensor *table = node->op == &op_gather ? node->inputs[0]->constant : NULL;
     bool any_converted = !widening && table && tensor_count(table) > LARGE_TABLE, any_wide = false;
@@ -243,5 +233,5 @@ fr_status pass_precision(Graph **graph, const PortableOptions *options, fr_error
 
 fr_status pass_widen(Graph **graph, const Capabilities *capabilities, fr_error *error) {
     PortableOptions options = {.keep_constants = capabilities->keep_constants};
-    return capabilities->widens_halves ? convert(graph, &options, FR_F32, error) : FR_OK;
+    return capabilities->traits.widens_halves ? convert(graph, &options, FR_F32, error) : FR_OK;
 }

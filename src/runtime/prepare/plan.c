@@ -22,8 +22,7 @@ static fr_status optimize(const Plan *plan, Graph **graph, fr_error *error) {
     if (device->backend != &reference_backend) {
         Capabilities capabilities = {.supports = device_supports,
                                      .device = device,
-                                     .is_gpu = !device->backend->on_host,
-                                     .widens_halves = device->widens_halves,
+                                     .traits = device->traits,
                                      .keep_constants = portable->keep_constants};
         TRY(passes_portable(graph, portable, error));
         TRY(passes_device(graph, &capabilities, error));

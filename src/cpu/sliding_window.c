@@ -1,4 +1,4 @@
-#include "cpu/windows.h"
+#include "cpu/sliding_window.h"
 
 enum { STRETCH_ELEMENTS = 4096, TILE_PIXELS = 4, WIDE_PIXEL = 2 * MAX_LANES };
 

@@ -1,4 +1,4 @@
-#include "cpu/plain_maps.h"
+#include "cpu/interpreter/scalar_maps.h"
 
 #include "base/arithmetic.h"
 
@@ -57,7 +57,7 @@ I64_MAPS(DEFINE_MAP)
 F64_MAPS(DEFINE_MAP)
 F32_MAPS(DEFINE_MAP)
 
-PlaneKernel *plain_map(MapFunction function, fr_type type) {
+PlaneKernel *scalar_map_loop(MapFunction function, fr_type type) {
     static PlaneKernel *const of_i64[MAP_FUNCTION_COUNT] = {I64_MAPS(LIST_MAP)};
     static PlaneKernel *const of_f64[MAP_FUNCTION_COUNT] = {F64_MAPS(LIST_MAP)};
     static PlaneKernel *const of_f32[MAP_FUNCTION_COUNT] = {F32_MAPS(LIST_MAP)};
@@ -85,7 +85,7 @@ static int64_t saturated(double x) {
 
 CASTS(DEFINE_CAST)
 
-PlaneKernel *plain_cast(fr_type from, fr_type to) {
+PlaneKernel *scalar_cast_loop(fr_type from, fr_type to) {
     static const struct {
         fr_type from, to;
         PlaneKernel *kernel;

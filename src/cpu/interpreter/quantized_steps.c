@@ -1,4 +1,4 @@
-#include "cpu/byte_steps.h"
+#include "cpu/interpreter/quantized_steps.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Turns a region's steps into commands, and gives them registers. */
-#include "cpu/byte_steps.h"
-#include "cpu/plain_maps.h"
-#include "cpu/script.h"
+#include "cpu/interpreter/quantized_steps.h"
+#include "cpu/interpreter/scalar_maps.h"
+#include "cpu/interpreter/script.h"
 
 #include <string.h>
 
@@ -78,7 +78,8 @@ static int compile_cast(Compiler *c, const Step *step) {
         return command.args[0];
     if (from == FR_F32 || from == FR_I32)
         command.kernel = (from == FR_F32 ? c->script->simd->from_float : c->script->simd->from_integer)[step->type];
-    return command.kernel ? emit(c->script, command) : emit_plain(c->script, command, plain_cast(from, step->type));
+    return command.kernel ? emit(c->script, command)
+                          : emit_plain(c->script, command, scalar_cast_loop(from, step->type));
 }
 
 static bool may_leave_range(MapFunction function) {
@@ -98,7 +99,7 @@ static int compile_map(Compiler *c, const Step *step) {
     if (held == FR_F32 || held == FR_I32)
         command.kernel = (held == FR_F32 ? script->simd->float_maps : script->simd->integer_maps)[function];
     if (!command.kernel)
-        return emit_plain(script, command, plain_map(function, held));
+        return emit_plain(script, command, scalar_map_loop(function, held));
     int result = emit(script, command);
     if (held != FR_I32 || type == FR_I32 || !may_leave_range(function))
         return result;

@@ -1,7 +1,7 @@
 /* Windows that keep channels apart, or nearly: depthwise convolution, narrow groups and pooling. */
 #pragma once
 
-#include "cpu/simd/dots.h"
+#include "cpu/simd/conv_dots.h"
 #include "cpu/simd/functions.h"
 
 enum { TAP_PIXELS = 4, TAP_VECTORS = 2, SLIDE = 3 };

@@ -1,6 +1,6 @@
 /* Runs a script, piece by piece. */
+#include "cpu/interpreter/script.h"
 #include "cpu/planes.h"
-#include "cpu/script.h"
 
 #include <string.h>
 

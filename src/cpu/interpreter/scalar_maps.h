@@ -4,5 +4,5 @@
 
 #include "cpu/kernel_set.h"
 
-PlaneKernel *plain_map(MapFunction function, fr_type type);
-PlaneKernel *plain_cast(fr_type from, fr_type to);
+PlaneKernel *scalar_map_loop(MapFunction function, fr_type type);
+PlaneKernel *scalar_cast_loop(fr_type from, fr_type to);

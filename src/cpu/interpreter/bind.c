@@ -1,5 +1,5 @@
 /* Lays a script over its operands' shapes and strides. */
-#include "cpu/script.h"
+#include "cpu/interpreter/script.h"
 
 #include <stdlib.h>
 

@@ -1,0 +1,22 @@
+/* What the device stage is told about the device that it compiles for. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* Which of two equal forms a device runs faster. A back end sets these when it opens. */
+typedef struct DeviceTraits {
+    bool widens_halves;         /* computes f16 and bf16 graphs in f32 */
+    bool computes_on_bytes;     /* quantised products run on integers, and values stay in bytes between them */
+    bool runs_deconv_as_conv;   /* its convolution kernels beat its transposed ones */
+    bool merges_gated_products; /* one launch for an MLP's gate and up is worth more than the gate's epilogue */
+    bool fuses_projections;     /* is worth asking about op_projection */
+} DeviceTraits;
+
+typedef struct Capabilities {
+    /* Whether the device has a kernel for the node, its epilogue included, whatever the inputs' layouts. It may be
+     * asked about a node that is in no graph, with outputs that hold facts alone. */
+    bool (*supports)(const void *device, const Node *node);
+    const void *device;
+    DeviceTraits traits;
+    bool keep_constants; /* as in PortableOptions */
+} Capabilities;
