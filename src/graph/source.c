@@ -89,6 +89,10 @@ fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error) {
                         lowering->fixed[i].name, lowering->fixed[i].value);
     do {
         fr_status status = lower_with_bounds(lowering, graph, error);
+        if (status == FR_INVALID_MODEL && !lowering->demanded && lowering->read_formula && !lowering->plain_names) {
+            lowering->plain_names = true;
+            status = lower_with_bounds(lowering, graph, error);
+        }
         if (status == FR_OK || !lowering->demanded)
             return status;
     } while (can_lower_again(lowering));
@@ -126,7 +130,10 @@ static Dim port_extent(Builder *b, const Port *port, int axis) {
         return DIM(port->extents[axis]);
     if (!text)
         return builder_fresh(b);
-    return !fixed_value(b->lowering, text) && dim_parse(text, resolve_symbol, b, &dim) ? dim : lowering_symbol(b, text);
+    if (b->lowering->plain_names || fixed_value(b->lowering, text) || !dim_parse(text, resolve_symbol, b, &dim))
+        return lowering_symbol(b, text);
+    b->lowering->read_formula |= !dim_is_constant(dim) && dim_symbol(dim) < 0;
+    return dim;
 }
 
 static Fact port_fact(Builder *b, const Port *port) {
@@ -140,7 +147,7 @@ static bool agrees(const Fact *declared, const Tensor *given) {
     bool fits = (!declared->type || declared->type == given->type) &&
                 (declared->shape.rank < 0 || declared->shape.rank == given->rank);
     for (int axis = 0; fits && axis < declared->shape.rank; axis++)
-        fits = !dim_is(dim_equal(declared->shape.at[axis], DIM(given->shape[axis])), 0);
+        fits = !dim_is_constant(declared->shape.at[axis]) || declared->shape.at[axis].value == given->shape[axis];
     return fits;
 }
 

@@ -49,6 +49,8 @@ struct Lowering {
     int fixed_count;
     bool keep_constants;
     bool demanded; /* set with the failure that a demand causes, when it raised a pin */
+    /* An extent's name such as "2*S" is read as a formula, unless the model then contradicts it. */
+    bool read_formula, plain_names;
 };
 
 /* Lowers with the pins as they stand. With `inputs`, it tries again for as long as a demand raises a pin. Without

@@ -66,6 +66,9 @@ typedef struct ResizeAttrs {
     ResizeGrid grid;
     ResizeRounding rounding;
     bool antialias, exclude_outside;
+    /* Positions as ONNX Runtime and PyTorch work them out: the quotient by the scale is rounded to f32, which can move
+     * a nearest sample, and corners are those of the whole extent even where the scale gives a fraction more. */
+    bool rounded;
     double cubic_coefficient, crop_start, crop_end, outside_value;
 } ResizeAttrs;
 extern const Op op_resize;

@@ -24,11 +24,17 @@ static void infer_resize(Builder *b, const Node *node) {
     result_like(b, x, &shape);
 }
 
+static double unscaled(const ResizeAttrs *attrs, double from, double to, double place) {
+    if (attrs->rounded)
+        return (float)(place / (float)(attrs->scale > 0 ? attrs->scale : to / from));
+    /* Without a given scale, multiplying first keeps the positions that are whole or halves exact. */
+    return attrs->scale > 0 ? place / attrs->scale : place * from / to;
+}
+
 /* Where the centre of a result element lies among the input's. */
 static double source_position(const ResizeAttrs *attrs, double from, double to, double index) {
-    /* Without a given scale, multiplying first keeps the positions that are whole or halves exact. */
-    double times = attrs->scale > 0 ? 1 : from, over = attrs->scale > 0 ? attrs->scale : to;
-    double width = attrs->scale > 0 ? attrs->scale * from : to, centre = (index + 0.5) * times / over;
+    double width = attrs->scale > 0 ? attrs->scale * from : to, centre = unscaled(attrs, from, to, index + 0.5);
+    double last = (attrs->rounded ? to : width) - 1;
     double crop = (attrs->crop_end - attrs->crop_start) * (from - 1);
     switch (attrs->grid) {
     case GRID_HALF_PIXEL_SYMMETRIC:
@@ -36,13 +42,13 @@ static double source_position(const ResizeAttrs *attrs, double from, double to, 
     case GRID_PYTORCH_HALF_PIXEL:
         return to > 1 ? centre - 0.5 : 0;
     case GRID_ALIGN_CORNERS:
-        return width > 1 ? index * (from - 1) / (width - 1) : 0;
+        return last > 0 ? index * (from - 1) / last : 0;
     case GRID_ASYMMETRIC:
-        return index * times / over;
+        return unscaled(attrs, from, to, index);
     case GRID_TF_HALF_PIXEL:
         return centre;
     case GRID_CROP:
-        return attrs->crop_start * (from - 1) + (width > 1 ? index * crop / (width - 1) : crop / 2);
+        return attrs->crop_start * (from - 1) + (last > 0 ? index * crop / last : crop / 2);
     default:
         return centre - 0.5;
     }
@@ -160,14 +166,44 @@ static fr_status evaluate_resize(Evaluation *e) {
     return FR_OK;
 }
 
+/* False only if every sample is known to be the same without `rounded`, which other engines' formats cannot say. */
+static bool rounding_matters(const ResizeAttrs *attrs, Dim from) {
+    enum { MOST_CHECKED = 1 << 14, LARGEST_FACTOR = 1 << 10 };
+    bool has_corners = attrs->grid == GRID_ALIGN_CORNERS || attrs->grid == GRID_CROP;
+    if (has_corners ? attrs->scale == 0 : attrs->filter != RESIZE_NEAREST)
+        return false;
+    Dim factor = dim_div(attrs->extent, from);
+    if (attrs->scale >= 1 && attrs->scale <= LARGEST_FACTOR)
+        factor = DIM((int64_t)attrs->scale);
+    if (dim_is_constant(factor) && dim_same(dim_mul(from, factor), attrs->extent) &&
+        (attrs->scale == 0 || attrs->scale == (double)factor.value))
+        return false;
+    if (!dim_is_constant(from) || !dim_is_constant(attrs->extent) || attrs->extent.value > MOST_CHECKED)
+        return true;
+    double extents[] = {(double)from.value, (double)attrs->extent.value};
+    if (has_corners)
+        return attrs->scale * extents[0] != extents[1];
+    ResizeAttrs exact = *attrs;
+    exact.rounded = false;
+    for (int64_t i = 0; i < attrs->extent.value; i++)
+        if (nearest(attrs->rounding, source_position(attrs, extents[0], extents[1], (double)i)) !=
+            nearest(attrs->rounding, source_position(&exact, extents[0], extents[1], (double)i)))
+            return true;
+    return false;
+}
+
 static Value *simplify_resize(Builder *b, const Node *node) {
-    (void)b;
     const ResizeAttrs *attrs = node->attrs;
+    if (attrs->rounded && !rounding_matters(attrs, value_extent(node->inputs[0], (int)attrs->axis))) {
+        ResizeAttrs exact = *attrs;
+        exact.rounded = false;
+        return BUILD(b, &op_resize, &exact, node->inputs[0]);
+    }
     bool whole =
         attrs->grid == GRID_CROP ? attrs->crop_start == 0 && attrs->crop_end == 1 : attrs->grid != GRID_TF_HALF_PIXEL;
-    bool unscaled =
+    bool same_size =
         (attrs->scale == 0 || attrs->scale == 1) && shape_same(&node->inputs[0]->fact.shape, result_shape(node));
-    return whole && unscaled ? node->inputs[0] : NULL;
+    return whole && same_size ? node->inputs[0] : NULL;
 }
 
 static const char *const filter_names[] = {"nearest", "linear", "cubic", NULL};
@@ -186,7 +222,7 @@ const Op op_resize = {
              ENUM_FIELD(ResizeAttrs, grid, grid_names), ENUM_FIELD(ResizeAttrs, rounding, rounding_names),
              FIELD(ResizeAttrs, antialias, FIELD_BOOL), FIELD(ResizeAttrs, exclude_outside, FIELD_BOOL),
              FIELD(ResizeAttrs, cubic_coefficient, FIELD_REAL), FIELD(ResizeAttrs, crop_start, FIELD_REAL),
-             FIELD(ResizeAttrs, crop_end, FIELD_REAL), FIELD(ResizeAttrs, outside_value, FIELD_REAL)),
+             FIELD(ResizeAttrs, crop_end, FIELD_REAL), FIELD(ResizeAttrs, outside_value, FIELD_REAL), FIELD(ResizeAttrs, rounded, FIELD_BOOL)),
     .infer = infer_resize,
     .evaluate = evaluate_resize,
     .simplify = simplify_resize,

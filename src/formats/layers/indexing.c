@@ -141,6 +141,18 @@ Value *build_expand(Builder *b, Value *x, const Shape *shape) {
     return builder_broadcast(b, &result, &own) ? build_broadcast(b, x, &result) : NULL;
 }
 
+/* By the amounts that are negative. */
+static Value *cropped(Builder *b, Value *x, const Shape *before, const Shape *after) {
+    for (int i = 0; i < before->rank; i++) {
+        if (dim_lowest(before->at[i]) >= 0 && dim_lowest(after->at[i]) >= 0)
+            continue;
+        Dim start = dim_sub(dim_max(before->at[i], DIM(0)), before->at[i]);
+        Dim end = dim_sub(extent_of(x, i), dim_sub(dim_max(after->at[i], DIM(0)), after->at[i]));
+        x = build_slice(b, x, i, start, dim_sub(end, start), 1);
+    }
+    return x;
+}
+
 Value *build_pad_or_crop(Builder *b, Value *x, const Shape *before, const Shape *after, PadMode mode, Value *fill) {
     int rank = rank_of(x);
     if (!BUILDER_CHECK(b, before->rank == rank && after->rank == rank, "padding must have an entry for each axis"))
@@ -150,12 +162,10 @@ Value *build_pad_or_crop(Builder *b, Value *x, const Shape *before, const Shape 
         pad.before.at[i] = dim_max(before->at[i], DIM(0));
         pad.after.at[i] = dim_max(after->at[i], DIM(0));
     }
-    Value *y = builder_op(b, &op_pad, &pad, fill ? 2 : 1, (Value *[]){x, fill});
-    for (int i = 0; i < rank; i++)
-        if (dim_lowest(before->at[i]) < 0 || dim_lowest(after->at[i]) < 0)
-            y = build_slice(b, y, i, dim_sub(pad.before.at[i], before->at[i]),
-                            dim_add(extent_of(x, i), dim_add(before->at[i], after->at[i])), 1);
-    return y;
+    /* What is cropped must not wrap around. Other modes crop last, so that a crop may reach into the padding. */
+    x = mode == PAD_WRAP ? cropped(b, x, before, after) : x;
+    x = builder_op(b, &op_pad, &pad, fill ? 2 : 1, (Value *[]){x, fill});
+    return mode == PAD_WRAP ? x : cropped(b, x, before, after);
 }
 
 Value *build_tile(Builder *b, Value *x, const Shape *repeats) {

@@ -105,3 +105,16 @@ Shape window_ceil_overhang(Builder *b, const Window *window, const Ints *kernel,
     }
     return overhang;
 }
+
+Shape window_small_image_overhang(Builder *b, const Window *window, const Ints *kernel, const Value *x) {
+    Shape overhang = {.rank = kernel->count};
+    bool any = false;
+    for (int i = 0; window_check(b, window, kernel, x) && i < kernel->count; i++) {
+        Dim padded = dim_add(extent_of(x, i + 1), dim_add(window->before.at[i], window->after.at[i]));
+        Dim missing = dim_sub(reach(window, kernel, i), padded);
+        bool short_by_little = dim_is_constant(missing) && missing.value > 0 && missing.value < window->strides.at[i];
+        overhang.at[i] = short_by_little ? missing : DIM(0);
+        any |= short_by_little;
+    }
+    return any ? overhang : (Shape){0};
+}

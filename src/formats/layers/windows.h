@@ -29,3 +29,7 @@ void window_pad_to_reach(Builder *b, Window *window, const Ints *kernel, const V
 
 /* PoolAttrs.overhang that rounds the count of windows up, leaving out one that would start past the input. */
 Shape window_ceil_overhang(Builder *b, const Window *window, const Ints *kernel, const Value *x);
+
+/* The overhang that gives one window on an axis that is shorter than it by less than a stride, as an engine does that
+ * rounds the count of windows towards zero. A symbolic extent is assumed to be long enough: see state_run. */
+Shape window_small_image_overhang(Builder *b, const Window *window, const Ints *kernel, const Value *x);

@@ -87,9 +87,10 @@ static OnnxNames parse_names(Parser *p, Bytes message, uint32_t number) {
     return names;
 }
 
-/* Converters write these where they mean "any extent", on axes that have nothing to do with each other. */
+/* Converters write "?", "None", "*", "-1" or the axis's number where they mean "any extent", on axes that have nothing
+ * to do with each other. */
 static bool names_no_symbol(const char *name) {
-    return !*name || !strcmp(name, "?") || !strcmp(name, "None") || !strcmp(name, "-1") || !strcmp(name, "*");
+    return !name[strspn(name, "?0123456789+-*/%() ")] || !strcmp(name, "None");
 }
 
 static void parse_shape(Parser *p, Bytes message, Port *port) {

@@ -1,23 +1,30 @@
 /* Resamples the middle axis of [OUTER, FROM, INNER] to TO, as resize_taps in ops/resize.c does. Positions are computed
  * in position_t, the widest float that the device has, since nearest sampling turns on their exact halves. */
 
+FUNCTION position_t unscaled(Env env, position_t place) {
+    const position_t from = (position_t)FROM, to = (position_t)TO;
+    if (ROUNDED)
+        return (float)(place / (position_t)(float)(HAS_SCALE ? SCALE : to / from));
+    return HAS_SCALE ? place / SCALE : place * from / to;
+}
+
 FUNCTION position_t source_position(Env env, position_t index) {
     const position_t from = (position_t)FROM, to = (position_t)TO, one = 1;
-    const position_t times = HAS_SCALE ? 1 : from, over = HAS_SCALE ? SCALE : to, width = HAS_SCALE ? SCALE * from : to;
-    const position_t centre = (index + one / 2) * times / over, crop = (CROP_END - CROP_START) * (from - 1);
+    const position_t width = HAS_SCALE ? SCALE * from : to, last = (ROUNDED ? to : width) - 1;
+    const position_t centre = unscaled(env, index + one / 2), crop = (CROP_END - CROP_START) * (from - 1);
     switch (GRID) {
     case GRID_HALF_PIXEL_SYMMETRIC:
         return from / 2 * (1 - to / width) + centre - one / 2;
     case GRID_PYTORCH_HALF_PIXEL:
         return to > 1 ? centre - one / 2 : 0;
     case GRID_ALIGN_CORNERS:
-        return width > 1 ? index * (from - 1) / (width - 1) : 0;
+        return last > 0 ? index * (from - 1) / last : 0;
     case GRID_ASYMMETRIC:
-        return index * times / over;
+        return unscaled(env, index);
     case GRID_TF_HALF_PIXEL:
         return centre;
     case GRID_CROP:
-        return CROP_START * (from - 1) + (width > 1 ? index * crop / (width - 1) : crop / 2);
+        return CROP_START * (from - 1) + (last > 0 ? index * crop / last : crop / 2);
     default:
         return centre - one / 2;
     }

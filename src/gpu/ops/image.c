@@ -137,6 +137,7 @@ static void declare_resampling(Codegen *gen, const ResizeAttrs *attrs, fr_type t
     stage_number(gen, "OUTSIDE_VALUE", type, attrs->outside_value);
     stage_printf(gen, "#define BLENDED_VALUE %s\n", dialect_cast(blend, type_widened(type), "blended").chars);
     stage_constant(gen, "HAS_SCALE", attrs->scale > 0);
+    stage_constant(gen, "ROUNDED", attrs->rounded);
     stage_constant(gen, "INTEGERS", !type_is_float(type));
     stage_constant(gen, "ANTIALIAS", attrs->antialias);
     stage_constant(gen, "EXCLUDE_OUTSIDE", attrs->exclude_outside);

@@ -200,9 +200,13 @@ static fr_status bind(Binder *binder) {
         return fail_memory(binder->error);
     for (int i = 0; i < phase->symbols.count; i++)
         binding->key[i] = frame->symbols[phase->symbols.at[i]];
-    for (int i = 0; i < phase->requirements.count; i++)
-        TRY(requirement_check(&frame->program->graph->requirements.at[phase->requirements.at[i]], frame->symbols,
-                              binder->error));
+    for (int i = 0; i < phase->requirements.count; i++) {
+        const Requirement *requirement = &frame->program->graph->requirements.at[phase->requirements.at[i]];
+        if (requirement_check(requirement, frame->symbols, binder->error)) {
+            frame->state->assumption_failed = true;
+            return binder->error->status;
+        }
+    }
     for (int i = 0; i < count; i++)
         if (add_call(binder, i))
             return error_context(binder->error, "%s",

@@ -60,8 +60,7 @@ static fr_status open_body(const HostStep *step, int index, Frame **body) {
 }
 
 static fr_status run_body(Frame *body, fr_error *error) {
-    bool conflict;
-    TRY(frame_solve(body, &conflict, error));
+    TRY(frame_solve(body, error));
     return frame_run(body, NULL, error);
 }
 

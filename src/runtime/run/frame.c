@@ -49,13 +49,13 @@ static fr_status fail_input(const Value *input, const Tensor *given, const char 
                 tensor_label(given).chars, fact_label(&input->fact).chars, detail);
 }
 
-static fr_status fail_extent(const Frame *frame, int index, int axis, bool *conflict, fr_error *error) {
+static fr_status fail_extent(const Frame *frame, int index, int axis, fr_error *error) {
     const Value *input = frame->program->graph->inputs.at[index];
     Dim extent = value_extent(input, axis);
     int64_t expected;
-    *conflict = !dim_is_constant(extent) && dim_try_evaluate(extent, frame->symbols, &expected);
+    frame->state->assumption_failed = !dim_is_constant(extent);
     Label detail = {""};
-    if (*conflict)
+    if (!dim_is_constant(extent) && dim_try_evaluate(extent, frame->symbols, &expected))
         detail = label_printf(", and %s is %" PRId64 " elsewhere", dim_label(extent).chars, expected);
     else if (!dim_is_constant(extent) && frame->inputs[index]->shape[axis] < dim_lowest(extent))
         detail = label_printf(", and %s is at least %" PRId64, dim_label(extent).chars, dim_lowest(extent));
@@ -63,7 +63,7 @@ static fr_status fail_extent(const Frame *frame, int index, int axis, bool *conf
 }
 
 /* Counts the inputs that have an extent with more than one open symbol. */
-static fr_status solve_inputs(Frame *frame, int *open, bool *conflict, fr_error *error) {
+static fr_status solve_inputs(Frame *frame, int *open, fr_error *error) {
     const Graph *graph = frame->program->graph;
     *open = 0;
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -74,24 +74,23 @@ static fr_status solve_inputs(Frame *frame, int *open, bool *conflict, fr_error 
         int axis;
         DimSolution solution = shape_solve(input, given, frame->symbols, &axis);
         if (solution == DIM_CONFLICTS)
-            return fail_extent(frame, i, axis, conflict, error);
+            return fail_extent(frame, i, axis, error);
         *open += solution == DIM_UNDETERMINED;
     }
     return FR_OK;
 }
 
-fr_status frame_solve(Frame *frame, bool *conflict, fr_error *error) {
+fr_status frame_solve(Frame *frame, fr_error *error) {
     const Numbers *own = &frame->program->own_symbols;
     for (int i = 0; i < own->count; i++)
         frame->symbols[own->at[i]] = SYMBOL_UNBOUND;
-    *conflict = false;
     /* A round that leaves something open has bound a symbol, or else no later one will. */
     for (int round = 0, open; round <= own->count; round++) {
-        TRY(solve_inputs(frame, &open, conflict, error));
+        TRY(solve_inputs(frame, &open, error));
         if (!open)
             return FR_OK;
     }
-    *conflict = true;
+    frame->state->assumption_failed = true;
     return fail(error, FR_INVALID_INPUT, "the inputs' shapes do not determine the model's symbols");
 }
 

@@ -184,33 +184,6 @@ static fr_status visit(State *state, const Tensor *const *inputs, Pin least_pin,
     return status;
 }
 
-static fr_status visit_and_solve(State *state, const Tensor *const *inputs, Pin least_pin, bool *conflict,
-                                 fr_error *error) {
-    TRY(visit(state, inputs, least_pin, error));
-    Frame *frame = state->visited[0].frame;
-    const Graph *graph = frame->program->graph;
-    for (int i = 0; i < graph->inputs.count; i++)
-        frame->inputs[i] = inputs[graph->inputs.at[i]->index];
-    return frame_solve(frame, conflict, error);
-}
-
-/* Exporters often give one name to extents that may differ. If the inputs disagree on a symbol, the model is tried at
- * their very shapes, and the disagreement is reported only if that fails too. */
-static fr_status choose_variant(State *state, const Tensor *const *inputs, fr_error *error) {
-    bool conflict = false;
-    fr_status status = visit_and_solve(state, inputs, PIN_NONE, &conflict, error);
-    if (status == FR_OK || !conflict)
-        return status;
-    fr_error second;
-    if (visit_and_solve(state, inputs, PIN_SHAPE, &conflict, &second) == FR_OK) {
-        error_clear(error);
-        return FR_OK;
-    }
-    if (second.status >= FR_OUT_OF_MEMORY)
-        *error = second;
-    return error->status;
-}
-
 static fr_status deliver(State *state, const Frame *frame, const Destinations *destinations, fr_error *error) {
     for (int i = 0; i < frame->program->graph->outputs.count; i++) {
         const Tensor *result = &frame->results[i];
@@ -257,12 +230,14 @@ static fr_status run_on_streams(State *state, const Destinations *destinations, 
     return status;
 }
 
-fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, unsigned flags, fr_error *error) {
-    if (!(flags & RUN_CONTINUES))
-        state_begin_call(state);
-    state->figures = (RunFigures){0};
-    TRY(check_inputs(state, inputs, error));
-    TRY(choose_variant(state, inputs, error));
+static fr_status run_variant(State *state, const Tensor *const *inputs, Pin least_pin, Tensor *outputs, unsigned flags,
+                             fr_error *error) {
+    TRY(visit(state, inputs, least_pin, error));
+    Frame *frame = state->visited[0].frame;
+    const Graph *graph = frame->program->graph;
+    for (int i = 0; i < graph->inputs.count; i++)
+        frame->inputs[i] = inputs[graph->inputs.at[i]->index];
+    TRY(frame_solve(frame, error));
     int output_count = state->plan->source->output_count;
     Destinations destinations = {outputs, flags, state->visited[0].allocated};
     memset(destinations.allocated, 0, (size_t)output_count);
@@ -271,4 +246,25 @@ fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, 
         if (destinations.allocated[i])
             tensor_release(&outputs[i]);
     return status;
+}
+
+/* A graph for symbolic extents assumes what is usual: that extents of one name are equal, that "2*S" is even, that an
+ * image is as large as a pool's window. Where the inputs break such an assumption, the model is tried at their very
+ * shapes, and the first failure is reported only if that fails too. */
+fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, unsigned flags, fr_error *error) {
+    if (!(flags & RUN_CONTINUES))
+        state_begin_call(state);
+    state->figures = (RunFigures){0};
+    state->assumption_failed = false;
+    TRY(check_inputs(state, inputs, error));
+    fr_status status = run_variant(state, inputs, PIN_NONE, outputs, flags, error);
+    if (status == FR_OK || !state->assumption_failed)
+        return status;
+    fr_error second;
+    error_clear(&second);
+    if (run_variant(state, inputs, PIN_SHAPE, outputs, flags, &second) == FR_OK)
+        error_clear(error);
+    else if (second.status >= FR_OUT_OF_MEMORY)
+        *error = second;
+    return error->status;
 }

@@ -58,6 +58,7 @@ struct State {
     size_t bytes; /* in every buffer that it reserved */
     atomic_bool cancelled;
     Observer observer;
+    bool assumption_failed; /* the run failed on symbolic extents, and might not at the very shapes */
     RunFigures figures;
 };
 
@@ -83,7 +84,7 @@ void frame_close(Frame *frame); /* takes NULL */
 
 /* Binds the program's symbols from the shapes of `frame->inputs`. `*conflict` tells a failure in which a symbol was
  * given two values from one that no lowering could mend. */
-fr_status frame_solve(Frame *frame, bool *conflict, fr_error *error);
+fr_status frame_solve(Frame *frame, fr_error *error);
 
 /* The caller's side of a top-level run. */
 typedef struct Destinations {

@@ -97,7 +97,7 @@ static bool write_resize(Sheet *sheet, const Node *node) {
     bool is_by_size = attrs->scale == 0 ||
                       (dim_is_constant(from) && (double)from.value * attrs->scale == (double)attrs->extent.value);
     if (!is_by_size || !grids[attrs->grid] || !rounding || attrs->filter == RESIZE_CUBIC || attrs->antialias ||
-        attrs->exclude_outside)
+        attrs->exclude_outside || attrs->rounded)
         return false;
     return emit_result(
         sheet, node,

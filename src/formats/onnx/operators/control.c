@@ -166,7 +166,9 @@ static void split_to_sequence(OnnxCall *c) {
     int axis = attr_axis(c, "axis", 0, rank_of(x));
     Value *lengths = rank_of(split) ? build_cast(b, split, FR_I64)
                                     : even_lengths(b, extent_of(x, axis), split ? build_read_dim(b, split) : DIM(1));
-    c->out[0] = build_split_items(b, x, lengths, axis, !split && !attr_int(c, "keepdims", 1));
+    /* The standard ignores keepdims if there is a split, but PyTorch's unbind and ONNX Runtime honour it for 1. */
+    bool drops = !attr_int(c, "keepdims", 1) && !rank_of(split) && demand_int(c, split, 1, "the size of a part") == 1;
+    c->out[0] = build_split_items(b, x, lengths, axis, drops);
 }
 
 static void concat_from_sequence(OnnxCall *c) {

@@ -142,6 +142,13 @@ static void link_nodes(const OnnxCall *c, const Nodes *nodes, Forest *forest, Li
     }
 }
 
+/* With one target, ONNX Runtime takes only a leaf's first vote. skl2onnx repeats it where it asks for leaves' numbers. */
+static void drop_later_votes(Forest *forest, const TreesAttrs *attrs) {
+    for (int64_t leaf = 0; leaf + 1 < forest->tables[TREES_LEAF_STARTS].shape[0]; leaf++)
+        for (int32_t vote = forest->leaf_starts[leaf] + 1; vote < forest->leaf_starts[leaf + 1]; vote++)
+            forest->weights[vote] = attrs->aggregate == TREES_SUM ? 0 : forest->weights[vote - 1];
+}
+
 /* A counting sort by leaf. A vote on a branch counts for nothing. */
 static void file_votes(const OnnxCall *c, const char *prefix, const Links *links, Forest *forest) {
     int64_t count = forest->tables[TREES_WEIGHTS].shape[0];
@@ -171,6 +178,8 @@ Value *call_trees_by_id(const OnnxCall *c, Value *x, const char *vote_prefix, Tr
     if (forest_begin(b, &forest, nodes.count, nodes.count, nodes.count, length_of(column(c, vote_prefix, "ids", -1)))) {
         link_nodes(c, &nodes, &forest, &links);
         file_votes(c, vote_prefix, &links, &forest);
+        if (attrs.targets == 1 && !builder_failed(b))
+            drop_later_votes(&forest, &attrs);
     }
     map_free(&links.by_id);
     return forest_finish(b, &forest, x, &attrs, tree_count);

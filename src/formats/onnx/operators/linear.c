@@ -15,9 +15,9 @@ Value *call_gemm(const OnnxCall *c) {
     Builder *b = c->b;
     Value *x =
         c->version < 7 && rank_of(c->in[0]) > 2 ? build_merge_axes(b, c->in[0], 1, rank_of(c->in[0]) - 1) : c->in[0];
-    check_rank(b, x, 2, "A");
+    check_rank_between(b, x, c->version < 29 ? 2 : 1, c->version < 29 ? 2 : FR_MAX_RANK, "A");
     check_rank(b, c->in[1], 2, "B");
-    Value *y = build_matmul(b, attr_int(c, "transA", 0) ? build_swap_axes(b, x, 0, 1) : x,
+    Value *y = build_matmul(b, attr_int(c, "transA", 0) && rank_of(x) > 1 ? build_swap_axes(b, x, -2, -1) : x,
                             attr_int(c, "transB", 0) ? build_swap_axes(b, c->in[1], 0, 1) : c->in[1]);
     y = build_scaled(b, y, attr_real(c, "alpha", 1));
     double beta = attr_real(c, "beta", 1);
@@ -108,12 +108,27 @@ static void conv_transpose(OnnxCall *c) {
     c->out[0] = build_channels_first(b, build_biased(b, BUILD(b, &op_deconv, &attrs, x, weights), c->in[2]));
 }
 
+static bool is_dilated(const Window *window) {
+    for (int i = 0; i < window->dilations.count; i++)
+        if (window->dilations.at[i] > 1)
+            return true;
+    return false;
+}
+
 static PoolAttrs pool_attrs(const OnnxCall *c, const Value *x, PoolFunction function) {
     PoolAttrs attrs = {.function = function, .kernel = attr_axis_ints(c, "kernel_shape", rank_of(x) - 2, 0)};
     attrs.window = call_window(c, &attrs.kernel, x);
     attrs.count_padding = attr_int(c, "count_include_pad", 0);
     if (attr_int(c, "ceil_mode", 0) && !pads_same(auto_pad(c)))
         attrs.overhang = window_ceil_overhang(c->b, &attrs.window, &attrs.kernel, x);
+    else
+        attrs.overhang = window_small_image_overhang(c->b, &attrs.window, &attrs.kernel, x);
+    /* The standard counts the overhang as padding. PyTorch and ONNX Runtime do not, but PyTorch has no dilated
+     * average. */
+    for (int i = 0; attrs.count_padding && is_dilated(&attrs.window) && i < attrs.overhang.rank; i++) {
+        attrs.window.after.at[i] = dim_add(attrs.window.after.at[i], attrs.overhang.at[i]);
+        attrs.overhang.at[i] = DIM(0);
+    }
     return attrs;
 }
 
@@ -162,13 +177,19 @@ static void max_pool(OnnxCall *c) {
 
 static void max_unpool(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = build_channels_last(b, c->in[0]);
-    Ints kernel = attr_axis_ints(c, "kernel_shape", rank_of(x) - 2, 0);
-    Window window = explicit_window(c, &kernel, x);
-    Shape shape = shape_of(c->in[0]);
-    for (int i = 0; i < kernel.count; i++) {
-        Dim full = dim_add(dim_mul(dim_sub(shape.at[i + 2], DIM(1)), DIM(window.strides.at[i])), DIM(kernel.at[i]));
-        shape.at[i + 2] = dim_sub(full, dim_add(window.before.at[i], window.after.at[i]));
+    Value *x = c->in[0];
+    if (!check_rank_between(b, x, 3, FR_MAX_RANK, "the input"))
+        return;
+    Shape shape = shape_of(x);
+    int axes = shape.rank - 2;
+    Ints kernel = attr_axis_ints(c, "kernel_shape", axes, 0), strides = attr_axis_ints(c, "strides", axes, 1);
+    Integers pads = attr_ints(c, "pads");
+    if (!BUILDER_CHECK(b, !pads.count || pads.count == 2 * axes, "%d pads for %d axes", pads.count, axes))
+        return;
+    for (int i = 0; i < axes; i++) {
+        BUILDER_CHECK(b, kernel.at[i] > 0 && strides.at[i] > 0, "the kernel's extents and strides must be positive");
+        Dim full = dim_add(dim_mul(dim_sub(shape.at[i + 2], DIM(1)), DIM(strides.at[i])), DIM(kernel.at[i]));
+        shape.at[i + 2] = pads.count ? dim_sub(full, dim_add(DIM(pads.at[i]), DIM(pads.at[axes + i]))) : full;
     }
     Shape wanted = c->in[2] ? build_read_shape(b, c->in[2]) : shape;
     BUILDER_CHECK(b, wanted.rank == shape.rank, "the output shape has the wrong rank");

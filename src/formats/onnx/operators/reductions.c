@@ -9,9 +9,22 @@ static Value *summed(Builder *b, MapFunction function, Value *x, int64_t axes) {
     return build_reduce(b, REDUCE_SUM, build_unary(b, function, x), axes, true);
 }
 
+/* The standard leaves the mean of nothing open. ONNX Runtime gives 0, which PyTorch's EmbeddingBag relies on. */
+static Value *mean_or_zero(Builder *b, Value *x, int64_t axes) {
+    Dim count = DIM(1);
+    for (int axis = 0; axis < rank_of(x); axis++)
+        count = axes >> axis & 1 ? dim_mul(count, extent_of(x, axis)) : count;
+    Value *mean = build_reduce(b, REDUCE_MEAN, x, axes, true);
+    if (dim_lowest(count) > 0 || !type_is_float(type_of(x)))
+        return mean;
+    return build_select(b, build_dim(b, FR_BOOL, dim_equal(count, DIM(0))), build_like(b, x, 0), mean);
+}
+
 static Value *reduced(Builder *b, int kind, Value *x, int64_t axes) {
     Value *real = type_is_float(type_of(x)) ? build_widened(b, x) : build_cast(b, x, FR_F64);
     switch (kind) {
+    case REDUCE_MEAN:
+        return mean_or_zero(b, x, axes);
     case REDUCE_L1:
         return summed(b, MAP_ABS, x, axes);
     case REDUCE_L2:

@@ -80,6 +80,7 @@ static Targets read_targets(const OnnxCall *c) {
 static ResizeAttrs read_method(const OnnxCall *c) {
     static const ResizeFilter filters[] = {RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_LINEAR, RESIZE_CUBIC};
     ResizeAttrs how = {.filter = filters[attr_choice(c, "mode", 0, CHOICES("nearest", "linear", "bilinear", "cubic"))],
+                       .rounded = true,
                        .antialias = attr_int(c, "antialias", 0),
                        .exclude_outside = attr_int(c, "exclude_outside", 0),
                        .cubic_coefficient = attr_real(c, "cubic_coeff_a", -0.75),
@@ -91,6 +92,31 @@ static ResizeAttrs read_method(const OnnxCall *c) {
     how.rounding = (ResizeRounding)attr_choice(c, "nearest_mode", NEAREST_HALF_DOWN,
                                                CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
     return how;
+}
+
+/* ONNX Runtime and PyTorch copy an image whose scales are too near 1 to change its shape. Gives 0 or 1. */
+static Dim keeps_its_shape(const Value *x, const Targets *targets) {
+    Dim same = DIM(1);
+    bool may_blur = false;
+    for (int i = 0; i < targets->axes.count; i++) {
+        Dim extent = extent_of(x, (int)targets->axes.at[i]);
+        double scale = targets->scales[i];
+        if (scale < 1 || scale >= 2)
+            return DIM(0);
+        may_blur |= scale > 1 && scale < 1.5; /* from there on, only a single element stays as it is */
+        same = dim_mul(same, dim_equal(targets->extents.at[i], extent));
+    }
+    return may_blur ? same : DIM(0);
+}
+
+static Value *copied_if(Builder *b, Dim condition, Value *x, Value *resized) {
+    if (dim_is_constant(condition) || builder_failed(b))
+        return condition.value ? x : resized;
+    Shape before = {.rank = rank_of(x)}, after = before;
+    for (int axis = 0; axis < after.rank; axis++)
+        after.at[axis] = dim_sub(extent_of(resized, axis), extent_of(x, axis));
+    Value *grown = build_pad_or_crop(b, x, &before, &after, PAD_CONSTANT, NULL);
+    return build_select(b, build_dim(b, FR_BOOL, condition), grown, resized);
 }
 
 static void resize(OnnxCall *c) {
@@ -113,7 +139,8 @@ static void resize(OnnxCall *c) {
         if (!whole || !dim_same(how.extent, extent_of(x, (int)how.axis)))
             x = BUILD(b, &op_resize, &how, x);
     }
-    c->out[0] = blends_integers ? build_cast(b, build_unary(b, MAP_ROUND_EVEN, x), type_of(c->in[0])) : x;
+    x = blends_integers ? build_cast(b, build_unary(b, MAP_ROUND_EVEN, x), type_of(c->in[0])) : x;
+    c->out[0] = crop ? x : copied_if(b, keeps_its_shape(c->in[0], &targets), c->in[0], x);
 }
 
 static const OnnxOperator operators[] = {
