@@ -84,6 +84,11 @@ fr_status session_prepare(Session *session, fr_error *error) {
         fr_plan_new(session->model, strings_view(&session->arguments.plan_options), &session->plan, error);
     session->prepare_ms = now_ms() - start;
     progress_end(&progress);
+    static bool has_warned;
+    if (fr_plan_fallback(session->plan) && !has_warned) {
+        (void)fprintf(stderr, "ferrule: %s\n", fr_plan_fallback(session->plan));
+        has_warned = true;
+    }
     return status == FR_OK ? fr_state_new(session->plan, NULL, &session->state, error) : status;
 }
 

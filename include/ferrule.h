@@ -271,6 +271,10 @@ FR_API fr_status fr_plan_new(const fr_model *model, const char *const *options, 
 FR_API void fr_plan_free(fr_plan *plan);
 FR_API fr_device *fr_plan_device(const fr_plan *plan);
 
+/* Why device=auto passed over a GPU that the machine has, and what would mend that; or NULL. It lasts as long as the
+ * plan. */
+FR_API const char *fr_plan_fallback(const fr_plan *plan);
+
 /* The inputs and outputs of a run. Its ports last as long as the plan. */
 FR_API const fr_model *fr_plan_model(const fr_plan *plan);
 
@@ -297,7 +301,8 @@ enum {
 FR_API fr_status fr_state_run(fr_state *state, int input_count, const fr_tensor *const *inputs, int output_count,
                               fr_tensor **outputs, unsigned flags, fr_error *error);
 
-/* Waits for queued runs. Until then, only work on the state's stream may touch their inputs and outputs. */
+/* Waits for queued runs. Until then, only work on the state's stream may touch their inputs and outputs.
+ * A bad index in one of them is reported here, or by the next run that waits. */
 FR_API fr_status fr_state_wait(fr_state *state, fr_error *error);
 
 /* Ends the run in progress with FR_CANCELLED. May be called from any thread or a signal handler. */

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,11 @@ if TYPE_CHECKING:
     from ._native import TensorHandle
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
 class Plan:
     """A model with its weights packed and its kernels compiled. `Model.prepare` makes one.
 
@@ -27,6 +34,7 @@ class Plan:
     Attributes:
         model: What it was prepared from.
         device: Where it runs, such as "cuda:0" or "cpu".
+        fallback: Why "auto" passed over a GPU that the machine has, or None. It is also a warning, once.
         inputs: What a run takes.
         outputs: What a run gives.
     """
@@ -35,6 +43,9 @@ class Plan:
         self.model, self._options = model, options
         self._handle = _native.prepare(model._handle, options)
         self.device = _native.plan_device(self._handle)
+        self.fallback = _native.plan_fallback(self._handle)
+        if self.fallback:
+            _warn_once(self.fallback)
         self.inputs, self.outputs = (tuple(Port(*row) for row in rows) for rows in _native.plan_ports(self._handle))
         self._idle: list[State] = []
 

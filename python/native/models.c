@@ -73,6 +73,13 @@ static PyObject *plan_device(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return as_plan(capsule, &plan) ? decode_name(fr_device_name(fr_plan_device(plan))) : NULL;
 }
 
+static PyObject *plan_fallback(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_plan *plan;
+    if (!as_plan(capsule, &plan))
+        return NULL;
+    return fr_plan_fallback(plan) ? decode_name(fr_plan_fallback(plan)) : Py_NewRef(Py_None);
+}
+
 /* For the arguments (model, options). */
 static const char **model_and_options(PyObject *arguments, fr_model **model) {
     PyObject *options;
@@ -143,15 +150,10 @@ static PyObject *report_compare(PyObject *Py_UNUSED(module), PyObject *arguments
 }
 
 PyMethodDef model_functions[] = {
-    FUNCTION(open_device, METH_VARARGS),
-    FUNCTION(load, METH_VARARGS),
-    FUNCTION(model_ports, METH_O),
-    FUNCTION(prepare, METH_VARARGS),
-    FUNCTION(plan_ports, METH_O),
-    FUNCTION(plan_device, METH_O),
-    FUNCTION(report_devices, METH_NOARGS),
-    FUNCTION(report_outline, METH_VARARGS),
-    FUNCTION(report_profile, METH_VARARGS),
-    FUNCTION(report_compare, METH_VARARGS),
-    {0},
+    FUNCTION(open_device, METH_VARARGS),    FUNCTION(load, METH_VARARGS),
+    FUNCTION(model_ports, METH_O),          FUNCTION(prepare, METH_VARARGS),
+    FUNCTION(plan_ports, METH_O),           FUNCTION(plan_device, METH_O),
+    FUNCTION(plan_fallback, METH_O),        FUNCTION(report_devices, METH_NOARGS),
+    FUNCTION(report_outline, METH_VARARGS), FUNCTION(report_profile, METH_VARARGS),
+    FUNCTION(report_compare, METH_VARARGS), {0},
 };

@@ -2,6 +2,7 @@
 #include "api/options.h"
 #include "api/parts.h"
 #include "api/report.h"
+#include "base/os/file.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -29,22 +30,39 @@ static fr_status open_entry(const BackendEntry *entry, int index, const DeviceOp
     return FR_OK;
 }
 
-static fr_status open_best(const DeviceOptions *options, fr_device **device, fr_error *error) {
-    const BackendEntry *entry = all_backends;
-    for (; !entry->backend || !entry->backend->on_host; entry++) {
-        for (int index = 0; index < MAX_DEVICES; index++) {
-            fr_status status = open_entry(entry, index, options, device, error);
-            if (status == FR_OUT_OF_MEMORY)
-                return status;
-            if (status != FR_OK)
-                break;
-            if ((*device)->core->is_real_gpu)
-                return FR_OK;
-            fr_device_free(*device);
-            *device = NULL;
-        }
+static bool sees_gpu(const BackendEntry *entry) {
+    if (entry->backend)
+        return entry->backend->sees_gpu && entry->backend->sees_gpu();
+    return entry->device_file && folder_has("/dev", entry->device_file);
+}
+
+static fr_status open_real_gpu(const BackendEntry *entry, const DeviceOptions *options, fr_device **device,
+                               fr_error *error) {
+    for (int index = 0; index < MAX_DEVICES; index++) {
+        TRY(open_entry(entry, index, options, device, error));
+        if ((*device)->core->is_real_gpu)
+            return FR_OK;
+        fr_device_free(*device);
+        *device = NULL;
     }
-    return open_entry(entry, 0, options, device, error);
+    return fail(error, FR_DEVICE_UNAVAILABLE, "it has no GPU");
+}
+
+static fr_status open_best(const DeviceOptions *options, fr_device **device, fr_error *error) {
+    fr_error passed_over = {0};
+    for (const BackendEntry *entry = all_backends;; entry++) {
+        bool is_host = entry->backend && entry->backend->on_host;
+        fr_status status =
+            is_host ? open_entry(entry, 0, options, device, error) : open_real_gpu(entry, options, device, error);
+        if (status == FR_OK && passed_over.status != FR_OK) {
+            (*device)->fallback = passed_over;
+            (void)error_context(&(*device)->fallback, "running on %s", (*device)->name);
+        }
+        if (status == FR_OK || status == FR_OUT_OF_MEMORY || is_host)
+            return status;
+        if (passed_over.status == FR_OK && sees_gpu(entry))
+            error_format(&passed_over, status, "%s cannot be used: %s", entry->name, error->message);
+    }
 }
 
 fr_status api_device_open(const char *name, const DeviceOptions *options, fr_device **device, fr_error *error) {

@@ -26,8 +26,9 @@ struct fr_device {
     atomic_int references;
     Device *core;
     char name[32];
-    Mutex lock;     /* of `stream` */
-    Stream *stream; /* for tensor copies; opened by the first */
+    fr_error fallback; /* why "auto" passed over a GPU, if it did */
+    Mutex lock;        /* of `stream` */
+    Stream *stream;    /* for tensor copies; opened by the first */
 };
 
 /* Its elements may change, and nothing else but `references`. */

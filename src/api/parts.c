@@ -31,12 +31,12 @@ extern const Backend opencl_backend;
 #endif
 
 const BackendEntry all_backends[] = {
-    {"cuda", CUDA_BACKEND, "the CUDA headers (a toolkit, or NVIDIA's wheels, which ./dev build installs)"},
-    {"metal", METAL_BACKEND, "macOS"},
-    {"opencl", OPENCL_BACKEND, "the OpenCL headers (Debian: opencl-headers)"},
-    {"cpu", CPU_BACKEND, "the option FERRULE_CPU"},
-    {"reference", &reference_backend, NULL},
-    {NULL, NULL, NULL},
+    {"cuda", CUDA_BACKEND, "the CUDA headers (a toolkit, or NVIDIA's wheels, which ./dev build installs)", "nvidiactl"},
+    {"metal", METAL_BACKEND, "macOS", NULL},
+    {"opencl", OPENCL_BACKEND, "the OpenCL headers (Debian: opencl-headers)", NULL},
+    {"cpu", CPU_BACKEND, "the option FERRULE_CPU", NULL},
+    {"reference", &reference_backend, NULL, NULL},
+    {NULL, NULL, NULL, NULL},
 };
 
 bool backend_is_built(const char *name) {

@@ -37,6 +37,10 @@ fr_device *fr_plan_device(const fr_plan *plan) {
     return plan ? plan->device : NULL;
 }
 
+const char *fr_plan_fallback(const fr_plan *plan) {
+    return plan && plan->device->fallback.status != FR_OK ? plan->device->fallback.message : NULL;
+}
+
 const fr_model *fr_plan_model(const fr_plan *plan) {
     return plan ? plan->model : NULL;
 }

@@ -14,6 +14,7 @@ typedef struct GpuLimits {
     int units;         /* multiprocessors */
     int lanes;         /* threads that exchange values through lane_xor: a power of two, 1 if there is no such thing */
     bool has_f64;
+    int parameter_bytes; /* of a kernel, at 16 for each buffer; 0 if GPU_MAX_ARGUMENTS always fit */
 } GpuLimits;
 
 typedef struct Grid {

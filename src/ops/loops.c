@@ -182,12 +182,21 @@ const Tensor *optional_input(const Evaluation *e, int index) {
     return node_input(e->node, index) ? &e->in[index] : NULL;
 }
 
+fr_status fail_index(int64_t index, int64_t extent, fr_error *error) {
+    return fail(error, FR_INVALID_INPUT, "index %lld is out of range for an axis of extent %lld", (long long)index,
+                (long long)extent);
+}
+
+fr_status fail_length(int64_t length, int64_t most, fr_error *error) {
+    return fail(error, FR_INVALID_INPUT, "the length %lld is out of range for a sequence of %lld", (long long)length,
+                (long long)most);
+}
+
 fr_status read_index(const Tensor *indices, int64_t offset, int64_t extent, int64_t *index, fr_error *error) {
     int64_t given =
         indices->type == FR_I32 ? ((const int32_t *)indices->data)[offset] : ((const int64_t *)indices->data)[offset];
     if (given < -extent || given >= extent)
-        return fail(error, FR_INVALID_INPUT, "index %lld is out of range for an axis of extent %lld", (long long)given,
-                    (long long)extent);
+        return fail_index(given, extent, error);
     *index = given < 0 ? given + extent : given;
     return FR_OK;
 }
@@ -196,8 +205,7 @@ fr_status check_lengths(const Tensor *lengths, int64_t most, fr_error *error) {
     for (int64_t i = 0; lengths && i < tensor_count(lengths); i++) {
         int64_t length = tensor_integer(lengths, i);
         if (length < 0 || length > most)
-            return fail(error, FR_INVALID_INPUT, "the length %lld is out of range for a sequence of %lld",
-                        (long long)length, (long long)most);
+            return fail_length(length, most, error);
     }
     return FR_OK;
 }

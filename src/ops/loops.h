@@ -87,3 +87,7 @@ fr_status read_index(const Tensor *indices, int64_t offset, int64_t extent, int6
 
 /* Refuses a sequence length outside [0, most]. `lengths` may be NULL. */
 fr_status check_lengths(const Tensor *lengths, int64_t most, fr_error *error);
+
+/* The errors that those two give. */
+fr_status fail_index(int64_t index, int64_t extent, fr_error *error);
+fr_status fail_length(int64_t length, int64_t most, fr_error *error);

@@ -75,6 +75,8 @@ struct Backend {
     bool on_host;       /* it works on host memory, synchronously, and leaves every entry from `allocate` on NULL */
     size_t device_size; /* of the struct that extends Device, which `open` gets zeroed */
 
+    bool (*sees_gpu)(void); /* optional: whether the machine has a GPU of its kind, even one that `open` refuses */
+
     /* FR_DEVICE_UNAVAILABLE says what is missing and how to get it. `close` may be NULL, and follows a failure too. */
     fr_status (*open)(Device *device, const DeviceOptions *options, fr_error *error);
     void (*close)(Device *device);
@@ -99,7 +101,8 @@ struct Backend {
     fr_status (*borrow)(Device *device, void *handle, size_t size, Buffer **buffer, fr_error *error);
 
     /* All are ordered on the stream. The host's bytes may be reused once `upload` returns, and are there once
-     * `download` returns. Freeing a buffer that queued work uses is safe. */
+     * `download` returns. Freeing a buffer that queued work uses is safe. What waits (`download`, `finish` and
+     * `stop_timer`) also fails, once, if a kernel before it has refused its input. */
     fr_status (*upload)(Stream *stream, Buffer *to, size_t offset, const void *from, size_t size, fr_error *error);
     fr_status (*download)(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);
     fr_status (*copy)(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error); /* any strides, offsets */

@@ -49,7 +49,7 @@ enum {
 /* `inputs` and `outputs` follow the source's ports. An input is on the host or on the plan's device, with any strides,
  * and has exactly its port's type; it is NULL only if optional. An output with FR_NO_TYPE is allocated, and the caller
  * releases it; any other is filled, and must have the result's type and shape. A failed run allocates none, and leaves
- * the slots as they were. */
+ * the slots as they were, unless it is a GPU's kernel that refused an index or a length. */
 fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, unsigned flags, fr_error *error);
 
 void state_cancel(State *state); /* from any thread or a signal handler: the run in progress ends with FR_CANCELLED */

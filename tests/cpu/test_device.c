@@ -74,7 +74,7 @@ TEST(the_default_follows_the_affinity_mask) {
 #ifdef __linux__
     cpu_set_t before, one;
     assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);
-    assert_in_range(threads_available(), 1, CPU_COUNT(&before));
+    ASSERT_BETWEEN(threads_available(), 1, CPU_COUNT(&before));
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);

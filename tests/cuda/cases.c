@@ -213,7 +213,7 @@ Case attention_case(Random *random, fr_type type, int64_t size) {
                             .softcap = one_in(&m, 8) ? 3 : 0,
                             .causal = one_in(&m, 4),
                             .zero_hidden_rows = true};
-    attrs.window = attrs.causal && one_in(&m, 2) ? pick(&m, 1, 100) : 0;
+    attrs.window = one_in(&m, attrs.causal ? 2 : 6) ? pick(&m, 1, 100) : 0;
     print_message("%s attention of %ld x %ld heads of %ld and %ld, %ld queries, %ld keys, causal %d, window %ld",
                   type_name(type), h.batches, h.heads, head, value_head, h.queries, h.keys, attrs.causal, attrs.window);
     Value *inputs[ATTENTION_INPUTS] = {add_operand(&m, false, 1, EXTENTS(h.batches, h.queries, h.heads, head))};

@@ -31,17 +31,9 @@ static fr_status launch(Stream *stream, const Launch *launch, fr_error *error) {
     return operation(error);
 }
 
-static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
-    static const GpuDriver driver = {.prelude = "", .build = build, .unload = unload, .launch = launch};
-    GpuDevice *device = (GpuDevice *)base;
-    device->driver = &driver;
-    device->limits = cuda_limits;
-    return gpu_device_begin(device, options, "faulty", error);
-}
-
 static fr_status open_stream(Device *device, void *native, Stream **stream, fr_error *error) {
     TRY(operation(error));
-    if (!(*stream = NEW(Stream)))
+    if (!(*stream = (Stream *)NEW(GpuStream)))
         return fail_memory(error);
     (*stream)->device = device;
     return FR_OK;
@@ -72,6 +64,10 @@ static fr_status download(Stream *stream, void *to, Buffer *from, size_t offset,
     return operation(error);
 }
 
+static fr_status queue_download(Stream *stream, void *to, Buffer *from, size_t size, fr_error *error) {
+    return download(stream, to, from, 0, size, error);
+}
+
 static fr_status finish(Stream *stream, fr_error *error) {
     return operation(error);
 }
@@ -88,16 +84,28 @@ static void forget(Stream *stream, Recording *recording) {
     memory_free(recording);
 }
 
+static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
+    static const GpuDriver driver = {.prelude = "",
+                                     .build = build,
+                                     .unload = unload,
+                                     .launch = launch,
+                                     .open_stream = open_stream,
+                                     .close_stream = close_stream,
+                                     .allocate = allocate,
+                                     .upload = upload,
+                                     .download = download,
+                                     .finish = finish,
+                                     .queue_download = queue_download};
+    GpuDevice *device = (GpuDevice *)base;
+    device->driver = &driver;
+    device->limits = cuda_limits;
+    return gpu_device_begin(device, options, "faulty", error);
+}
+
 static const Backend faulty_backend = {.name = "faulty",
                                        .device_size = sizeof(GpuDevice),
                                        .open = open_device,
                                        .close = gpu_device_end,
-                                       .open_stream = open_stream,
-                                       .close_stream = close_stream,
-                                       .allocate = allocate,
-                                       .upload = upload,
-                                       .download = download,
-                                       .finish = finish,
                                        .record = record,
                                        .replay = replay,
                                        .forget = forget,

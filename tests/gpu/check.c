@@ -130,11 +130,13 @@ static bool graph_passes(Case *c, Graph *graph) {
 }
 
 /* Small tensors reach the kernels for large ones on a device that claims to be small, and the reverse. A narrow grid
- * makes launches fold, and use 64-bit indices. */
+ * makes launches fold, and use 64-bit indices. Little room for parameters makes arguments spill. */
 static void disguise(Case *c, GpuLimits *limits) {
     limits->units = PICK(c, 1, 1, 8, 132);
     if (chance(c, 15))
         limits->groups[0] = draw(c, 1, 3);
+    if (limits->parameter_bytes && chance(c, 20))
+        limits->parameter_bytes = 1;
 }
 
 static uint64_t seed_of(const char *name) {

@@ -61,7 +61,7 @@ static void check_covers(Walk *walk, int64_t count) {
     cover = cover_tiles(DIM(rows / height), DIM(height), DIM(columns), 64, 32);
     check_cover(walk, cover, INT64_C(64) * 32, rows / height * round_up(height, 64) * round_up(columns, 32));
 
-    assert_in_range(parts_to_fill(DIM(rows), DIM(columns), 256, walk->limits).value, 1, max_i64(columns / 256, 1));
+    ASSERT_BETWEEN(parts_to_fill(DIM(rows), DIM(columns), 256, walk->limits).value, 1, max_i64(columns / 256, 1));
 }
 
 TEST(every_element_is_covered_once) {
@@ -133,7 +133,7 @@ static void launch_all(Walk *walk, int64_t count) {
         int64_t before = compiled->device.launches;
         int builds = compiled->device.builds;
         if (kernel->bind(kernel, &call, &error) ||
-            kernel->launch(&(Stream){.device = &compiled->device.gpu.base}, &call, &error))
+            kernel->launch(&(GpuStream){.base.device = &compiled->device.gpu.base}.base, &call, &error))
             FAIL("%s at %s: %s", kernel->name, extents_label(walk->rank, walk->shape).chars, error.message);
         assert_true(call.launches > 0 && compiled->device.launches == before + call.launches);
         if (count <= PREPARED_ELEMENTS && compiled->device.builds != builds)
@@ -155,7 +155,7 @@ static void check_families(const GpuLimits *limits, int rank) {
     for (int i = 0; i < graph->nodes.count; i++)
         if (!node_is_view(graph->nodes.at[i]))
             assert_true(VECTOR_PUSH(&compiled.nodes, graph->nodes.at[i]));
-    assert_in_range(compiled.nodes.count, 12, COUNT_OF(compiled.kernels));
+    ASSERT_BETWEEN(compiled.nodes.count, 12, COUNT_OF(compiled.kernels));
     const int64_t hints[MOST_RANK] = {4, 4, 4, 4, 4, 4};
     ASSERT_OK(gpu_compile(device, compiled.nodes.count, compiled.nodes.at, hints, compiled.kernels, &error));
 

@@ -102,34 +102,43 @@ PROPERTY(tuples_are_gathered_and_scattered_in_order, 2, 60) {
                              indices_into(c, SHAPE(shape.at[0], DIM(2), DIM(1)), shape.at[1])));
 }
 
-TEST(indices_out_of_range_read_zero_and_write_nothing) {
-    Builder b;
-    fr_error error;
-    Device *gpu = &test_gpu()->base;
-    Tensor host[] = {tensor_of(FR_F32, EXTENTS(3), NUMBERS(1, 2, 3)),
-                     tensor_of(FR_I64, EXTENTS(8), NUMBERS(3, -4, 1, 0x1p32, -0x1p32, 0x1p63, -0x1p63, -1)),
-                     tensor_of(FR_F32, EXTENTS(8), NUMBERS(11, 12, 13, 14, 15, 16, 17, 18))};
-    builder_begin(&b, NULL, &error);
-    Value *x = input_like(&b, "x", &host[0]), *indices = input_like(&b, "indices", &host[1]);
-    builder_output(&b, "gathered", build_gather(&b, x, indices, 0));
-    Graph *graph = finish_graph(
-        &b, BUILD(&b, &op_scatter_elements, &(ScatterAttrs){0}, x, indices, input_like(&b, "updates", &host[2])));
+TEST(indices_out_of_range_are_refused_and_touch_nothing) {
+    static const double indices[] = {3, -4, 0x1p32, -0x1p32, 0x1p63, -0x1p63};
+    fr_error error, expected;
+    for (int scatters = 0; scatters < 2; scatters++) {
+        Builder b;
+        Tensor data = tensor_of(FR_F32, EXTENTS(3), NUMBERS(1, 2, 3));
+        Tensor good = tensor_of(FR_I64, EXTENTS(3), NUMBERS(1, -1, -3));
+        builder_begin(&b, NULL, &error);
+        Value *x = input_like(&b, "x", &data), *at = input_like(&b, "at", &good);
+        b.name = "lookup";
+        Graph *graph = finish_graph(&b, scatters ? BUILD(&b, &op_scatter_elements, &(ScatterAttrs){0}, x, at, x)
+                                                 : build_gather(&b, x, at, 0));
+        Runner gpu = runner_open(graph, &(PlanOptions){.device = &test_gpu()->base, .strict_device = true});
+        Runner host = runner_open(graph, NULL);
+        Tensor output = guarded_tensor(FR_F32, EXTENTS(3)), unused;
+        for (int i = 0; i < COUNT_OF(indices); i++) {
+            Tensor bad = tensor_of(FR_I64, EXTENTS(3), NUMBERS(1, indices[i], -3));
+            assert_int_equal(runner_try(&host, (Tensor[]){data, bad}, &unused, &expected), FR_INVALID_INPUT);
+            ASSERT_FAILS(state_run(gpu.state, (const Tensor *[]){&data, &bad}, &output, 0, &error), FR_INVALID_INPUT,
+                         expected.message);
+            assert_true(guards_are_intact(&output));
 
-    Tensor inputs[] = {guarded_copy(&host[0]), guarded_copy(&host[1]), guarded_copy(&host[2])};
-    Tensor outputs[] = {guarded_tensor(FR_F32, EXTENTS(8)), guarded_tensor(FR_F32, EXTENTS(3))};
-    Runner runner = runner_open(graph, &(PlanOptions){.device = gpu, .strict_device = true});
-    ASSERT_OK(state_run(runner.state, (const Tensor *[]){&inputs[0], &inputs[1], &inputs[2]}, outputs, 0, &error));
-    Tensor found[] = {downloaded(&outputs[0]), downloaded(&outputs[1])};
-    ASSERT_NUMBERS(&found[0], 0, 0, 2, 0, 0, 0, 0, 3);
-    ASSERT_NUMBERS(&found[1], 1, 13, 18);
-    assert_true(guards_are_intact(&outputs[0]) && guards_are_intact(&outputs[1]));
-
-    runner_close(&runner);
-    graph_release(graph);
-    release_tensors(host, COUNT_OF(host));
-    release_tensors(inputs, COUNT_OF(inputs));
-    release_tensors(outputs, COUNT_OF(outputs));
-    release_tensors(found, COUNT_OF(found));
+            /* A run that does not wait is heard of once, by the next wait. */
+            Stream *stream = state_stream(gpu.state);
+            ASSERT_OK(state_run(gpu.state, (const Tensor *[]){&data, &bad}, &output, RUN_ASYNC, &error));
+            ASSERT_OK(state_run(gpu.state, (const Tensor *[]){&data, &good}, &output, RUN_ASYNC, &error));
+            ASSERT_FAILS(stream->device->backend->finish(stream, &error), FR_INVALID_INPUT, expected.message);
+            ASSERT_OK(stream->device->backend->finish(stream, &error));
+            tensor_release(&bad);
+        }
+        Tensor found = downloaded(&output);
+        ASSERT_NUMBERS(&found, scatters ? 3 : 2, scatters ? 1 : 3, scatters ? 2 : 1);
+        runner_close(&gpu);
+        runner_close(&host);
+        graph_release(graph);
+        release_tensors((Tensor[]){data, good, output, found}, 4);
+    }
 }
 
 int main(void) {
@@ -143,7 +152,7 @@ int main(void) {
         cmocka_unit_test(gather_takes_slices),
         cmocka_unit_test(elements_are_gathered_and_scattered_in_order),
         cmocka_unit_test(tuples_are_gathered_and_scattered_in_order),
-        cmocka_unit_test(indices_out_of_range_read_zero_and_write_nothing),
+        cmocka_unit_test(indices_out_of_range_are_refused_and_touch_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, close_test_gpu);
 }

@@ -1,5 +1,6 @@
 /* Attention and recurrent layers. */
 #include "gpu/cases.h"
+#include "support/run.h"
 
 static void make_attention(Case *c, Dim queries, Dim keys) {
     fr_type type = (fr_type)PICK(c, FR_F32, FR_F32, FR_F16, FR_BF16);
@@ -65,11 +66,51 @@ PROPERTY(recurrent_cells_keep_their_state, 4, 80) {
     case_outputs(c, &op_recurrent, &attrs, RECURRENT_INPUTS, inputs);
 }
 
+/* The last of a graph's inputs is one length, of at most 6. */
+static void check_lengths_are_refused(Graph *graph, Tensor x) {
+    fr_error error;
+    Runner runner = runner_open(graph, &(PlanOptions){.device = &test_gpu()->base, .strict_device = true});
+    for (int length = -1; length <= 7; length++) {
+        Tensor lengths = tensor_of(FR_I32, EXTENTS(1), NUMBERS(length)), y = {0};
+        fr_status status = runner_try(&runner, (Tensor[]){x, lengths}, &y, &error);
+        Label words = label_printf("the length %d is out of range for a sequence of 6", length);
+        if (length < 0 || length > 6)
+            ASSERT_FAILS(status, FR_INVALID_INPUT, words.chars);
+        else
+            ASSERT_OK(status);
+        release_tensors((Tensor[]){lengths, y}, 2);
+    }
+    runner_close(&runner);
+    graph_release(graph);
+    tensor_release(&x);
+}
+
+TEST(lengths_out_of_range_are_refused) {
+    (void)test_gpu();
+    Builder b;
+    fr_error error;
+    Random random = random_seeded(1);
+    Tensor x = random_tensor(&random, FR_F16, EXTENTS(1, 6, 2, 16));
+    builder_begin(&b, NULL, &error);
+    Value *heads = input_like(&b, "x", &x), *attention[ATTENTION_LENGTHS + 1] = {heads, heads, heads};
+    attention[ATTENTION_LENGTHS] = input_of(&b, "lengths", FR_I32, "1");
+    Value *y = builder_op(&b, &op_attention, &(AttentionAttrs){.scale = 1}, COUNT_OF(attention), attention);
+    check_lengths_are_refused(finish_graph(&b, y), x);
+
+    x = random_tensor(&random, FR_F32, EXTENTS(6, 1, 4));
+    builder_begin(&b, NULL, &error);
+    Value *layer[RECURRENT_LENGTHS + 1] = {[RECURRENT_X] = input_like(&b, "x", &x)};
+    layer[RECURRENT_WEIGHTS] = random_constant(&b, &random, FR_F32, EXTENTS(4, 4));
+    layer[RECURRENT_HIDDEN] = random_constant(&b, &random, FR_F32, EXTENTS(1, 4));
+    layer[RECURRENT_LENGTHS] = input_of(&b, "lengths", FR_I32, "1");
+    y = builder_op(&b, &op_recurrent, &(RecurrentAttrs){0}, COUNT_OF(layer), layer);
+    check_lengths_are_refused(finish_graph(&b, y), x);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(attention_over_many_queries),
-        cmocka_unit_test(attention_over_a_long_cache),
-        cmocka_unit_test(attention_in_a_folded_grid),
+        cmocka_unit_test(lengths_out_of_range_are_refused), cmocka_unit_test(attention_over_many_queries),
+        cmocka_unit_test(attention_over_a_long_cache),      cmocka_unit_test(attention_in_a_folded_grid),
         cmocka_unit_test(recurrent_cells_keep_their_state),
     };
     return cmocka_run_group_tests(tests, NULL, close_test_gpu);

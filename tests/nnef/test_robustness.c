@@ -116,7 +116,7 @@ static void damaged_models_are_refused_or_saved(void **state) {
         fr_model_free(model);
         accepted++;
     }
-    assert_in_range(accepted, cases / 50, cases - cases / 50);
+    ASSERT_BETWEEN(accepted, cases / 50, cases - cases / 50);
 }
 
 static void sweep_allocations(const char *from, const char *to) {

@@ -15,6 +15,9 @@
 #define TEST(name) static void name(void **cmocka_state __attribute__((unused)))
 #define SKIP(why) (print_message("skipped: %s\n", why), _skip(__FILE__, __LINE__))
 
+/* cmocka 1 and 2 have no name in common for this. Both bounds are included. */
+#define ASSERT_BETWEEN(value, low, high) assert_true((value) >= (low) && (value) <= (high))
+
 /* Both expect an `fr_error error` in scope. */
 #define ASSERT_OK(call) ((call) == FR_OK ? (void)0 : FAIL("%s: %s", #call, error.message))
 #define ASSERT_FAILS(call, expected, words) assert_failure(call, expected, words, &error, __FILE__, __LINE__)

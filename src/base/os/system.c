@@ -1,5 +1,6 @@
 #include "base/os/system.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -9,6 +10,22 @@
 
 int64_t process_id(void) {
     return getpid();
+}
+
+static int generation = 1;
+
+static void count_fork(void) {
+    generation++;
+}
+
+static void watch_forks(void) {
+    (void)pthread_atfork(NULL, NULL, count_fork);
+}
+
+int process_generation(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return generation;
 }
 
 bool system_entropy(void *bytes, size_t size) {

@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-int64_t process_id(void);                      /* never 0; it changes in the child of a fork */
+int64_t process_id(void);     /* never 0; it changes in the child of a fork */
+int process_generation(void); /* at least 1, and greater in the child of a fork. It makes no system call */
 bool system_entropy(void *bytes, size_t size); /* at most 256 bytes */
 bool system_has_arm_dot_product(void);
 

@@ -1,9 +1,10 @@
 /* The source generator. A Writer describes how to run one node, as a Codegen: a list of stages, each a module in the
  * dialect (kernels/dialect.h) with its buffers, arguments and grid.
  *
- * A writer works on symbolic extents. Constant ones become constants in the source and the rest become arguments, so a
- * recipe serves every shape for which the answers to its questions (below) hold. For any other shape the writer runs
- * again, and the kernel keeps that specialization too. Modules with equal text are compiled once for the device.
+ * A writer works on symbolic extents. Constant ones become constants in the source and the rest become arguments, so
+ * one specialization serves every shape for which the answers to its questions (below) hold. For any other shape the
+ * writer runs again, and the kernel keeps that specialization too. Modules with equal text are compiled once for the
+ * device.
  *
  * A failure sticks, so that a writer checks nothing. */
 #pragma once
@@ -88,6 +89,9 @@ void stage_places(Codegen *gen, const char *name, const Operand *operand, int sp
 Label stage_integer(Codegen *gen, Dim dim); /* an i64 expression */
 /* Launches the stage `times` times, and declares NAME as the count of those before. */
 void stage_repeat(Codegen *gen, const char *name, Dim times);
+
+/* Adds kernels/status.h, through which the kernel refuses an index or a length of this node's. */
+void stage_status(Codegen *gen, const Node *node);
 
 /* Source, which follows the declarations made so far. */
 void stage_source(Codegen *gen, const char *source); /* static text; adding the same again does nothing */

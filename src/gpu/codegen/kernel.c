@@ -105,6 +105,7 @@ static fr_status measure_stage(const GpuDevice *device, const Stage *stage, cons
     launch->module = stage->handle;
     launch->threads = stage->shape.threads;
     launch->shared_bytes = stage->shape.shared_bytes;
+    launch->spills = stage->spills;
     launch->buffer_count = stage->buffers.count;
     launch->argument_count = stage->arguments.count ? stage->arguments.count : 1;
     launch->arguments[0] = 0;
@@ -146,7 +147,7 @@ static fr_status kernel_bind(const Kernel *kernel, Call *call, fr_error *error) 
     return FR_OK;
 }
 
-static void place_buffers(const Stage *stage, const Call *call, Launch *launch) {
+static void place_buffers(GpuStream *stream, const Stage *stage, const Call *call, Launch *launch) {
     for (int i = 0; i < stage->buffers.count; i++) {
         const BufferArgument *argument = &stage->buffers.at[i];
         const Tensor *home = argument->home == HOME_INPUT     ? &call->in[argument->index]
@@ -155,6 +156,10 @@ static void place_buffers(const Stage *stage, const Call *call, Launch *launch) 
                                                               : NULL;
         launch->buffers[i] = home ? home->buffer : argument->buffer;
         launch->offsets[i] += home ? home->offset : 0;
+        if (argument->home == HOME_STATUS) {
+            launch->buffers[i] = stream->status;
+            stream->may_have_refused = true;
+        }
     }
 }
 
@@ -163,7 +168,7 @@ static fr_status launch_stage(Stream *stream, const Call *call, const GeneratedK
     Launch launch;
     int64_t repetitions;
     TRY(measure_stage(kernel->device, stage, call->symbols, &launch, &repetitions, error));
-    place_buffers(stage, call, &launch);
+    place_buffers((GpuStream *)stream, stage, call, &launch);
     for (int64_t done = 0; done < repetitions; done++) {
         for (int i = 0; done > 0 && i < stage->arguments.count; i++)
             if (stage->arguments.at[i].kind == ARGUMENT_REPETITION)

@@ -33,7 +33,7 @@ Modules *modules_new(void) {
 }
 
 static void module_free(GpuDevice *device, Module *module) {
-    if (module->handle)
+    if (module->handle && !gpu_is_inherited(&device->base))
         device->driver->unload(device, module->handle);
     mutex_destroy(&module->lock);
     memory_free(module->text);

@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-typedef enum Home { HOME_INPUT, HOME_OUTPUT, HOME_SCRATCH, HOME_BUFFER } Home;
+typedef enum Home { HOME_INPUT, HOME_OUTPUT, HOME_SCRATCH, HOME_BUFFER, HOME_STATUS } Home;
 
 typedef struct Operand {
     fr_type type;

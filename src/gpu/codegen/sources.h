@@ -1,7 +1,7 @@
 /* The text of each file in kernels/, embedded by the build. */
 #pragma once
 
-extern const char gpu_dialect_h[], gpu_map_h[], gpu_team_h[], gpu_epilogue_h[];
+extern const char gpu_dialect_h[], gpu_map_h[], gpu_team_h[], gpu_epilogue_h[], gpu_status_h[];
 extern const char gpu_region_vectors_h[], gpu_region_tiles_h[], gpu_region_rows_h[], gpu_reduce_h[];
 extern const char gpu_concat_h[], gpu_pad_h[], gpu_diag_gather_h[], gpu_indices_h[], gpu_gather_h[], gpu_scatter_h[];
 extern const char gpu_factor_h[], gpu_factor_image_h[], gpu_factor_blocks_h[];

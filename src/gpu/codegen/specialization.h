@@ -13,7 +13,7 @@ typedef struct Guard {
 } Guard;
 
 /* A launch gives a divisor's magic in the form that QUICK_QUOTIENT takes. */
-typedef enum ArgumentKind { ARGUMENT_VALUE, ARGUMENT_MAGIC, ARGUMENT_REPETITION } ArgumentKind;
+typedef enum ArgumentKind { ARGUMENT_VALUE, ARGUMENT_MAGIC, ARGUMENT_REPETITION, ARGUMENT_SITE } ArgumentKind;
 
 typedef struct Argument {
     ArgumentKind kind;
@@ -32,6 +32,7 @@ typedef struct Stage {
     void *handle;   /* set with the specialization's `built` */
     NativeStage shape;
     bool folded; /* shape.groups[0] counts all the groups, for grid_fold */
+    bool spills; /* see Launch */
     Dim repetitions;
     VECTOR(BufferArgument) buffers;
     VECTOR(Argument) arguments;

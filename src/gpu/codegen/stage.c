@@ -1,5 +1,6 @@
 /* Writing one stage: declarations, and the head of its module. */
 #include "base/arithmetic.h"
+#include "gpu/codegen/sources.h"
 #include "gpu/codegen/specialization.h"
 #include "gpu/codegen/types.h"
 #include "gpu/ops/writers.h"
@@ -152,6 +153,19 @@ void stage_operand(Codegen *gen, const char *name, const Operand *operand) {
     stage_printf(gen, "#define %s_set(at, value) (%s[at] = %s(value))\n", name, name, dialect_narrow(type));
 }
 
+void stage_status(Codegen *gen, const Node *node) {
+    Operand word = operand_dense(FR_I64, &(Shape){1, {DIM(sizeof(StatusWord) / sizeof(int64_t))}}, HOME_STATUS);
+    int64_t site = 0;
+    if (gen->error->status == FR_OK)
+        (void)sites_number(gen->device->sites, node, &site, gen->error);
+    stage_operand(gen, "STATUS", &word);
+    /* An argument, so that nodes which differ only in name still share a module. */
+    stage_printf(gen, "#define SITE env.a%d\n", argument_slot(gen, ARGUMENT_SITE, DIM(site)));
+    STAGE_ENUM(gen, FAULT_INDEX);
+    STAGE_ENUM(gen, FAULT_LENGTH);
+    stage_source(gen, gpu_status_h);
+}
+
 static const char *access_type(fr_type type, int width) {
     if (width == 1)
         return dialect_stored(type);
@@ -236,7 +250,7 @@ static void write_environment(const Stage *stage, Text *head) {
     text_add(head, "} Env;\n#define PARAMETERS ");
     for (int i = 0; i < stage->buffers.count; i++)
         text_printf(head, "BUFFER_PARAMETER(%d), ", i);
-    text_add(head, "LAST_PARAMETERS\n");
+    text_add(head, stage->spills ? "SPILLED_PARAMETERS\n" : "LAST_PARAMETERS\n");
 }
 
 /* `group_count` is NULL unless the grid is folded, and so may hold a few groups too many. */
@@ -246,7 +260,7 @@ static void write_begin(const Stage *stage, const char *group_count, Text *head)
     for (int i = 0; i < stage->buffers.count; i++)
         text_printf(head, "; env.b%d = BUFFER_ADDRESS(%d)", i, i);
     for (int i = 0; i < stage->arguments.count; i++)
-        text_printf(head, "; env.a%d = arguments.at[%d]", i, i);
+        text_printf(head, "; env.a%d = arguments%sat[%d]", i, stage->spills ? "->" : ".", i);
     if (group_count)
         text_printf(head,
                     "; env.group_id += (index_t)GROUP_COUNT(x) * (GROUP_ID(y) + (index_t)GROUP_COUNT(y) * GROUP_ID(z))"
@@ -263,6 +277,8 @@ static fr_status find_module(Codegen *gen, const char *group_count) {
     TRY(text_status(&gen->open.body, gen->error));
     if (gen->open.sources.count == 0 && stage->shape.launch)
         return FR_OK;
+    int room = gen->device->limits.parameter_bytes;
+    stage->spills = room && 16 * stage->buffers.count + 8 * stage->arguments.count > room;
     Text text = {0};
     text_printf(&text, "#define THREADS %d\n", stage->shape.threads);
     write_index_type(&gen->open, &text);

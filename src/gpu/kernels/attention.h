@@ -13,8 +13,7 @@ FUNCTION Head head_of(Env env, index_t number) {
     head.key_number = HEADS_PER_KEY_div(number);
     head.keys = K_LINES;
 #ifdef LENGTHS
-    const i32 length = LENGTHS[HEADS_div(number) * LENGTH_PITCH];
-    head.keys = MIN(MAX(length, 0), head.keys);
+    head.keys = checked_length(env, LENGTHS[HEADS_div(number) * LENGTH_PITCH], head.keys);
 #endif
     return head;
 }

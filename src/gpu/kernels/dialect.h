@@ -19,6 +19,7 @@
  *   KERNEL_HEAD(threads)     all that precedes the kernel's name, `void` included
  *   BUFFER_PARAMETER(i)      declares buffer i, with no comma after it; BUFFER_ADDRESS(i) is then its GLOBAL u8 *
  *   LAST_PARAMETERS          declares `arguments`, an Arguments, and whatever the next line needs
+ *   SPILLED_PARAMETERS       the same with `arguments` as a pointer, if the driver sets GpuLimits.parameter_bytes
  *   THREAD_ID GROUP_ID(axis) GROUP_COUNT(axis)   in the kernel itself; the axis is x, y or z
  *   BARRIER()                for the group, ordering its accesses to shared and global memory
  *   WAIT_FOR_INPUTS()        every kernel calls it once, before it reads anything but constants, writes anything global

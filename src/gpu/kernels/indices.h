@@ -1,10 +1,16 @@
-/* Turning the entries of INDICES into offsets in the data. Its indexed axes are listed by AXES, each with its EXTENT,
- * its STRIDE, and the STEP from a tuple's first entry to its own. */
+/* Turning the entries of INDICES into offsets in the data.
+ *
+ * Follows: status.h
+ * Parameters:
+ *   INDICES           tuples of i32 or i64
+ *   AXES(each)        lists the data's indexed axes
+ *   EXTENT*, STRIDE*  of each such axis
+ *   STEP*             from a tuple's first entry to that axis's */
 #define ADD_INDEX(axis)                                                                                                \
     {                                                                                                                  \
-        const i64 given = INDICES[entry + STEP##axis], at = given < 0 ? given + EXTENT##axis : given;                  \
-        found = found && at >= 0 && at < EXTENT##axis;                                                                 \
-        *offset += found ? (index_t)at * STRIDE##axis : 0;                                                             \
+        const index_t at = checked_index(env, INDICES[entry + STEP##axis], EXTENT##axis);                              \
+        found = found && at >= 0;                                                                                      \
+        *offset += found ? at * STRIDE##axis : 0;                                                                      \
     }
 
 /* Adds what the tuple at `entry` selects to the offset. False if it is out of range. */

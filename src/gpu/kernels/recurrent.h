@@ -71,8 +71,7 @@ FUNCTION void take_turn(Env env, LOCAL Gates *slots, index_t turn, index_t item,
     const bool second_phase = turn % PHASES == 1;
     index_t length = STEPS;
 #ifdef LENGTHS
-    const i32 given = LENGTHS[item * LENGTH_PITCH];
-    length = MIN(MAX(given, 0), length);
+    length = checked_length(env, LENGTHS[item * LENGTH_PITCH], length);
 #endif
     const bool running = step < length;
     GLOBAL const real_t *before = STATES + step % 2 * (BATCH * UNITS) + item * UNITS;

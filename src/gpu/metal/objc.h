@@ -31,6 +31,7 @@ typedef struct MTLSize {
     X(new_buffer, "newBufferWithLength:options:", Object, NSUInteger, NSUInteger)                                      \
     X(new_library, "newLibraryWithSource:options:error:", Object, Object, Object, Object *)                            \
     X(new_pipeline, "newComputePipelineStateWithFunction:error:", Object, Object, Object *)                            \
+    X(set_language, "setLanguageVersion:", void, NSUInteger)                                                           \
     X(set_fast_math, "setFastMathEnabled:", void, BOOL)                                                                \
     X(set_math_mode, "setMathMode:", void, long)                                                                       \
     X(set_math_functions, "setMathFloatingPointFunctions:", void, long)                                                \

@@ -5,7 +5,7 @@
 enum { DISPATCHES_IN_A_BATCH = 40, MOST_IN_FLIGHT = 16, STATUS_COMPLETED = 4 };
 
 typedef struct MetalStream {
-    Stream base;
+    GpuStream gpu;
     const Objc *objc;
     Object queue;
     bool is_callers;
@@ -34,10 +34,10 @@ fr_status metal_open_stream(Device *device, void *native, Stream **stream, fr_er
         return native ? fail(error, FR_INVALID_ARGUMENT, "the MTLCommandQueue is not on the system's default GPU")
                       : fail(error, FR_DEVICE_FAILURE, "Metal could not make a command queue");
     }
-    self->base = (Stream){.device = device, .native = self->queue};
+    self->gpu.base = (Stream){.device = device, .native = self->queue};
     self->objc = objc;
     self->is_callers = native;
-    *stream = &self->base;
+    *stream = &self->gpu.base;
     return FR_OK;
 }
 
@@ -87,7 +87,7 @@ static void encode(MetalStream *self, const Launch *launch) {
     for (int i = 0; i < launch->buffer_count; i++) {
         const Buffer *buffer = launch->buffers[i];
         bool has_bytes = buffer && (size_t)launch->offsets[i] < buffer->size;
-        SEND(objc, self->encoder, set_buffer, has_bytes ? buffer->handle : metal_of(self->base.device)->nothing,
+        SEND(objc, self->encoder, set_buffer, has_bytes ? buffer->handle : metal_of(self->gpu.base.device)->nothing,
              has_bytes ? (NSUInteger)launch->offsets[i] : 0, (NSUInteger)i);
     }
     SEND(objc, self->encoder, set_bytes, launch->arguments, (NSUInteger)launch->argument_count * sizeof(int64_t),

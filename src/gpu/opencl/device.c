@@ -8,6 +8,9 @@
 
 #define OPTIONS "-cl-std=CL1.2 -w"
 #define MOST_GROUPS_ALONG_X (1 << 22) /* so that the threads along it can be numbered in 32 bits */
+#define LEAST_PARAMETER_BYTES 1024    /* that OpenCL 1.2 promises */
+
+extern const char opencl_prelude_h[];
 
 /* A question that the device cannot answer leaves the value as it was. */
 #define ASK(adapter, question, value)                                                                                  \
@@ -26,7 +29,7 @@ static void describe(OpenclDevice *device) {
     cl_device_svm_capabilities sharing = 0;
     cl_ulong shared_bytes = 0;
     cl_uint units = 1;
-    size_t threads = 0;
+    size_t threads = 0, threads_along[16] = {SIZE_MAX}, parameter_bytes = LEAST_PARAMETER_BYTES;
     ASK(adapter, CL_DEVICE_TYPE, type);
     ASK(adapter, CL_DEVICE_SINGLE_FP_CONFIG, singles);
     ASK(adapter, CL_DEVICE_DOUBLE_FP_CONFIG, doubles);
@@ -34,6 +37,8 @@ static void describe(OpenclDevice *device) {
     ASK(adapter, CL_DEVICE_LOCAL_MEM_SIZE, shared_bytes);
     ASK(adapter, CL_DEVICE_MAX_COMPUTE_UNITS, units);
     ASK(adapter, CL_DEVICE_MAX_WORK_GROUP_SIZE, threads);
+    ASK(adapter, CL_DEVICE_MAX_WORK_ITEM_SIZES, threads_along);
+    ASK(adapter, CL_DEVICE_MAX_PARAMETER_SIZE, parameter_bytes);
     ASK(adapter, CL_DEVICE_MAX_MEM_ALLOC_SIZE, device->largest_buffer);
 
     Device *base = &device->gpu.base;
@@ -43,23 +48,12 @@ static void describe(OpenclDevice *device) {
     device->build_options =
         singles & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? OPTIONS " -cl-fp32-correctly-rounded-divide-sqrt" : OPTIONS;
     device->gpu.limits = (GpuLimits){.groups = {MOST_GROUPS_ALONG_X, UINT16_MAX, UINT16_MAX},
-                                     .threads = (int)threads,
+                                     .threads = (int)(threads < threads_along[0] ? threads : threads_along[0]),
                                      .shared_bytes = shared_bytes < INT32_MAX ? (int)shared_bytes : INT32_MAX,
                                      .units = (int)units,
                                      .lanes = 1,
-                                     .has_f64 = doubles != 0};
-}
-
-static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
-    OpenclDevice *device = (OpenclDevice *)base;
-    if (options->kernels && strcmp(options->kernels, "portable") != 0)
-        return fail(error, FR_INVALID_ARGUMENT, "OpenCL has no kernel set '%s', only portable", options->kernels);
-    TRY(opencl_adapter(options->index, &device->adapter, error));
-    describe(device);
-    device->gpu.driver = &opencl_driver;
-    Label identity = label_printf("opencl %.80s %.40s %s", device->gpu.base.description,
-                                  ask_text(&device->adapter, CL_DRIVER_VERSION).chars, device->build_options);
-    return gpu_device_begin(&device->gpu, options, identity.chars, error);
+                                     .has_f64 = doubles != 0,
+                                     .parameter_bytes = parameter_bytes < INT32_MAX ? (int)parameter_bytes : INT32_MAX};
 }
 
 static fr_status open_stream(Device *device, void *native, Stream **stream, fr_error *error) {
@@ -70,10 +64,10 @@ static fr_status open_stream(Device *device, void *native, Stream **stream, fr_e
         return fail_memory(error);
     const Adapter *adapter = adapter_of(device);
     cl_int code;
-    self->base.device = device;
+    self->gpu.base.device = device;
     self->queue = adapter->api->clCreateCommandQueue(adapter->context, adapter->id, CL_QUEUE_PROFILING_ENABLE, &code);
     if (code == CL_SUCCESS)
-        *stream = &self->base;
+        *stream = &self->gpu.base;
     else
         memory_free(self);
     return opencl_status(code, "clCreateCommandQueue", error);
@@ -81,7 +75,7 @@ static fr_status open_stream(Device *device, void *native, Stream **stream, fr_e
 
 static void forget_start(OpenclStream *self) {
     if (self->started)
-        adapter_of(self->base.device)->api->clReleaseEvent(self->started);
+        adapter_of(self->gpu.base.device)->api->clReleaseEvent(self->started);
     self->started = NULL;
 }
 
@@ -127,18 +121,38 @@ static fr_status stop_timer(Stream *stream, double *milliseconds, fr_error *erro
     return status;
 }
 
+static const GpuDriver opencl_driver = {.prelude = opencl_prelude_h,
+                                        .build = opencl_build,
+                                        .load = opencl_load,
+                                        .unload = opencl_unload,
+                                        .launch = opencl_launch,
+                                        .open_stream = open_stream,
+                                        .close_stream = close_stream,
+                                        .allocate = opencl_allocate,
+                                        .borrow = opencl_borrow,
+                                        .upload = opencl_upload,
+                                        .download = opencl_download,
+                                        .finish = finish,
+                                        .start_timer = start_timer,
+                                        .stop_timer = stop_timer,
+                                        .queue_download = opencl_queue_download};
+
+static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
+    OpenclDevice *device = (OpenclDevice *)base;
+    if (options->kernels && strcmp(options->kernels, "portable") != 0)
+        return fail(error, FR_INVALID_ARGUMENT, "OpenCL has no kernel set '%s', only portable", options->kernels);
+    TRY(opencl_adapter(options->index, &device->adapter, error));
+    describe(device);
+    device->gpu.driver = &opencl_driver;
+    Label identity = label_printf("opencl %.80s %.40s %s", device->gpu.base.description,
+                                  ask_text(&device->adapter, CL_DRIVER_VERSION).chars, device->build_options);
+    return gpu_device_begin(&device->gpu, options, identity.chars, error);
+}
+
 const Backend opencl_backend = {.name = "opencl",
                                 .device_size = sizeof(OpenclDevice),
+                                .sees_gpu = opencl_sees_gpu,
                                 .open = open_device,
                                 .close = gpu_device_end,
-                                GPU_BACKEND_ENTRIES,
-                                .open_stream = open_stream,
-                                .close_stream = close_stream,
                                 .end_run = end_run,
-                                .allocate = opencl_allocate,
-                                .borrow = opencl_borrow,
-                                .upload = opencl_upload,
-                                .download = opencl_download,
-                                .finish = finish,
-                                .start_timer = start_timer,
-                                .stop_timer = stop_timer};
+                                GPU_BACKEND_ENTRIES};

@@ -13,7 +13,7 @@ typedef struct OpenclDevice {
 } OpenclDevice;
 
 typedef struct OpenclStream {
-    Stream base;
+    GpuStream gpu;
     cl_command_queue queue;
     cl_event started; /* by start_timer */
 } OpenclStream;
@@ -26,8 +26,14 @@ static inline cl_command_queue queue_of(const Stream *stream) {
     return ((const OpenclStream *)stream)->queue;
 }
 
-extern const GpuDriver opencl_driver;
+/* module.c */
+fr_status opencl_build(GpuDevice *device, const char *source, void **loaded, Binary *binary, fr_error *error);
+fr_status opencl_load(GpuDevice *device, const void *bytes, size_t size, void **loaded, fr_error *error);
+void opencl_unload(GpuDevice *device, void *loaded);
+fr_status opencl_launch(Stream *stream, const Launch *launch, fr_error *error);
 
+/* memory.c */
+fr_status opencl_queue_download(Stream *stream, void *to, Buffer *from, size_t size, fr_error *error);
 fr_status opencl_allocate(Device *device, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error);
 fr_status opencl_borrow(Device *device, void *handle, size_t size, Buffer **buffer, fr_error *error);
 fr_status opencl_upload(Stream *stream, Buffer *to, size_t offset, const void *from, size_t size, fr_error *error);

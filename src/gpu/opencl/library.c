@@ -1,8 +1,7 @@
 #include "gpu/opencl/library.h"
 
 #include "base/os/mutex.h"
-
-#include <dlfcn.h>
+#include "gpu/driver.h"
 
 #define MOST_PLATFORMS 16
 #define MOST_DEVICES 64
@@ -17,6 +16,8 @@ static struct {
     Mutex lock;
     bool loaded;
     OpenclApi api;
+    atomic_int owner;
+    atomic_bool has_gpu;
     cl_uint count;
     cl_device_id ids[MOST_DEVICES];
     cl_context contexts[MOST_DEVICES];
@@ -31,19 +32,19 @@ fr_status opencl_status(cl_int code, const char *function, fr_error *error) {
 }
 
 static fr_status load_functions(fr_error *error) {
-    void *library = dlopen(LOADER, RTLD_NOW | RTLD_LOCAL);
+#define OPENCL_IMPORT(name) IMPORT(OpenclApi, name)
+    static const Import needed[] = {OPENCL_FUNCTIONS(OPENCL_IMPORT){0}};
+    static const Import optional[] = {OPENCL_OPTIONAL_FUNCTIONS(OPENCL_IMPORT){0}};
+    Label why;
+    Library *library = library_open(LOADER, &why);
     if (!library)
         return fail(error, FR_DEVICE_UNAVAILABLE,
                     "OpenCL is not installed: cannot open " LOADER " (Debian: ocl-icd-libopencl1 and a driver)");
-    const char *missing = NULL;
-#define LOAD(name) driver.api.name = (__typeof__(name) *)dlsym(library, #name);
-#define REQUIRE(name) LOAD(name) missing = driver.api.name ? missing : #name;
-    OPENCL_FUNCTIONS(REQUIRE)
-    OPENCL_OPTIONAL_FUNCTIONS(LOAD)
-    if (!missing)
-        return FR_OK;
-    dlclose(library);
-    return fail(error, FR_DEVICE_UNAVAILABLE, LOADER " lacks %s: OpenCL 1.2 or later is needed", missing);
+    const char *missing = library_import(library, needed, &driver.api);
+    if (missing)
+        return fail(error, FR_DEVICE_UNAVAILABLE, LOADER " lacks %s: OpenCL 1.2 or later is needed", missing);
+    (void)library_import(library, optional, &driver.api);
+    return FR_OK;
 }
 
 static void list_devices(cl_device_type types) {
@@ -62,6 +63,7 @@ static fr_status find_adapter(int index, Adapter *adapter, fr_error *error) {
     if (!driver.loaded) {
         TRY(load_functions(error));
         list_devices(CL_DEVICE_TYPE_GPU);
+        driver.has_gpu = driver.count > 0;
         list_devices(CL_DEVICE_TYPE_ACCELERATOR);
         list_devices(CL_DEVICE_TYPE_CPU);
         driver.loaded = true;
@@ -69,6 +71,7 @@ static fr_status find_adapter(int index, Adapter *adapter, fr_error *error) {
     if (driver.count == 0)
         return fail(error, FR_DEVICE_UNAVAILABLE,
                     "there is no OpenCL device: install the GPU's driver, or PoCL (Debian: pocl-opencl-icd)");
+    TRY(gpu_claim_driver("opencl", &driver.owner, error));
     if (index < 0 || (cl_uint)index >= driver.count)
         return fail(error, FR_DEVICE_UNAVAILABLE, "there is no OpenCL device %d: this machine has %u", index,
                     driver.count);
@@ -84,4 +87,8 @@ fr_status opencl_adapter(int index, Adapter *adapter, fr_error *error) {
     fr_status status = find_adapter(index, adapter, error);
     mutex_unlock(&driver.lock);
     return status;
+}
+
+bool opencl_sees_gpu(void) {
+    return driver.has_gpu;
 }

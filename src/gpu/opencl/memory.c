@@ -77,8 +77,11 @@ fr_status opencl_upload(Stream *stream, Buffer *to, size_t offset, const void *f
 }
 
 fr_status opencl_download(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error) {
-    if (size == 0)
-        return FR_OK;
     return OPENCL(adapter_of(stream->device), clEnqueueReadBuffer, queue_of(stream), from->handle, CL_TRUE, offset,
                   size, to, 0, NULL, NULL);
+}
+
+fr_status opencl_queue_download(Stream *stream, void *to, Buffer *from, size_t size, fr_error *error) {
+    return OPENCL(adapter_of(stream->device), clEnqueueReadBuffer, queue_of(stream), from->handle, CL_FALSE, 0, size,
+                  to, 0, NULL, NULL);
 }

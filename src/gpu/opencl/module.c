@@ -2,15 +2,13 @@
 #include "base/os/mutex.h"
 #include "gpu/opencl/device.h"
 
-extern const char opencl_prelude_h[];
-
 typedef struct OpenclModule {
     cl_program module;
     cl_kernel kernel;
     Mutex lock; /* a kernel holds its arguments until it is queued */
 } OpenclModule;
 
-static void unload_module(GpuDevice *device, void *loaded) {
+void opencl_unload(GpuDevice *device, void *loaded) {
     const OpenclApi *api = adapter_of(&device->base)->api;
     OpenclModule *self = loaded;
     if (self->kernel)
@@ -32,6 +30,21 @@ static fr_status fail_with_log(const Adapter *adapter, cl_program module, fr_err
     return FR_DEVICE_FAILURE;
 }
 
+/* A kernel that needs many registers may be allowed smaller groups than its device is. */
+static fr_status check_group_size(const OpenclDevice *device, cl_kernel kernel, fr_error *error) {
+    const Adapter *adapter = &device->adapter;
+    size_t needed[3], allowed;
+    TRY(OPENCL(adapter, clGetKernelWorkGroupInfo, kernel, adapter->id, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof needed,
+               needed, NULL));
+    TRY(OPENCL(adapter, clGetKernelWorkGroupInfo, kernel, adapter->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof allowed,
+               &allowed, NULL));
+    if (needed[0] > allowed)
+        return fail(error, FR_LIMIT_EXCEEDED,
+                    "a kernel needs groups of %zu threads, and %s allows it %zu; choose another device", needed[0],
+                    device->gpu.base.description, allowed);
+    return FR_OK;
+}
+
 static fr_status link_kernel(const OpenclDevice *device, OpenclModule *self, fr_error *error) {
     const Adapter *adapter = &device->adapter;
     cl_int code = adapter->api->clBuildProgram(self->module, 1, &adapter->id, device->build_options, NULL, NULL);
@@ -39,7 +52,8 @@ static fr_status link_kernel(const OpenclDevice *device, OpenclModule *self, fr_
         return fail_with_log(adapter, self->module, error);
     TRY(opencl_status(code, "clBuildProgram", error));
     self->kernel = adapter->api->clCreateKernel(self->module, GPU_ENTRY, &code);
-    return opencl_status(code, "clCreateKernel", error);
+    TRY(opencl_status(code, "clCreateKernel", error));
+    return check_group_size(device, self->kernel, error);
 }
 
 /* Takes over `module`. */
@@ -55,7 +69,7 @@ static fr_status finish_module(GpuDevice *device, cl_program module, void **load
     if (status == FR_OK)
         *loaded = self;
     else
-        unload_module(device, self);
+        opencl_unload(device, self);
     return status;
 }
 
@@ -70,7 +84,7 @@ static void extract_binary(const OpenclApi *api, cl_program module, Binary *bina
         memory_free(bytes);
 }
 
-static fr_status build_module(GpuDevice *device, const char *source, void **loaded, Binary *binary, fr_error *error) {
+fr_status opencl_build(GpuDevice *device, const char *source, void **loaded, Binary *binary, fr_error *error) {
     const Adapter *adapter = adapter_of(&device->base);
     cl_int code;
     cl_program module = adapter->api->clCreateProgramWithSource(adapter->context, 1, &source, NULL, &code);
@@ -82,7 +96,7 @@ static fr_status build_module(GpuDevice *device, const char *source, void **load
     return FR_OK;
 }
 
-static fr_status load_module(GpuDevice *device, const void *bytes, size_t size, void **loaded, fr_error *error) {
+fr_status opencl_load(GpuDevice *device, const void *bytes, size_t size, void **loaded, fr_error *error) {
     const Adapter *adapter = adapter_of(&device->base);
     const unsigned char *binary = bytes;
     cl_int code;
@@ -92,8 +106,12 @@ static fr_status load_module(GpuDevice *device, const void *bytes, size_t size, 
     return finish_module(device, module, loaded, error);
 }
 
+static size_t argument_bytes(const Launch *launch) {
+    return (size_t)launch->argument_count * sizeof(int64_t);
+}
+
 /* A buffer has no address to add an offset to, so each takes two parameters. */
-static fr_status queue_kernel(Stream *stream, cl_kernel kernel, const Launch *launch, fr_error *error) {
+static fr_status queue_kernel(Stream *stream, cl_kernel kernel, const Launch *launch, cl_mem spilled, fr_error *error) {
     const Adapter *adapter = adapter_of(stream->device);
     cl_uint slot = 0;
     for (int i = 0; i < launch->buffer_count; i++) {
@@ -101,24 +119,27 @@ static fr_status queue_kernel(Stream *stream, cl_kernel kernel, const Launch *la
         TRY(OPENCL(adapter, clSetKernelArg, kernel, slot++, sizeof(cl_mem), (const void *)&handle));
         TRY(OPENCL(adapter, clSetKernelArg, kernel, slot++, sizeof(int64_t), &launch->offsets[i]));
     }
-    TRY(OPENCL(adapter, clSetKernelArg, kernel, slot, (size_t)launch->argument_count * sizeof(int64_t),
-               launch->arguments));
+    TRY(spilled ? OPENCL(adapter, clSetKernelArg, kernel, slot, sizeof(cl_mem), (const void *)&spilled)
+                : OPENCL(adapter, clSetKernelArg, kernel, slot, argument_bytes(launch), launch->arguments));
     const int64_t *groups = launch->grid.groups;
     size_t group[] = {(size_t)launch->threads, 1, 1};
     size_t grid[] = {(size_t)groups[0] * group[0], (size_t)groups[1], (size_t)groups[2]};
     return OPENCL(adapter, clEnqueueNDRangeKernel, queue_of(stream), kernel, 3, NULL, grid, group, 0, NULL, NULL);
 }
 
-static fr_status launch_module(Stream *stream, const Launch *launch, fr_error *error) {
+fr_status opencl_launch(Stream *stream, const Launch *launch, fr_error *error) {
+    const Adapter *adapter = adapter_of(stream->device);
     OpenclModule *self = launch->module;
+    cl_int code = CL_SUCCESS;
+    cl_mem spilled = NULL;
+    if (launch->spills)
+        spilled = adapter->api->clCreateBuffer(adapter->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                               argument_bytes(launch), (void *)launch->arguments, &code);
+    TRY(opencl_status(code, "clCreateBuffer", error));
     mutex_lock(&self->lock);
-    fr_status status = queue_kernel(stream, self->kernel, launch, error);
+    fr_status status = queue_kernel(stream, self->kernel, launch, spilled, error);
     mutex_unlock(&self->lock);
+    if (spilled)
+        adapter->api->clReleaseMemObject(spilled);
     return status;
 }
-
-const GpuDriver opencl_driver = {.prelude = opencl_prelude_h,
-                                 .build = build_module,
-                                 .load = load_module,
-                                 .unload = unload_module,
-                                 .launch = launch_module};

@@ -49,6 +49,7 @@ static void declare_optional_inputs(Codegen *gen, const Node *node) {
         Operand lengths = operand_input(node, ATTENTION_LENGTHS);
         stage_operand(gen, "LENGTHS", &lengths);
         stage_dim(gen, "LENGTH_PITCH", lengths.strides[0]);
+        stage_status(gen, node);
     }
 }
 

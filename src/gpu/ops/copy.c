@@ -216,6 +216,7 @@ static fr_status launch_zone(Stream *stream, const Zone *zone, const Tensor *con
 fr_status gpu_copy(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error) {
     if (tensor_count(to) == 0)
         return FR_OK;
+    TRY(gpu_check_process(stream->device, error));
     const Tensor *tensors[SIDES] = {to, from};
     Zone zone = zone_of(tensors);
     /* Only 18-byte blocks, on eight axes that do not merge, leave an axis too many. */

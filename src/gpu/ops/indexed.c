@@ -57,7 +57,7 @@ static void index_tuples(Indexing *indexing, int batch_axes) {
     copy_strides(&indexing->entries, 0, &indexing->indices, 0, indexing->end_tuple);
 }
 
-static void declare_indices(Codegen *gen, const Indexing *indexing) {
+static void declare_indices(Codegen *gen, const Node *node, const Indexing *indexing) {
     int count = indexing->end_axis - indexing->first_axis;
     stage_operand(gen, "INDICES", &indexing->indices);
     for (int i = 0; i < count; i++) {
@@ -66,6 +66,7 @@ static void declare_indices(Codegen *gen, const Indexing *indexing) {
         stage_dim(gen, label_printf("STEP%d", i).chars, dim_mul(indexing->entry_step, DIM(i)));
     }
     stage_list(gen, "AXES", "", count);
+    stage_status(gen, node);
     stage_source(gen, gpu_indices_h);
 }
 
@@ -84,7 +85,7 @@ void write_gather(Codegen *gen, const Node *node) {
     stage_vectors(gen, "Y", &y, width);
     stage_offsets(gen, "DATA_OFFSET", &indexing.places, 0, y.shape.rank);
     stage_offsets(gen, "ENTRY_OFFSET", &indexing.entries, 0, y.shape.rank);
-    declare_indices(gen, &indexing);
+    declare_indices(gen, node, &indexing);
     stage_end_each(gen, gpu_gather_h, shape_count(&y.shape), width);
 }
 
@@ -141,6 +142,6 @@ void write_scatter(Codegen *gen, const Node *node) {
     stage_dim(gen, "LENGTH", length);
     stage_dim(gen, "OWNERS", owners);
     declare_combination(gen, attrs->mode, y.type);
-    declare_indices(gen, &indexing);
+    declare_indices(gen, node, &indexing);
     stage_end_each(gen, gpu_scatter_h, dim_mul(lines, owners), 1);
 }

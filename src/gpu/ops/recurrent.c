@@ -30,6 +30,8 @@ static void declare_layer(Codegen *gen, const Node *node) {
     stage_operand(gen, "Y", &y);
     declare_vector(gen, "GATE_BIAS", "GATE_BIAS_PITCH", node, RECURRENT_GATE_BIAS);
     declare_vector(gen, "LENGTHS", "LENGTH_PITCH", node, RECURRENT_LENGTHS);
+    if (node_input(node, RECURRENT_LENGTHS))
+        stage_status(gen, node);
     stage_dim(gen, "STEPS", y.shape.at[0]);
     stage_dim(gen, "BATCH", y.shape.at[1]);
     stage_dim(gen, "UNITS", value_extent(node->outputs[1], 1));

@@ -101,6 +101,7 @@ void write_portable(Codegen *gen, const Node *node, const void *choice) {
 fr_status gpu_compile(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
                       fr_error *error) {
     GpuDevice *gpu = (GpuDevice *)device;
+    TRY(gpu_check_process(device, error));
     if (gpu->driver->offer && !gpu->portable_only)
         TRY(gpu->driver->offer(gpu, count, nodes, hints, kernels, error));
     for (int i = 0; i < count; i++) {

@@ -222,6 +222,10 @@ static fr_status run_on_streams(State *state, const Destinations *destinations, 
     }
     if (status == FR_OK)
         status = run_visited(state, destinations, error);
+    /* What this run's queued kernels refuse must not be blamed on the next. */
+    const Backend *backend = plan_device(state->plan)->backend;
+    if (status != FR_OK && !backend->on_host)
+        (void)backend->finish(state_stream(state), &(fr_error){0});
     while (begun--) {
         Stream *stream = takes_part(state, begun) ? state->streams[begun] : NULL;
         if (stream && stream->device->backend->end_run)

@@ -65,6 +65,10 @@ static Object *new_options(void) {
     return object_new(OPTIONS, NULL);
 }
 
+static void set_language(Object *self, const char *selector, unsigned long version) {
+    self->language = version;
+}
+
 static void set_fast_math(Object *self, const char *selector, signed char is_fast) {
     self->is_safe = self->is_precise = !is_fast;
 }
@@ -79,6 +83,7 @@ static void set_math_functions(Object *self, const char *selector, long function
 
 static Object *new_library(Object *self, const char *selector, Object *source, Object *options, Object **error) {
     EXPECT_THAT(object_checked(options, OPTIONS)->is_safe && options->is_precise, "fast math was left on");
+    EXPECT_THAT(options->language >= (2 << 16 | 3), "the language's version was left to the host program");
     const char *text = object_checked(source, STRING)->bytes;
     char log[2048];
     CompiledKernel *kernel = kernel_compile(double_settings.fails_compiles ? "#error planted" : text, log, sizeof log);
@@ -121,6 +126,7 @@ const Method device_methods[] = {
     METHOD(DEVICE, "newLibraryWithSource:options:error:", "Object: Object, Object, Object *", new_library),
     METHOD(DEVICE, "newComputePipelineStateWithFunction:error:", "Object: Object, Object *", new_pipeline),
     METHOD(OPTIONS_CLASS, "new", "Object: ", new_options),
+    METHOD(OPTIONS, "setLanguageVersion:", "void: NSUInteger", set_language),
     METHOD(OPTIONS, "setFastMathEnabled:", "void: BOOL", set_fast_math),
     METHOD(OPTIONS, "setMathMode:", "void: long", set_math_mode),
     METHOD(OPTIONS, "setMathFloatingPointFunctions:", "void: long", set_math_functions),

@@ -42,10 +42,11 @@ struct Object {
     void *bytes;   /* owned: a string's or a buffer's */
     size_t length;
     bool is_safe, is_precise; /* options */
-    CompiledKernel *kernel;   /* a library's */
-    Dispatch *dispatches;     /* owned: an encoder's next, or those of commands */
-    Object *waiting;          /* a queue's oldest committed commands, and each one's successor */
-    bool is_encoding;         /* commands, or their encoder */
+    unsigned long language;
+    CompiledKernel *kernel; /* a library's */
+    Dispatch *dispatches;   /* owned: an encoder's next, or those of commands */
+    Object *waiting;        /* a queue's oldest committed commands, and each one's successor */
+    bool is_encoding;       /* commands, or their encoder */
     unsigned long status;
     double start, end;
     Object *next_made;

@@ -170,7 +170,7 @@ static void declare_terms(Codegen *gen, const Node *node) {
     stage_real(gen, "SOFTCAP", attrs->softcap);
     stage_constant(gen, "SCALE_IS_POSITIVE", (float)attrs->scale > 0);
     stage_constant(gen, "HAS_SOFTCAP", attrs->softcap != 0);
-    stage_constant(gen, "CAUSAL", attrs->causal);
+    stage_constant(gen, "CAUSAL", attrs->causal || attrs->window);
     stage_constant(gen, "WINDOW", min_i64(attrs->window, 1 << 30));
     stage_constant(gen, "HAS_BIAS", bias != NULL);
     stage_constant(gen, "BIAS_IS_MASK", bias && value_type(bias) == FR_BOOL);
@@ -188,6 +188,7 @@ static void declare_terms(Codegen *gen, const Node *node) {
         Operand operand = operand_input(node, ATTENTION_LENGTHS);
         stage_operand(gen, "LENGTHS", &operand);
         stage_dim(gen, "LENGTHS_STRIDE", operand.strides[0]);
+        stage_status(gen, node);
     }
 }
 

@@ -22,7 +22,7 @@ struct Head {
 FUNCTION Head find_head(Env env, int number) {
     int batch = HEADS_div(number), keys = KEYS;
 #if HAS_LENGTHS
-    keys = MAX(0, MIN(keys, LENGTHS[batch * LENGTHS_STRIDE]));
+    keys = checked_length(env, LENGTHS[batch * LENGTHS_STRIDE], keys);
 #endif
     return {batch, (int)HEADS_mod(number), keys, keys - (int)QUERIES};
 }

@@ -27,35 +27,13 @@ static bool load(Compiler *compiler, int major, Label *why) {
 #define NVRTC_IMPORT(name) IMPORT(Compiler, name)
     static const Import imports[] = {NVRTC_FUNCTIONS(NVRTC_IMPORT){0}};
     int minor = 0;
-    if (!compiler->version && library_open(label_printf("libnvrtc.so.%d", major).chars, imports, compiler, why) &&
+    if (!compiler->version && nvidia_import(label_printf("libnvrtc.so.%d", major).chars, imports, compiler, why) &&
         compiler->nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
         compiler->version = major * 1000 + minor * 10;
     return compiler->version != 0;
 }
 
-fr_status compiler_open(int driver_version, const Compiler **compiler, fr_error *error) {
-    static Compiler twelve, thirteen;
-    static Mutex lock = MUTEX_INITIALIZER;
-    bool takes_thirteen = driver_version >= 13000;
-    Label why = {0}, why_older = {0};
-    mutex_lock(&lock);
-    *compiler = takes_thirteen && load(&thirteen, 13, &why)             ? &thirteen
-                : load(&twelve, 12, takes_thirteen ? &why_older : &why) ? &twelve
-                                                                        : NULL;
-    mutex_unlock(&lock);
-    if (!*compiler)
-        return fail(error, FR_DEVICE_UNAVAILABLE,
-                    "cannot load NVRTC, which compiles the GPU's kernels (%s); install the CUDA toolkit, or run "
-                    "`pip install %s`",
-                    why.chars, takes_thirteen ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12");
-    return FR_OK;
-}
-
-int compiler_version(const Compiler *compiler) {
-    return compiler->version;
-}
-
-bool compiler_targets(const Compiler *compiler, int architecture) {
+static bool targets(const Compiler *compiler, int architecture) {
     int count = 0, known[256];
     if (compiler->nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > COUNT_OF(known) ||
         compiler->nvrtcGetSupportedArchs(known) != NVRTC_SUCCESS)
@@ -63,6 +41,46 @@ bool compiler_targets(const Compiler *compiler, int architecture) {
     while (count > 0 && known[count - 1] != architecture)
         count--;
     return count > 0;
+}
+
+/* The newest first. A release's code needs a driver of at least its major version. */
+static const struct {
+    int major, oldest_architecture;
+    const char *package;
+} releases[] = {{13, 75, "nvidia-cuda-nvrtc"}, {12, 50, "nvidia-cuda-nvrtc-cu12"}};
+
+static bool try_release(int release, int architecture, const Compiler **compiler, Label *why) {
+    static Compiler compilers[COUNT_OF(releases)];
+    static Mutex lock = MUTEX_INITIALIZER;
+    mutex_lock(&lock);
+    bool is_loaded = load(&compilers[release], releases[release].major, why);
+    mutex_unlock(&lock);
+    *compiler = &compilers[release];
+    if (is_loaded)
+        *why = label_printf("NVRTC %d.%d does not know it", releases[release].major, (*compiler)->version % 1000 / 10);
+    return is_loaded && targets(*compiler, architecture);
+}
+
+fr_status compiler_open(int driver_version, int architecture, const Compiler **compiler, fr_error *error) {
+    Label whys[COUNT_OF(releases)];
+    int best = -1;
+    for (int i = 0; i < COUNT_OF(releases); i++) {
+        if (driver_version < releases[i].major * 1000 || architecture < releases[i].oldest_architecture)
+            continue;
+        if (try_release(i, architecture, compiler, &whys[i]))
+            return FR_OK;
+        best = best < 0 ? i : best;
+    }
+    if (best < 0)
+        return fail(error, FR_DEVICE_UNAVAILABLE, "this card (sm_%d) is too old for CUDA 12", architecture);
+    return fail(error, FR_DEVICE_UNAVAILABLE,
+                "this card (sm_%d) and driver need NVRTC %d to compile their kernels (%s); install that CUDA toolkit, "
+                "or run `pip install --upgrade %s`",
+                architecture, releases[best].major, whys[best].chars, releases[best].package);
+}
+
+int compiler_version(const Compiler *compiler) {
+    return compiler->version;
 }
 
 static fr_status explain(const Compiler *compiler, nvrtcProgram module, nvrtcResult result, fr_error *error) {

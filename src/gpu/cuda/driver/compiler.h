@@ -5,11 +5,11 @@
 
 typedef struct Compiler Compiler;
 
-/* The newest NVRTC whose code a driver of that version (13000 for CUDA 13.0) can load. */
-fr_status compiler_open(int driver_version, const Compiler **compiler, fr_error *error);
+/* The newest NVRTC that knows the architecture (86 for sm_86), and whose code a driver of that version (13000 for
+ * CUDA 13.0) can load. */
+fr_status compiler_open(int driver_version, int architecture, const Compiler **compiler, fr_error *error);
 int compiler_version(const Compiler *compiler); /* in the driver's form */
 
-/* `architecture` is 86 for sm_86. Both are thread-safe. */
-bool compiler_targets(const Compiler *compiler, int architecture);
+/* Thread-safe. */
 fr_status compiler_build(const Compiler *compiler, int architecture, const char *source, Binary *binary,
                          fr_error *error);

@@ -69,6 +69,15 @@ static const GpuDriver cuda_driver = {.prelude = cuda_prelude_cu,
                                       .load = load_module,
                                       .unload = unload_module,
                                       .launch = cuda_launch,
+                                      .open_stream = cuda_open_stream,
+                                      .close_stream = cuda_close_stream,
+                                      .allocate = cuda_allocate,
+                                      .borrow = cuda_borrow,
+                                      .upload = cuda_upload,
+                                      .download = cuda_download,
+                                      .finish = cuda_finish,
+                                      .start_timer = cuda_start_timer,
+                                      .stop_timer = cuda_stop_timer,
                                       .offer = cuda_offer,
                                       .runs = cuda_runs};
 
@@ -99,19 +108,16 @@ static fr_status describe_chip(CudaDevice *device, fr_error *error) {
 }
 
 static fr_status find_device(CudaDevice *device, int index, fr_error *error) {
+    static atomic_int owner;
     TRY(cuda_api(&device->api, error));
+    TRY(gpu_claim_driver("cuda", &owner, error));
     int count = 0;
     TRY(CUDA(device->api, cuDeviceGetCount, &count));
     if (index < 0 || index >= count)
         return fail(error, FR_DEVICE_UNAVAILABLE, "there is no CUDA device %d: this machine has %d", index, count);
     TRY(CUDA(device->api, cuDeviceGet, &device->handle, index));
     TRY(describe_chip(device, error));
-    TRY(compiler_open(device->api->version, &device->compiler, error));
-    if (!compiler_targets(device->compiler, device->chip.architecture))
-        return fail(error, FR_DEVICE_UNAVAILABLE, "NVRTC %d.%d cannot compile for %s (sm_%d); install one that can",
-                    compiler_version(device->compiler) / 1000, compiler_version(device->compiler) % 1000 / 10,
-                    device->gpu.base.description, device->chip.architecture);
-    return FR_OK;
+    return compiler_open(device->api->version, device->chip.architecture, &device->compiler, error);
 }
 
 static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
@@ -132,18 +138,10 @@ static fr_status open_device(Device *base, const DeviceOptions *options, fr_erro
 
 const Backend cuda_backend = {.name = "cuda",
                               .device_size = sizeof(CudaDevice),
+                              .sees_gpu = cuda_sees_gpu,
                               .open = open_device,
                               .close = gpu_device_end,
                               GPU_BACKEND_ENTRIES,
-                              .open_stream = cuda_open_stream,
-                              .close_stream = cuda_close_stream,
-                              .allocate = cuda_allocate,
-                              .borrow = cuda_borrow,
-                              .upload = cuda_upload,
-                              .download = cuda_download,
-                              .finish = cuda_finish,
-                              .start_timer = cuda_start_timer,
-                              .stop_timer = cuda_stop_timer,
                               .record = cuda_record,
                               .patch = cuda_patch,
                               .replay = cuda_replay,

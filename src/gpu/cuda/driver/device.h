@@ -61,7 +61,7 @@ typedef struct Staging {
 } Staging;
 
 typedef struct CudaStream {
-    Stream base;
+    GpuStream gpu;
     CUstream handle;
     bool is_borrowed;
     CUstream capture; /* where other libraries queue the work that a recording takes; made on first use */

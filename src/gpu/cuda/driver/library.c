@@ -1,95 +1,63 @@
 #include "gpu/cuda/driver/library.h"
 
+#include "base/os/file.h"
 #include "base/os/mutex.h"
 
-#include <dlfcn.h>
-#include <glob.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-/* NVRTC opens its other half by name alone, which finds only what is loaded or on the loader's path. */
-static void open_companion(const char *path) {
-    char pattern[PATH_MAX];
-    const char *file = strrchr(path, '/') + 1;
-    if (strncmp(file, "libnvrtc.", 9) != 0)
-        return;
-    (void)snprintf(pattern, sizeof pattern, "%.*slibnvrtc-builtins.so.*", (int)(file - path), path);
-    glob_t found;
-    if (glob(pattern, 0, NULL, &found) == 0)
-        (void)dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_LOCAL);
-    globfree(&found);
+static Library *open_under(const char *root, const char *folder, const char *file) {
+    Library *library = library_open_matching(root, label_printf("%s/%s", folder, file).chars);
+    /* NVRTC opens its other half by name alone, which finds only what is loaded or on the loader's path. */
+    if (library && strncmp(file, "libnvrtc.", 9) == 0)
+        (void)library_open_matching(root, label_printf("%s/libnvrtc-builtins.%s.*", folder, file + 9).chars);
+    return library;
 }
 
-static void *open_matching(const char *root, const char *folder, const char *file) {
-    char pattern[PATH_MAX];
-    if (!root || root[0] != '/' || snprintf(pattern, sizeof pattern, "%s/%s/%s", root, folder, file) >= PATH_MAX)
-        return NULL;
-    glob_t found;
-    void *handle = NULL;
-    if (glob(pattern, 0, NULL, &found) == 0)
-        handle = dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_LOCAL);
-    if (handle)
-        open_companion(found.gl_pathv[0]);
-    globfree(&found);
-    return handle;
+static Library *open_installed(const char *file) {
+    const char *toolkits[] = {library_variable("CUDA_HOME"), library_variable("CUDA_PATH"), "/usr/local/cuda",
+                              "/opt/cuda"};
+    Library *library = NULL;
+    for (int i = 0; i < COUNT_OF(toolkits) && !library; i++)
+        library = open_under(toolkits[i], "lib64", file);
+
+    Text package = {0}; /* which lies beside NVIDIA's wheels, when this is the Python extension */
+    if (!library && library_folder((const void *)&nvidia_import, &package))
+        library = open_under(package.chars, "../nvidia/*/lib", file);
+    text_free(&package);
+    const char *environments[] = {library_variable("VIRTUAL_ENV"), library_variable("CONDA_PREFIX")};
+    for (int i = 0; i < COUNT_OF(environments) && !library; i++)
+        library = open_under(environments[i], "lib/python3*/site-packages/nvidia/*/lib", file);
+    return library;
 }
 
-/* The folder above the one that holds this code: site-packages, when this is the Python extension. */
-static const char *own_packages(char *path) {
-    Dl_info info;
-    if (!dladdr((const void *)&library_open, &info) || !realpath(info.dli_fname, path))
-        return NULL;
-    for (int level = 0; level < 2 && strrchr(path, '/'); level++)
-        *strrchr(path, '/') = '\0';
-    return path;
-}
-
-static void *open_installed(const char *file) {
-    const char *toolkits[] = {secure_getenv("CUDA_HOME"), secure_getenv("CUDA_PATH"), "/usr/local/cuda", "/opt/cuda"};
-    void *handle = NULL;
-    for (int i = 0; i < COUNT_OF(toolkits) && !handle; i++)
-        handle = open_matching(toolkits[i], "lib64", file);
-
-    char packages[PATH_MAX];
-    if (!handle)
-        handle = open_matching(own_packages(packages), "nvidia/*/lib", file);
-    const char *environments[] = {secure_getenv("VIRTUAL_ENV"), secure_getenv("CONDA_PREFIX")};
-    for (int i = 0; i < COUNT_OF(environments) && !handle; i++)
-        handle = open_matching(environments[i], "lib/python3*/site-packages/nvidia/*/lib", file);
-    return handle;
-}
-
-bool library_open(const char *file, const Import *imports, void *table, Label *why) {
-    void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    if (!handle) {
-        *why = label_printf("%s", dlerror());
-        handle = open_installed(file);
-    }
-    for (const Import *import = imports; handle && import->symbol; import++) {
-        void *address = dlsym(handle, import->symbol);
-        if (!address) {
-            *why = label_printf("%s is too old to have %s", file, import->symbol);
-            return false;
-        }
-        memcpy((char *)table + import->offset, (const void *)&address, sizeof address);
-    }
-    return handle != NULL;
+bool nvidia_import(const char *file, const Import *imports, void *table, Label *why) {
+    Library *library = library_open(file, why);
+    if (!library && !(library = open_installed(file)))
+        return false;
+    const char *missing = library_import(library, imports, table);
+    if (missing)
+        *why = label_printf("%s is too old to have %s", file, missing);
+    return !missing;
 }
 
 static CudaApi driver;
 static fr_error driver_error;
+static bool sees_gpu;
 
 static fr_status start_driver(fr_error *error) {
 #define DRIVER_IMPORT(name) IMPORT(CudaApi, name)
     static const Import imports[] = {DRIVER_FUNCTIONS(DRIVER_IMPORT){0}};
     Label why;
-    if (!library_open("libcuda.so.1", imports, &driver, &why))
+    sees_gpu = folder_has("/dev", "nvidiactl");
+    if (!nvidia_import("libcuda.so.1", imports, &driver, &why))
         return fail(error, FR_DEVICE_UNAVAILABLE,
                     "cannot load NVIDIA's driver (%s); install one for CUDA 12.3 or later, or choose another device",
                     why.chars);
-    if (CUDA(&driver, cuInit, 0) != FR_OK || CUDA(&driver, cuDriverGetVersion, &driver.version) != FR_OK) {
+    CUresult started = driver.cuInit(0);
+    /* There is no device also when CUDA_VISIBLE_DEVICES hides them all. */
+    sees_gpu = started == CUDA_SUCCESS || (sees_gpu && started != CUDA_ERROR_NO_DEVICE);
+    if (cuda_status(&driver, started, "cuInit", error) != FR_OK ||
+        CUDA(&driver, cuDriverGetVersion, &driver.version) != FR_OK) {
         error->status = FR_DEVICE_UNAVAILABLE;
         return error_context(error, "NVIDIA's driver did not start");
     }
@@ -107,6 +75,13 @@ fr_status cuda_api(const CudaApi **api, fr_error *error) {
     if (driver_error.status != FR_OK)
         *error = driver_error;
     return driver_error.status;
+}
+
+bool cuda_sees_gpu(void) {
+    const CudaApi *api;
+    fr_error ignored;
+    (void)cuda_api(&api, &ignored);
+    return sees_gpu;
 }
 
 /* After one of these, every call on the context fails until the process ends. */

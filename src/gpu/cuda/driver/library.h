@@ -1,23 +1,13 @@
 /* NVIDIA's libraries, opened on first use and kept for the life of the process. */
 #pragma once
 
-#include "base/text.h"
+#include "base/os/library.h"
 
 #include <cuda.h>
 
-typedef struct Import {
-    const char *symbol;
-    size_t offset; /* of its pointer in the table of functions */
-} Import;
-
-/* A table of functions is declared from one list. Names that a header maps to versioned symbols expand first. */
-#define QUOTED(name) #name
-#define DECLARE_FUNCTION(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
-#define IMPORT(table, name) {QUOTED(name), offsetof(table, name)},
-
 /* Looks where the loader does, then in the toolkit and among NVIDIA's Python wheels. `imports` ends with a NULL symbol.
  * On failure `why` has the cause. */
-bool library_open(const char *file, const Import *imports, void *table, Label *why);
+bool nvidia_import(const char *file, const Import *imports, void *table, Label *why);
 
 /* The forms that every driver since CUDA 12.3 has, whichever header this is built with. */
 #undef cuEventElapsedTime
@@ -78,6 +68,7 @@ typedef struct CudaApi {
 } CudaApi;
 
 fr_status cuda_api(const CudaApi **api, fr_error *error); /* initialised */
+bool cuda_sees_gpu(void);
 
 /* Records a failure of the call named `what`. */
 fr_status cuda_status(const CudaApi *api, CUresult result, const char *what, fr_error *error);

@@ -102,7 +102,7 @@ static fr_status staging_make(const CudaApi *api, Staging *staging, fr_error *er
 
 /* Room that no queued copy uses. */
 static fr_status staging_take(CudaStream *stream, size_t size, unsigned char **room, fr_error *error) {
-    const CudaApi *api = stream_device(&stream->base)->api;
+    const CudaApi *api = stream_device(&stream->gpu.base)->api;
     Staging *staging = &stream->staging;
     if (!staging->bytes)
         TRY(staging_make(api, staging, error));
@@ -118,7 +118,7 @@ static fr_status staging_take(CudaStream *stream, size_t size, unsigned char **r
 }
 
 static fr_status upload(CudaStream *stream, CUdeviceptr to, const unsigned char *from, size_t size, fr_error *error) {
-    const CudaApi *api = stream_device(&stream->base)->api;
+    const CudaApi *api = stream_device(&stream->gpu.base)->api;
     for (size_t done = 0; done < size; done += PIECE_BYTES) {
         size_t piece = piece_at(done, size);
         unsigned char *room;
@@ -136,7 +136,7 @@ fr_status cuda_upload(Stream *stream, Buffer *to, size_t offset, const void *fro
 
 /* Up to half of the staging memory. All pieces are queued, and each is copied out as it lands. */
 static fr_status download_part(CudaStream *stream, unsigned char *to, CUdeviceptr from, size_t size, fr_error *error) {
-    const CudaApi *api = stream_device(&stream->base)->api;
+    const CudaApi *api = stream_device(&stream->gpu.base)->api;
     const CUevent *landed = stream->staging.events + 2;
     unsigned char *room;
     TRY(staging_take(stream, size, &room, error));

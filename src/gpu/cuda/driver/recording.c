@@ -37,7 +37,7 @@ static fr_status next_to_replace(Recording *recording, bool is_ours, CUgraphNode
 }
 
 fr_status recording_take_kernel(CudaStream *stream, const CUDA_KERNEL_NODE_PARAMS *kernel, fr_error *error) {
-    const CudaDevice *device = stream_device(&stream->base);
+    const CudaDevice *device = stream_device(&stream->gpu.base);
     Recording *recording = stream->recording;
     Entry entry = {.is_ours = true};
     if (recording->executable) {
@@ -59,7 +59,7 @@ static fr_status take_graph(const CudaDevice *device, Recording *recording, CUgr
 }
 
 fr_status recording_take_foreign(CudaStream *stream, ForeignWork work, const void *context, fr_error *error) {
-    const CudaDevice *device = stream_device(&stream->base);
+    const CudaDevice *device = stream_device(&stream->gpu.base);
     const CudaApi *api = device->api;
     if (!stream->capture)
         TRY(CUDA(api, cuStreamCreate, &stream->capture, CU_STREAM_NON_BLOCKING));

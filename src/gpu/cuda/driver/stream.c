@@ -25,7 +25,7 @@ void cuda_close_stream(Stream *base) {
 static fr_status start_stream(const CudaApi *api, CudaStream *stream, fr_error *error) {
     if (!stream->is_borrowed)
         TRY(CUDA(api, cuStreamCreate, &stream->handle, CU_STREAM_NON_BLOCKING));
-    stream->base.native = stream->handle;
+    stream->gpu.base.native = stream->handle;
     for (int i = 0; i < COUNT_OF(stream->timer); i++)
         TRY(CUDA(api, cuEventCreate, &stream->timer[i], CU_EVENT_DEFAULT));
     return FR_OK;
@@ -36,12 +36,12 @@ fr_status cuda_open_stream(Device *base, void *native, Stream **opened, fr_error
     CudaStream *stream = NEW(CudaStream);
     if (!stream)
         return fail_memory(error);
-    *stream = (CudaStream){.base.device = base, .handle = native, .is_borrowed = native != NULL};
+    *stream = (CudaStream){.gpu.base.device = base, .handle = native, .is_borrowed = native != NULL};
     fr_status status = IN_CONTEXT(device, start_stream(device->api, stream, error));
     if (status == FR_OK)
-        *opened = &stream->base;
+        *opened = &stream->gpu.base;
     else
-        cuda_close_stream(&stream->base);
+        cuda_close_stream(&stream->gpu.base);
     return status;
 }
 
@@ -71,7 +71,7 @@ fr_status cuda_stop_timer(Stream *stream, double *milliseconds, fr_error *error)
 }
 
 static fr_status launch_now(const CudaStream *stream, const CUDA_KERNEL_NODE_PARAMS *kernel, fr_error *error) {
-    const CudaDevice *device = stream_device(&stream->base);
+    const CudaDevice *device = stream_device(&stream->gpu.base);
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig config = {.gridDimX = kernel->gridDimX,

@@ -28,6 +28,7 @@ typedef double f64;
 #define BUFFER_PARAMETER(i) __global u8 *buffer##i, i64 offset##i
 #define BUFFER_ADDRESS(i) (buffer##i + offset##i)
 #define LAST_PARAMETERS const Arguments arguments
+#define SPILLED_PARAMETERS __global const Arguments *arguments
 
 #define AXIS_x 0
 #define AXIS_y 1
