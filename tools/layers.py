@@ -19,6 +19,7 @@ LAYERS: dict[str, list[str]] = {
     "formats/tflite": ["formats", "formats/tf_ops"],
     "formats/nnef": ["formats", "formats/layers"],
     "passes/match": ["ops"],
+    "passes/proof": ["ops"],
     "passes": ["ops"],
     "passes/portable": ["passes", "passes/match"],
     "passes/device": ["passes", "passes/match"],

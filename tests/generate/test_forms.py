@@ -159,7 +159,7 @@ def test_positions_shared_by_the_batch_allow_one_sequence(tmp_path):
 def test_a_mask_that_is_not_causal_is_refused(tmp_path):
     model = onnx.load(Llama("plain").save(tmp_path / "model.onnx"))
     next(node for node in model.graph.node if node.op_type == "GreaterOrEqual").op_type = "LessOrEqual"
-    with pytest.raises(ferrule.UnsupportedError, match="neither causal nor a window"):
+    with pytest.raises(ferrule.UnsupportedError, match="cannot be proved to be causal"):
         ferrule.load(model.SerializeToString()).decoder()
 
 

@@ -25,7 +25,7 @@ static inline bool mentions_past(const Decoding *d, Dim dim) {
 fr_status settle_ports(Graph **graph, Decoding *d, fr_error *error);
 
 /* masks.c: fills in the windows, or refuses a mask that is anything else. */
-fr_status find_windows(Graph *graph, Decoding *d, fr_error *error);
+fr_status find_windows(const Graph *graph, Decoding *d, fr_error *error);
 
 /* caches.c */
 Value *build_cached_attention(Rewrite *r, const Decoding *d, const Node *attention);

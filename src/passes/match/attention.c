@@ -5,9 +5,6 @@
 
 enum { MAX_VISITS = 48 };
 
-/* Old exports mask with -10000. A model that does so counts on its scores being far above that. */
-#define HIGHEST_MASK (-9900.0)
-
 bool hides_key(double bias) {
     return bias <= HIGHEST_MASK;
 }

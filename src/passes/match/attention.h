@@ -35,4 +35,7 @@ bool attention_match(const Node *weighted_sum, AttentionMatch *match); /* in a f
 /* The operand of a copy or a cast between floats, or of a reshape that leaves the last two axes alone; else NULL. */
 Value *match_same_matrices(const Value *value);
 
+/* Old exports mask with -10000. A model that does so counts on its scores being far above that. */
+#define HIGHEST_MASK (-9900.0)
+
 bool hides_key(double bias); /* whether it is low enough to give a key no weight beside an unmasked one */

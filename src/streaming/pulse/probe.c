@@ -1,4 +1,4 @@
-/* What a mask or a table of positions holds is learnt by computing it, however the model spells it. */
+/* Learns what a table of positions, or a comparison with the length, holds by computing it for a short stream. */
 #include "graph/inline.h"
 #include "streaming/pulse/pulser.h"
 
@@ -36,7 +36,7 @@ static void compute(Rewrite *r, void *argument) {
         *probe->whole = tensor_retain(whole);
 }
 
-bool probe(Pulser *p, const Value *value, int64_t steps, Tensor *whole) {
+static bool probe(Pulser *p, const Value *value, int64_t steps, Tensor *whole) {
     *whole = (Tensor){0};
     if (track_of(p, value)->is_given || builder_failed(p->b))
         return false;
@@ -51,12 +51,12 @@ bool probe(Pulser *p, const Value *value, int64_t steps, Tensor *whole) {
     return whole->type != FR_NO_TYPE;
 }
 
-int64_t probe_steps(const Pulser *p, const Value *value) {
+static int64_t probe_steps(const Pulser *p, const Value *value, int64_t frames) {
     const Timeline *timeline = &p->timeline;
     const Spans *spans = &track_of(p, value)->newest;
     int64_t steps = timeline->horizon - 1;
     for (int i = 0; i < spans->count; i++) {
-        int64_t spare = timeline_at(timeline, value_extent(value, spans->axes[i]), timeline->horizon) - PROBED_FRAMES;
+        int64_t spare = timeline_at(timeline, value_extent(value, spans->axes[i]), timeline->horizon) - frames;
         steps = min_i64(steps, timeline->horizon - spare / spans->at[i].pulse);
     }
     return max_i64(steps, FEWEST_PROBED_STEPS);
@@ -100,24 +100,20 @@ static bool delay_after(Pulser *p, const Value *value, int64_t steps, int64_t *d
 
 /* The unsettled end must not grow with the stream, as it does for a share of the length. */
 bool probe_settled_delay(Pulser *p, const Value *value, int64_t *delay) {
-    int64_t steps = probe_steps(p, value), earlier = 0;
+    int64_t steps = probe_steps(p, value, PROBED_FRAMES), earlier = 0;
     return delay_after(p, value, steps, delay) && delay_after(p, value, steps - steps / 4, &earlier) &&
            earlier >= *delay;
 }
 
 bool probe_is_shift_invariant(Pulser *p, const Value *value) {
-    if (map_get(&p->invariants, &value->id, sizeof value->id))
-        return true;
     const Spans *spans = &track_of(p, value)->newest;
     Tensor both[2];
-    bool same = probe_twice(p, value, probe_steps(p, value), both);
+    bool same = probe_twice(p, value, probe_steps(p, value, PROBED_FRAMES), both);
     Tensor shifted = both[1];
     for (int i = 0; same && i < spans->count; i++)
         shifted = part_of(&shifted, spans->axes[i], spans->at[i].pulse, both[0].shape[spans->axes[i]]);
     same = same && shifted.type && tensor_equal(&both[0], &shifted);
     release_both(both);
-    if (same && !map_put(&p->invariants, &value->id, sizeof value->id, value))
-        builder_fail(p->b, FR_OUT_OF_MEMORY, "out of host memory");
     return same;
 }
 
@@ -136,10 +132,11 @@ static Value *relative_columns(Pulser *p, const Tensor *table, int axis, int64_t
 
 Value *probe_relative_table(Pulser *p, const Value *value, const Span *span, int axis) {
     const Timeline *timeline = &p->timeline;
-    int64_t steps = probe_steps(p, value), origin = timeline_at(timeline, span->origin, steps);
+    int64_t frames = max_i64(PROBED_FRAMES, 4 * max_i64(-span->start, span_end(span)));
+    int64_t steps = probe_steps(p, value, frames), origin = timeline_at(timeline, span->origin, steps);
     Tensor both[2];
     Value *columns = NULL;
-    if (probe_twice(p, value, probe_steps(p, value), both) &&
+    if (probe_twice(p, value, steps, both) &&
         parts_equal(&both[0], &both[1], axis, 0, timeline_at(timeline, span->origin, steps + 1) - origin,
                     both[0].shape[axis]))
         columns = relative_columns(p, &both[0], axis, origin, span);

@@ -173,14 +173,28 @@ Value *filled_outside(Pulser *p, Value *window, int axis, const Span *span, Dim 
 void clock_advance(Pulser *p);
 
 /* probe.c: values that depend on no input, computed whole for a stream of some steps. */
-int64_t probe_steps(const Pulser *p, const Value *value);
-bool probe(Pulser *p, const Value *value, int64_t steps, Tensor *whole); /* which the caller releases */
 bool probe_settled_delay(Pulser *p, const Value *value, int64_t *delay); /* of a late value, if only its tail is late */
 bool probe_is_shift_invariant(Pulser *p, const Value *value);
 Value *probe_relative_table(Pulser *p, const Value *value, const Span *span, int axis);
 
-/* band.c */
+/* masks.c: what is proved of values that depend on no input. */
 typedef enum Support { SUPPORT_NONZERO, SUPPORT_ZERO, SUPPORT_VISIBLE } Support;
+
+typedef struct Plane {
+    const Value *value;
+    int across, along; /* the axes of rows and of columns; NO_AXIS where the value is the same all along one */
+} Plane;
+
+/* The columns, counted from a run's first, outside which the run's rows have no support. An open end is INT64_MIN or
+ * INT64_MAX. */
+typedef struct Band {
+    int64_t first, end;
+} Band;
+
+Band mask_band(Pulser *p, Plane plane, Support support, const Span *rows); /* whose last row lies in the first run */
+bool is_same_in_every_run(Pulser *p, const Value *value, const Spans *window);
+
+/* band.c */
 
 /* The span along one time axis outside which a value is zero (is not zero; is hidden from a softmax), over `rows` of
  * its other time axis. False if that has no end. */

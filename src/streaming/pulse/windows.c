@@ -68,7 +68,7 @@ static void check_meeting(const Cut *cut, const Value *operand, const Spans *nee
     if (track->is_late)
         refuse(p, cut->node, "needs the length of the whole sequence");
     if (p->can_restart && needed->count && !track->is_streamed)
-        p->can_restart = !track->is_given && probe_is_shift_invariant(p, operand);
+        p->can_restart = !track->is_given && is_same_in_every_run(p, operand, needed);
 }
 
 static bool reach_or_refuse(const Cut *cut, int input, Spans *needed) {
