@@ -10,7 +10,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "operators.md"
 MARK = "<!-- From here on, the page is written by tools/operators_page.py. -->\n"
-DOMAINS = {'""': "The default domain", "MACHINE_LEARNING": "ai.onnx.ml", "CONTRIBUTED": "com.microsoft"}
+DOMAINS = {
+    '""': "The default domain",
+    "MACHINE_LEARNING": "ai.onnx.ml",
+    "CONTRIBUTED": "com.microsoft",
+    "CHANNEL_BLOCKS": "com.microsoft.nchwc",
+}
 PLACES = {
     "ANY_DEVICE": "Any device",
     "HOST_UNLESS_KNOWN": "Any device if known, else the host",

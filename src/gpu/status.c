@@ -36,7 +36,7 @@ fr_status sites_number(Sites *sites, const Node *node, int64_t *site, fr_error *
 }
 
 fr_status status_error(Sites *sites, const StatusWord *word, fr_error *error) {
-    (void)(word->fault == FAULT_INDEX ? fail_index : fail_length)(word->value, word->limit, error);
+    (void)(word->refusal == REFUSED_INDEX ? fail_index : fail_length)(word->value, word->limit, error);
     mutex_lock(&sites->lock);
     if (word->site >= 0 && word->site < sites->labels.count)
         (void)error_context(error, "%s", sites->labels.at[word->site].chars);

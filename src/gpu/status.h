@@ -4,12 +4,12 @@
 
 #include "runtime/backend.h"
 
-typedef enum Fault { FAULT_NONE, FAULT_INDEX, FAULT_LENGTH } Fault;
+typedef enum Refusal { REFUSED_NOTHING, REFUSED_INDEX, REFUSED_LENGTH } Refusal;
 
 /* As kernels/status.h writes it. */
 typedef struct StatusWord {
     int64_t value, limit;
-    int64_t fault; /* a Fault */
+    int64_t refusal; /* a Refusal */
     int64_t site;
 } StatusWord;
 
@@ -20,4 +20,4 @@ Sites *sites_new(void);        /* NULL if out of memory */
 void sites_free(Sites *sites); /* takes NULL */
 fr_status sites_number(Sites *sites, const Node *node, int64_t *site, fr_error *error);
 
-fr_status status_error(Sites *sites, const StatusWord *word, fr_error *error); /* of a word that has a fault */
+fr_status status_error(Sites *sites, const StatusWord *word, fr_error *error); /* of a word that has a refusal */

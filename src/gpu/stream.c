@@ -65,7 +65,7 @@ static fr_status before_wait(Stream *stream, fr_error *error) {
 static fr_status after_wait(Stream *stream, fr_error *error) {
     GpuStream *self = (GpuStream *)stream;
     StatusWord word = self->status->host ? *(const StatusWord *)self->status->host : self->fetched;
-    if (word.fault == FAULT_NONE)
+    if (word.refusal == REFUSED_NOTHING)
         return FR_OK;
     TRY(clear_status(self, error));
     return status_error(((GpuDevice *)stream->device)->sites, &word, error);

@@ -40,6 +40,14 @@ extern const Op op_concat_strings; /* element by element; the two inputs have on
 
 extern const Op op_match_strings; /* strings, and a scalar pattern (regex.h): whether each matches as a whole */
 
+/* Inputs: strings, and a vector of patterns, each of which cuts up what those before it left. The tokens are the
+ * longest matches, or with `separators` what lies between those. Results as for op_split_strings. */
+typedef struct TokenizeAttrs {
+    bool separators;
+    int64_t shortest; /* tokens of fewer characters are dropped */
+} TokenizeAttrs;
+extern const Op op_tokenize;
+
 /* By Unicode's one-to-one mappings. */
 typedef struct CaseAttrs {
     bool upper;

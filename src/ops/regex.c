@@ -146,7 +146,7 @@ static bool read_counts(Parser *p, long *least, long *most) {
     return *end == '}';
 }
 
-/* Repeats the steps from `start` on. A whole match does not depend on whether a repetition is greedy. */
+/* Repeats the steps from `start` on. The longest match does not depend on whether a repetition is greedy. */
 static fr_status read_repetition(Parser *p, int start) {
     long least, most;
     if (!read_counts(p, &least, &most))

@@ -22,5 +22,25 @@ typedef VECTOR(RegexStep) Regex;
 
 fr_status regex_compile(const String *pattern, Regex *regex, fr_error *error); /* the caller frees it, in any case */
 
+typedef struct Span {
+    const char *chars;
+    size_t length;
+} Span;
+
+/* A compiled pattern, and the working memory to search with it. */
+typedef struct Matcher {
+    Regex regex;
+    struct RegexPath *paths;
+    int *pending;
+    uint64_t *visits, place; /* for each step, the last place at which it was reached */
+} Matcher;
+
+fr_status matcher_begin(Matcher *matcher, const String *pattern, fr_error *error); /* to be ended in any case */
+void matcher_end(Matcher *matcher);
+
+/* The longest of the leftmost matches that start at `from` or later. `text` lies in a terminated string. A byte that
+ * is not UTF-8 matches nothing. */
+bool matcher_find(Matcher *matcher, Span text, size_t from, Span *match);
+
 /* The length of the code point at the start of terminated `chars`, or 0 if they are not UTF-8. */
 int decode_utf8(const char *chars, int32_t *point);

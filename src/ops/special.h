@@ -14,6 +14,17 @@ extern const Op op_random;
 extern const Op op_determinant; /* of floats [..., n, n] */
 extern const Op op_bit_cast;    /* CastAttrs: the same bits as a number type of the same size */
 
+extern const Op op_inverse; /* of floats [..., n, n]; a singular matrix gives infinities or NaNs */
+
+/* From f32 [rows, n, n], the chance that class i beats class j, to each class's probability, [rows, n]. */
+extern const Op op_couple_pairs;
+
+/* The u32 MurmurHash3 of each element's bytes, or each string's. */
+typedef struct HashAttrs {
+    int64_t seed;
+} HashAttrs;
+extern const Op op_murmur_hash;
+
 typedef enum RoiMode {
     ROI_ALIGN_AVERAGE, /* of bilinear samples */
     ROI_ALIGN_MAX,     /* of those samples' weighted terms, as ONNX defines it */

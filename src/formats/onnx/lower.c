@@ -75,8 +75,7 @@ static void call_function(OnnxCall *c) {
         c->out[i] = outputs[i];
 }
 
-static void call_operator(OnnxCall *c) {
-    const OnnxOperator *known = c->node->known;
+static void call_operator(OnnxCall *c, const OnnxOperator *known) {
     int required = known->required == ALL_INPUTS ? (int)max_i64(c->input_count, 1) : known->required;
     for (int i = 0; i < required; i++)
         if (!BUILDER_CHECK(c->b, c->in[i], "input %d is missing", i))
@@ -85,12 +84,19 @@ static void call_operator(OnnxCall *c) {
     known->lower(c);
 }
 
+void call_as(OnnxCall *c, const char *domain, const char *name) {
+    if (!builder_failed(c->b))
+        call_operator(c, onnx_operator(domain, name));
+}
+
 static void run_call(Scope *scope, OnnxCall *c) {
     const OnnxNode *node = c->node;
     for (int i = 0; i < c->input_count; i++)
         c->in[i] = look_up(scope, node->inputs.at[i]);
-    if (!builder_failed(c->b))
-        (node->function ? call_function : call_operator)(c);
+    if (!builder_failed(c->b) && node->function)
+        call_function(c);
+    else if (!builder_failed(c->b))
+        call_operator(c, node->known);
     for (int i = 0; i < c->output_count; i++)
         if (call_wants(c, i) && BUILDER_CHECK(c->b, c->out[i], "the operator has no output %d", i))
             define(scope, node->outputs.at[i], c->out[i]);

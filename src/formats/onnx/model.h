@@ -94,6 +94,7 @@ typedef struct OnnxModel {
     int function_count, property_count;
     OnnxFunction *functions;
     OnnxProperty *properties;
+    int channel_block; /* for the operators of com.microsoft.nchwc */
 } OnnxModel;
 
 /* The steps of opening a file, in order. */
@@ -102,6 +103,7 @@ fr_status onnx_parse(OnnxModel *model, fr_error *error);
 fr_status onnx_schedule(OnnxGraph *graph, const Map *fed, Pool *pool, fr_error *error);
 /* Finds each scheduled node's operator or function, and loads the tensors in use. */
 fr_status onnx_resolve(OnnxModel *model, fr_error *error);
+fr_status onnx_find_channel_block(OnnxModel *model, fr_error *error); /* its last step */
 
 void onnx_lower(const Source *source, Builder *b);
 

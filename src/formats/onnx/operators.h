@@ -6,6 +6,7 @@
 
 #define CALL_PADDING 20
 #define CONTRIBUTED "com.microsoft"
+#define CHANNEL_BLOCKS "com.microsoft.nchwc"
 #define MACHINE_LEARNING "ai.onnx.ml"
 
 /* The names that a graph's nodes can see. */
@@ -61,6 +62,12 @@ extern const OnnxOperatorSet onnx_attention, onnx_blocks, onnx_contributed_atten
     onnx_contributed_recurrent, onnx_contributed_vision, onnx_control, onnx_elementwise, onnx_features, onnx_fused,
     onnx_indexing, onnx_linear, onnx_norms, onnx_predictors, onnx_quantized, onnx_random, onnx_recurrent,
     onnx_reductions, onnx_resize, onnx_shapes, onnx_signal, onnx_text, onnx_vision;
+
+extern const OnnxOperatorSet onnx_nchwc, onnx_quantizers, onnx_retired, onnx_tokenizer, onnx_utilities;
+
+const OnnxOperator *onnx_operator(const char *domain, const char *name); /* NULL if there is none */
+/* Lowers the call, with its inputs as they now stand, as an operator of the tables. */
+void call_as(OnnxCall *c, const char *domain, const char *name);
 
 /* Lowers a graph attribute with `b`, which is the call's builder or a subgraph's. `inputs` has a value for each of the
  * graph's. Returns its outputs in an array that lasts as long as b's graph, or NULL after a failure. */

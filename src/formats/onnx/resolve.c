@@ -19,18 +19,33 @@ static const OnnxOperatorSet *const operator_sets[] = {
     &onnx_fused,
     &onnx_indexing,
     &onnx_linear,
+    &onnx_nchwc,
     &onnx_norms,
     &onnx_predictors,
     &onnx_quantized,
+    &onnx_quantizers,
     &onnx_random,
     &onnx_recurrent,
     &onnx_reductions,
     &onnx_resize,
+    &onnx_retired,
     &onnx_shapes,
     &onnx_signal,
     &onnx_text,
+    &onnx_tokenizer,
+    &onnx_utilities,
     &onnx_vision,
 };
+
+const OnnxOperator *onnx_operator(const char *domain, const char *name) {
+    for (int i = 0; i < COUNT_OF(operator_sets); i++) {
+        const OnnxOperatorSet *set = operator_sets[i];
+        for (int k = 0; strcmp(set->domain, domain) == 0 && k < set->count; k++)
+            if (strcmp(set->at[k].name, name) == 0)
+                return &set->at[k];
+    }
+    return NULL;
+}
 
 typedef struct Resolver {
     OnnxModel *model;
@@ -185,7 +200,7 @@ static fr_status resolve(Resolver *r) {
                     r->missing_count > 1 ? "s" : "", text_view(&r->missing_list));
     for (int i = 0; i < r->tensors.count; i++)
         TRY(onnx_load_tensor(r->model, r->tensors.at[i], r->error));
-    return FR_OK;
+    return onnx_find_channel_block(r->model, r->error);
 }
 
 fr_status onnx_resolve(OnnxModel *model, fr_error *error) {

@@ -161,8 +161,8 @@ void stage_status(Codegen *gen, const Node *node) {
     stage_operand(gen, "STATUS", &word);
     /* An argument, so that nodes which differ only in name still share a module. */
     stage_printf(gen, "#define SITE env.a%d\n", argument_slot(gen, ARGUMENT_SITE, DIM(site)));
-    STAGE_ENUM(gen, FAULT_INDEX);
-    STAGE_ENUM(gen, FAULT_LENGTH);
+    STAGE_ENUM(gen, REFUSED_INDEX);
+    STAGE_ENUM(gen, REFUSED_LENGTH);
     stage_source(gen, gpu_status_h);
 }
 

@@ -3,10 +3,10 @@
  * Parameters:
  *   STATUS                     the word, as four i64
  *   SITE                       this node's number
- *   FAULT_INDEX, FAULT_LENGTH  the kinds of fault */
+ *   REFUSED_INDEX, REFUSED_LENGTH  the kinds of refusal */
 
 /* The first kernel to refuse is heard. Its threads may race, so a value and its limit go in one store. */
-FUNCTION void refuse(Env env, i64 fault, i64 value, i64 limit) {
+FUNCTION void refuse(Env env, i64 refusal, i64 value, i64 limit) {
     if (STATUS[2] != 0)
         return;
     union {
@@ -14,7 +14,7 @@ FUNCTION void refuse(Env env, i64 fault, i64 value, i64 limit) {
         u32x4 bits;
     } pair = {{value, limit}};
     *(GLOBAL u32x4 *)STATUS = pair.bits;
-    STATUS[2] = fault;
+    STATUS[2] = refusal;
     STATUS[3] = SITE;
 }
 
@@ -23,13 +23,13 @@ FUNCTION index_t checked_index(Env env, i64 given, index_t extent) {
     const i64 at = given < 0 ? given + extent : given;
     if ((u64)at < (u64)extent)
         return (index_t)at;
-    refuse(env, FAULT_INDEX, given, extent);
+    refuse(env, REFUSED_INDEX, given, extent);
     return -1;
 }
 
 /* A length that is out of range gives the nearest that is not. */
 FUNCTION index_t checked_length(Env env, i32 given, index_t most) {
     if (THREAD == 0 && (given < 0 || given > most))
-        refuse(env, FAULT_LENGTH, given, most);
+        refuse(env, REFUSED_LENGTH, given, most);
     return MIN(MAX(given, 0), most);
 }

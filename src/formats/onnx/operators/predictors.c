@@ -127,23 +127,54 @@ static Value *pairwise_decisions(const OnnxCall *c, Integers sizes) {
                      build_swap_axes(b, build_pad_axis(b, sums, 2, DIM(0), DIM(1), NULL), 1, 2));
 }
 
+/* Platt's sigmoid turns each decision into the chance that the pair's first class wins. */
+static Value *class_probabilities(const OnnxCall *c, Value *scores, Value *places, Dim classes) {
+    Builder *b = c->b;
+    Value *logits = build_add(b, build_mul(b, scores, attr_value(c, "prob_a")), attr_first_value(c, CHOICES("prob_b")));
+    Value *wins = build_clamp(b, build_unary(b, MAP_SIGMOID, build_unary(b, MAP_NEG, logits)),
+                              build_like(b, logits, 1e-7F), build_like(b, logits, 1 - 1e-7F));
+    Value *blank = build_full(b, FR_F32, SHAPE(extent_of(scores, 0), dim_mul(classes, classes)), 0), *halves[2];
+    for (int i = 0; i < 2; i++) {
+        Value *half =
+            BUILD(b, &op_scatter_elements, &(ScatterAttrs){.axis = 1}, blank, build_broadcast_like(b, places, wins),
+                  i ? build_sub(b, build_like(b, wins, 1), wins) : wins);
+        halves[i] = build_split_axis(b, half, 1, classes, classes);
+    }
+    return BUILD(b, &op_couple_pairs, NULL, build_add(b, halves[0], build_swap_axes(b, halves[1], 1, 2)));
+}
+
+/* Without support vectors, each class has a row of coefficients, and all share one offset. */
+static void linear_svm_classifier(OnnxCall *c) {
+    Value *scores = build_add(c->b, times_rows(c, rows_of(c, FR_F32), "coefficients", count_of(class_labels(c))),
+                              build_index(c->b, attr_first_value(c, CHOICES("rho")), 0, DIM(0)));
+    c->out[0] = best_label(c, scores);
+    c->out[1] = transformed(c->b, scores, named_transform(c));
+}
+
 /* Each pair of classes votes for one of the two. */
 static void svm_classifier(OnnxCall *c) {
     Builder *b = c->b;
     Integers sizes = attr_ints(c, "vectors_per_class");
-    if (sizes.count < 2 || attr_reals(c, "prob_a").count)
-        builder_fail(b, FR_UNSUPPORTED, "it must have support vectors, and no calibrated probabilities");
+    if (sizes.count == 0) {
+        linear_svm_classifier(c);
+        return;
+    }
+    BUILDER_CHECK(b, sizes.count >= 2, "it must have two classes or more");
     Dim classes = DIM(sizes.count);
     Value *pairs =
         BUILD(b, &op_nonzero, NULL, build_diagonal_mask(b, MAP_GREATER, classes, classes, build_integer(b, FR_I64, 0)));
     Value *first = build_index(b, pairs, 1, DIM(0)), *second = build_index(b, pairs, 1, DIM(1));
     Value *scores = build_merge_axes(b, pairwise_decisions(c, sizes), 1, 2);
-    scores = build_gather(b, scores, build_add(b, build_scaled(b, first, sizes.count), second), 1);
-    scores = build_add(b, scores, attr_first_value(c, CHOICES("rho")));
+    Value *places = build_add(b, build_scaled(b, first, sizes.count), second);
+    scores = build_add(b, build_gather(b, scores, places, 1), attr_first_value(c, CHOICES("rho")));
     Value *winners = build_select(b, build_with(b, MAP_GREATER, scores, 0), first, second);
     Value *ballots = build_one_hot(b, winners, classes, 2, build_real(b, FR_F32, 1), build_real(b, FR_F32, 0));
     c->out[0] = best_label(c, build_reduce(b, REDUCE_SUM, ballots, axis_range(1, 2), false));
-    c->out[1] = transformed(b, sizes.count == 2 ? both_classes(b, scores, 0) : scores, named_transform(c));
+    if (attr_reals(c, "prob_a").count)
+        scores = class_probabilities(c, scores, places, classes);
+    else if (sizes.count == 2)
+        scores = both_classes(b, scores, 0);
+    c->out[1] = transformed(b, scores, named_transform(c));
 }
 
 static TreesAttrs trees_attrs(const OnnxCall *c, Aggregate aggregate) {
