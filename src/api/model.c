@@ -84,13 +84,15 @@ static fr_status remember_request(const LoadRequest *request, fr_model **model, 
     return fail_memory(error);
 }
 
-/* Takes over the reference to `bytes`. */
-static fr_status load(const char *path, Buffer *bytes, const char *const *options, fr_model **model, fr_error *error) {
+/* Takes over `files`, and the reference to `bytes`. */
+static fr_status load(const char *path, MappedFiles *files, Buffer *bytes, const char *const *options, fr_model **model,
+                      fr_error *error) {
     LoadSettings settings = {0};
     Source *source = NULL;
     fr_status status = options_read(options, load_options, &settings, error);
     LoadRequest request = {.path = path,
                            .bytes = bytes,
+                           .files = files,
                            .select = settings.select.at,
                            .select_count = settings.select.count,
                            .feed = settings.feed.at,
@@ -98,12 +100,17 @@ static fr_status load(const char *path, Buffer *bytes, const char *const *option
                            .signature = settings.signature,
                            .formats = all_formats};
     if (status == FR_OK)
-        status = open_source(&request, &source, error);
-    if (status == FR_OK)
+        status = mapped_files_check(files, open_source(&request, &source, error), error);
+    if (status == FR_OK) {
+        source_take_files(source, files);
         status = api_model_adopt(source, model, error);
+    } else {
+        source_release(source);
+    }
     if (status == FR_OK)
         status = remember_request(&request, model, error);
     options_free(load_options, &settings);
+    mapped_files_free(files);
     buffer_release(bytes);
     return status;
 }
@@ -112,9 +119,10 @@ fr_status fr_model_load(const char *path, const char *const *options, fr_model *
     ENTER_STORING(model);
     REQUIRE(path);
     Buffer *bytes = NULL;
+    MappedFiles files = {0};
     if (!file_is_folder(path))
-        TRY(buffer_map_file(path, &bytes, error));
-    return load(path, bytes, options, model, error);
+        TRY(mapped_files_open(&files, path, &bytes, error));
+    return load(path, &files, bytes, options, model, error);
 }
 
 fr_status fr_model_load_bytes(const void *bytes, size_t size, const char *const *options, fr_model **model,
@@ -124,7 +132,7 @@ fr_status fr_model_load_bytes(const void *bytes, size_t size, const char *const 
     Buffer *copy;
     TRY(buffer_allocate(size, &copy, error));
     memcpy(copy->host, bytes, size);
-    return load(NULL, copy, options, model, error);
+    return load(NULL, &(MappedFiles){0}, copy, options, model, error);
 }
 
 void fr_model_free(fr_model *model) {

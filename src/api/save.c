@@ -15,6 +15,7 @@ static fr_status save(const fr_model *model, const PlanOptions *options, const c
     if (!graph)
         return nnef_save_deferred(model->source, &model->request, options->fixed, options->fixed_count, path, error);
     fr_status status = passes_portable(&graph, &options->portable, error);
+    status = mapped_files_check(&model->source->files, status, error);
     if (status == FR_OK)
         status = nnef_save(graph, path, error);
     graph_release(graph);
@@ -33,7 +34,7 @@ fr_status fr_model_save(const fr_model *model, const char *path, const char *con
     PlanRequest request;
     fr_status status = plan_request_read_settings(model, options, &request, error);
     if (status == FR_OK)
-        status = save(model, &request.options, path, error);
+        status = mapped_files_check(&model->source->files, save(model, &request.options, path, error), error);
     plan_request_free(&request);
     return status;
 }

@@ -105,7 +105,6 @@ static bool take_clamp(Trail *trail, float *low, float *high) {
     return true;
 }
 
-/* The values stay an input of the node, so that the runtime keeps them. */
 static Parameter parameter_of(const Trail *trail, const Step *term) {
     Parameter parameter = {0};
     if (term->kind == STEP_INPUT)
@@ -196,6 +195,17 @@ static void take_head(Trail *trail, Head *head) {
     head->clamps = take_clamp(trail, &head->low, &head->high);
 }
 
+/* The constants that a requantizer was matched over do not outlast compiling. */
+static bool copy_parameters(CpuKernel *kernel) {
+    Requantizer *q = &kernel->head.requantizer;
+    Parameter *parameters[] = {&q->scale, &q->offset, &q->bias};
+    size_t bytes = (size_t)value_extent(kernel->node->outputs[0], -1).value * sizeof(int32_t);
+    for (int i = 0; i < COUNT_OF(parameters); i++)
+        if (parameters[i]->each && !(parameters[i]->each = pool_copy(&kernel->constants, parameters[i]->each, bytes)))
+            return false;
+    return true;
+}
+
 bool epilogue_compile(CpuKernel *kernel) {
     const Region *region = kernel->node->epilogue;
     if (!region)
@@ -205,7 +215,9 @@ bool epilogue_compile(CpuKernel *kernel) {
         trail.at++;
     if (trail.at < region->steps + region->step_count)
         take_head(&trail, &kernel->head);
-    if (kernel->head.requantizes || is_at_end(&trail))
+    if (kernel->head.requantizes)
+        return copy_parameters(kernel);
+    if (is_at_end(&trail))
         return true;
     kernel->script =
         script_compile(kernel->simd, region, node_own_input_count(kernel->node), (int)(trail.at - region->steps));

@@ -3,7 +3,7 @@
 #include "cpu/interpreter/script.h"
 
 /* Handing a job to other threads, and its data to their caches, costs a few thousand cycles. */
-enum { CYCLES_PER_TASK = 8000, TASKS_PER_THREAD = 4, WEIGHTS_WORTH_THREADS = 1 << 20 };
+enum { CYCLES_PER_TASK = 8000, TASKS_PER_THREAD = 4 };
 
 #define HUGE_ROOM ((size_t)PTRDIFF_MAX / 2 + 1)
 
@@ -58,7 +58,8 @@ static fr_status bind(const Kernel *kernel, Call *call, fr_error *error) {
 
 static void destroy(Kernel *base) {
     CpuKernel *kernel = (CpuKernel *)base;
-    buffer_release(kernel->weight_block);
+    buffer_release(kernel->weight_buffer);
+    pool_free(&kernel->constants);
     memory_free(kernel->script);
     memory_free(kernel);
 }
@@ -83,40 +84,10 @@ static bool compile_node(const CpuDevice *device, const Node *node, const int64_
     return true;
 }
 
-static void pack_kernel(const void *kernels, int64_t index, int thread) {
-    (void)thread;
-    CpuKernel *kernel = ((CpuKernel *const *)kernels)[index];
-    if (kernel->weights)
-        kernel->op->pack(kernel);
-}
-
-static fr_status pack_weights(const CpuDevice *device, int count, CpuKernel **kernels, fr_error *error) {
-    size_t total = 0, used = 0;
-    for (int i = 0; i < count; i++)
-        room_take(&total, 1, kernels[i]->weight_bytes);
-    if (total == 0)
-        return FR_OK;
-    Buffer *block;
-    TRY(buffer_allocate(total, &block, error));
-    for (int i = 0; i < count; i++) {
-        if (kernels[i]->weight_bytes == 0)
-            continue;
-        kernels[i]->weights = block->host + room_take(&used, 1, kernels[i]->weight_bytes);
-        kernels[i]->weight_block = buffer_retain(block);
-    }
-    buffer_release(block);
-    Threads *threads = total >= WEIGHTS_WORTH_THREADS ? threads_new(device->threads) : NULL;
-    uint64_t mode = float_mode_enter(device->device.options.flush_denormals);
-    threads_run(threads, count, pack_kernel, (const void *)kernels);
-    float_mode_restore(mode);
-    threads_free(threads);
-    return FR_OK;
-}
-
 fr_status cpu_compile(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
                       fr_error *error) {
     for (int i = 0; i < count; i++)
         if (!compile_node((CpuDevice *)device, nodes[i], hints, &kernels[i]))
             return fail_memory(error);
-    return pack_weights((CpuDevice *)device, count, (CpuKernel **)kernels, error);
+    return cpu_pack_weights((CpuDevice *)device, count, (CpuKernel **)kernels, error);
 }

@@ -41,11 +41,10 @@ typedef struct CpuKernel {
     int threads;
     Head head;
     Script *script; /* of a region, or of what the head leaves of an epilogue; owned */
-    /* One block holds the packed weights of all of a graph's kernels in the order of their use. So small ones get huge
-     * pages too, and a product that fetches ahead past its own weights fetches those of the next. */
+    Pool constants; /* its own copies of those that the head points to */
     size_t weight_bytes;
     void *weights;
-    Buffer *weight_block;
+    Buffer *weight_buffer; /* which other kernels may share: see weights.c */
 } CpuKernel;
 
 /* One way to run an op. */
@@ -59,7 +58,10 @@ struct CpuOp {
     bool (*takes_layout)(const Node *node, int input); /* NULL takes every one */
     /* Optional: fills its part of the kernel, and sets `weight_bytes`. False if out of memory. */
     bool (*compile)(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints);
-    void (*pack)(CpuKernel *kernel); /* fills `weights`, on any thread */
+    /* Fills `weights`, on any thread. The bytes may depend on the absorbed inputs, the number of a convolution's
+     * groups, and the op's own part of the kernel. A kernel that agrees in those with an earlier one shares its weights
+     * and is never packed, so this must change nothing else. */
+    void (*pack)(const CpuKernel *kernel);
     void (*bind)(Call *call);
     fr_status (*launch)(Stream *stream, const Call *call, fr_error *error);
 };
@@ -68,6 +70,8 @@ const CpuOp *cpu_op_for(const CpuDevice *device, const Node *node, const int64_t
 
 fr_status cpu_compile(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
                       fr_error *error);
+
+fr_status cpu_pack_weights(const CpuDevice *device, int count, CpuKernel **kernels, fr_error *error);
 
 #define KERNEL_OF(call, type) ((const type *)(call)->kernel)
 

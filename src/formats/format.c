@@ -13,6 +13,7 @@ static const char *const *copy_texts(Pool *pool, const char *const *texts, int c
 bool load_request_copy(const LoadRequest *request, Pool *pool, LoadRequest *copy) {
     *copy = *request;
     copy->path = NULL;
+    copy->files = NULL;
     copy->select = copy_texts(pool, request->select, request->select_count);
     copy->feed = copy_texts(pool, request->feed, request->feed_count);
     copy->signature = request->signature ? pool_text(pool, request->signature, strlen(request->signature)) : NULL;

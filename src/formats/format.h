@@ -6,6 +6,7 @@
 typedef struct LoadRequest {
     const char *path;          /* of the file or folder; NULL for a model in memory */
     Buffer *bytes;             /* the file's contents, for the source to retain; NULL for a folder */
+    MappedFiles *files;         /* opens any further file, and passes to the source; NULL if there is no path */
     const char *const *select; /* tensors to give as the outputs instead of the file's; the rest is pruned unchecked */
     int select_count;
     const char *const *feed; /* inner tensors to take as inputs */

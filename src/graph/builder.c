@@ -4,6 +4,7 @@
 #include "graph/attrs.h"
 #include "graph/builder_state.h"
 #include "tensor/boxed.h"
+#include "tensor/mapped_files.h"
 
 #include <string.h>
 
@@ -289,6 +290,13 @@ static bool can_fill(const Tensor *initial, const Fact *fact) {
     return fits;
 }
 
+/* States read a slot's initial value for as long as the plan lives, so it must not lie in a file. */
+static Value *initial_constant(Builder *b, const Tensor *contents) {
+    Tensor initial = *contents;
+    initial.buffer = buffer_is_mapped(initial.buffer) ? NULL : initial.buffer;
+    return builder_tensor(b, &initial);
+}
+
 Value *builder_slot(Builder *b, const char *name, const Fact *fact, Value *initial) {
     Builder *root = builder_outermost(b);
     Value *current = builder_value(root, VALUE_SLOT, fact);
@@ -299,7 +307,7 @@ Value *builder_slot(Builder *b, const char *name, const Fact *fact, Value *initi
         return NULL;
     current->index = root->graph->slots.count;
     builder_name(root, current, name ? name : "");
-    Slot slot = {current->name, current, current, contents ? builder_tensor(root, contents) : NULL};
+    Slot slot = {current->name, current, current, contents ? initial_constant(root, contents) : NULL};
     if (builder_failed(b) || !VECTOR_PUSH(&root->graph->slots, slot))
         return builder_fail_memory(b);
     return builder_capture(b, current);

@@ -46,7 +46,9 @@ void *builder_fail(Builder *b, fr_status status, const char *format, ...) PRINTF
 void *builder_allocate(Builder *b, size_t count, size_t size);
 
 Value *builder_input(Builder *b, const char *name, const Fact *fact);
-Value *builder_tensor(Builder *b, const Tensor *tensor); /* retains its buffer, or copies it if it has none */
+/* Retains its buffer, or copies it if it has none. A dense tensor in a buffer may be misaligned, as files leave them:
+ * it is then copied too, and the copy lasts only as long as the graph. */
+Value *builder_tensor(Builder *b, const Tensor *tensor);
 void builder_output(Builder *b, const char *name, Value *value);
 void builder_name(Builder *b, Value *value, const char *name); /* unless it has one */
 void builder_property(Builder *b, const char *name, const Tensor *value);

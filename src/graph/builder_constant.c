@@ -1,5 +1,6 @@
 /* Constants. Small ones with the same contents, and large ones over the same memory, are one value. */
 #include "graph/builder_state.h"
+#include "graph/source.h"
 #include "tensor/boxed.h"
 
 #include <string.h>
@@ -55,9 +56,12 @@ static Value *new_constant(Builder *b, const Tensor *tensor, const Fact *item) {
     fact.item = item ? item : fact.item;
     Tensor *kept = builder_allocate(b, 1, sizeof *kept);
     Value *value = builder_value(b, VALUE_CONSTANT, &fact);
-    if (!value || (!tensor->buffer && tensor_clone(tensor, kept, b->error) != FR_OK))
+    /* A compiled graph's small constants are still read, so they must not lie in a file. */
+    bool copies =
+        !tensor->buffer || (buffer_is_mapped(tensor->buffer) && tensor_count(tensor) <= MAX_SYMBOLIC_ELEMENTS);
+    if (!value || (copies && tensor_clone(tensor, kept, b->error) != FR_OK))
         return NULL;
-    if (tensor->buffer)
+    if (!copies)
         *kept = tensor_retain(tensor);
     value->constant = kept;
     value->is_static = true;
@@ -67,12 +71,35 @@ static Value *new_constant(Builder *b, const Tensor *tensor, const Fact *item) {
     return builder_failed(b) ? NULL : value;
 }
 
+/* A lowering copies each such constant once, however many branches and trips name it. */
+static Value *aligned_constant(Builder *b, const Tensor *stored, size_t bytes) {
+    Map *copies = b->lowering ? &b->lowering->aligned : NULL;
+    uintptr_t key[] = {(uintptr_t)stored->data, bytes};
+    Buffer *copy = copies ? buffer_retain(map_get(copies, key, sizeof key)) : NULL;
+    if (!copy) {
+        if (buffer_allocate(bytes, &copy, b->error) != FR_OK)
+            return NULL;
+        buffer_read(copy->host, stored->buffer, (size_t)stored->offset, bytes);
+        if (copies && map_put(copies, key, sizeof key, copy))
+            buffer_retain(copy);
+        else if (copies)
+            builder_fail_memory(b);
+    }
+    Tensor aligned = *stored;
+    tensor_place(&aligned, copy, 0);
+    Value *value = builder_tensor(b, &aligned);
+    buffer_release(copy);
+    return value;
+}
+
 Value *builder_tensor_like(Builder *b, const Tensor *tensor, const Fact *item) {
     size_t bytes;
     if (builder_failed(b) || tensor_measure(tensor->type, tensor->rank, tensor->shape, &bytes, b->error) != FR_OK)
         return NULL;
     if (bytes && !tensor->data)
         return builder_fail(b, FR_INVALID_ARGUMENT, "a constant must be in host memory");
+    if (tensor->buffer && !tensor_is_aligned(tensor))
+        return aligned_constant(b, tensor, bytes);
     ConstantKey key;
     size_t key_size = make_key(tensor, &key);
     Value *value = key_size ? map_get(&b->state->constants, &key, key_size) : NULL;

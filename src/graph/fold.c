@@ -1,5 +1,6 @@
 /* What is computed at load: small constants as they are added, larger ones on demand, and symbolic contents. */
 #include "graph/builder_state.h"
+#include "tensor/mapped_files.h"
 
 /* Folding a small result at once must not mean reading much more than this. */
 enum { EAGER_OPERAND_ELEMENTS = 1 << 16 };
@@ -56,6 +57,8 @@ static Tensor *compute(Builder *b, const Node *node) {
         if (node->inputs[i])
             in[i] = *known_contents(b, node->inputs[i]);
     fr_status status = in && out ? node_evaluate(node, in, FR_NO_TYPE, out, b->error) : fail_memory(b->error);
+    for (int i = 0; in && i < node->input_count; i++)
+        tensor_drop_pages(&in[i]);
     memory_free(in);
     if (status == FR_OK) {
         builder_count_results(b, node, out);

@@ -3,6 +3,7 @@
 #include "graph/attrs.h"
 #include "graph/builder_state.h"
 #include "graph/inline.h"
+#include "tensor/mapped_files.h"
 
 #include <string.h>
 
@@ -188,6 +189,10 @@ void rewrite_nodes(Rewrite *r) {
             visit_node(r, node, inputs.at);
         else
             builder_fail_memory(r->b);
+        /* A pass that reads weights, to make others from them, must not leave the whole file resident. */
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] && node->inputs[i]->constant)
+                tensor_drop_pages(node->inputs[i]->constant);
     }
     VECTOR_FREE(&inputs);
 }

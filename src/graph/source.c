@@ -14,8 +14,17 @@ Source *source_retain(Source *source) {
 }
 
 void source_release(Source *source) {
-    if (source && atomic_fetch_sub(&source->references, 1) == 1)
-        source->destroy(source);
+    if (!source || atomic_fetch_sub(&source->references, 1) != 1)
+        return;
+    mapped_files_free(&source->files);
+    source->destroy(source);
+}
+
+void source_take_files(Source *source, MappedFiles *files) {
+    if (source->symbols)
+        return;
+    source->files = *files;
+    *files = (MappedFiles){0};
 }
 
 /* Whether each input that is pinned by value can be read. */
@@ -81,8 +90,7 @@ static fr_status lower_with_bounds(Lowering *lowering, Graph **graph, fr_error *
     return status;
 }
 
-fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error) {
-    *graph = NULL;
+static fr_status lower_until_met(Lowering *lowering, Graph **graph, fr_error *error) {
     for (int i = 0; i < lowering->fixed_count; i++)
         if (lowering->fixed[i].value < 0)
             return fail(error, FR_INVALID_ARGUMENT, "the symbol '%s' cannot be %" PRId64 ": it must not be negative",
@@ -98,6 +106,22 @@ fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error) {
     } while (can_lower_again(lowering));
     error_clear(error);
     return FR_OK;
+}
+
+fr_status source_lower(Lowering *lowering, Graph **graph, fr_error *error) {
+    const MappedFiles *files = &lowering->source->files;
+    *graph = NULL;
+    TRY(mapped_files_check(files, FR_OK, error));
+    fr_status status = mapped_files_check(files, lower_until_met(lowering, graph, error), error);
+    Buffer *copy;
+    for (size_t at = 0; (copy = map_next(&lowering->aligned, &at));)
+        buffer_release(copy);
+    map_free(&lowering->aligned);
+    if (status != FR_OK) {
+        graph_release(*graph);
+        *graph = NULL;
+    }
+    return status;
 }
 
 static const SymbolValue *fixed_value(const Lowering *lowering, const char *name) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "tensor/mapped_files.h"
 
 typedef struct Port {
     const char *name;
@@ -26,10 +27,14 @@ typedef struct Source {
     void (*lower)(const struct Source *source, Builder *b);
     void (*destroy)(struct Source *source);
     Symbols *symbols; /* NULL, so that each lowering has its own, unless it is made of Dims */
+    MappedFiles files; /* that a lowering or its constants may read; a loader leaves this empty */
 } Source;
 
 Source *source_retain(Source *source);
 void source_release(Source *source); /* takes NULL */
+
+/* Gives a new source the files that it was loaded from, unless it is a graph's: that has found those that it reads. */
+void source_take_files(Source *source, MappedFiles *files);
 
 /* A source for a finished graph, which it retains: built through the API, or by a test. */
 fr_status source_of_graph(Graph *graph, Source **source, fr_error *error);
@@ -48,6 +53,7 @@ struct Lowering {
     const SymbolValue *fixed;    /* symbols that the user set */
     int fixed_count;
     bool keep_constants;
+    Map aligned;   /* where misaligned constants lie, to the Buffers of their copies; source_lower frees it */
     bool demanded; /* set with the failure that a demand causes, when it raised a pin */
     /* An extent's name such as "2*S" is read as a formula, unless the model then contradicts it. */
     bool read_formula, plain_names;

@@ -66,6 +66,16 @@ static bool describe(GraphSource *own, const char *name, const Fact *fact, Port 
     return true;
 }
 
+static bool find_files(const Graph *graph, MappedFiles *files) {
+    bool room = true;
+    for (int i = 0; room && i < graph->values.count; i++)
+        room = !graph->values.at[i]->constant || mapped_files_add(files, graph->values.at[i]->constant->buffer);
+    for (int n = 0; n < graph->nodes.count; n++)
+        for (int k = 0; room && node_subgraph(graph->nodes.at[n], k); k++)
+            room = find_files(node_subgraph(graph->nodes.at[n], k), files);
+    return room;
+}
+
 fr_status source_of_graph(Graph *graph, Source **source, fr_error *error) {
     GraphSource *own = NEW(GraphSource);
     *source = NULL;
@@ -89,8 +99,8 @@ fr_status source_of_graph(Graph *graph, Source **source, fr_error *error) {
                            .lower = lower,
                            .destroy = destroy,
                            .symbols = graph->symbols};
-    if (!room) {
-        destroy(&own->source);
+    if (!room || !find_files(graph, &own->source.files)) {
+        source_release(&own->source);
         return fail_memory(error);
     }
     *source = &own->source;

@@ -4,6 +4,7 @@
 #include "graph/op.h"
 #include "graph/region.h"
 #include "passes/capabilities.h"
+#include "runtime/weights.h"
 
 typedef struct Backend Backend;
 typedef struct Kernel Kernel;
@@ -31,6 +32,7 @@ struct Device {
     char description[128]; /* "NVIDIA H100 80GB HBM3" */
     bool is_real_gpu;      /* what "auto" looks for: false for OpenCL on a CPU */
     DeviceTraits traits;   /* for the passes */
+    WeightStore *weights;  /* its plan's, while `compile` runs; otherwise NULL */
     atomic_int compiles;   /* kernels built or loaded from the disk cache so far */
 };
 
@@ -56,7 +58,8 @@ typedef struct Call {
 } Call;
 
 /* One node, compiled: immutable but for its own locked caches. A back end extends this struct. It may keep the Node,
- * but not its constants' data: the runtime frees those after compile, unless the kernel retains their buffers. */
+ * but no pointer into a constant of more than MAX_SYMBOLIC_ELEMENTS, which is freed or lies in a file. It finds those
+ * among its call's inputs, or absorbs them: see weights.h. */
 struct Kernel {
     const char *name;
     size_t params_size;

@@ -70,7 +70,7 @@ fr_status device_upload_span(Stream *stream, const Tensor *from, Tensor *to, fr_
     int64_t first, end;
     if (!tensor_span(from, &first, &end))
         return fail(error, FR_LIMIT_EXCEEDED, "the strides of %s overflow", tensor_label(from).chars);
-    size_t lead = (size_t)(first & (DEVICE_ALIGNMENT - 1)), size = (size_t)(end - first);
+    size_t lead = (size_t)device_span_lead(first), size = (size_t)(end - first);
     Buffer *buffer;
     TRY(device_buffer(stream->device, MEMORY_DEVICE, lead + size, &buffer, error));
     const Backend *backend = stream->device->backend;

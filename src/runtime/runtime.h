@@ -109,5 +109,10 @@ fr_status device_tensor(Device *device, MemoryKind kind, fr_type type, int rank,
  * the host. A copy to the host is complete on return. Refuses a target whose elements overlap. */
 fr_status device_copy(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error);
 
+/* Where the bytes that a tensor spans, from `first` on, begin in their buffer once they are uploaded. */
+static inline int64_t device_span_lead(int64_t first) {
+    return first & (DEVICE_ALIGNMENT - 1);
+}
+
 /* A new tensor on the stream's GPU with the host tensor's strides: only the bytes that it spans are sent. */
 fr_status device_upload_span(Stream *stream, const Tensor *from, Tensor *to, fr_error *error);

@@ -1,7 +1,7 @@
 #include "tensor/buffer.h"
 
 #include "base/memory.h"
-#include "base/os/file.h"
+#include "base/os/pages.h"
 
 typedef struct HostBuffer {
     Buffer buffer;
@@ -39,22 +39,31 @@ fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error) {
     return status;
 }
 
-static void release_mapping(void *file) {
-    file_unmap(file);
-    memory_free(file);
+static bool is_released_by(const Buffer *buffer, void (*release)(void *context)) {
+    return buffer->destroy == destroy_host_buffer && ((const HostBuffer *)buffer)->release == release;
 }
 
-fr_status buffer_map_file(const char *path, Buffer **buffer, fr_error *error) {
-    MappedFile *file = NEW(MappedFile);
-    *buffer = NULL;
-    if (!file)
-        return fail_memory(error);
-    fr_status status = file_map(path, file, error);
-    if (status == FR_OK)
-        status = buffer_borrow((void *)file->bytes, file->size, release_mapping, file, buffer, error);
-    if (status != FR_OK)
-        release_mapping(file);
-    return status;
+static void release_whole(void *whole) {
+    buffer_release(whole);
+}
+
+fr_status buffer_part(Buffer *whole, size_t offset, size_t size, Buffer **part, fr_error *error) {
+    TRY(buffer_borrow(whole->host + offset, size, release_whole, buffer_whole(whole), part, error));
+    buffer_retain(buffer_whole(whole));
+    return FR_OK;
+}
+
+Buffer *buffer_whole(const Buffer *buffer) {
+    return is_released_by(buffer, release_whole) ? ((const HostBuffer *)buffer)->context : (Buffer *)buffer;
+}
+
+void buffer_discard(Buffer *buffer) {
+    if (!is_released_by(buffer, memory_free))
+        return;
+    pages_discard(buffer->host, buffer->size);
+    memory_free(buffer->host);
+    buffer->host = NULL;
+    ((HostBuffer *)buffer)->release = NULL;
 }
 
 Buffer *buffer_retain(Buffer *buffer) {

@@ -21,7 +21,14 @@ fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error); /* hos
 /* Host memory that someone else owns. `release` may be NULL, and is not called if this fails. */
 fr_status buffer_borrow(void *bytes, size_t size, void (*release)(void *context), void *context, Buffer **buffer,
                         fr_error *error);
-fr_status buffer_map_file(const char *path, Buffer **buffer, fr_error *error); /* read-only */
+
+/* Some of a host buffer, which it retains. */
+fr_status buffer_part(Buffer *whole, size_t offset, size_t size, Buffer **part, fr_error *error);
+Buffer *buffer_whole(const Buffer *buffer); /* what it is a part of, or else itself */
+
+/* Frees the memory of a buffer from buffer_allocate ahead of its last release, and does nothing to any other. The
+ * caller answers for every reference: none may read it again. */
+void buffer_discard(Buffer *buffer);
 
 Buffer *buffer_retain(Buffer *buffer); /* both take NULL */
 void buffer_release(Buffer *buffer);

@@ -90,6 +90,11 @@ bool tensor_is_dense(const Tensor *tensor) {
     return dense || !stride;
 }
 
+bool tensor_is_aligned(const Tensor *tensor) {
+    size_t size = type_size(tensor->type);
+    return !size || (uintptr_t)tensor->data % (size & -size) == 0;
+}
+
 /* Each axis must step past all that the axes with smaller strides reach. */
 bool tensor_overlaps_itself(const Tensor *tensor) {
     if (!tensor_count(tensor))

@@ -31,6 +31,7 @@ int64_t tensor_count(const Tensor *tensor);
 size_t tensor_bytes(const Tensor *tensor);         /* as if dense */
 bool tensor_is_dense(const Tensor *tensor);        /* row-major without gaps; strides of extent-1 axes do not matter */
 bool tensor_overlaps_itself(const Tensor *tensor); /* axes that interleave count as overlapping */
+bool tensor_is_aligned(const Tensor *tensor); /* false only for what a loader finds in a file: see builder_tensor */
 bool tensor_same_shape(const Tensor *a, const Tensor *b);
 
 /* The bytes that it touches are [*first, *end), counted from element [0, 0, ...]. False on overflow. */

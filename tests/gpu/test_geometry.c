@@ -157,11 +157,15 @@ static void check_families(const GpuLimits *limits, int rank) {
             assert_true(VECTOR_PUSH(&compiled.nodes, graph->nodes.at[i]));
     ASSERT_BETWEEN(compiled.nodes.count, 12, COUNT_OF(compiled.kernels));
     const int64_t hints[MOST_RANK] = {4, 4, 4, 4, 4, 4};
+    WeightStore weights = {0};
+    device->weights = &weights;
     ASSERT_OK(gpu_compile(device, compiled.nodes.count, compiled.nodes.at, hints, compiled.kernels, &error));
 
     walk_from(&(Walk){rank, .visit = launch_all, .context = &compiled}, 0, 1);
     for (int i = 0; i < compiled.nodes.count; i++)
         compiled.kernels[i]->destroy(compiled.kernels[i]);
+    weights_end(&weights);
+    weights_free(&weights);
     VECTOR_FREE(&compiled.nodes);
     graph_release(graph);
     gpu_device_end(&compiled.device.gpu.base);

@@ -44,6 +44,24 @@ static inline Graph *finished(Builder *b) {
     return graph;
 }
 
+static inline void keep_source(Source *source) {
+    (void)source;
+}
+
+/* A source with one output, which the test owns. */
+static inline Source test_source(int input_count, const Port *inputs, const Port *output,
+                                 void (*lower)(const Source *source, Builder *b)) {
+    return (Source){.references = 1,
+                    .format = "test",
+                    .origin = "test",
+                    .input_count = input_count,
+                    .output_count = 1,
+                    .inputs = inputs,
+                    .outputs = output,
+                    .lower = lower,
+                    .destroy = keep_source};
+}
+
 /* The devices of the test group in progress: cmocka's state. */
 #define OPTIONS (*(const PlanOptions *)*cmocka_state)
 

@@ -148,17 +148,11 @@ static void lower_sum_over_given_axis(const Source *source, Builder *b) {
     builder_output(b, "sum", build_reduce_axis(b, REDUCE_SUM, x, (int)tensor_integer(axis, 0)));
 }
 
-static void keep_source(Source *source) {
-    (void)source;
-}
-
 TEST(an_axis_given_at_run_time_lowers_the_model_once_for_each_value) {
     fr_error error;
     int lowerings = 0;
     Port inputs[] = {{.name = "x", .type = FR_F32, .rank = 2, .extents = {2, 3}}, {.name = "axis", .type = FR_I64}};
-    CountingSource counting = {
-        {1, "test", "test", 2, 1, inputs, &(Port){.name = "sum"}, lower_sum_over_given_axis, keep_source, NULL},
-        &lowerings};
+    CountingSource counting = {test_source(2, inputs, &(Port){.name = "sum"}, lower_sum_over_given_axis), &lowerings};
     Runner runner;
     ASSERT_OK(plan_prepare(&counting.source, &OPTIONS, &runner.plan, &error));
     ASSERT_OK(state_open(runner.plan, NULL, &runner.state, &error));

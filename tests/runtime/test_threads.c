@@ -23,10 +23,6 @@ static void lower(const Source *source, Builder *b) {
     builder_output(b, "y", build_norm(b, build_unary(b, MAP_TANH, y), -1, 1e-5, false));
 }
 
-static void keep(Source *source) {
-    (void)source;
-}
-
 static fr_status run_rows(State *state, int64_t rows, Tensor *result, fr_error *error) {
     Tensor x = tensor_over(FR_F32, EXTENTS(rows, WIDTH), numbers), count = SCALAR_OF(FR_I64, int64_t, rows);
     *result = (Tensor){0};
@@ -60,7 +56,7 @@ static void race(bool pins_rows) {
     fr_error error;
     Port inputs[] = {{.name = "x", .type = FR_F32, .rank = 2, .extents = {-1, WIDTH}, .symbols = {"rows"}},
                      {.name = "count", .type = FR_I64}};
-    Model model = {{1, "test", "test", 2, 1, inputs, &(Port){.name = "y"}, lower, keep, NULL}, pins_rows};
+    Model model = {test_source(2, inputs, &(Port){.name = "y"}, lower), pins_rows};
     PlanOptions options = {.plan_memory_limit = 1 << 30};
     ASSERT_OK(device_open(&cpu_backend, &(DeviceOptions){.threads = 3}, &options.device, &error));
     Runner alone;

@@ -6,13 +6,22 @@
 
 #include <stdio.h>
 
+/* Another process may change a mapped file, or cut it short. Reading it then gives arbitrary bytes but does not end
+ * this process, and file_has_changed tells. */
 typedef struct MappedFile {
     const unsigned char *bytes; /* never NULL once mapped, for an empty file too */
     size_t size;
+    int descriptor;
+    int64_t modified_ns;
+    struct MappedRange *range;
 } MappedFile;
 
 fr_status file_map(const char *path, MappedFile *file, fr_error *error); /* regular files only */
 void file_unmap(MappedFile *file);
+bool file_has_changed(const MappedFile *file);     /* renaming or removing it is no change */
+bool file_may_stay_mapped(const MappedFile *file); /* false if the process is running short of descriptors */
+void file_drop_pages(const MappedFile *file, size_t offset, size_t size); /* they are read again if they are touched */
+
 bool file_is_folder(const char *path);
 bool folder_has(const char *folder, const char *name); /* allocates nothing, so that the answer can be trusted */
 

@@ -36,17 +36,23 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     return epilogue_compile(base);
 }
 
-static void pack(CpuKernel *base) {
-    BlockKernel *kernel = (BlockKernel *)base;
+static void pack(const CpuKernel *base) {
+    const BlockKernel *kernel = (const BlockKernel *)base;
     code_matrix_pack(base->node, base->simd->lanes, &kernel->matrix, base->weights);
-    kernel->matrix.data = base->weights;
+}
+
+static CodeMatrix packed_matrix(const BlockKernel *kernel) {
+    CodeMatrix matrix = kernel->matrix;
+    matrix.data = kernel->base.weights;
+    return matrix;
 }
 
 static void decode_panel(const Call *call, const Slab *slab, const Plane *room) {
     const BlockKernel *kernel = KERNEL_OF(call, BlockKernel);
     const Kernels *simd = kernel->base.simd;
+    CodeMatrix matrix = packed_matrix(kernel);
     for (int64_t done = 0; done < slab->columns; done += simd->lanes)
-        simd->codes->decode((float *)room->data + done, room->row_step / 4, &kernel->matrix,
+        simd->codes->decode((float *)room->data + done, room->row_step / 4, &matrix,
                             (slab->column + done) / simd->lanes, slab->first_step, slab->depth);
 }
 
@@ -110,7 +116,7 @@ static void multiply_area(const Call *call, const Area *area, char *registers) {
     const BlockParams *p = call->params;
     const KernelSet *set = kernel->base.set;
     int64_t element = area->row * p->columns + area->column;
-    CodeStrip strip = {.b = kernel->matrix,
+    CodeStrip strip = {.b = packed_matrix(kernel),
                        .a = (char *)call->scratch.data + area->row * p->row_bytes,
                        .groups = groups_of(call, area->row),
                        .start = head_bias(call, area->column),

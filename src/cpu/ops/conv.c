@@ -186,8 +186,8 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     return epilogue_compile(base);
 }
 
-static void pack(CpuKernel *base) {
-    const ConvKernel *kernel = (ConvKernel *)base;
+static void pack(const CpuKernel *base) {
+    const ConvKernel *kernel = (const ConvKernel *)base;
     const Tensor *weights = base->node->inputs[1]->constant;
     int64_t columns = weights->shape[0] / ATTRS(base->node, ConvAttrs)->groups;
     for (int64_t group = 0; group * columns < weights->shape[0]; group++) {

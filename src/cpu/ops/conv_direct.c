@@ -59,8 +59,8 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     return epilogue_compile(base);
 }
 
-static void pack(CpuKernel *base) {
-    const DirectKernel *kernel = (DirectKernel *)base;
+static void pack(const CpuKernel *base) {
+    const DirectKernel *kernel = (const DirectKernel *)base;
     pack_in_segments(base->simd, kernel->multiplier, base->weights, base->node->inputs[1]->constant,
                      weight_zeros(base->node), 0, kernel->kernel_rows);
 }

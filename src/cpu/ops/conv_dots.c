@@ -21,7 +21,7 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
     return epilogue_compile(kernel);
 }
 
-static void pack(CpuKernel *kernel) {
+static void pack(const CpuKernel *kernel) {
     const Tensor *weights = kernel->node->inputs[1]->constant;
     int64_t results = weights->shape[0], depth = last_extent(weights), taps = tensor_count(weights) / results / depth;
     float *to = kernel->weights;

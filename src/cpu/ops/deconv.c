@@ -65,7 +65,7 @@ static void pack_weights(const CpuKernel *kernel, float *packed, const Tensor *w
     }
 }
 
-static void pack(CpuKernel *kernel) {
+static void pack(const CpuKernel *kernel) {
     pack_weights(kernel, kernel->weights, kernel->node->inputs[1]->constant);
 }
 

@@ -34,7 +34,7 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
 }
 
 /* As [channel of the group, tap, channel]. */
-static void pack(CpuKernel *kernel) {
+static void pack(const CpuKernel *kernel) {
     const Tensor *weights = kernel->node->inputs[1]->constant;
     int64_t channels = weights->shape[0], each = tensor_count(weights) / channels, width = last_extent(weights);
     for (int64_t channel = 0; channel < channels; channel++) {

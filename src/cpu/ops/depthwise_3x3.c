@@ -42,7 +42,7 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
 }
 
 /* As [tap, channel]. */
-static void pack_floats(CpuKernel *kernel) {
+static void pack_floats(const CpuKernel *kernel) {
     const Tensor *weights = kernel->node->inputs[1]->constant;
     float *to = kernel->weights;
     for (int tap = 0; tap < SIDE * SIDE; tap++)
@@ -51,7 +51,7 @@ static void pack_floats(CpuKernel *kernel) {
 }
 
 /* As [column of the kernel, channel], and then each channel's sum. */
-static void pack_bytes(CpuKernel *kernel) {
+static void pack_bytes(const CpuKernel *kernel) {
     const Tensor *weights = kernel->node->inputs[1]->constant;
     const int64_t channels = weights->shape[0];
     uint32_t *words = memset(kernel->weights, 0, kernel->weight_bytes);
@@ -64,7 +64,7 @@ static void pack_bytes(CpuKernel *kernel) {
         }
 }
 
-static void pack(CpuKernel *kernel) {
+static void pack(const CpuKernel *kernel) {
     (is_on_floats(kernel->node) ? pack_floats : pack_bytes)(kernel);
 }
 

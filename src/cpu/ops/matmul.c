@@ -47,9 +47,9 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
     return epilogue_compile(kernel);
 }
 
-static void pack(CpuKernel *kernel) {
+static void pack(const CpuKernel *kernel) {
     Tensor weights = weights_of(kernel->node);
-    pack_matrix(kernel->simd, ((MatmulKernel *)kernel)->multiplier, kernel->weights, &weights,
+    pack_matrix(kernel->simd, ((const MatmulKernel *)kernel)->multiplier, kernel->weights, &weights,
                 weight_zeros(kernel->node), 0);
 }
 

@@ -42,7 +42,7 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
     return true;
 }
 
-static void pack(CpuKernel *kernel) {
+static void pack(const CpuKernel *kernel) {
     const Tensor *weights = kernel->node->inputs[RECURRENT_WEIGHTS]->constant;
     int64_t gates = first_gates(kernel->node), rows = gates * weights->shape[1];
     Tensor first = slice_view(weights, 0, 0, rows);

@@ -19,7 +19,6 @@ typedef struct WinogradKernel {
     CpuKernel base;
     const WinogradKernels *transforms;
     int64_t positions, depth, columns;
-    const float *zeros; /* a pixel of padding */
 } WinogradKernel;
 
 typedef struct WinogradParams {
@@ -100,8 +99,8 @@ static void read_taps(const Kernels *simd, const Tensor *w, int64_t first, int64
 }
 
 /* As [panel][position][input channel][output channel], after which come the zeros. */
-static void pack(CpuKernel *base) {
-    WinogradKernel *kernel = (WinogradKernel *)base;
+static void pack(const CpuKernel *base) {
+    const WinogradKernel *kernel = (const WinogradKernel *)base;
     float taps[TAPS * MAX_PANEL] = {0}, *to = base->weights;
     for (int64_t first = 0, panel = base->simd->floats.panel; first < kernel->columns; first += panel) {
         int64_t columns = min_i64(panel, kernel->columns - first), width = round_up(columns, base->simd->lanes);
@@ -111,7 +110,13 @@ static void pack(CpuKernel *base) {
         }
         to += kernel->positions * kernel->depth * width;
     }
-    kernel->zeros = memset(to, 0, (size_t)kernel->depth * sizeof(float));
+    memset(to, 0, (size_t)kernel->depth * sizeof(float));
+}
+
+/* A pixel of zeros, which follows the weights. */
+static const float *padding_of(const WinogradKernel *kernel) {
+    return (const float *)kernel->base.weights +
+           kernel->positions * kernel->depth * round_up(kernel->columns, kernel->base.simd->lanes);
 }
 
 static void bind(Call *call) {
@@ -168,7 +173,7 @@ static void transform_input(const Call *call, int64_t tile, float *to) {
         for (int64_t column = corner.x - p->left; column < corner.x - p->left + side; column++) {
             bool inside = (uint64_t)row < (uint64_t)x->shape[1] && (uint64_t)column < (uint64_t)x->shape[2];
             int64_t offset = corner.item * x->strides[0] + row * x->strides[1] + column * x->strides[2];
-            *pixel++ = inside ? (const float *)x->data + offset : kernel->zeros;
+            *pixel++ = inside ? (const float *)x->data + offset : padding_of(kernel);
         }
     kernel->transforms->input(to, p->input_step, pixels, kernel->depth);
 }

@@ -85,11 +85,6 @@ static void read_fixed(Model *model, DeferredSource *own) {
     own->deferred.fixed_count = pairs.count;
 }
 
-static void release_buffer(void *buffer) {
-    buffer_release(buffer);
-}
-
-/* The options of this load replace those that were saved. */
 static void read_request(Model *model, const LoadRequest *outer, DeferredSource *own) {
     Builder *b = model->reader->b;
     LoadRequest request = *outer;
@@ -105,9 +100,8 @@ static void read_request(Model *model, const LoadRequest *outer, DeferredSource 
     const char *name = item_text(b, member(model, "file"));
     Blob file = model_file(model, name, "");
     if (!BUILDER_CHECK(b, file.buffer, "the model has no file '%s'", name) ||
-        buffer_borrow((void *)blob_bytes(file), file.size, release_buffer, file.buffer, &request.bytes, b->error))
+        buffer_part(file.buffer, file.offset, file.size, &request.bytes, b->error))
         return;
-    buffer_retain(file.buffer);
     if (!load_request_copy(&request, &own->pool, &own->deferred.request))
         builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");
 }
@@ -126,8 +120,15 @@ void deferred_open(Model *model, const LoadRequest *outer, Source **source) {
         return;
     }
     const Source *inner = own->inner;
-    own->source = (Source){
-        1,     inner->format, inner->origin, inner->input_count, inner->output_count, inner->inputs, inner->outputs,
-        lower, destroy,       inner->symbols};
+    own->source = (Source){.references = 1,
+                           .format = inner->format,
+                           .origin = inner->origin,
+                           .input_count = inner->input_count,
+                           .output_count = inner->output_count,
+                           .inputs = inner->inputs,
+                           .outputs = inner->outputs,
+                           .lower = lower,
+                           .destroy = destroy,
+                           .symbols = inner->symbols};
     *source = &own->source;
 }

@@ -22,6 +22,7 @@ static bool recognises(const LoadRequest *request) {
 }
 
 static fr_status open_bundle(const LoadRequest *request, int64_t *budget, Bundle *bundle, fr_error *error) {
+    bundle->opening = request->files;
     bundle->folder = request->bytes ? NULL : request->path;
     if (!request->bytes)
         return FR_OK;

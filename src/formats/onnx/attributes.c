@@ -19,13 +19,17 @@ const OnnxAttribute *attr_find(const OnnxCall *c, const char *name) {
     return attribute || !function ? attribute : named(function->defaults, function->default_count, name);
 }
 
+static const Tensor *aligned(Builder *b, const Tensor *stored) {
+    return tensor_is_aligned(stored) ? stored : builder_constant(b, builder_tensor(b, stored));
+}
+
 static const Tensor *of_kind(const OnnxCall *c, const char *name, fr_type type, bool single, const char *kind) {
     const OnnxAttribute *attribute = attr_find(c, name);
     if (!attribute)
         return NULL;
     const Tensor *value = &attribute->tensor.value;
     bool sound = value->type == type && (single ? tensor_count(value) == 1 : tensor_count(value) <= INT32_MAX);
-    return BUILDER_CHECK(c->b, sound, "the attribute '%s' must be %s", name, kind) ? value : NULL;
+    return BUILDER_CHECK(c->b, sound, "the attribute '%s' must be %s", name, kind) ? aligned(c->b, value) : NULL;
 }
 
 static void need(const OnnxCall *c, const char *name) {
@@ -113,7 +117,7 @@ const Tensor *attr_tensor(const OnnxCall *c, const char *name) {
     bool sound =
         attribute && BUILDER_CHECK(c->b, attribute->tensor.value.type != FR_NO_TYPE && !attribute->tensor.packed,
                                    "the attribute '%s' must hold numbers or strings", name);
-    return sound ? &attribute->tensor.value : NULL;
+    return sound ? aligned(c->b, &attribute->tensor.value) : NULL;
 }
 
 Value *attr_value(const OnnxCall *c, const char *name) {

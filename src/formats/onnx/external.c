@@ -31,7 +31,7 @@ static fr_status map_data_file(OnnxModel *model, const char *location, Buffer **
     text_printf(&path, "%.*s%s", slash ? (int)(slash + 1 - model->path) : 0, model->path, location);
     fr_status status = text_status(&path, error);
     if (status == FR_OK)
-        status = buffer_map_file(text_view(&path), file, error);
+        status = mapped_files_open(model->opening, text_view(&path), file, error);
     text_free(&path);
     TRY(status);
     TRY(onnx_keep_buffer(model, *file, error));

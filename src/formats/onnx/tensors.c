@@ -1,4 +1,4 @@
-/* Stored tensors. Raw data stays in the mapped file, unless it is misaligned there. */
+/* Stored tensors. Raw data stays in the file, where it may be misaligned: see builder_tensor. */
 #include "formats/onnx/model.h"
 
 #include "base/arithmetic.h"
@@ -43,7 +43,7 @@ static fr_status own_storage(OnnxModel *model, size_t size, Tensor *tensor, fr_e
 static fr_status place_raw(OnnxModel *model, Buffer *file, size_t offset, size_t size, Tensor *tensor,
                            fr_error *error) {
     const unsigned char *bytes = file->host + offset;
-    if ((uintptr_t)bytes % type_size(tensor->type) == 0 && tensor->type != FR_BOOL) {
+    if (tensor->type != FR_BOOL) {
         tensor_place(tensor, file, (int64_t)offset);
         return FR_OK;
     }
@@ -177,6 +177,9 @@ static fr_status load_sparse(OnnxModel *model, Bytes message, Tensor *dense, fr_
     TRY(declare(message, SPARSE_DIMS, values.type, dense, &size, error));
     if ((model->sparse_bytes += size) > 16 * LIMIT_FOLDED_BYTES)
         return fail(error, FR_LIMIT_EXCEEDED, "a model's sparse tensors may stand for at most 1 GiB");
+    const void *stored_indices = indices.data; /* they may be misaligned */
+    TRY(own_storage(model, tensor_bytes(&indices), &indices, error));
+    memcpy(indices.data, stored_indices, tensor_bytes(&indices));
     if (tensor_count(&indices) != tensor_count(&values) * (indices.rank == 1 ? 1 : dense->rank))
         return fail(error, FR_INVALID_MODEL, "its indices do not match its values");
     TRY(own_storage(model, size, dense, error));

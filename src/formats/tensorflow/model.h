@@ -113,6 +113,7 @@ typedef struct TfCheckpoint {
 typedef struct Loader {
     TfModel *model;
     Buffer *file;
+    MappedFiles *files;
     fr_error *error;
     int64_t producer; /* the GraphDef's version */
     int depth;

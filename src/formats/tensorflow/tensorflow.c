@@ -75,7 +75,7 @@ static void map_model_file(Loader *l, const LoadRequest *request) {
     if (!l->file) {
         text_printf(&path, "%s/saved_model.pb", request->path);
         if (text_status(&path, l->error) == FR_OK)
-            (void)buffer_map_file(path.chars, &l->file, l->error);
+            (void)mapped_files_open(l->files, path.chars, &l->file, l->error);
     }
     text_free(&path);
     if (l->file)
@@ -117,7 +117,7 @@ static void read_model(Loader *l, const LoadRequest *request) {
 
 static fr_status open_model(const LoadRequest *request, Source **source, fr_error *error) {
     error_clear(error);
-    Loader l = {.model = NEW(TfModel), .error = error};
+    Loader l = {.model = NEW(TfModel), .files = request->files, .error = error};
     if (!l.model)
         return fail_memory(error);
     l.model->source = (Source){.references = 1, .format = "tensorflow", .lower = tf_lower, .destroy = destroy};

@@ -38,7 +38,7 @@ Tensor tf_tensor_in_file(Loader *l, int64_t data_type, Bytes shape_proto, Buffer
     if (bytes != data.size) {
         loader_fail(l, FR_INVALID_MODEL, "%s takes %zu bytes, but has %zu", tensor_label(&tensor).chars, bytes,
                     data.size);
-    } else if ((uintptr_t)data.at % type_size(tensor.type) == 0 && tensor.type != FR_BOOL) {
+    } else if (tensor.type != FR_BOOL) {
         tensor_place(&tensor, file, data.at - file->host);
     } else if (give_storage(l, &tensor, bytes)) {
         memcpy(tensor.data, data.at, bytes);

@@ -99,8 +99,7 @@ static void fill_dense(LiteReader *r, Tensor *contents, size_t bytes, Bytes stor
     if (stored.size < needed)
         reader_fail(r, FR_INVALID_MODEL, "%s takes %zu bytes, but has %zu", tensor_label(contents).chars, needed,
                     stored.size);
-    else if (bytes && !packed_bits && contents->type != FR_BOOL &&
-             (uintptr_t)stored.at % type_size(contents->type) == 0)
+    else if (bytes && !packed_bits && contents->type != FR_BOOL)
         tensor_place(contents, file, stored.at - file->host);
     else if (!give_storage(r, contents, bytes) || !bytes)
         return;

@@ -1,5 +1,6 @@
 /* Writing a specialization: its conditions and its memory. */
 #include "gpu/codegen/specialization.h"
+#include "tensor/mapped_files.h"
 
 #define SCRATCH_ALIGNMENT 256 /* what vendors' libraries ask for */
 
@@ -197,10 +198,15 @@ static fr_status upload_reordered(Device *device, const Tensor *constant, const 
         view.shape[axis] = order->shape.at[axis].value;
         view.strides[axis] = order->strides[axis].value;
     }
+    Digest key = weights_key("device dense");
+    weights_key_add(device->weights, &key, &view);
+    if ((*buffer = weights_find(device->weights, &key)))
+        return FR_OK;
     TRY(tensor_densify(&view, &dense, error));
     fr_status status = upload_dense(device, &dense, buffer, error);
     tensor_release(&dense);
-    return status;
+    tensor_drop_pages(constant);
+    return status != FR_OK || weights_keep(device->weights, &key, *buffer) ? status : fail_memory(error);
 }
 
 Operand codegen_repacked(Codegen *gen, const Node *node, int index, int from, int to) {

@@ -14,17 +14,31 @@ void budget_give_back(Budget *budget, size_t bytes) {
     atomic_fetch_sub(&budget->taken, bytes);
 }
 
-size_t program_weight_bytes(const Program *program) {
-    size_t bytes = 0;
-    for (int i = 0; program && i < program->storages.count; i++) {
+bool charges_list(const Program *program, WeightStore *weights, Charges *charges) {
+    bool room = true;
+    for (int i = 0; program && room && i < program->storages.count; i++) {
         const Storage *storage = &program->storages.at[i];
         int64_t first, end;
         if (storage->kind == STORAGE_CONSTANT && tensor_span(storage->value->constant, &first, &end))
-            bytes += (size_t)(end - first);
+            room = VECTOR_PUSH(charges,
+                               (Charge){weights_identity(weights, storage->value->constant), (size_t)(end - first)});
     }
-    for (int i = 0; program && i < program->instructions.count; i++) {
+    for (int i = 0; program && room && i < program->instructions.count; i++) {
         const Instruction *instruction = &program->instructions.at[i];
-        bytes += program_weight_bytes(instruction->bodies[0]) + program_weight_bytes(instruction->bodies[1]);
+        room = charges_list(instruction->bodies[0], weights, charges) &&
+               charges_list(instruction->bodies[1], weights, charges);
     }
-    return bytes;
+    return room;
+}
+
+bool charges_count(const Charges *charges, Map *seen, size_t *bytes) {
+    for (int i = 0; i < charges->count; i++) {
+        const Charge *charge = &charges->at[i];
+        if (map_get(seen, &charge->identity, sizeof charge->identity))
+            continue;
+        if (!map_put(seen, &charge->identity, sizeof charge->identity, charge))
+            return false;
+        *bytes += charge->bytes;
+    }
+    return true;
 }

@@ -1,5 +1,6 @@
-/* Gives a scheduled program its kernels and its weights. */
+/* Gives a scheduled program its kernels, and the plan its own copy of each constant that they read. */
 #include "runtime/prepare/program.h"
+#include "tensor/mapped_files.h"
 
 typedef struct Batch {
     VECTOR(Instruction *) instructions;
@@ -19,12 +20,14 @@ static bool collect(Program *program, Executor executor, Batch *batch) {
 }
 
 static fr_status compile_for(Program *program, Executor executor, Device *device, const int64_t *hints,
-                             fr_error *error) {
+                             WeightStore *weights, fr_error *error) {
     Batch batch = {0};
     Kernel **kernels = collect(program, executor, &batch) ? NEW_ARRAY(Kernel *, batch.nodes.count) : NULL;
     fr_status status = kernels ? FR_OK : fail_memory(error);
+    device->weights = weights;
     if (kernels && batch.nodes.count)
         status = device->backend->compile(device, batch.nodes.count, batch.nodes.at, hints, kernels, error);
+    device->weights = NULL;
     for (int i = 0; kernels && i < batch.nodes.count; i++)
         batch.instructions.at[i]->kernel = kernels[i];
     memory_free((void *)kernels);
@@ -33,63 +36,86 @@ static fr_status compile_for(Program *program, Executor executor, Device *device
     return status;
 }
 
-static fr_status place_constant(Storage *storage, Stream *stream, fr_error *error) {
-    if (storage->kind != STORAGE_CONSTANT || storage->constant.type != FR_NO_TYPE)
-        return FR_OK;
-    if (storage->place == ON_GPU)
-        return device_upload_span(stream, storage->value->constant, &storage->constant, error);
-    storage->constant = tensor_retain(storage->value->constant);
+typedef struct Placer {
+    WeightStore *weights;
+    Stream *stream; /* of the GPU, or NULL */
+    fr_error *error;
+} Placer;
+
+/* The bytes that a constant spans, from `first` to `end`, in a buffer that begins with them and is no file's. */
+static fr_status host_span(const Tensor *constant, int64_t first, int64_t end, Buffer **span, fr_error *error) {
+    size_t offset = (size_t)(constant->offset + first), size = (size_t)(end - first);
+    if (!buffer_is_mapped(constant->buffer))
+        return buffer_part(constant->buffer, offset, size, span, error);
+    TRY(buffer_allocate(size, span, error));
+    buffer_read((*span)->host, constant->buffer, offset, size);
     return FR_OK;
 }
 
-static fr_status place_constants(Program *program, Stream *stream, fr_error *error) {
+static fr_status uploaded_span(const Placer *placer, const Tensor *constant, Buffer **span) {
+    Tensor uploaded;
+    TRY(device_upload_span(placer->stream, constant, &uploaded, placer->error));
+    *span = uploaded.buffer;
+    tensor_drop_pages(constant);
+    return FR_OK;
+}
+
+static fr_status place_constant(const Placer *placer, Storage *storage) {
+    if (storage->kind != STORAGE_CONSTANT || storage->constant.type != FR_NO_TYPE)
+        return FR_OK;
+    const Tensor *constant = storage->value->constant;
+    int64_t first, end;
+    if (!tensor_span(constant, &first, &end))
+        return fail(placer->error, FR_LIMIT_EXCEEDED, "the strides of %s overflow", tensor_label(constant).chars);
+    bool on_gpu = storage->place == ON_GPU;
+    if (!on_gpu && (first == end || type_is_boxed(constant->type))) {
+        storage->constant = tensor_retain(constant);
+        return FR_OK;
+    }
+    int64_t lead = on_gpu ? device_span_lead(first) : 0;
+    Digest key = weights_key(on_gpu ? "device span" : "host span");
+    Digest identity = weights_identity(placer->weights, constant);
+    digest_add(&key, &identity, sizeof identity);
+    digest_add_number(&key, lead);
+    digest_add_number(&key, (int64_t)type_size(constant->type)); /* a host span is aligned for that, and no more */
+    Buffer *span = weights_find(placer->weights, &key);
+    bool is_new = !span;
+    if (is_new)
+        TRY(on_gpu ? uploaded_span(placer, constant, &span) : host_span(constant, first, end, &span, placer->error));
+    storage->constant = *constant;
+    tensor_place(&storage->constant, span, lead - first);
+    return !is_new || weights_keep(placer->weights, &key, span) ? FR_OK : fail_memory(placer->error);
+}
+
+static fr_status place_constants(const Placer *placer, Program *program) {
     for (int i = 0; program && i < program->instructions.count; i++) {
         const Instruction *instruction = &program->instructions.at[i];
         for (int k = 0; k < instruction->input_count; k++)
             if (instruction->operands[k].value && !instruction_absorbed(instruction, k))
-                TRY(place_constant(&program->storages.at[instruction->operands[k].storage], stream, error));
-        TRY(place_constants(instruction->bodies[0], stream, error));
-        TRY(place_constants(instruction->bodies[1], stream, error));
+                TRY(place_constant(placer, &program->storages.at[instruction->operands[k].storage]));
+        TRY(place_constants(placer, instruction->bodies[0]));
+        TRY(place_constants(placer, instruction->bodies[1]));
     }
     return FR_OK;
 }
 
-static fr_status upload_constants(Program *program, Device *device, fr_error *error) {
-    Stream *stream;
-    TRY(device->backend->open_stream(device, NULL, &stream, error));
-    fr_status status = place_constants(program, stream, error);
+static fr_status place_and_upload(Placer *placer, Program *program, Device *gpu) {
+    TRY(gpu->backend->open_stream(gpu, NULL, &placer->stream, placer->error));
+    fr_status status = place_constants(placer, program);
     if (status == FR_OK)
-        status = device->backend->finish(stream, error);
-    device->backend->close_stream(stream);
+        status = gpu->backend->finish(placer->stream, placer->error);
+    gpu->backend->close_stream(placer->stream);
     return status;
 }
 
-/* Weights that a pass made would otherwise stay on the heap beside their packed or uploaded copies. */
-static void drop_constants(const Program *program) {
-    for (int i = 0; program && i < program->instructions.count; i++) {
-        drop_constants(program->instructions.at[i].bodies[0]);
-        drop_constants(program->instructions.at[i].bodies[1]);
-    }
-    for (int i = 0; program && i < program->storages.count; i++) {
-        const Value *value = program->storages.at[i].value;
-        bool is_initial = false;
-        for (int slot = 0; value->constant && slot < program->graph->slots.count; slot++)
-            is_initial |= program->graph->slots.at[slot].initial == value;
-        if (!value->constant || is_initial || tensor_count(value->constant) <= MAX_SYMBOLIC_ELEMENTS)
-            continue;
-        Tensor *constant = (Tensor *)value->constant; /* the program's graph is its own */
-        buffer_release(constant->buffer);
-        constant->buffer = NULL;
-        constant->data = NULL;
-    }
-}
-
-fr_status program_compile(Program *program, const Devices *devices, const int64_t *hints, fr_error *error) {
+fr_status program_compile(Program *program, const Devices *devices, const int64_t *hints, WeightStore *weights,
+                          fr_error *error) {
     for (Executor executor = BY_DEVICE; executor < EXECUTOR_COUNT; executor++)
         if (program->uses[executor])
-            TRY(compile_for(program, executor, devices->at[executor], hints, error));
-    TRY(executor_place(devices, BY_DEVICE) == ON_GPU ? upload_constants(program, devices->at[BY_DEVICE], error)
-                                                     : place_constants(program, NULL, error));
-    drop_constants(program);
-    return FR_OK;
+            TRY(compile_for(program, executor, devices->at[executor], hints, weights, error));
+    weights_sweep(weights); /* a back end may have packed for a kernel that it then did not pick */
+    Placer placer = {.weights = weights, .error = error};
+    if (executor_place(devices, BY_DEVICE) == ON_GPU)
+        return place_and_upload(&placer, program, devices->at[BY_DEVICE]);
+    return place_constants(&placer, program);
 }

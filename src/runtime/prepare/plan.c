@@ -86,9 +86,33 @@ static int64_t *likely_symbols(const Plan *plan, const Program *program, const T
     return hints;
 }
 
-static fr_status compile_variant(const Plan *plan, const Tensor *const *inputs, Variant *variant, fr_error *error) {
-    int64_t *hints = likely_symbols(plan, variant->program, inputs);
-    fr_status status = hints ? program_compile(variant->program, &plan->devices, hints, error) : fail_memory(error);
+/* Charges the budget for the weights of the plan's variants, and of `added` unless that is NULL. */
+static fr_status charge_weights(Plan *plan, const Variant *added, fr_error *error) {
+    Map seen = {0};
+    size_t bytes = 0;
+    bool room = !added || charges_count(&added->charges, &seen, &bytes);
+    for (int i = 0; room && i < MAX_VARIANTS && plan->variants[i]; i++)
+        room = charges_count(&plan->variants[i]->charges, &seen, &bytes);
+    map_free(&seen);
+    if (!room)
+        return fail_memory(error);
+    if (bytes > plan->weight_bytes)
+        TRY(budget_take(&plan->budget, bytes - plan->weight_bytes, error));
+    else
+        budget_give_back(&plan->budget, plan->weight_bytes - bytes);
+    plan->weight_bytes = bytes;
+    return FR_OK;
+}
+
+static fr_status compile_variant(Plan *plan, const Tensor *const *inputs, Variant *variant, fr_error *error) {
+    Program *program = variant->program;
+    int64_t *hints = likely_symbols(plan, program, inputs);
+    bool room = hints && weights_begin(&plan->weights, program->graph) &&
+                charges_list(program, &plan->weights, &variant->charges);
+    fr_status status = room ? charge_weights(plan, variant, error) : fail_memory(error);
+    if (status == FR_OK)
+        status = program_compile(program, &plan->devices, hints, &plan->weights, error);
+    weights_end(&plan->weights);
     memory_free(hints);
     return status;
 }
@@ -126,25 +150,25 @@ static fr_status new_variant(const Plan *plan, Pin least_pin, Variant **variant,
     return FR_OK;
 }
 
+static fr_status fill_variant(Plan *plan, const Tensor *const *inputs, Variant *variant, fr_error *error) {
+    TRY(schedule_variant(plan, inputs, variant, error));
+    if (!variant->program)
+        return FR_OK;
+    TRY(remember_key(plan, inputs, variant, error));
+    return compile_variant(plan, inputs, variant, error);
+}
+
 /* Sets `*variant` for the caller to release, after a failure too. */
 static fr_status make_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant,
                               fr_error *error) {
     TRY(new_variant(plan, least_pin, variant, error));
-    TRY(schedule_variant(plan, inputs, *variant, error));
-    if (!(*variant)->program)
-        return FR_OK;
-    TRY(remember_key(plan, inputs, *variant, error));
-    (*variant)->weight_bytes = program_weight_bytes((*variant)->program);
-    TRY(budget_take(&plan->budget, (*variant)->weight_bytes, error));
-    (*variant)->budget = &plan->budget;
-    return compile_variant(plan, inputs, *variant, error);
+    return mapped_files_check(&plan->source->files, fill_variant(plan, inputs, *variant, error), error);
 }
 
 void variant_release(Variant *variant) {
     if (!variant || atomic_fetch_sub(&variant->references, 1) != 1)
         return;
-    if (variant->budget)
-        budget_give_back(variant->budget, variant->weight_bytes);
+    VECTOR_FREE(&variant->charges);
     program_free(variant->program);
     pool_free(&variant->pool);
     memory_free(variant);
@@ -169,6 +193,13 @@ bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *con
     return true;
 }
 
+/* Gives back what only the variants that are gone had needed. */
+static void forget_weights(Plan *plan) {
+    fr_error ignored; /* the charge stays as it is */
+    (void)charge_weights(plan, NULL, &ignored);
+    weights_sweep(&plan->weights);
+}
+
 static fr_status find_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, fr_error *error) {
     Variant **variants = plan->variants, *found = NULL;
     int at = 0;
@@ -178,9 +209,12 @@ static fr_status find_variant(Plan *plan, const Tensor *const *inputs, Pin least
         found = variants[at];
     } else if (make_variant(plan, inputs, least_pin, &found, error)) {
         variant_release(found);
+        forget_weights(plan);
         return error->status;
     } else if (at == MAX_VARIANTS) {
         variant_release(variants[--at]);
+        variants[at] = found;
+        forget_weights(plan);
     }
     memmove((void *)(variants + 1), (void *)variants, (size_t)at * sizeof(Variant *));
     variants[0] = found;
@@ -262,6 +296,7 @@ void plan_release(Plan *plan) {
         return;
     for (int i = 0; i < MAX_VARIANTS; i++)
         variant_release(plan->variants[i]);
+    weights_free(&plan->weights);
     for (int i = 0; i < EXECUTOR_COUNT; i++)
         device_release(plan->devices.at[i]);
     source_release(plan->source);
@@ -286,7 +321,7 @@ Graph *plan_graph(Plan *plan) {
 }
 
 /* Shapes that the guessed symbols do not suit are left out of the figures. */
-static void measure_memory(const Plan *plan, const Program *program, Outline *outline) {
+static void measure_arenas(const Plan *plan, const Program *program, Outline *outline) {
     Pool pool = {0};
     fr_error ignored;
     for (int i = 0; i < program->phases.count; i++) {
@@ -296,18 +331,28 @@ static void measure_memory(const Plan *plan, const Program *program, Outline *ou
             outline->arena_bytes += (size_t)(layout.bytes[ON_HOST] + layout.bytes[ON_GPU]);
     }
     pool_free(&pool);
-    outline->weight_bytes = program_weight_bytes(program);
+}
+
+static bool measure_weights(const Program *program, size_t *bytes) {
+    WeightStore weights = {0};
+    Charges charges = {0};
+    Map seen = {0};
+    bool room = charges_list(program, &weights, &charges) && charges_count(&charges, &seen, bytes);
+    map_free(&seen);
+    VECTOR_FREE(&charges);
+    weights_end(&weights);
+    return room;
 }
 
 static fr_status describe(const Plan *plan, const Program *program, Outline *outline, fr_error *error) {
     outline->graph = graph_retain(program->graph);
     outline->on_host = NEW_ARRAY(bool, program->graph->nodes.count);
     outline->symbols = likely_symbols(plan, program, NULL);
-    if (!outline->on_host || !outline->symbols)
+    if (!outline->on_host || !outline->symbols || !measure_weights(program, &outline->weight_bytes))
         return fail_memory(error);
     for (int i = 0; i < program->graph->nodes.count; i++)
         outline->on_host[i] = program->assignments[i].falls_back;
-    measure_memory(plan, program, outline);
+    measure_arenas(plan, program, outline);
     return FR_OK;
 }
 

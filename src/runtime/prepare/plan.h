@@ -9,8 +9,7 @@ typedef struct Variant {
     atomic_int references;
     Pool pool;
     Program *program;
-    Budget *budget; /* its plan's, once `weight_bytes` are taken from it */
-    size_t weight_bytes;
+    Charges charges;
     unsigned char *pins;
     Tensor *key; /* by port: FR_NO_TYPE where absent; with the shape, and the values, that its pin asks for */
     Fact *items; /* by port: the type and rank of what a pinned container held */
@@ -25,7 +24,9 @@ struct Plan {
     PlanOptions options;
     Devices devices;
     Budget budget;
-    Mutex lock;                      /* guards `variants` */
+    Mutex lock; /* guards the rest */
+    WeightStore weights;
+    size_t weight_bytes;             /* what the budget is charged for them */
     Variant *variants[MAX_VARIANTS]; /* the most recently used first */
 };
 

@@ -88,8 +88,10 @@ struct Program {
 /* Schedules a legalized graph, which it retains. */
 fr_status program_schedule(Graph *graph, const Devices *devices, bool strict, Program **program, fr_error *error);
 
-/* Compiles its kernels and puts the constants that they read where they run. */
-fr_status program_compile(Program *program, const Devices *devices, const int64_t *hints, fr_error *error);
+/* Compiles its kernels and puts the constants that they read where they run. Call it between weights_begin and
+ * weights_end. */
+fr_status program_compile(Program *program, const Devices *devices, const int64_t *hints, WeightStore *weights,
+                          fr_error *error);
 void program_free(Program *program); /* takes NULL */
 
 static inline bool instruction_ends_phase(const Instruction *instruction) {

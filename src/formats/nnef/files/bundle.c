@@ -54,7 +54,7 @@ static fr_status map_from_folder(Bundle *bundle, const char *name, fr_error *err
     text_printf(&path, "%s/%s", bundle->folder, name);
     fr_status status = text_status(&path, error);
     if (status == FR_OK && folder_has(bundle->folder, name))
-        status = buffer_map_file(path.chars, &buffer, error);
+        status = mapped_files_open(bundle->opening, path.chars, &buffer, error);
     if (status == FR_OK && buffer)
         status = bundle_add(bundle, name, blob_of(buffer), error);
     buffer_release(buffer);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "tensor/buffer.h"
+#include "tensor/mapped_files.h"
 
 /* Part of a host buffer. It holds no reference. */
 typedef struct Blob {
@@ -20,11 +20,12 @@ static inline Blob blob_of(Buffer *buffer) {
 
 typedef VECTOR(const char *) NameList;
 
-/* A zeroed Bundle is empty. Set `folder`, or fill it with tar_read. */
+/* A zeroed Bundle is empty. Set `folder` and `opening`, or fill it with tar_read. */
 typedef struct Bundle {
     const char *folder;
-    Map files;      /* to Blobs */
-    NameList names; /* of those, in the order that they came */
+    MappedFiles *opening; /* for the folder's files */
+    Map files;           /* to Blobs */
+    NameList names;      /* of those, in the order that they came */
     VECTOR(Buffer *) buffers;
     Pool pool;
 } Bundle;
