@@ -37,7 +37,8 @@ add_subdirectory(src)
 
 # The library with its internal symbols, for the tests.
 add_library(ferrule_internal STATIC EXCLUDE_FROM_ALL)
-target_link_libraries(ferrule_internal PUBLIC ferrule_objects ferrule_parts)
+get_property(absorbed GLOBAL PROPERTY FERRULE_ABSORBED)
+target_link_libraries(ferrule_internal PUBLIC ${absorbed} ferrule_objects ferrule_parts)
 
 include(cmake/public.cmake)
 if(FERRULE_COMMAND)

@@ -50,3 +50,8 @@ function(ferrule_provide part)
   set_property(GLOBAL APPEND PROPERTY FERRULE_PARTS ${part})
   target_compile_definitions(ferrule_parts INTERFACE FERRULE_HAS_${part})
 endfunction()
+
+# Makes a static archive of position-independent code part of the library, with its symbols hidden.
+function(ferrule_absorb archive)
+  set_property(GLOBAL APPEND PROPERTY FERRULE_ABSORBED ${archive})
+endfunction()

@@ -3,15 +3,19 @@
 add_library(ferrule_shared SHARED $<TARGET_OBJECTS:ferrule_objects>)
 set_target_properties(ferrule_shared PROPERTIES EXPORT_NAME ferrule VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(ferrule_shared PRIVATE $<IF:$<PLATFORM_ID:Darwin>,LINKER:-dead_strip,LINKER:--gc-sections>)
+target_link_libraries(ferrule_shared PRIVATE ${absorbed})
+target_link_options(ferrule_shared PRIVATE $<IF:$<PLATFORM_ID:Darwin>,LINKER:-exported_symbol$<COMMA>_fr_*,LINKER:--exclude-libs=ALL>)
 
 # Visibility means nothing to an archive. So the objects become one, whose hidden symbols can be made local.
 set(sealed ${PROJECT_BINARY_DIR}/ferrule.o)
-if(NOT APPLE) # whose linker does so unasked
+if(APPLE)
+  set(localize -Wl,-exported_symbol,_fr_*)
+else()
   set(localize COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=fr_* --keep-global-symbol=__x86.* ${sealed})
 endif()
 add_custom_command(
   OUTPUT ${sealed}
-  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${sealed} $<TARGET_OBJECTS:ferrule_objects> ${localize}
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${sealed} $<TARGET_OBJECTS:ferrule_objects> ${absorbed} ${localize}
   DEPENDS ferrule_objects $<TARGET_OBJECTS:ferrule_objects>
   COMMAND_EXPAND_LISTS VERBATIM)
 add_library(ferrule_static STATIC ${sealed})

@@ -203,6 +203,9 @@ FR_API fr_status fr_model_load_bytes(const void *bytes, size_t size, const char 
                                      fr_error *error);
 FR_API void fr_model_free(fr_model *model);
 
+/* The paths of the files that fr_model_load read, those of external weights among them. NULL past the last. */
+FR_API const char *fr_model_file(const fr_model *model, int index);
+
 /* An input or output as the model declares it. Only the library makes these: later releases may add members. */
 typedef struct fr_port {
     const char *name;

@@ -46,6 +46,7 @@ struct fr_model {
     Source *source;
     fr_port *ports;      /* the inputs, then the outputs */
     LoadRequest request; /* that loaded it, if any did: a model with no graph is saved as these bytes */
+    NameList files;      /* that it was read from */
     Pool pool;
     _Atomic(Graph *) properties; /* once asked for */
 };

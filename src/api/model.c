@@ -1,5 +1,6 @@
 /* Loading a model, and its ports. */
 #include "api/handles.h"
+#include "api/locate.h"
 #include "api/options.h"
 #include "api/parts.h"
 #include "base/os/file.h"
@@ -50,7 +51,7 @@ static const char *guess_contents(const Buffer *bytes) {
         const char *prefix, *advice;
     } known[] = {
         {"version https://git-lfs", "a Git LFS pointer (fetch the model with `git lfs pull`)"},
-        {"PK\3\4", "a zip archive (export a PyTorch or Keras checkpoint to ONNX first)"},
+        {"PK\3\4", "a zip archive"},
         {"\x89HDF", "an HDF5 file (export a Keras checkpoint to ONNX or TFLite first)"},
         {"GGUF", "a GGUF file"},
         {"\x93NUMPY", "a NumPy array"},
@@ -75,7 +76,13 @@ static fr_status open_source(const LoadRequest *request, Source **source, fr_err
                 contents ? contents : "");
 }
 
+/* The model takes over the pool and the list of files. */
 static fr_status remember_request(const LoadRequest *request, fr_model **model, fr_error *error) {
+    ModelFiles *files = request->files;
+    (*model)->pool = *files->pool;
+    (*model)->files = files->read;
+    *files->pool = (Pool){0};
+    files->read = (NameList){0};
     buffer_retain(request->bytes);
     if (load_request_copy(request, &(*model)->pool, &(*model)->request))
         return FR_OK;
@@ -84,15 +91,29 @@ static fr_status remember_request(const LoadRequest *request, fr_model **model, 
     return fail_memory(error);
 }
 
-/* Takes over `files`, and the reference to `bytes`. */
-static fr_status load(const char *path, MappedFiles *files, Buffer *bytes, const char *const *options, fr_model **model,
-                      fr_error *error) {
-    LoadSettings settings = {0};
+static fr_status load_request(LoadRequest *request, fr_model **model, fr_error *error) {
     Source *source = NULL;
+    if (request->path && !file_is_folder(request->path))
+        TRY(model_files_open(request->files, request->path, &request->bytes, error));
+    TRY(locate_model(request, error));
+    MappedFiles *mapped = &request->files->mapped;
+    if (mapped_files_check(mapped, open_source(request, &source, error), error)) {
+        source_release(source);
+        return error->status;
+    }
+    source_take_files(source, mapped);
+    TRY(api_model_adopt(source, model, error));
+    return remember_request(request, model, error);
+}
+
+/* From a path, or from `bytes`, whose reference it takes over. */
+static fr_status load(const char *path, Buffer *bytes, const char *const *options, fr_model **model, fr_error *error) {
+    LoadSettings settings = {0};
+    ModelFiles files = {.pool = &(Pool){0}};
     fr_status status = options_read(options, load_options, &settings, error);
     LoadRequest request = {.path = path,
                            .bytes = bytes,
-                           .files = files,
+                           .files = &files,
                            .select = settings.select.at,
                            .select_count = settings.select.count,
                            .feed = settings.feed.at,
@@ -100,29 +121,18 @@ static fr_status load(const char *path, MappedFiles *files, Buffer *bytes, const
                            .signature = settings.signature,
                            .formats = all_formats};
     if (status == FR_OK)
-        status = mapped_files_check(files, open_source(&request, &source, error), error);
-    if (status == FR_OK) {
-        source_take_files(source, files);
-        status = api_model_adopt(source, model, error);
-    } else {
-        source_release(source);
-    }
-    if (status == FR_OK)
-        status = remember_request(&request, model, error);
+        status = load_request(&request, model, error);
     options_free(load_options, &settings);
-    mapped_files_free(files);
-    buffer_release(bytes);
+    buffer_release(request.bytes);
+    model_files_free(&files);
+    pool_free(files.pool);
     return status;
 }
 
 fr_status fr_model_load(const char *path, const char *const *options, fr_model **model, fr_error *error) {
     ENTER_STORING(model);
     REQUIRE(path);
-    Buffer *bytes = NULL;
-    MappedFiles files = {0};
-    if (!file_is_folder(path))
-        TRY(mapped_files_open(&files, path, &bytes, error));
-    return load(path, &files, bytes, options, model, error);
+    return load(path, NULL, options, model, error);
 }
 
 fr_status fr_model_load_bytes(const void *bytes, size_t size, const char *const *options, fr_model **model,
@@ -132,7 +142,7 @@ fr_status fr_model_load_bytes(const void *bytes, size_t size, const char *const 
     Buffer *copy;
     TRY(buffer_allocate(size, &copy, error));
     memcpy(copy->host, bytes, size);
-    return load(NULL, &(MappedFiles){0}, copy, options, model, error);
+    return load(NULL, copy, options, model, error);
 }
 
 void fr_model_free(fr_model *model) {
@@ -141,9 +151,14 @@ void fr_model_free(fr_model *model) {
     source_release(model->source);
     buffer_release(model->request.bytes);
     graph_release(model->properties);
+    VECTOR_FREE(&model->files);
     pool_free(&model->pool);
     memory_free(model->ports);
     memory_free(model);
+}
+
+const char *fr_model_file(const fr_model *model, int index) {
+    return model && index >= 0 && index < model->files.count ? model->files.at[index] : NULL;
 }
 
 int fr_model_input_count(const fr_model *model) {

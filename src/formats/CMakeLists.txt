@@ -1,1 +1,7 @@
+option(FERRULE_NNEF "Load and save NNEF models" ON)
+option(FERRULE_ARCHIVES "Load models from tar, gzip and zip files, with zlib; NNEF needs it" ${FERRULE_NNEF})
+if(FERRULE_NNEF)
+  set(FERRULE_ARCHIVES ON)
+endif()
+
 ferrule_add_sources()

@@ -1,12 +1,13 @@
 /* A model file format. Each has a folder here, and src/api lists those that were built. */
 #pragma once
 
+#include "formats/model_files.h"
 #include "graph/source.h"
 
 typedef struct LoadRequest {
     const char *path;          /* of the file or folder; NULL for a model in memory */
     Buffer *bytes;             /* the file's contents, for the source to retain; NULL for a folder */
-    MappedFiles *files;         /* opens any further file, and passes to the source; NULL if there is no path */
+    ModelFiles *files;         /* for what lies in the folder or beside the file; only with a path */
     const char *const *select; /* tensors to give as the outputs instead of the file's; the rest is pruned unchecked */
     int select_count;
     const char *const *feed; /* inner tensors to take as inputs */

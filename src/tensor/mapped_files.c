@@ -76,21 +76,31 @@ static fr_status keep_or_copy(MappedFiles *files, FileBuffer *own, Buffer **buff
     return FR_OK;
 }
 
-fr_status mapped_files_open(MappedFiles *files, const char *path, Buffer **buffer, fr_error *error) {
+fr_status buffer_map_file(const char *path, Buffer **buffer, fr_error *error) {
     size_t path_size = strlen(path) + 1;
     FileBuffer *own = memory_zeroed(1, sizeof *own + path_size);
     *buffer = NULL;
     if (!own)
         return fail_memory(error);
     memcpy(own->path, path, path_size);
-    fr_status status = file_map(path, &own->file, error);
+    if (file_map(path, &own->file, error)) {
+        memory_free(own);
+        return error->status;
+    }
     own->buffer = (Buffer){.references = 1,
                            .host = (unsigned char *)own->file.bytes,
                            .size = own->file.size,
                            .destroy = destroy_file_buffer};
-    if (status == FR_OK)
-        status = keep_or_copy(files, own, buffer, error);
-    buffer_release(&own->buffer);
+    *buffer = &own->buffer;
+    return FR_OK;
+}
+
+fr_status mapped_files_open(MappedFiles *files, const char *path, Buffer **buffer, fr_error *error) {
+    Buffer *mapped;
+    *buffer = NULL;
+    TRY(buffer_map_file(path, &mapped, error));
+    fr_status status = keep_or_copy(files, file_under(mapped), buffer, error);
+    buffer_release(mapped);
     return status;
 }
 

@@ -14,6 +14,8 @@ typedef struct MappedFiles {
     size_t copied_bytes; /* of the small files, which are read whole */
 } MappedFiles;
 
+fr_status buffer_map_file(const char *path, Buffer **buffer, fr_error *error); /* for a look at its first bytes */
+
 /* A file's contents, read-only, for the caller to release. */
 fr_status mapped_files_open(MappedFiles *files, const char *path, Buffer **buffer, fr_error *error);
 bool mapped_files_add(MappedFiles *files, Buffer *buffer); /* the file under it, if any. False if out of memory */

@@ -4,7 +4,7 @@
 
 #ifdef FERRULE_HAS_NNEF
 #include "formats/nnef/files/archive.h"
-#include "formats/nnef/files/tar.h"
+#include "formats/archives/tar.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +42,7 @@ static int open_scratch(void **state) {
     int64_t budget = INT32_MAX;
     assert_non_null(mkdtemp(scratch.folder));
     stpcpy(stpcpy(scratch.path, scratch.folder), "/model.nnef.tar");
-    ASSERT_OK(mapped_files_open(&(MappedFiles){0}, FIXTURE, &file, &error));
+    ASSERT_OK(buffer_map_file(FIXTURE, &file, &error));
     ASSERT_OK(tar_read(blob_of(file), &budget, &scratch.fixture, &error));
     buffer_release(file);
     *state = &scratch;

@@ -85,6 +85,7 @@ static void read_fixed(Model *model, DeferredSource *own) {
     own->deferred.fixed_count = pairs.count;
 }
 
+/* The options of this load replace those that were saved. */
 static void read_request(Model *model, const LoadRequest *outer, DeferredSource *own) {
     Builder *b = model->reader->b;
     LoadRequest request = *outer;
@@ -100,7 +101,7 @@ static void read_request(Model *model, const LoadRequest *outer, DeferredSource 
     const char *name = item_text(b, member(model, "file"));
     Blob file = model_file(model, name, "");
     if (!BUILDER_CHECK(b, file.buffer, "the model has no file '%s'", name) ||
-        buffer_part(file.buffer, file.offset, file.size, &request.bytes, b->error))
+        blob_buffer(file, &request.bytes, b->error))
         return;
     if (!load_request_copy(&request, &own->pool, &own->deferred.request))
         builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");

@@ -1,8 +1,6 @@
 /* Opening an NNEF model. No operation of NNEF waits for an input's value, so it becomes a graph at once. */
-#include "base/os/file.h"
 #include "formats/format.h"
 #include "formats/nnef/deferred.h"
-#include "formats/nnef/files/tar.h"
 #include "formats/nnef/read/model.h"
 
 #include <string.h>
@@ -15,34 +13,52 @@ static bool is_document(Blob file) {
     return lexer_take(&lexer, "version") && lexer.token.kind == TOKEN_REAL;
 }
 
-static bool recognises(const LoadRequest *request) {
-    if (request->bytes)
-        return tar_recognises(blob_of(request->bytes)) || is_document(blob_of(request->bytes));
-    return folder_has(request->path, "graph.nnef");
+static bool is_whole_archive(const LoadRequest *request) {
+    return !request->bytes && request->path == request->files->archive_path;
 }
 
-static fr_status open_bundle(const LoadRequest *request, int64_t *budget, Bundle *bundle, fr_error *error) {
-    bundle->opening = request->files;
-    bundle->folder = request->bytes ? NULL : request->path;
-    if (!request->bytes)
-        return FR_OK;
-    Blob file = blob_of(request->bytes);
-    *budget += LIMIT_UNPACKED_RATIO * (int64_t)file.size;
-    if (tar_recognises(file))
-        return tar_read(file, budget, bundle, error);
-    const char *slash = request->path ? strrchr(request->path, '/') : NULL;
-    bundle->folder = request->path ? "." : NULL;
-    if (slash && !(bundle->folder = pool_text(&bundle->pool, request->path, (size_t)(slash - request->path))))
-        return fail_memory(error);
-    return bundle_add(bundle, "graph.nnef", file, error);
+/* In an archive, the model may lie in any folder. */
+static bool recognises(const LoadRequest *request) {
+    if (request->bytes)
+        return is_document(blob_of(request->bytes));
+    const NameList *entries = &request->files->archive.names;
+    for (int i = 0; is_whole_archive(request) && i < entries->count; i++)
+        if (name_ends_with(entries->at[i], "/graph.nnef"))
+            return true;
+    return model_files_have(request->files, request->path, "graph.nnef");
 }
 
 typedef struct Opening {
     const LoadRequest *request;
-    Bundle bundle;
+    Bundle *bundle, folder; /* the archive's, or else the folder */
     int64_t unpacked;
     Source *deferred; /* if the model is one that Ferrule saved in its first format */
 } Opening;
+
+static fr_status open_bundle(Opening *opening, fr_error *error) {
+    const LoadRequest *request = opening->request;
+    ModelFiles *files = request->files;
+    Bundle *bundle = opening->bundle = is_whole_archive(request) ? &files->archive : &opening->folder;
+    opening->unpacked = files->has_budget ? files->budget : unpacking_budget(0);
+    const char *path = files->archive_path ? NULL : request->path;
+    bundle->folder = path;
+    bundle->opening = &files->mapped;
+    if (!request->bytes)
+        return FR_OK;
+    const char *slash = path ? strrchr(path, '/') : NULL;
+    bundle->folder = path ? "." : NULL;
+    if (slash && !(bundle->folder = pool_text(&bundle->pool, path, (size_t)(slash - path))))
+        return fail_memory(error);
+    return bundle_add(bundle, "graph.nnef", blob_of(request->bytes), error);
+}
+
+/* A document that was named itself comes first in the bundle, and is noted already. */
+static fr_status note_files(const Opening *opening, fr_error *error) {
+    const Bundle *bundle = opening->bundle;
+    for (int i = opening->request->bytes ? 1 : 0; bundle->folder && i < bundle->names.count; i++)
+        TRY(model_files_note(opening->request->files, bundle->folder, bundle->names.at[i], error));
+    return FR_OK;
+}
 
 static Graph *read_graph(Opening *opening, const GraphRequest *request, fr_error *error) {
     Builder b;
@@ -50,8 +66,7 @@ static Graph *read_graph(Opening *opening, const GraphRequest *request, fr_error
     Reader reader = {.b = &b, .steps = LIMIT_STEPS, .unpacked = opening->unpacked, .statement = ""};
     reader_load_library(&reader);
     Model model;
-    model_open(&model, &reader, &opening->bundle,
-               opening->bundle.folder ? "" : model_find_prefix(&b, &opening->bundle));
+    model_open(&model, &reader, opening->bundle, opening->bundle->folder ? "" : model_find_prefix(&b, opening->bundle));
     if (deferred_describes(&model))
         deferred_open(&model, opening->request, &opening->deferred);
     else
@@ -83,12 +98,16 @@ static fr_status read_source(Opening *opening, Source **source, fr_error *error)
 }
 
 static fr_status open_model(const LoadRequest *request, Source **source, fr_error *error) {
-    Opening opening = {.request = request, .unpacked = LIMIT_UNPACKED_BYTES};
+    Opening opening = {.request = request};
     error_clear(error);
-    fr_status status = open_bundle(request, &opening.unpacked, &opening.bundle, error);
+    fr_status status = open_bundle(&opening, error);
     if (status == FR_OK)
         status = read_source(&opening, source, error);
-    bundle_free(&opening.bundle);
+    if (status == FR_OK && (status = note_files(&opening, error)) != FR_OK) {
+        source_release(*source);
+        *source = NULL;
+    }
+    bundle_free(&opening.folder);
     return status == FR_OK ? FR_OK : error_context(error, "%s", request->path ? request->path : "the model");
 }
 

@@ -1,4 +1,5 @@
 /* Tensors stored in files beside the model. */
+#include "formats/model_files.h"
 #include "formats/onnx/model.h"
 
 #include <string.h>
@@ -31,7 +32,7 @@ static fr_status map_data_file(OnnxModel *model, const char *location, Buffer **
     text_printf(&path, "%.*s%s", slash ? (int)(slash + 1 - model->path) : 0, model->path, location);
     fr_status status = text_status(&path, error);
     if (status == FR_OK)
-        status = mapped_files_open(model->opening, text_view(&path), file, error);
+        status = model_files_open(model->files, text_view(&path), file, error);
     text_free(&path);
     TRY(status);
     TRY(onnx_keep_buffer(model, *file, error));

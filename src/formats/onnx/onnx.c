@@ -159,7 +159,7 @@ static fr_status open_model(const LoadRequest *request, Source **source, fr_erro
         return fail_memory(error);
     model->source = (Source){.references = 1, .format = "onnx", .lower = onnx_lower, .destroy = destroy};
     model->file = buffer_retain(request->bytes);
-    model->opening = request->files;
+    model->files = request->files;
     Definitions d = {0};
     fr_status status = read_model(model, request, &d, error);
     Map *maps[] = {&d.initializers, &d.inputs, &d.results, &d.fed, &d.used};

@@ -93,7 +93,7 @@ static Buffer *map_beside(Loader *l, const char *suffix) {
     Buffer *file = NULL;
     text_printf(&path, "%s/variables/variables.%s", l->checkpoint.folder, suffix);
     if (!loader_failed(l) && text_status(&path, l->error) == FR_OK)
-        (void)mapped_files_open(l->files, path.chars, &file, l->error);
+        (void)model_files_open(l->checkpoint.files, path.chars, &file, l->error);
     text_free(&path);
     return file && loader_keep(l, file) ? file : NULL;
 }

@@ -105,6 +105,7 @@ typedef struct TfModel {
 /* A SavedModel's variables. */
 typedef struct TfCheckpoint {
     const char *folder; /* the SavedModel's; NULL for one in memory */
+    ModelFiles *files;
     Map entries;        /* key to Bytes */
     Map shards;         /* number to Buffer */
     int64_t shard_count;
@@ -113,7 +114,6 @@ typedef struct TfCheckpoint {
 typedef struct Loader {
     TfModel *model;
     Buffer *file;
-    MappedFiles *files;
     fr_error *error;
     int64_t producer; /* the GraphDef's version */
     int depth;

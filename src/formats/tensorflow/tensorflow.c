@@ -1,7 +1,6 @@
 /* Telling TensorFlow's files apart, and opening those that hold a whole model. */
 #include "formats/tensorflow/tensorflow.h"
 
-#include "base/os/file.h"
 #include "formats/tensorflow/model.h"
 
 #include <ctype.h>
@@ -30,12 +29,12 @@ static Contents contents_of_message(const Buffer *file) {
 
 static Contents contents_of(const LoadRequest *request) {
     const Buffer *file = request->bytes;
-    if (!file && folder_has(request->path, "saved_model.pb"))
+    if (!file && model_files_have(request->files, request->path, "saved_model.pb"))
         return SAVED_MODEL;
-    if (!file && folder_has(request->path, "saved_model.pbtxt"))
+    if (!file && model_files_have(request->files, request->path, "saved_model.pbtxt"))
         return TEXT_GRAPH;
     if (!file)
-        return folder_has(request->path, "checkpoint") || folder_has(request->path, "variables.index") ? CHECKPOINT
+        return model_files_have(request->files, request->path, "checkpoint") || model_files_have(request->files, request->path, "variables.index") ? CHECKPOINT
                                                                                                        : OTHER;
     if (tf_is_checkpoint_index(file) || starts_with(file, "model_checkpoint_path:"))
         return CHECKPOINT;
@@ -75,7 +74,7 @@ static void map_model_file(Loader *l, const LoadRequest *request) {
     if (!l->file) {
         text_printf(&path, "%s/saved_model.pb", request->path);
         if (text_status(&path, l->error) == FR_OK)
-            (void)mapped_files_open(l->files, path.chars, &l->file, l->error);
+            (void)model_files_open(request->files, path.chars, &l->file, l->error);
     }
     text_free(&path);
     if (l->file)
@@ -87,6 +86,7 @@ static void note_paths(Loader *l, const LoadRequest *request) {
     l->model->source.origin = pool_text(&l->model->pool, path, strlen(path));
     const char *beside = slash ? pool_text(&l->model->pool, path, (size_t)(slash - path)) : ".";
     loader_stored(l, l->model->source.origin && beside);
+    l->checkpoint.files = request->files;
     if (request->path)
         l->checkpoint.folder = request->bytes ? beside : path;
 }
@@ -117,7 +117,7 @@ static void read_model(Loader *l, const LoadRequest *request) {
 
 static fr_status open_model(const LoadRequest *request, Source **source, fr_error *error) {
     error_clear(error);
-    Loader l = {.model = NEW(TfModel), .files = request->files, .error = error};
+    Loader l = {.model = NEW(TfModel), .error = error};
     if (!l.model)
         return fail_memory(error);
     l.model->source = (Source){.references = 1, .format = "tensorflow", .lower = tf_lower, .destroy = destroy};

@@ -3,7 +3,8 @@
 #include "base/arithmetic.h"
 #include "base/os/file.h"
 #include "base/text.h"
-#include "formats/nnef/files/tar.h"
+#include "formats/archives/gzip.h"
+#include "formats/archives/tar.h"
 
 #include <string.h>
 #include <zlib.h>
@@ -30,7 +31,7 @@ fr_status archive_begin(const char *path, Archive **result, fr_error *error) {
         return fail(error, FR_INVALID_ARGUMENT, "%s: the name must end in .nnef.tgz, .nnef.tar or, for a folder, .nnef",
                     path);
     if (compresses) {
-        archive->zlib = (z_stream){.zalloc = tar_zlib_allocate, .zfree = tar_zlib_free};
+        archive->zlib = zlib_stream();
         if (deflateInit2(&archive->zlib, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, ZLIB_MEMORY_LEVEL,
                          Z_DEFAULT_STRATEGY) != Z_OK)
             return fail_memory(error);

@@ -158,11 +158,8 @@ static fr_status read_items(const DatHeader *header, Blob data, StoredTensor *st
 }
 
 fr_status dat_read(Blob file, StoredTensor *stored, fr_error *error) {
-    static const char lfs_pointer[] = "version https://git-lfs";
     DatHeader header;
     *stored = (StoredTensor){0};
-    if (file.size >= sizeof lfs_pointer && memcmp(blob_bytes(file), lfs_pointer, sizeof lfs_pointer - 1) == 0)
-        return fail(error, FR_INVALID_MODEL, "it is a Git LFS pointer (fetch the model with `git lfs pull`)");
     if (file.size < sizeof header || memcmp(blob_bytes(file), magic, sizeof magic) != 0)
         return fail(error, FR_INVALID_MODEL, "it is no NNEF tensor file, or a truncated one");
     memcpy(&header, blob_bytes(file), sizeof header);

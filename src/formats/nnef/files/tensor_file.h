@@ -1,7 +1,7 @@
 /* Tensors in files: NNEF's .dat with tract's and Ferrule's item types, and safetensors. */
 #pragma once
 
-#include "formats/nnef/files/bundle.h"
+#include "formats/bundle.h"
 #include "tensor/tensor.h"
 
 enum { DAT_HEADER_BYTES = 128, BLOCK_ELEMENTS = 32, Q4_0_BYTES = 18, Q8_1_BYTES = 36 };

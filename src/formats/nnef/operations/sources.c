@@ -1,5 +1,5 @@
 /* Where tensors come from: inputs, files, literals, resources and nested models. */
-#include "formats/nnef/files/tar.h"
+#include "formats/archives/tar.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <stdlib.h>

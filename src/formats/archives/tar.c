@@ -1,20 +1,17 @@
-#include "formats/nnef/files/tar.h"
+#include "formats/archives/tar.h"
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "formats/nnef/limits.h"
+#include "formats/archives/gzip.h"
+#include "formats/archives/limits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
-
-enum { DEFLATE_BEST_RATIO = 1032, ZLIB_LARGEST_STEP = 1 << 30 };
 
 typedef struct TarReader {
-    Blob rest;
-    bool compressed, ended; /* ended: at the end of a gzip member, whose checksum was right */
-    z_stream zlib;
+    bool compressed;
+    GzipReader source; /* of a plain archive, only its `rest` */
     int64_t budget;
     Bundle *bundle;
     /* What extended headers say of the next entry. */
@@ -22,16 +19,6 @@ typedef struct TarReader {
     int64_t size;
     fr_error *error;
 } TarReader;
-
-void *tar_zlib_allocate(void *unused, unsigned count, unsigned size) {
-    (void)unused;
-    return memory_zeroed(count, size);
-}
-
-void tar_zlib_free(void *unused, void *memory) {
-    (void)unused;
-    memory_free(memory);
-}
 
 int64_t tar_checksum(const TarHeader *header) {
     int64_t sum = 0;
@@ -61,61 +48,35 @@ static bool is_header(const TarHeader *header) {
     return read_number(header->checksum, sizeof header->checksum) == tar_checksum(header);
 }
 
-static bool is_gzip(Blob file) {
-    return file.size >= 2 && memcmp(blob_bytes(file), "\x1f\x8b", 2) == 0;
-}
-
 bool tar_recognises(Blob file) {
-    return is_gzip(file) || (file.size >= TAR_BLOCK && is_header((const TarHeader *)blob_bytes(file)));
+    return file.size >= TAR_BLOCK && is_header((const TarHeader *)blob_bytes(file));
 }
 
-static fr_status fail_truncated(const TarReader *r) {
-    return fail(r->error, FR_INVALID_MODEL, "the archive is truncated");
-}
-
-static void advance(TarReader *r, size_t size) {
-    r->rest.offset += size;
-    r->rest.size -= size;
-}
-
-/* Fills `to` as far as the data goes, through any number of gzip members. */
-static fr_status inflate_some(TarReader *r, unsigned char *to, size_t size, size_t *filled) {
-    for (*filled = 0; *filled < size && (!r->ended || is_gzip(r->rest));) {
-        if (r->ended)
-            inflateReset(&r->zlib);
-        r->zlib.next_in = (Bytef *)blob_bytes(r->rest);
-        r->zlib.next_out = to + *filled;
-        uInt offered = r->zlib.avail_in = (uInt)min_i64((int64_t)r->rest.size, ZLIB_LARGEST_STEP);
-        uInt room = r->zlib.avail_out = (uInt)min_i64((int64_t)(size - *filled), ZLIB_LARGEST_STEP);
-        int result = inflate(&r->zlib, Z_NO_FLUSH);
-        advance(r, offered - r->zlib.avail_in);
-        *filled += room - r->zlib.avail_out;
-        r->ended = result == Z_STREAM_END;
-        if (result == Z_MEM_ERROR)
-            return fail_memory(r->error);
-        if (result == Z_BUF_ERROR)
-            return fail_truncated(r);
-        if (result != Z_OK && !r->ended)
-            return fail(r->error, FR_INVALID_MODEL, "the archive is damaged: %s", r->zlib.msg ? r->zlib.msg : "gzip");
-    }
-    return FR_OK;
+fr_status tar_is_inside(Blob file, bool *is_tar, fr_error *error) {
+    if ((*is_tar = tar_recognises(file)) || !gzip_recognises(file))
+        return FR_OK;
+    GzipReader reader;
+    TarHeader header;
+    size_t filled;
+    TRY(gzip_begin(&reader, file, error));
+    fr_status status = gzip_read(&reader, &header, sizeof header, &filled, error);
+    gzip_end(&reader);
+    *is_tar = status == FR_OK && filled == sizeof header && is_header(&header);
+    return status;
 }
 
 static fr_status spend(TarReader *r, int64_t size) {
-    if (r->compressed && (r->budget -= size) < 0)
-        return fail(r->error, FR_LIMIT_EXCEEDED, "an archive may unpack to at most %d GiB and %d times its own size",
-                    (int)(LIMIT_UNPACKED_BYTES >> 30), LIMIT_UNPACKED_RATIO);
-    return FR_OK;
+    return r->compressed ? unpacking_spend(&r->budget, (uint64_t)size, r->error) : FR_OK;
 }
 
 /* Reads up to a block. Fewer bytes come only at the end of the archive. */
 static fr_status read_small(TarReader *r, void *to, size_t size, size_t *filled) {
     TRY(spend(r, (int64_t)size));
     if (r->compressed)
-        return inflate_some(r, to, size, filled);
-    *filled = size < r->rest.size ? size : r->rest.size;
-    memcpy(to, blob_bytes(r->rest), *filled);
-    advance(r, *filled);
+        return gzip_read(&r->source, to, size, filled, r->error);
+    *filled = size < r->source.rest.size ? size : r->source.rest.size;
+    memcpy(to, blob_bytes(r->source.rest), *filled);
+    blob_skip(&r->source.rest, *filled);
     return FR_OK;
 }
 
@@ -124,18 +85,18 @@ static fr_status read_contents(TarReader *r, int64_t size, Blob *blob) {
     TarHeader padding;
     size_t filled = (size_t)size;
     TRY(spend(r, size));
-    if ((uint64_t)(r->compressed ? size / DEFLATE_BEST_RATIO : size) > r->rest.size)
-        return fail_truncated(r);
+    if ((uint64_t)(r->compressed ? size / DEFLATE_BEST_RATIO : size) > r->source.rest.size)
+        return fail_truncated(r->error);
     if (r->compressed) {
         TRY(buffer_allocate((size_t)size, &blob->buffer, r->error));
-        TRY(inflate_some(r, blob->buffer->host, (size_t)size, &filled));
+        TRY(gzip_read(&r->source, blob->buffer->host, (size_t)size, &filled, r->error));
     } else {
-        *blob = (Blob){buffer_retain(r->rest.buffer), r->rest.offset, 0};
-        advance(r, (size_t)size);
+        *blob = (Blob){buffer_retain(r->source.rest.buffer), r->source.rest.offset, 0};
+        blob_skip(&r->source.rest, (size_t)size);
     }
     blob->size = (size_t)size;
     if (filled < (size_t)size)
-        return fail_truncated(r);
+        return fail_truncated(r->error);
     return read_small(r, &padding, (size_t)(round_up(size, TAR_BLOCK) - size), &filled);
 }
 
@@ -182,7 +143,7 @@ static fr_status add_entry(TarReader *r, const TarHeader *header, Blob blob) {
     r->name = r->link = NULL;
     r->size = -1;
     if (header->kind == '1')
-        TRY(bundle_find(r->bundle, target, &blob, r->error));
+        TRY(bundle_peek(r->bundle, target, &blob, r->error));
     bool is_file = header->kind == '0' || header->kind == '\0' || header->kind == '1' || header->kind == '7';
     return is_file && blob.buffer ? bundle_add(r->bundle, path, blob, r->error) : FR_OK;
 }
@@ -206,32 +167,30 @@ static fr_status read_entries(TarReader *r) {
     size_t filled;
     for (int count = 0;; count++) {
         if (count > LIMIT_ARCHIVE_ENTRIES)
-            return fail(r->error, FR_LIMIT_EXCEEDED, "an archive may have at most %d entries", LIMIT_ARCHIVE_ENTRIES);
+            return fail_entry_count(r->error);
         TRY(read_small(r, &header, sizeof header, &filled));
         if (memcmp(&header, &empty, filled) == 0)
             break;
         if (filled < sizeof header)
-            return fail_truncated(r);
+            return fail_truncated(r->error);
         TRY(read_entry(r, &header));
     }
-    while (r->compressed && !r->ended) /* the checksum comes last */
+    while (r->compressed && !r->source.ended) /* the checksum comes last */
         TRY(read_small(r, &header, sizeof header, &filled));
     return FR_OK;
 }
 
 fr_status tar_read(Blob file, int64_t *budget, Bundle *bundle, fr_error *error) {
-    TarReader r = {.rest = file,
-                   .compressed = is_gzip(file),
-                   .zlib = {.zalloc = tar_zlib_allocate, .zfree = tar_zlib_free},
+    TarReader r = {.compressed = gzip_recognises(file), .source.rest = file,
                    .budget = *budget,
                    .bundle = bundle,
                    .size = -1,
                    .error = error};
-    if (r.compressed && inflateInit2(&r.zlib, GZIP_WINDOW_BITS) != Z_OK)
-        return fail_memory(error);
+    if (r.compressed)
+        TRY(gzip_begin(&r.source, file, error));
     fr_status status = read_entries(&r);
     if (r.compressed)
-        inflateEnd(&r.zlib);
+        gzip_end(&r.source);
     *budget = r.budget;
     return status;
 }

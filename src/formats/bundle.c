@@ -1,10 +1,36 @@
-#include "formats/nnef/files/bundle.h"
+#include "formats/bundle.h"
 
 #include "base/os/file.h"
 #include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+bool blob_starts_with(Blob blob, const char *prefix) {
+    return blob.size >= strlen(prefix) && memcmp(blob_bytes(blob), prefix, strlen(prefix)) == 0;
+}
+
+fr_status blob_buffer(Blob blob, Buffer **buffer, fr_error *error) {
+    return buffer_part(blob.buffer, blob.offset, blob.size, buffer, error);
+}
+
+bool blob_is_pointer(Blob blob) {
+    return blob_starts_with(blob, "version https://git-lfs");
+}
+
+fr_status blob_refuse_pointer(Blob blob, const char *name, fr_error *error) {
+    if (blob_is_pointer(blob))
+        return fail(error, FR_INVALID_MODEL, "'%s': it is a Git LFS pointer (fetch the file with `git lfs pull`)", name);
+    return FR_OK;
+}
+
+const char *path_join(Pool *pool, const char *folder, const char *name, size_t length) {
+    size_t size = strlen(folder) + length + 2;
+    char *path = pool_zeroed(pool, size, 1);
+    if (path)
+        snprintf(path, size, "%s%s%.*s", folder, !*folder || name_ends_with(folder, "/") ? "" : "/", (int)length, name);
+    return path;
+}
 
 void bundle_free(Bundle *bundle) {
     for (int i = 0; i < bundle->buffers.count; i++)
@@ -62,7 +88,7 @@ static fr_status map_from_folder(Bundle *bundle, const char *name, fr_error *err
     return status;
 }
 
-fr_status bundle_find(Bundle *bundle, const char *name, Blob *blob, fr_error *error) {
+fr_status bundle_peek(Bundle *bundle, const char *name, Blob *blob, fr_error *error) {
     *blob = (Blob){0};
     if (!(name = normal_name(&bundle->pool, name)))
         return fail_memory(error);
@@ -71,6 +97,13 @@ fr_status bundle_find(Bundle *bundle, const char *name, Blob *blob, fr_error *er
     const Blob *found = map_get_text(&bundle->files, name);
     *blob = found ? *found : *blob;
     return FR_OK;
+}
+
+fr_status bundle_find(Bundle *bundle, const char *name, Blob *blob, fr_error *error) {
+    TRY(bundle_peek(bundle, name, blob, error));
+    fr_status status = blob_refuse_pointer(*blob, name, error);
+    *blob = status == FR_OK ? *blob : (Blob){0};
+    return status;
 }
 
 /* Hidden files are left out: macOS puts a "._NAME" beside each file that it archives. */
@@ -108,6 +141,11 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+void names_sort(NameList *names) {
+    if (names->count)
+        qsort((void *)names->at, (size_t)names->count, sizeof *names->at, compare_names);
+}
+
 fr_status bundle_list(Bundle *bundle, const char *prefix, const char *suffix, NameList *names, fr_error *error) {
     bool room = !bundle->folder || list_folder(bundle, prefix, suffix, names);
     for (int i = 0; room && !bundle->folder && i < bundle->names.count; i++) {
@@ -115,7 +153,6 @@ fr_status bundle_list(Bundle *bundle, const char *prefix, const char *suffix, Na
         if (strncmp(name, prefix, strlen(prefix)) == 0 && is_listed(name, suffix))
             room = VECTOR_PUSH(names, name);
     }
-    if (names->count)
-        qsort((void *)names->at, (size_t)names->count, sizeof *names->at, compare_names);
+    names_sort(names);
     return room ? FR_OK : fail_memory(error);
 }

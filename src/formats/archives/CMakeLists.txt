@@ -1,0 +1,14 @@
+ferrule_add_sources()
+ferrule_provide(ARCHIVES)
+find_package(ZLIB REQUIRED)
+target_link_libraries(ferrule_objects PUBLIC ZLIB::ZLIB)
+
+# minizip goes into the library, so that a program needs nothing more at run time.
+find_path(MINIZIP_INCLUDE minizip/unzip.h)
+find_library(MINIZIP_ARCHIVE libminizip.a)
+if(MINIZIP_INCLUDE AND MINIZIP_ARCHIVE)
+  ferrule_absorb(${MINIZIP_ARCHIVE})
+  set_source_files_properties(
+    zip.c TARGET_DIRECTORY ferrule_objects
+    PROPERTIES COMPILE_DEFINITIONS FERRULE_HAS_MINIZIP INCLUDE_DIRECTORIES ${MINIZIP_INCLUDE})
+endif()
