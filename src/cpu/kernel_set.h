@@ -106,9 +106,12 @@ typedef struct WinogradKernels {
     int size;
     void (*weights)(float *to, ptrdiff_t step, const float *taps, int64_t count); /* 9 rows of `count` */
     void (*input)(float *to, ptrdiff_t step, const float *const *pixels, int64_t channels);
-    /* Stores the pixels whose offset, into `out` and the addend, is not negative. */
-    void (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
+    /* Stores the pixels whose offset, into `out` and the addend, is not negative. False if a sum is not finite. */
+    bool (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
                    const Finish *finish, int64_t channels);
+    /* The same pixels by the definition of a convolution. `weights` is a transformed panel of `depth` rows. */
+    void (*direct)(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights, int64_t depth,
+                   const float *bias, const Finish *finish, int64_t channels);
 } WinogradKernels;
 
 /* A block-quantised matrix, packed for one instruction set. A band is CODE_VECTORS vectors of the product's columns.
@@ -183,6 +186,7 @@ typedef struct RowKernels {
     void (*scale)(float *to, const float *from, float factor, int64_t count);
     void (*add_scaled)(float *to, const float *from, float factor, int64_t count);
     void (*hide)(float *row, const uint8_t *visible, int64_t count); /* with minus infinity */
+    int64_t (*fill_hidden)(float *row, float filler, int64_t count); /* replaces and counts minus infinities */
     float (*largest)(const float *row, int64_t count);               /* may pass over NaN */
     float (*exponentiate)(float *row, float top, int64_t count);     /* exp(x - top) in place; returns the sum */
     /* to[i] = x . rows[i], and to += the sum of weights[i] * rows[i]. */

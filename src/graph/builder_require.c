@@ -33,10 +33,20 @@ Dim builder_unify(Builder *b, Dim x, Dim y, const char *what) {
     return simpler(x, y);
 }
 
-/* Whether `part` is min(whole, n), as a slice of a table of n positions is. Then neither is 1 unless both are. */
+static Dim small_value(void *context, int symbol, Dim itself) {
+    return dim_min(dim_max(DIM(dim_lowest(itself)), DIM(2 + symbol + *(const int *)context)), DIM(dim_highest(itself)));
+}
+
+/* Whether `part` is `whole` until a table of positions runs out, as min(whole, n) is. A run past that point is tried
+ * again at its very shapes. */
 static bool is_capped(Dim part, Dim whole) {
     int64_t cap = dim_highest(part);
-    return cap > 1 && cap < INT64_MAX && dim_same(part, dim_min(whole, DIM(cap)));
+    if (cap <= 1 || cap == INT64_MAX)
+        return false;
+    bool agree = dim_highest(whole) > cap;
+    for (int step = 0; step < 6; step += 5)
+        agree &= dim_same(dim_replace_symbols(part, small_value, &step), dim_replace_symbols(whole, small_value, &step));
+    return dim_same(part, dim_min(whole, DIM(cap))) || agree;
 }
 
 static Dim broadcast_extents(Builder *b, Dim x, Dim y) {

@@ -263,6 +263,15 @@ static bool has_symbolic_input(const Node *node) {
     return false;
 }
 
+/* Shapes that a model computes in i32 are followed as if nothing wrapped. A run in which something would is tried again
+ * with its shapes as constants, which do wrap: see state_run. */
+static void require_no_wrap(Builder *b, const Dim *dims, int count) {
+    for (int i = 0; i < count; i++) {
+        builder_require_at_most(b, dims[i], DIM(INT32_MAX), "an extent in i32 must not overflow");
+        builder_require_at_most(b, DIM(INT32_MIN), dims[i], "an extent in i32 must not overflow");
+    }
+}
+
 Value *builder_propagate_dims(Builder *b, const Node *node) {
     Value *result = node->outputs[0];
     int count = fact_symbolic_count(&result->fact);
@@ -274,6 +283,8 @@ Value *builder_propagate_dims(Builder *b, const Node *node) {
     if (!result->dims &&
         (node->op->evaluate_dims ? node->op->evaluate_dims(node, dims) : move_dims(b, node, count, dims)))
         result->dims = builder_copy_dims(b, &result->fact, dims);
+    if (result->dims && value_type(result) == FR_I32 && node->op->evaluate_dims && node->input_count)
+        require_no_wrap(b, result->dims, count);
     if (!result->dims || node->first_symbol < node->end_symbol)
         return NULL;
     int64_t storage[MAX_SYMBOLIC_ELEMENTS];

@@ -32,8 +32,8 @@ bool check_attention(Builder *b, const Node *node) {
     const Value *q = node->inputs[ATTENTION_Q], *k = node->inputs[ATTENTION_K], *v = node->inputs[ATTENTION_V];
     if (!check_float(b, q, "q") || !check_type(b, k, value_type(q), "k") || !check_type(b, v, value_type(q), "v") ||
         !check_ranks(b, q, 4, 4, "q") || !check_ranks(b, k, 4, 4, "k") || !check_ranks(b, v, 4, 4, "v") ||
-        !BUILDER_CHECK(b, isfinite(attrs->scale) && isfinite(attrs->relative_scale) && isfinite(attrs->softcap),
-                       "the scales and the cap must be finite") ||
+        !BUILDER_CHECK(b, isfinite(attrs->scale) && isfinite(attrs->relative_scale) && isfinite(attrs->softcap) && isfinite(attrs->hidden_score),
+ "the scales, the cap and the hidden score must be finite") ||
         !BUILDER_CHECK(b, attrs->softcap >= 0 && attrs->window >= 0, "the cap and the window must not be negative") ||
         !check_offset(b, DIM(attrs->window), "the window") || !check_offset(b, attrs->relative_offset, "the offset"))
         return false;
@@ -101,15 +101,19 @@ static void attend(const Head *h, int64_t head, int64_t query) {
     int64_t end = attrs->causal || attrs->window ? own + 1 : h->length;
     load_features(&h->e->in[ATTENTION_Q], h->batch, query, head, h->query);
     double peak = -INFINITY, total = 0;
-    for (int64_t key = first; key < end; key++)
-        peak = fmax(peak, h->scores[key].real = score_of(h, head, query, key));
+    bool fills = attrs->hidden_score != 0;
+    for (int64_t key = first; key < end; key++) {
+        double score = h->scores[key].real = score_of(h, head, query, key);
+        peak = fmax(peak, score == -INFINITY && fills ? attrs->hidden_score : score);
+    }
     memset(h->sums, 0, (size_t)h->value_depth * sizeof(Scalar));
     for (int64_t key = first; key < end; key++) {
-        if (h->scores[key].real == -INFINITY)
+        bool is_hidden = h->scores[key].real == -INFINITY;
+        if (is_hidden && !fills)
             continue;
-        double weight = exp(h->scores[key].real - peak);
+        double weight = exp((is_hidden ? attrs->hidden_score : h->scores[key].real) - peak);
         total += weight;
-        for (int64_t i = 0; i < h->value_depth; i++)
+        for (int64_t i = 0; i < h->value_depth && !(is_hidden && attrs->zero_hidden_rows); i++)
             h->sums[i].real += weight * h->values[key * h->value_depth + i].real;
     }
     for (int64_t i = 0; total != 0 && i < h->value_depth; i++)
@@ -174,11 +178,11 @@ static Value *build_visible(Builder *b, const AttentionAttrs *attrs, Dim queries
     return attrs->window ? build_within(b, age, DIM(attrs->window)) : build_with(b, MAP_GREATER_EQUAL, age, 0);
 }
 
-static Value *build_scores(Builder *b, const Node *node, Value *const *inputs, Value *length) {
+static Value *build_scores(Builder *b, const Node *node, Value *const *inputs) {
     const AttentionAttrs *attrs = node->attrs;
     fr_type type = working_type(result_type(node));
     Value *q = inputs[ATTENTION_Q], *k = inputs[ATTENTION_K], *hidden = build_real(b, type, -INFINITY);
-    Dim queries = value_extent(q, POSITION), keys = value_extent(k, POSITION);
+    Dim keys = value_extent(k, POSITION);
     q = build_swap_axes(b, build_cast(b, q, type), POSITION, HEAD);
     k = build_move_axis(b, build_cast(b, k, type), POSITION, -1);
     Value *scores = grouped_product(b, q, k);
@@ -195,20 +199,30 @@ static Value *build_scores(Builder *b, const Node *node, Value *const *inputs, V
         scores = build_select(b, bias, scores, hidden);
     else if (bias)
         scores = build_add(b, scores, build_cast(b, bias, type));
-    if (!length && !attrs->causal && !attrs->window)
-        return scores;
-    Value *visible = build_visible(b, attrs, queries, keys, length ? length : build_dim(b, FR_I32, keys));
-    return build_select(b, visible, scores, hidden);
+    return scores;
+}
+
+static Value *build_weights(Builder *b, const Node *node, Value *scores, Value *length) {
+    const AttentionAttrs *attrs = node->attrs;
+    Dim queries = value_extent(node->inputs[ATTENTION_Q], POSITION), keys = value_extent(node->inputs[ATTENTION_K], POSITION);
+    Value *is_hidden = build_with(b, MAP_EQUAL, scores, -INFINITY);
+    if (attrs->hidden_score != 0)
+        scores = build_select(b, is_hidden, build_like(b, scores, attrs->hidden_score), scores);
+    if (length || attrs->causal || attrs->window) {
+        Value *visible = build_visible(b, attrs, queries, keys, length ? length : build_dim(b, FR_I32, keys));
+        scores = build_select(b, visible, scores, build_like(b, scores, -INFINITY));
+    }
+    Value *weights = build_softmax(b, scores, -1, false), *zero = build_like(b, scores, 0);
+    if (!attrs->zero_hidden_rows)
+        return weights;
+    weights = attrs->hidden_score != 0 ? build_select(b, is_hidden, zero, weights) : weights;
+    return build_select(b, build_with(b, MAP_EQUAL, build_reduce_axis(b, REDUCE_MAX, scores, -1), -INFINITY), zero, weights);
 }
 
 static void expand_attention(Builder *b, const Node *node, Value *const *inputs, Value **results) {
     Value *length = node_input(node, ATTENTION_LENGTHS) ? build_along(b, inputs[ATTENTION_LENGTHS], 0, 4) : NULL;
-    Value *scores = build_scores(b, node, inputs, length), *weights = build_softmax(b, scores, -1, false);
-    Value *zero = build_like(b, scores, 0), *v = build_cast(b, inputs[ATTENTION_V], working_type(result_type(node)));
-    if (ATTRS(node, AttentionAttrs)->zero_hidden_rows) {
-        Value *all_hidden = build_with(b, MAP_EQUAL, build_reduce_axis(b, REDUCE_MAX, scores, -1), -INFINITY);
-        weights = build_select(b, all_hidden, zero, weights);
-    }
+    Value *weights = build_weights(b, node, build_scores(b, node, inputs), length);
+    Value *zero = build_like(b, weights, 0), *v = build_cast(b, inputs[ATTENTION_V], working_type(result_type(node)));
     v = build_swap_axes(b, v, POSITION, HEAD);
     if (length) { /* past its length a cache may hold anything, and zero times NaN is NaN */
         Value *key = build_iota(b, FR_I32, &(Shape){2, {value_extent(inputs[ATTENTION_V], POSITION), DIM(1)}}, 0);
@@ -232,7 +246,7 @@ const Op op_attention = {
     OP_ATTRS(AttentionAttrs, FIELD(AttentionAttrs, scale, FIELD_REAL), FIELD(AttentionAttrs, softcap, FIELD_REAL),
              FIELD(AttentionAttrs, relative_scale, FIELD_REAL), FIELD(AttentionAttrs, relative_offset, FIELD_DIM),
              FIELD(AttentionAttrs, window, FIELD_INT), FIELD(AttentionAttrs, causal, FIELD_BOOL),
-             FIELD(AttentionAttrs, zero_hidden_rows, FIELD_BOOL)),
+             FIELD(AttentionAttrs, zero_hidden_rows, FIELD_BOOL), FIELD(AttentionAttrs, hidden_score, FIELD_REAL)),
     .infer = infer_attention,
     .evaluate = evaluate_attention,
     .expand = expand_attention,

@@ -30,31 +30,39 @@ static void infer_softmax(Builder *b, const Node *node) {
 
 static void softmax_line(const void *attrs, Scalar *values, int64_t count) {
     bool logarithm = ((const SoftmaxAttrs *)attrs)->log;
-    double peak = -INFINITY, total = 0;
+    double peak = -INFINITY, rest = 0, peaks = 0;
     for (int64_t i = 0; i < count; i++)
         peak = values[i].real > peak ? values[i].real : peak;
     for (int64_t i = 0; i < count; i++) {
         double shifted = values[i].real - peak, weight = exp(shifted);
         values[i].real = logarithm ? shifted : weight;
-        total += weight;
+        *(shifted == 0 ? &peaks : &rest) += weight;
     }
-    double log_total = log(total);
+    double log_total = log1p(rest + (peaks - 1));
     for (int64_t i = 0; i < count; i++)
-        values[i].real = logarithm ? values[i].real - log_total : values[i].real / total;
+        values[i].real = logarithm ? values[i].real - log_total : values[i].real / (rest + peaks);
 }
 
 static fr_status evaluate_softmax(Evaluation *e) {
     return transform_lines(e, (int)ATTRS(e->node, SoftmaxAttrs)->axis, softmax_line);
 }
 
+/* The peak's weight of 1 is kept out of the sum, where it would round away the others that a log near zero is made of. */
+static Value *log_of_total(Builder *b, Value *shifted, Value *weights, int axis) {
+    Value *is_peak = build_with(b, MAP_EQUAL, shifted, 0), *zero = build_like(b, weights, 0);
+    Value *rest = build_reduce_axis(b, REDUCE_SUM, build_select(b, is_peak, zero, weights), axis);
+    Value *peaks = build_reduce_axis(b, REDUCE_SUM, build_select(b, is_peak, weights, zero), axis);
+    return build_unary(b, MAP_LOG1P, build_add(b, rest, build_with(b, MAP_SUB, peaks, 1)));
+}
+
 static void expand_softmax(Builder *b, const Node *node, Value *const *inputs, Value **results) {
     const SoftmaxAttrs *attrs = node->attrs;
+    int axis = (int)attrs->axis;
     Value *x = build_cast(b, inputs[0], working_type(result_type(node)));
-    Value *shifted = build_sub(b, x, build_reduce_axis(b, REDUCE_MAX, x, (int)attrs->axis));
+    Value *shifted = build_sub(b, x, build_reduce_axis(b, REDUCE_MAX, x, axis));
     Value *weights = build_unary(b, MAP_EXP, shifted);
-    Value *total = build_reduce_axis(b, REDUCE_SUM, weights, (int)attrs->axis);
-    Value *y = attrs->log ? build_sub(b, shifted, build_unary(b, MAP_LOG, total))
-                          : build_mul(b, weights, build_unary(b, MAP_RECIP, total));
+    Value *y = attrs->log ? build_sub(b, shifted, log_of_total(b, shifted, weights, axis))
+                          : build_mul(b, weights, build_unary(b, MAP_RECIP, build_reduce_axis(b, REDUCE_SUM, weights, axis)));
     results[0] = build_cast(b, y, result_type(node));
 }
 

@@ -53,7 +53,7 @@ Value *simplify_to_dims(Builder *b, const Node *node);
 Value *build_within(Builder *b, Value *position, Dim extent);
 
 /* Whether an integer or bool element can stand for `dim` without wrapping. An expression that may fit i32 is taken
- * to, since models that compute their shapes in that type rely on it. */
+ * to, since models that compute their shapes in that type rely on it; the builder makes that a requirement. */
 bool dim_fits_type(Dim dim, fr_type type);
 
 /* Keeps a constant offset or amount of padding within 32 bits, so that kernels can add to it freely. */

@@ -11,7 +11,10 @@ enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_RELATIVE
  *   relative, optional, [B, H, S, R]: read as diag_gather with `relative_offset` would.
  *   lengths, optional, i32 [B]: only that many keys exist, and the number stands for T below.
  * Query i sits at key position i + T - S. `causal` hides later keys, and `window` (0 for none) all but that many up to
- * the query's own. A row with every key hidden gives zeros if `zero_hidden_rows`; otherwise it is unspecified. */
+ * the query's own. A row with every key hidden gives zeros if `zero_hidden_rows`; otherwise it is unspecified.
+ * Many models give a masked key a finite score such as -10000, which then counts beside scores that are as low. With a
+ * `hidden_score`, a key that the bias hides (by false, or minus infinity) has that score. With `zero_hidden_rows` too,
+ * its weight is dropped after the softmax. */
 typedef struct AttentionAttrs {
     double scale;
     double softcap; /* cap(x) = softcap * tanh(x / softcap); 0 for none */
@@ -19,6 +22,7 @@ typedef struct AttentionAttrs {
     Dim relative_offset;
     int64_t window;
     bool causal, zero_hidden_rows;
+    double hidden_score; /* 0 for none */
 } AttentionAttrs;
 extern const Op op_attention;
 

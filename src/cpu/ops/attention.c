@@ -137,7 +137,12 @@ static void weigh(const Part *t, int64_t row, float *scores, int64_t count) {
         return;
     adjust_scores(t, t->first_query + row, t->first_key + first, scores + first, end - first);
     Tally *tally = &t->tallies[row];
+    /* Keys whose weight is dropped count towards the total alone. */
+    float filler = (float)t->attrs->hidden_score;
+    bool drops = t->attrs->zero_hidden_rows;
+    int64_t hidden = filler != 0 ? rows->fill_hidden(scores + first, drops ? -INFINITY : filler, end - first) : 0;
     float top = rows->largest(scores + first, end - first);
+    top = hidden && filler > top ? filler : top;
     if (top > tally->top && tally->total != 0) {
         float shrink = expf(tally->top - top), *sums = t->sums + row * t->p->value_pitch;
         tally->total *= shrink;
@@ -145,6 +150,8 @@ static void weigh(const Part *t, int64_t row, float *scores, int64_t count) {
     }
     tally->top = top > tally->top ? top : tally->top;
     tally->total += rows->exponentiate(scores + first, tally->top == -INFINITY ? 0 : tally->top, end - first);
+    if (hidden && drops)
+        tally->total += (float)hidden * expf(filler - tally->top);
 }
 
 static void attend_in_place(const Part *t) {

@@ -162,20 +162,29 @@ static Corner corner_of(const Call *call, int64_t tile) {
     return (Corner){line / p->down, line % p->down * size, tile % p->across * size};
 }
 
-static void transform_input(const Call *call, int64_t tile, float *to) {
+static void find_pixels(const Call *call, int64_t tile, const float **pixel) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const WinogradParams *p = call->params;
     const Tensor *x = &call->in[0];
     const Corner corner = corner_of(call, tile);
     const int side = kernel->transforms->size + 2;
-    const float *pixels[MAX_POSITIONS], **pixel = pixels;
     for (int64_t row = corner.y - p->top; row < corner.y - p->top + side; row++)
         for (int64_t column = corner.x - p->left; column < corner.x - p->left + side; column++) {
             bool inside = (uint64_t)row < (uint64_t)x->shape[1] && (uint64_t)column < (uint64_t)x->shape[2];
             int64_t offset = corner.item * x->strides[0] + row * x->strides[1] + column * x->strides[2];
             *pixel++ = inside ? (const float *)x->data + offset : padding_of(kernel);
         }
-    kernel->transforms->input(to, p->input_step, pixels, kernel->depth);
+}
+
+static void transform_input(const Call *call, int64_t tile, float *to) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const float *pixels[MAX_POSITIONS];
+    find_pixels(call, tile, pixels);
+    kernel->transforms->input(to, ((const WinogradParams *)call->params)->input_step, pixels, kernel->depth);
+}
+
+static const float *panel_at(const WinogradKernel *kernel, int64_t first) {
+    return (const float *)kernel->base.weights + first * kernel->positions * kernel->depth;
 }
 
 static void transform_output(const Call *call, int64_t tile, const float *from, int64_t first, int64_t columns) {
@@ -190,8 +199,12 @@ static void transform_output(const Call *call, int64_t tile, const float *from, 
             *offset++ = row < y->shape[1] && column < y->shape[2] ? (ptrdiff_t)(place * kernel->columns) : -1;
         }
     Finish finish = head_finish(call, first);
-    kernel->transforms->output((float *)y->data + first, offsets, from, ((WinogradParams *)call->params)->gemm_step,
-                               head_bias(call, first), &finish, columns);
+    float *out = (float *)y->data + first;
+    const float *bias = head_bias(call, first), *pixels[MAX_POSITIONS];
+    if (kernel->transforms->output(out, offsets, from, ((WinogradParams *)call->params)->gemm_step, bias, &finish, columns))
+        return;
+    find_pixels(call, tile, pixels);
+    kernel->transforms->direct(out, offsets, pixels, panel_at(kernel, first), kernel->depth, bias, &finish, columns);
 }
 
 /* On each line of each run of neighbouring tiles. */
@@ -216,7 +229,7 @@ static void multiply_positions(const Call *call, char *room, int64_t tiles, int6
     const WinogradParams *p = call->params;
     const Multiplier *m = &kernel->base.simd->floats;
     const int64_t each = kernel->depth * round_up(columns, m->lanes);
-    const float *weights = (const float *)kernel->base.weights + first * kernel->positions * kernel->depth;
+    const float *weights = panel_at(kernel, first);
     Strip strip = {
         .a_step = p->pitch * 4, .c_step = m->panel, .rows = tiles, .columns = columns, .depth = kernel->depth};
     for (int64_t position = 0; position < kernel->positions; position++, weights += each) {

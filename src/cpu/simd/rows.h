@@ -22,6 +22,16 @@ static void row_hide(float *row, const uint8_t *visible, int64_t count) {
     });
 }
 
+static int64_t row_fill_hidden(float *row, float filler, int64_t count) {
+    Words found = {0};
+    FOR_HOT_VECTORS(count, {
+        Floats x = load_part(row + i, n);
+        found -= x == -INFINITY;
+        store_part(row + i, choose(x == -INFINITY, splat(filler), x), n);
+    });
+    return (int64_t)lane_sum(to_floats(found));
+}
+
 static float row_largest(const float *row, int64_t count) {
     return join_lanes(fold_row(row, count, -INFINITY, greater, greater), greater);
 }
@@ -139,5 +149,5 @@ static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t s
     });
 }
 
-static const RowKernels row_kernels = {row_scale, row_add_scaled, row_hide,      row_largest, row_exponentiate,
+static const RowKernels row_kernels = {row_scale, row_add_scaled, row_hide, row_fill_hidden, row_largest, row_exponentiate,
                                        row_dots,  row_mix,        row_transpose, row_search,  row_lstm};

@@ -29,6 +29,13 @@ INLINE void weight_line(Floats *to, const Floats *g, int size) {
     }
 }
 
+/* Undoes weight_line, to within rounding. */
+INLINE void tap_line(Floats *g, const Floats *from, int size) {
+    g[0] = from[0] * (size == 2 ? 1 : NEAR2 * FAR2);
+    g[1] = (from[1] - from[2]) * (size == 2 ? 1 : NEAR * (NEAR2 - FAR2));
+    g[2] = from[size + 1];
+}
+
 INLINE void input_line(Floats *to, const Floats *d, int size) {
     if (size == 2) {
         to[0] = d[0] - d[2], to[1] = d[1] + d[2], to[2] = d[2] - d[1], to[3] = d[3] - d[1];
@@ -78,6 +85,25 @@ INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats va
         store_part(out + offset + channel, finish_lanes(finish, value, offset + channel, n), n);
 }
 
+/* A transform mixes a tile's pixels, so a NaN or an infinity in one would spoil results whose window does not hold it. */
+OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
+                             int64_t depth, const float *bias, const Finish *finish, int64_t channels, int size) {
+    const int side = size + 2;
+    const int64_t width = round_up(channels, LANES);
+    FOR_VECTORS(channels, {
+        Floats sums[16] = {{0}}, taps[3][3];
+        for (int64_t k = 0; k < depth; k++) {
+            TRANSFORM_SQUARE(tap_line, side, 3, load(weights + ((y * side + x) * depth + k) * width + i), taps[y][x] = value);
+            for (int at = 0; at < size * size; at++)
+                for (int tap = 0; tap < 9; tap++)
+                    sums[at] = plus_times(sums[at], pixels[(at / size + tap / 3) * side + at % size + tap % 3][k],
+                                          taps[tap / 3][tap % 3]);
+        }
+        for (int at = 0; at < size * size; at++)
+            store_pixel(out, offsets[at], i, sums[at] + (bias ? load_part(bias + i, n) : splat(0)), finish, n);
+    });
+}
+
 #define DEFINE_WINOGRAD(tile_size)                                                                                     \
     static void winograd_weights_##tile_size(float *to, ptrdiff_t step, const float *taps, int64_t count) {            \
         const int size = tile_size, side = size + 2;                                                                   \
@@ -90,19 +116,25 @@ INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats va
         FOR_HOT_VECTORS(channels, TRANSFORM_SQUARE(input_line, side, side, load_part(pixels[y * side + x] + i, n),     \
                                                    store_part(to + (y * side + x) * step + i, value, n)));             \
     }                                                                                                                  \
-    static void winograd_output_##tile_size(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step,   \
+    static bool winograd_output_##tile_size(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step,   \
                                             const float *bias, const Finish *shared, int64_t channels) {               \
         const int size = tile_size, side = size + 2;                                                                   \
         const Finish finish = *shared;                                                                                 \
-        FOR_HOT_VECTORS(channels, {                                                                                    \
-            Floats start = bias ? load_part(bias + i, n) : splat(0);                                                   \
-            TRANSFORM_SQUARE(output_line, side, size, load_part(from + (y * side + x) * step + i, n),                  \
-                             store_pixel(out, offsets[y * size + x], i, value + start, &finish, n));                   \
-        });                                                                                                            \
+        Floats poison = splat(0); /* stays 0 unless it meets a sum that is not finite */ \
+        FOR_HOT_VECTORS(channels, { \
+            Floats start = bias ? load_part(bias + i, n) : splat(0), all = splat(0); \
+            TRANSFORM_SQUARE(output_line, side, size, load_part(from + (y * side + x) * step + i, n), \
+                             (all += value, store_pixel(out, offsets[y * size + x], i, value + start, &finish, n))); \
+            poison += all * 0; \
+        }); \
+        return !any(poison != 0); \
+    } \
+    static void winograd_direct_##tile_size(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights, int64_t depth, const float *bias, const Finish *finish, int64_t channels) { \
+        winograd_direct(out, offsets, pixels, weights, depth, bias, finish, channels, tile_size); \
     }
 
 DEFINE_WINOGRAD(2)
 DEFINE_WINOGRAD(4)
 
-static const WinogradKernels winograd_kernels[] = {{2, winograd_weights_2, winograd_input_2, winograd_output_2},
-                                                   {4, winograd_weights_4, winograd_input_4, winograd_output_4}};
+static const WinogradKernels winograd_kernels[] = {{2, winograd_weights_2, winograd_input_2, winograd_output_2, winograd_direct_2},
+                                                   {4, winograd_weights_4, winograd_input_4, winograd_output_4, winograd_direct_4}};

@@ -86,28 +86,46 @@ static Value *capped(Builder *b, Value *scores, double cap) {
     return cap > 0 ? build_scaled(b, build_unary(b, MAP_TANH, build_with(b, MAP_DIV, scores, cap)), cap) : scores;
 }
 
-static Value *wide_scores(Builder *b, const Attending *a, ScoreStage stage) {
+static Value *zeroed_if_hidden(Builder *b, Value *scores, Value *weights) {
+    Value *is_hidden = build_with(b, MAP_EQUAL, build_reduce_axis(b, REDUCE_MAX, scores, 3), -INFINITY);
+    return build_select(b, is_hidden, build_like(b, weights, 0), weights);
+}
+
+Value *build_wide_scores(Builder *b, const Attending *a, ScoreStage stage) {
     Value *q = build_swap_axes(b, build_widened(b, a->q), 1, 2);
     Value *k = build_swap_axes(b, for_each_query_head(b, a, a->k), 2, 3);
     Value *scores = build_scaled(b, build_matmul(b, q, k), a->attrs.scale);
-    if (stage >= SCORES_CAPPED_AND_MASKED && !a->caps_last)
+    if (stage >= SCORES_CAPPED)
         scores = capped(b, scores, a->attrs.softcap);
-    if (stage >= SCORES_MASKED)
+    if (stage >= SCORES_CAPPED_AND_MASKED)
         scores = hide_by_position(b, a, masked(b, scores, a->bias));
-    if (stage >= SCORES_CAPPED_AND_MASKED && a->caps_last)
-        scores = capped(b, scores, a->attrs.softcap);
-    return stage >= SCORES_NORMALISED ? normalised(b, a, scores) : scores;
+    if (stage < SCORES_NORMALISED)
+        return scores;
+    return a->attrs.zero_hidden_rows ? zeroed_if_hidden(b, scores, normalised(b, a, scores)) : normalised(b, a, scores);
 }
 
 Value *build_attention_scores(Builder *b, const Attending *a, ScoreStage stage) {
-    return build_cast(b, wide_scores(b, a, stage), type_of(a->q));
+    return build_cast(b, build_wide_scores(b, a, stage), type_of(a->q));
+}
+
+Value *build_weighted_values(Builder *b, const Attending *a, Value *weights) {
+    Value *values = for_each_query_head(b, a, a->v);
+    Value *y = build_matmul(b, build_cast(b, weights, type_of(values)), values);
+    return build_swap_axes(b, build_cast(b, y, type_of(a->q)), 1, 2);
+}
+
+void attending_band(Builder *b, Attending *a, Value *first, int64_t before, int64_t after) {
+    Value *query = build_add(b, build_iota(b, FR_I32, SHAPE(extent_of(a->q, 1), DIM(1)), 0), first);
+    Value *ahead = build_sub(b, build_positions(b, FR_I32, extent_of(a->k, 1)), query);
+    if (before >= 0)
+        attending_mask(b, a, build_with(b, MAP_GREATER_EQUAL, ahead, -fmin((double)before, INT32_MAX)));
+    if (after >= 0)
+        attending_mask(b, a, build_with(b, MAP_LESS_EQUAL, ahead, fmin((double)after, INT32_MAX)));
 }
 
 Value *build_attention(Builder *b, const Attending *a) {
-    if (a->sinks || a->caps_last) {
-        Value *y = build_matmul(b, wide_scores(b, a, SCORES_NORMALISED), for_each_query_head(b, a, a->v));
-        return build_swap_axes(b, build_cast(b, y, type_of(a->q)), 1, 2);
-    }
+    if (a->sinks)
+        return build_weighted_values(b, a, build_wide_scores(b, a, SCORES_NORMALISED));
     Shape scores = {4, {extent_of(a->q, 0), extent_of(a->q, 2), extent_of(a->q, 1), extent_of(a->k, 1)}};
     Value *bias = a->bias ? build_broadcast(b, a->bias, &scores) : NULL;
     Value *inputs[ATTENTION_INPUTS] = {a->q, a->k, a->v, bias, [ATTENTION_LENGTHS] = a->lengths};

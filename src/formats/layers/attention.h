@@ -17,13 +17,20 @@ typedef struct Attending {
     Value *lengths; /* optional i32 [B] */
     Value *sinks;   /* optional [H]: a score that joins each softmax, and has no value */
     AttentionAttrs attrs;
-    bool caps_last; /* the cap applies after the masks, so that it lets some of a hidden key through */
 } Attending;
 
 /* Adds a mask to those that it has: a bool, where false hides a key, or numbers to add to the scores. Takes NULL. */
 void attending_mask(Builder *b, Attending *a, Value *mask);
 
-typedef enum ScoreStage { SCORES_SCALED, SCORES_MASKED, SCORES_CAPPED_AND_MASKED, SCORES_NORMALISED } ScoreStage;
+typedef enum ScoreStage { SCORES_SCALED, SCORES_CAPPED, SCORES_CAPPED_AND_MASKED, SCORES_NORMALISED } ScoreStage;
 
 Value *build_attention(Builder *b, const Attending *a);
 Value *build_attention_scores(Builder *b, const Attending *a, ScoreStage stage); /* [B, H, S, T] */
+
+/* The two halves of an attention whose weights something else reads or changes. The scores are at least f32. */
+Value *build_wide_scores(Builder *b, const Attending *a, ScoreStage stage);
+Value *build_weighted_values(Builder *b, const Attending *a, Value *weights);
+
+/* Hides the keys that lie more than `before` places before a query or `after` places after it; -1 for no bound. The
+ * first query sits at the key `first`, an i32 that broadcasts to [B, 1, 1, 1]. */
+void attending_band(Builder *b, Attending *a, Value *first, int64_t before, int64_t after);

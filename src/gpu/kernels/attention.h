@@ -43,12 +43,24 @@ FUNCTION f32 score_of(Env env, Head head, index_t query, index_t key, f32 produc
     const BIAS_value bias = visible ? BIAS_get(BIAS_ROW(row) + key * BIAS_PITCH) : 0;
     score = !BIAS_IS_MASK ? score + bias : bias != 0 ? score : HIDDEN;
 #endif
+#ifdef HIDDEN_SCORE
+    score = score == HIDDEN ? HIDDEN_SCORE : score;
+#endif
     return visible ? score : HIDDEN;
 }
 
 /* exp(score - peak), where a row with nothing visible so far has no weight. */
 FUNCTION f32 weight_of(f32 score, f32 peak) {
     return quick_exp(score - (peak == HIDDEN ? 0 : peak));
+}
+
+/* What the value is multiplied by, once the weight has gone into the total. */
+FUNCTION f32 kept_weight(f32 score, f32 weight) {
+#ifdef HIDDEN_SCORE
+    return DROPS_HIDDEN && score == HIDDEN_SCORE ? 0 : weight;
+#else
+    return weight;
+#endif
 }
 
 FUNCTION f32 normalised(f32 sum, f32 total) {

@@ -59,7 +59,7 @@ KERNEL {
         const f32 fade = weight_of(peak, highest), weight = weight_of(score, highest);
         peak = highest;
         total = total * fade + weight;
-        weights[THREAD] = weight;
+        weights[THREAD] = kept_weight(score, weight);
         BARRIER();
         EACH(i, V_WIDTH)
             sums[i] *= fade;

@@ -78,8 +78,11 @@ KERNEL {
         }
         EACH(j, 4) {
             f32 column[4];
-            EACH(i, 4)
-                totals[i] += column[i] = weight_of(scores[4 * i + j], peaks[i]);
+            EACH(i, 4) {
+                const f32 weight = weight_of(scores[4 * i + j], peaks[i]);
+                totals[i] += weight;
+                column[i] = kept_weight(scores[4 * i + j], weight);
+            }
             put_quad(weights + (4 * member + j) * PITCH(SIDE) + row, column);
         }
 

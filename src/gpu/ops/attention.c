@@ -73,6 +73,10 @@ static int declare_attention(Codegen *gen, const Node *node) {
     stage_real(gen, "SCALE", attrs->scale);
     if (attrs->softcap > 0)
         stage_real(gen, "SOFTCAP", attrs->softcap);
+    if (attrs->hidden_score != 0) {
+        stage_real(gen, "HIDDEN_SCORE", attrs->hidden_score);
+        stage_constant(gen, "DROPS_HIDDEN", attrs->zero_hidden_rows);
+    }
     declare_optional_inputs(gen, node);
     stage_source(gen, gpu_attention_h);
     return v.width;

@@ -37,8 +37,7 @@ static Value *match_masked(const Value *value, ScoreTerm *term) {
     return NULL;
 }
 
-/* Whether the number swallows any score that is added to it, so that adding it is the same as selecting it. */
-static bool absorbs(double number, fr_type type) {
+bool absorbs_scores(double number, fr_type type) {
     return number <= (type == FR_F16 ? -6e4 : -1e30);
 }
 
@@ -56,7 +55,7 @@ static bool push_addend(AttentionMatch *m, Value *addend, double scale, const Va
         scale *= factor;
     const Node *skew = value_made_by(addend, &op_diag_gather);
     if (!skew || m->relative.value || m->attrs.softcap != 0 || !same_shape(addend, scores))
-        return (!m->is_lowered || same_shape(addend, scores)) && push_term(m, term);
+        return push_term(m, term);
     m->relative = term;
     m->relative.value = skew->inputs[0];
     m->attrs.relative_scale = scale;
@@ -67,13 +66,12 @@ static bool push_addend(AttentionMatch *m, Value *addend, double scale, const Va
 static bool push_select(AttentionMatch *m, ScoreTerm term) {
     fr_type type = value_type(term.scores);
     term.number *= m->attrs.scale;
-    if (absorbs(term.number, type))
+    if (absorbs_scores(term.number, type))
         return push_term(m, term);
-    /* With nothing added afterwards, any low number gives the same weights: none, or all alike in a hidden row. */
     if (!hides_key(term.number) || m->term_count > 0 || m->relative.value)
         return false;
-    term.number = type_lowest(type);
-    m->is_lowered = true;
+    m->attrs.hidden_score = term.number;
+    term.number = -INFINITY;
     return push_term(m, term);
 }
 
@@ -94,7 +92,7 @@ static Value *step_back(const Value *scores, AttentionMatch *m) {
         return push_select(m, term) ? x : NULL;
     if ((x = match_with_any(scores, MAP_MAX, &number))) {
         term = (ScoreTerm){.kind = TERM_FLOOR, .number = number * m->attrs.scale, .scores = scores};
-        return absorbs(term.number, value_type(x)) && push_term(m, term) ? x : NULL;
+        return absorbs_scores(term.number, value_type(x)) && push_term(m, term) ? x : NULL;
     }
     x = m->attrs.softcap == 0 ? match_unary(scores, MAP_TANH) : NULL;
     m->attrs.softcap = m->attrs.scale;
@@ -153,8 +151,10 @@ bool attention_match(const Node *weighted_sum, AttentionMatch *match) {
         ATTRS(softmax, SoftmaxAttrs)->axis != value_rank(softmax->inputs[0]) - 1 ||
         !find_product(softmax->inputs[0], match, &visits))
         return false;
-    if (!again.value)
+    if (!again.value) { /* a guard against NaN has nothing to do where no score is infinite */
+        match->attrs.zero_hidden_rows &= match->attrs.hidden_score == 0;
         return true;
+    }
     ScoreTerm *last = &match->terms[0];
     last->number = -INFINITY;
     return match->term_count > 0 && last->kind == TERM_SELECT && last->value == again.value &&

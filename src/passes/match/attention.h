@@ -25,7 +25,6 @@ typedef struct AttentionMatch {
     const Value *by_heads;            /* the scores at a point where they have four axes, or NULL */
     ScoreTerm terms[MAX_SCORE_TERMS]; /* the last applied comes first */
     int term_count;
-    bool is_lowered;    /* a select's number was replaced by the lowest, so no broadcast mask may be added before it */
     ScoreTerm relative; /* its value, if any, is the operand of a diag_gather */
     AttentionAttrs attrs; /* all but `causal` */
 } AttentionMatch;
@@ -35,7 +34,11 @@ bool attention_match(const Node *weighted_sum, AttentionMatch *match); /* in a f
 /* The operand of a copy or a cast between floats, or of a reshape that leaves the last two axes alone; else NULL. */
 Value *match_same_matrices(const Value *value);
 
-/* Old exports mask with -10000. A model that does so counts on its scores being far above that. */
+/* Old exports mask with -10000. Attention computes what that gives; a decoder or a stream, which has no later keys to
+ * show, takes it for hidden. */
 #define HIGHEST_MASK (-9900.0)
 
 bool hides_key(double bias); /* whether it is low enough to give a key no weight beside an unmasked one */
+
+/* Whether the number swallows any score that is added to it, so that adding it is the same as selecting it. */
+bool absorbs_scores(double number, fr_type type);

@@ -1,5 +1,6 @@
 #include "passes/match/weights.h"
 
+#include "passes/match/match.h"
 #include "passes/match/memory_order.h"
 
 #include <math.h>
@@ -39,6 +40,30 @@ Value *weights_cast(Builder *b, Value *weights, fr_type type) {
     if (type == FR_F16 || type == FR_BF16)
         saturate_halves(&result, stored->constant);
     return adopt(b, &result, &order);
+}
+
+static inline int block_exceeds(const float *x, int64_t count, float limit) {
+    int found = 0;
+    for (int64_t i = 0; i < count; i++)
+        found |= (fabsf(x[i]) > limit) & (fabsf(x[i]) < INFINITY);
+    return found;
+}
+
+bool weights_exceed(Builder *b, Value *weights, fr_type type) {
+    if (type_highest(value_type(weights)) <= type_highest(type) || !(weights = build_narrowed(b, weights)))
+        return false;
+    Order order = order_in_memory(weights, NULL);
+    const Value *stored = build_in_order(b, weights, &order);
+    Tensor floats;
+    if (!stored || tensor_cast(stored->constant, FR_F32, &floats, b->error) != FR_OK)
+        return false;
+    const float *x = floats.data, limit = (float)type_highest(type);
+    int64_t count = tensor_count(&floats), i = 0;
+    while (i + BLOCK <= count && !block_exceeds(x + i, BLOCK, limit))
+        i += BLOCK;
+    bool exceeds = block_exceeds(x + i, count - i, limit);
+    tensor_release(&floats);
+    return exceeds;
 }
 
 /* Each returns whether a product is beyond `limit`. */

@@ -7,5 +7,8 @@
 /* Between float types. A finite number beyond the new type's range becomes its largest. */
 Value *weights_cast(Builder *b, Value *weights, fr_type type);
 
+/* Whether a finite element of float weights is beyond the range of `type`. */
+bool weights_exceed(Builder *b, Value *weights, fr_type type);
+
 /* Multiplies along one axis by a constant vector. NULL, with no failure, if that overflows or the type is f64. */
 Value *weights_scale(Builder *b, Value *weights, int axis, Value *factors);

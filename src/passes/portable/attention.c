@@ -153,6 +153,8 @@ static Value *build_bias(const Site *s) {
         if (term->kind == TERM_FLOOR) {
             bias = build_binary(b, MAP_MAX, so_far, number);
         } else if (term->kind == TERM_SELECT) {
+            if (i == 0 && m->attrs.hidden_score != 0) /* minus infinity must mark that term's keys alone */
+                so_far = build_with(b, MAP_MAX, so_far, type_lowest(type));
             bias = build_select(b, build_term_value(s, term), term->shown ? so_far : number,
                                 term->shown ? number : so_far);
         } else {
@@ -169,7 +171,7 @@ static Value *build_bias(const Site *s) {
 static bool can_be_causal(const Site *s, double hidden, bool is_only_term) {
     if (hidden == -INFINITY)
         return true;
-    return hides_key(hidden) && is_only_term && dim_lowest(dim_sub(s->scores.at[3], s->scores.at[2])) >= 0;
+    return absorbs_scores(hidden, s->type) && is_only_term && dim_lowest(dim_sub(s->scores.at[3], s->scores.at[2])) >= 0;
 }
 
 static bool is_causal(const Site *s, const ScoreTerm *term, const Value *mask, bool is_only_term, CausalMemo *memo) {
@@ -204,6 +206,8 @@ static bool split_off_causal(const Site *s, ScoreTerm *term, CausalMemo *memo) {
 
 static void extract_causal(Site *s, CausalMemo *memo) {
     AttentionMatch *m = &s->match;
+    if (m->attrs.hidden_score != 0)
+        return;
     /* Only additions may follow it: a floor or a select would bring its keys back. */
     for (int i = 0; i < m->term_count && (i == 0 || m->terms[i - 1].kind == TERM_ADD) && !m->attrs.causal; i++) {
         ScoreTerm *term = &m->terms[i];

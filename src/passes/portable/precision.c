@@ -15,6 +15,7 @@ enum { LARGE_TABLE = 1 << 16 };
 typedef struct Converted {
     Value *value; /* in the target type, once that was asked for */
     bool is_huge; /* it may be beyond the target's range, as a mask's lowest value is */
+    bool is_read; /* a constant whose `is_huge` is known */
 } Converted;
 
 typedef struct Conversion {
@@ -33,16 +34,20 @@ static bool was_converted(Rewrite *r, const Value *old) {
     return now && value_type(now) != value_type(old);
 }
 
-static bool is_huge(const Conversion *c, const Value *value) {
-    if (value->kind != VALUE_CONSTANT)
-        return c->values[value->id].is_huge;
-    if (!is_convertible(c, value) || tensor_count(value->constant) > LARGE_TABLE)
-        return false;
-    for (int64_t i = 0; i < tensor_count(value->constant); i++) {
-        double number = tensor_real(value->constant, i);
-        if (isfinite(number) && fabs(number) > type_highest(c->target))
+static bool is_huge(Rewrite *r, const Value *value) {
+    const Conversion *c = r->context;
+    Converted *known = &c->values[value->id];
+    if (value->kind == VALUE_CONSTANT && !known->is_read && is_convertible(c, value))
+        known->is_huge = weights_exceed(r->b, rewrite_get(r, value), c->target);
+    known->is_read = true;
+    return known->is_huge;
+}
+
+/* A half would change such weights beyond recognition, so what reads them stays as it was saved. */
+static bool has_huge_weights(Rewrite *r, const Node *node) {
+    for (int i = 0; (node_is_product(node) || node->op == &op_gather) && i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->kind == VALUE_CONSTANT && is_huge(r, node->inputs[i]))
             return true;
-    }
     return false;
 }
 
@@ -97,7 +102,7 @@ static Choice choose(Rewrite *r, const Node *node) {
     bool widening = c->target == FR_F32, computes = node->op->flags & OP_ARITHMETIC;
     if (node->op == &op_cached_attention)
         return is_kept(c, node) ? AS_SAVED : IN_TARGET;
-    if (is_kept(c, node) || (!widening && needs_range(c, node)))
+    if (is_kept(c, node) || (!widening && (needs_range(c, node) || has_huge_weights(r, node))))
         return AS_SAVED;
     if (node->op->flags & (OP_PRODUCT | OP_SETS_PRECISION) || (widening && computes))
         return IN_TARGET;
@@ -111,7 +116,7 @@ static Choice choose(Rewrite *r, const Node *node) {
             return AS_SAVED;
         any_converted |= was_converted(r, input);
         any_wide |= is_convertible(c, input) && !was_converted(r, input) &&
-                    (input->kind != VALUE_CONSTANT || is_huge(c, input));
+                    (input->kind != VALUE_CONSTANT || is_huge(r, input));
     }
     return !any_converted ? AS_SAVED : any_wide && node->op == &op_map ? ROUND_RESULT : IN_TARGET;
 }
@@ -124,9 +129,9 @@ static bool may_be_mask(const Value *value) {
 static bool mark_huge(Rewrite *r, const Node *node, Choice choice) {
     Conversion *c = r->context;
     bool huge = false;
-    for (int i = 0; c->target != FR_F32 && choice != IN_TARGET && i < node->input_count; i++)
+    for (int i = 0; c->target != FR_F32 && choice != IN_TARGET && !node_is_product(node) && i < node->input_count; i++)
         huge |= node->inputs[i] &&
-                (is_huge(c, node->inputs[i]) || (choice == ROUND_RESULT && may_be_mask(node->inputs[i])));
+                (is_huge(r, node->inputs[i]) || (choice == ROUND_RESULT && may_be_mask(node->inputs[i])));
     for (int i = 0; i < node->output_count; i++)
         c->values[node->outputs[i]->id].is_huge = huge;
     return huge;

@@ -1,4 +1,5 @@
 /* tract's transformers registry. Its attention is [batch, heads, positions, features]. */
+#include "formats/layers/linear_attention.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <math.h>
@@ -87,52 +88,34 @@ static Item lower_cached_sdpa(const Call *call) {
     return attend(call, (Value *[]){q, k, v}, NULL, (AttentionAttrs){0});
 }
 
-enum { DELTA_STATE, DELTA_QUERY, DELTA_KEY, DELTA_VALUE, DELTA_DECAY, DELTA_BETA, DELTA_INPUTS };
-
-/* The state is [B, H, key, value]. The query and key are columns, the value is a row, and the rest are scalars. */
-static void step_delta_rule(Builder *b, void *unused, Value *const *in, Value **results) {
-    (void)unused;
-    Value *state = build_mul(b, in[DELTA_STATE], in[DELTA_DECAY]);
-    Value *predicted = build_reduce_axis(b, REDUCE_SUM, build_mul(b, state, in[DELTA_KEY]), 2);
-    Value *correction = build_mul(b, build_sub(b, in[DELTA_VALUE], predicted), in[DELTA_BETA]);
-    results[0] = build_add(b, state, build_mul(b, in[DELTA_KEY], correction));
-    results[1] = build_reduce_axis(b, REDUCE_SUM, build_mul(b, results[0], in[DELTA_QUERY]), 2);
-}
-
 static Value *unit_length(Builder *b, Value *x) {
     Value *squares = build_reduce_axis(b, REDUCE_SUM, build_unary(b, MAP_SQUARE, x), 3);
     return build_mul(b, x, build_unary(b, MAP_RSQRT, build_with(b, MAP_ADD, squares, 1e-6)));
 }
 
-/* [B, S, heads, ...] as [S, B, H, rows, columns]. Fewer heads than H are each shared by several. */
-static Value *per_step(const Call *call, const char *name, const Value *state, Dim steps, Dim rows, Dim columns) {
-    Builder *b = call->b;
+/* As [B, S, heads, size]. */
+static Value *heads_of(const Call *call, const char *name, Dim batch, Dim steps, Dim size) {
     Value *x = arg_as(call, name, FR_F32);
-    Dim batch = extent_of(state, 0),
-        heads = dim_div(count_of(x), dim_mul(dim_mul(batch, steps), dim_mul(rows, columns)));
-    x = build_reshape(b, x, SHAPE(batch, steps, heads, rows, columns));
-    return build_swap_axes(b, nnef_repeat(b, x, 2, dim_div(extent_of(state, 1), heads)), 0, 1);
+    return build_reshape(call->b, x, SHAPE(batch, steps, dim_div(count_of(x), dim_mul(dim_mul(batch, steps), size)), size));
 }
 
 static Item lower_gated_delta(const Call *call) {
     Builder *b = call->b;
-    Value *given = arg_tensor(call, "initial_state"), *value = arg_tensor(call, "value"), *in[DELTA_INPUTS];
+    Value *given = arg_tensor(call, "initial_state"), *value = arg_tensor(call, "value");
     check_rank_between(b, given, 3, 4, "the state");
-    Value *state = in[DELTA_STATE] = build_to_rank(b, build_cast(b, given, FR_F32), 4);
-    Dim keys = extent_of(state, 2), values = extent_of(state, 3), one = DIM(1);
-    Dim steps = dim_div(count_of(value), dim_mul(dim_mul(extent_of(state, 0), extent_of(state, 1)), values));
+    Value *state = build_to_rank(b, build_cast(b, given, FR_F32), 4);
+    Dim batch = extent_of(state, 0), keys = extent_of(state, 2), values = extent_of(state, 3);
+    Dim steps = dim_div(count_of(value), dim_mul(dim_mul(batch, extent_of(state, 1)), values));
     double scale = 1 / sqrt((double)item_integer(b, item_of_dim(keys)));
-    in[DELTA_QUERY] = build_scaled(b, unit_length(b, per_step(call, "query", state, steps, keys, one)), scale);
-    in[DELTA_KEY] = unit_length(b, per_step(call, "key", state, steps, keys, one));
-    in[DELTA_VALUE] = per_step(call, "value", state, steps, one, values);
-    in[DELTA_DECAY] = build_unary(b, MAP_EXP, per_step(call, "log_decay", state, steps, one, one));
-    in[DELTA_BETA] = per_step(call, "beta", state, steps, one, one);
-    Value *const *results = nnef_scan(
-        call, &(Scan){.carried = 1, .scanned = DELTA_INPUTS - 1, .stacked = 1, .inputs = in, .step = step_delta_rule});
-    if (!results)
-        return (Item){0};
-    Value *y = build_cast(b, build_reshape_like(b, build_swap_axes(b, results[1], 0, 1), value), type_of(value));
-    Value *last = build_cast(b, build_reshape_like(b, results[0], given), type_of(given));
+    LinearAttention layer = {.state = state,
+                             .q = build_scaled(b, unit_length(b, heads_of(call, "query", batch, steps, keys)), scale),
+                             .k = unit_length(b, heads_of(call, "key", batch, steps, keys)),
+                             .v = heads_of(call, "value", batch, steps, values),
+                             .log_decay = heads_of(call, "log_decay", batch, steps, DIM(1)),
+                             .beta = heads_of(call, "beta", batch, steps, DIM(1))};
+    LinearAttended results = build_linear_attention(b, &layer);
+    Value *y = build_cast(b, build_reshape_like(b, results.y, value), type_of(value));
+    Value *last = build_cast(b, build_reshape_like(b, results.state, given), type_of(given));
     return item_of_tensors(call, ITEM_TUPLE, 2, (Value *[]){y, last});
 }
 

@@ -55,6 +55,19 @@ static Value *mask_of_all_keys(const OnnxCall *c, Value *mask, const Attending *
     return dim_is(extent_of(mask, -1), 1) ? mask : build_pad_axis(c->b, mask, -1, DIM(0), missing, hidden);
 }
 
+static void hide_outside_window(const OnnxCall *c, Attending *a, Dim past) {
+    Builder *b = c->b;
+    int64_t before = attr_int(c, "left_window_size", -1), after = attr_int(c, "right_window_size", -1);
+    if (a->attrs.causal) {
+        a->attrs.window = before >= 0 && before < 1 << 30 ? before + 1 : 0;
+        return;
+    }
+    Value *first = a->lengths ? build_sub(b, build_along(b, a->lengths, 0, 4), build_dim(b, FR_I32, extent_of(a->q, 1)))
+                              : build_dim(b, FR_I32, past);
+    a->attrs.zero_hidden_rows |= before >= 0;
+    attending_band(b, a, first, before, after);
+}
+
 static ScoreStage requested_stage(const OnnxCall *c) {
     int64_t mode = call_wants(c, 3) ? attr_int(c, "qk_matmul_output_mode", 0) : 0;
     return BUILDER_CHECK(c->b, mode >= 0 && mode <= 3, "qk_matmul_output_mode must be from 0 to 3") ? (ScoreStage)mode
@@ -73,15 +86,10 @@ static void standard_attention(OnnxCall *c) {
     attending_mask(b, &a, mask_of_all_keys(c, c->in[MASK], &a));
     if (attr_int(c, "is_causal", 0))
         hide_future(b, &a, past_length(c->in[PAST_KEY]));
-    if (attr_int(c, "left_window_size", -1) >= 0 || attr_int(c, "right_window_size", -1) >= 0)
-        builder_fail(b, FR_UNSUPPORTED, "a sliding window is not supported");
-    /* ONNX defines its two middle stages with the cap after the mask. Language models, which ask for neither, cap
-     * first. */
-    ScoreStage stage = requested_stage(c);
-    a.caps_last = a.attrs.softcap > 0 && (stage == SCORES_MASKED || stage == SCORES_CAPPED_AND_MASKED);
+    hide_outside_window(c, &a, past_length(c->in[PAST_KEY]));
     Value *y = build_attention(b, &a);
     c->out[0] = rank_of(c->in[Q]) == 4 ? build_swap_axes(b, y, 1, 2) : merge_heads(b, y);
-    c->out[3] = call_wants(c, 3) ? build_attention_scores(b, &a, stage) : NULL;
+    c->out[3] = call_wants(c, 3) ? build_attention_scores(b, &a, requested_stage(c)) : NULL;
 }
 
 /* The tables are [positions, pairs] if there are `positions`, and otherwise already [B, S, pairs]. */

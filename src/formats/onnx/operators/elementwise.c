@@ -153,12 +153,23 @@ static Value *rounded_to_power(const OnnxCall *c, Value *x) {
     return build_select(b, goes_up, build_scaled(b, below, 2), below);
 }
 
+/* The standard leaves a float that is out of range open. ONNX Runtime and PyTorch keep the low bits of its whole part.
+ * ONNX's own cases take it to 0 in a type that is narrower than a byte. */
+static Value *whole_part(Builder *b, Value *x, fr_type type) {
+    Value *whole = build_cast(b, x, type == FR_U32 ? FR_I64 : type_size(type) < 4 ? FR_I32 : type);
+    if (type_is_common(type))
+        return whole;
+    Value *held = build_clamp(b, whole, build_like(b, whole, type_lowest(type)), build_like(b, whole, type_highest(type)));
+    return build_select(b, build_binary(b, MAP_EQUAL, held, whole), whole, build_like(b, whole, 0));
+}
+
 static void cast(OnnxCall *c) {
     CastAttrs attrs = {.type = c->mode ? type_of(c->in[1]) : attr_type(c, "to", FR_NO_TYPE)};
     attrs.saturate = attr_int(c, "saturate", 1);
     Value *x = attrs.type == FR_F8E8M0 ? rounded_to_power(c, c->in[0]) : c->in[0];
-    /* Integers narrower than a byte keep the low bits of a float's whole part. */
-    if (type_is_integer(attrs.type) && !type_is_common(attrs.type))
+    if (type_is_integer(attrs.type) && type_is_float(type_of(x)))
+        x = whole_part(c->b, x, attrs.type);
+    else if (type_is_integer(attrs.type) && !type_is_common(attrs.type))
         x = build_cast(c->b, x, FR_I32);
     c->out[0] = type_is_common(attrs.type) ? build_cast(c->b, x, attrs.type) : BUILD(c->b, &op_cast, &attrs, x);
 }
@@ -200,6 +211,7 @@ static const OnnxOperator operators[] = {
     {"Equal", binary, 2, MAP_EQUAL, ANY_DEVICE, "axis broadcast"},
     {"Erf", unary, 1, MAP_ERF, ANY_DEVICE, ""},
     {"Exp", unary, 1, MAP_EXP, ANY_DEVICE, ""},
+    {"Expm1", unary, 1, MAP_EXPM1, ANY_DEVICE, ""},
     {"Floor", unary, 1, MAP_FLOOR, ANY_DEVICE, ""},
     {"Gelu", gelu, 1, 0, ANY_DEVICE, "approximate"},
     {"Greater", binary, 2, MAP_GREATER, ANY_DEVICE, "axis broadcast"},
@@ -214,6 +226,7 @@ static const OnnxOperator operators[] = {
     {"Less", binary, 2, MAP_LESS, ANY_DEVICE, "axis broadcast"},
     {"LessOrEqual", binary, 2, MAP_LESS_EQUAL, ANY_DEVICE, ""},
     {"Log", unary, 1, MAP_LOG, ANY_DEVICE, ""},
+    {"Log1p", unary, 1, MAP_LOG1P, ANY_DEVICE, ""},
     {"Max", variadic, ALL_INPUTS, MAP_MAX, ANY_DEVICE, ""},
     {"Mean", mean, ALL_INPUTS, MAP_ADD, ANY_DEVICE, ""},
     {"MemcpyFromHost", identity, 1, 0, ANY_DEVICE, ""},

@@ -16,11 +16,21 @@ static void gather_nd(OnnxCall *c) {
 }
 
 static void scatter(OnnxCall *c) {
-    bool by_axis = c->mode;
-    ScatterAttrs attrs = {
-        .axis = by_axis ? attr_axis(c, "axis", 0, rank_of(c->in[0])) : 0,
-        .mode = (ScatterMode)attr_choice(c, "reduction", SCATTER_REPLACE, CHOICES("none", "add", "mul", "min", "max"))};
-    c->out[0] = BUILD(c->b, by_axis ? &op_scatter_elements : &op_scatter_nd, &attrs, c->in[0], c->in[1], c->in[2]);
+    enum { SCATTER_MEAN = SCATTER_MAX + 1 };
+    Builder *b = c->b;
+    const Op *op = c->mode ? &op_scatter_elements : &op_scatter_nd;
+    int mode = attr_choice(c, "reduction", SCATTER_REPLACE, CHOICES("none", "add", "mul", "min", "max", "mean"));
+    ScatterAttrs attrs = {.axis = c->mode ? attr_axis(c, "axis", 0, rank_of(c->in[0])) : 0,
+                          .mode = mode == SCATTER_MEAN ? SCATTER_ADD : (ScatterMode)mode};
+    if (mode != SCATTER_MEAN) {
+        c->out[0] = BUILD(b, op, &attrs, c->in[0], c->in[1], c->in[2]);
+        return;
+    }
+    fr_type type = type_of(c->in[0]), wide = type_is_float(type) ? type_of(build_widened(b, c->in[0])) : FR_I64;
+    Shape shape = shape_of(c->in[0]), updates = shape_of(c->in[2]);
+    Value *sums = BUILD(b, op, &attrs, build_cast(b, c->in[0], wide), c->in[1], build_cast(b, c->in[2], wide));
+    Value *counts = BUILD(b, op, &attrs, build_full(b, wide, &shape, 1), c->in[1], build_full(b, wide, &updates, 1));
+    c->out[0] = build_cast(b, build_binary(b, type_is_float(type) ? MAP_DIV : MAP_FLOOR_DIV, sums, counts), type);
 }
 
 static void tensor_scatter(OnnxCall *c) {

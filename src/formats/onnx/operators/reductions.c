@@ -3,6 +3,8 @@
 #include "formats/layers/layers.h"
 #include "formats/onnx/operators.h"
 
+#include <math.h>
+
 enum { REDUCE_L1 = REDUCE_FUNCTION_COUNT, REDUCE_L2, REDUCE_LOG_SUM, REDUCE_LOG_SUM_EXP, REDUCE_SUM_SQUARE };
 
 static Value *summed(Builder *b, MapFunction function, Value *x, int64_t axes) {
@@ -72,6 +74,30 @@ static void cumulate(OnnxCall *c) {
     c->out[0] = BUILD(c->b, &op_cumulate, &attrs, c->in[0]);
 }
 
+static Value **add_in_log_space(const void *context, Builder *b, Value *const *in) {
+    (void)context;
+    Value *high = build_binary(b, MAP_MAX, in[0], in[1]), *low = build_binary(b, MAP_MIN, in[0], in[1]);
+    Value *sum = build_add(b, high, build_unary(b, MAP_SOFTPLUS, build_sub(b, low, high)));
+    sum = build_select(b, build_unary(b, MAP_IS_INF, high), high, sum);
+    Value **results = new_values(b, 2);
+    if (results)
+        results[0] = results[1] = sum;
+    return results;
+}
+
+/* Step by step, since no one shift keeps the exponentials of every prefix in range. */
+static void log_cumulative_sum(OnnxCall *c) {
+    Builder *b = c->b;
+    int axis = attr_axis(c, "axis", 0, rank_of(c->in[0]));
+    Value *x = build_move_axis(b, build_widened(b, c->in[0]), axis, 0);
+    Shape step = {0};
+    for (int i = 1; i < rank_of(x); i++)
+        step.at[step.rank++] = extent_of(x, i);
+    Value *const *results =
+        build_scan(b, 1, 1, (Value *[]){build_full(b, type_of(x), &step, -INFINITY), x}, &(Body){add_in_log_space, NULL, 2});
+    c->out[0] = results ? build_cast(b, build_move_axis(b, results[1], 0, axis), type_of(c->in[0])) : NULL;
+}
+
 static void top_k(OnnxCall *c) {
     TopKAttrs attrs = {.axis = attr_axis(c, "axis", -1, rank_of(c->in[0])),
                        .k = c->in[1] ? build_read_dim(c->b, c->in[1]) : DIM(attr_needed_int(c, "k")),
@@ -111,6 +137,7 @@ static const OnnxOperator operators[] = {
     {"ArgMin", arg_extreme, 1, REDUCE_ARGMIN, ANY_DEVICE, "axis keepdims select_last_index"},
     {"CumProd", cumulate, 2, REDUCE_PRODUCT, ANY_DEVICE, "exclusive reverse"},
     {"CumSum", cumulate, 2, REDUCE_SUM, ANY_DEVICE, "exclusive reverse"},
+    {"LogCumSumExp", log_cumulative_sum, 1, 0, ANY_DEVICE, "axis"},
     {"NegativeLogLikelihoodLoss", loss, 2, false, ANY_DEVICE, "ignore_index reduction"},
     {"ReduceL1", reduce, 1, REDUCE_L1, ANY_DEVICE, "axes keepdims noop_with_empty_axes"},
     {"ReduceL2", reduce, 1, REDUCE_L2, ANY_DEVICE, "axes keepdims noop_with_empty_axes"},

@@ -170,6 +170,9 @@ static void declare_terms(Codegen *gen, const Node *node) {
     stage_real(gen, "SOFTCAP", attrs->softcap);
     stage_constant(gen, "SCALE_IS_POSITIVE", (float)attrs->scale > 0);
     stage_constant(gen, "HAS_SOFTCAP", attrs->softcap != 0);
+    stage_real(gen, "HIDDEN_SCORE", attrs->hidden_score);
+    stage_constant(gen, "FILLS_HIDDEN", attrs->hidden_score != 0);
+    stage_constant(gen, "DROPS_HIDDEN", attrs->hidden_score != 0 && attrs->zero_hidden_rows);
     stage_constant(gen, "CAUSAL", attrs->causal || attrs->window);
     stage_constant(gen, "WINDOW", min_i64(attrs->window, 1 << 30));
     stage_constant(gen, "HAS_BIAS", bias != NULL);

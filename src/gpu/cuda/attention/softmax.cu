@@ -96,9 +96,10 @@ FUNCTION void add_terms(f32 *run, const Terms &terms) {
             score += RELATIVE_SCALE * RELATIVE_widen(terms.relative[half][i]);
 #endif
 #if HAS_BIAS && BIAS_IS_MASK
-            score = terms.biases[half].at[i] ? score : -F32_INFINITY;
+            score = terms.biases[half].at[i] ? score : FILLS_HIDDEN ? HIDDEN_SCORE : -F32_INFINITY;
 #elif HAS_BIAS
             score += BIAS_widen(terms.biases[half].at[i]);
+            score = FILLS_HIDDEN && score == -F32_INFINITY ? HIDDEN_SCORE : score;
 #endif
             score_at(run, half, i) = score;
         }
@@ -150,10 +151,12 @@ struct Softmax {
             peaks[half] = peak;
             UNROLL for (int i = 0; i < COUNT / 2; i++) {
                 f32 &score = scores[i / 2 * 4 + half * 2 + i % 2];
+                bool is_dropped = HAS_BIAS && DROPS_HIDDEN && score == HIDDEN_SCORE;
                 /* A mask's huge finite values must be subtracted before anything multiplies them. */
                 score = PLAIN_SCORES ? quick_exp2(fmaf(score, SCALE * LOG2_E, -base * (SCALE * LOG2_E)))
                                      : weight_of(score - base);
                 sums[i % 2] += score;
+                score = is_dropped ? 0 : score;
             }
             totals[half] = totals[half] * shrink[half] + (sums[0] + sums[1]);
         }
