@@ -12,10 +12,10 @@
 #include <string.h>
 
 enum {
-    MOST_STEPS = 8,        /* each of which opens an archive or searches a folder */
-    MOST_FOLDERS = 256,    /* that a search lists, so that it soon ends in a home folder or a data set, */
-    MOST_LOOKS = 1 << 14,  /* and the files and folders that it looks at */
-    MOST_NAMED = 8         /* in a message */
+    MOST_STEPS = 8,       /* each of which opens an archive or searches a folder */
+    MOST_FOLDERS = 256,   /* that a search lists, so that it soon ends in a home folder or a data set, */
+    MOST_LOOKS = 1 << 14, /* and the files and folders that it looks at */
+    MOST_NAMED = 8        /* in a message */
 };
 
 static bool is_recognised(const LoadRequest *request) {
@@ -154,7 +154,8 @@ static fr_status refuse_choice(const Search *search, fr_error *error) {
     if (was_cut_short(search))
         return fail(error, FR_LIMIT_EXCEEDED, "it holds too many files to look for the model among them");
     if (search->best.count == 0)
-        return fail(error, FR_INVALID_MODEL, "this %s holds no model that this build reads (export a PyTorch or Keras checkpoint to ONNX first)",
+        return fail(error, FR_INVALID_MODEL,
+                    "this %s holds no model that this build reads (export a PyTorch or Keras checkpoint to ONNX first)",
                     is_archive ? "tar or zip archive" : "folder");
     Text names = {0};
     for (int i = 0; i < search->best.count && i < MOST_NAMED; i++) {

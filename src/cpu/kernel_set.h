@@ -110,8 +110,8 @@ typedef struct WinogradKernels {
     bool (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
                    const Finish *finish, int64_t channels);
     /* The same pixels by the definition of a convolution. `weights` is a transformed panel of `depth` rows. */
-    void (*direct)(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights, int64_t depth,
-                   const float *bias, const Finish *finish, int64_t channels);
+    void (*direct)(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
+                   int64_t depth, const float *bias, const Finish *finish, int64_t channels);
 } WinogradKernels;
 
 /* A block-quantised matrix, packed for one instruction set. A band is CODE_VECTORS vectors of the product's columns.

@@ -20,7 +20,8 @@ bool blob_is_pointer(Blob blob) {
 
 fr_status blob_refuse_pointer(Blob blob, const char *name, fr_error *error) {
     if (blob_is_pointer(blob))
-        return fail(error, FR_INVALID_MODEL, "'%s': it is a Git LFS pointer (fetch the file with `git lfs pull`)", name);
+        return fail(error, FR_INVALID_MODEL, "'%s': it is a Git LFS pointer (fetch the file with `git lfs pull`)",
+                    name);
     return FR_OK;
 }
 

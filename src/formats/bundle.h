@@ -40,8 +40,8 @@ const char *path_join(Pool *pool, const char *folder, const char *name, size_t l
 typedef struct Bundle {
     const char *folder;
     MappedFiles *opening; /* for the folder's files */
-    Map files;           /* to Blobs */
-    NameList names;      /* of those, in the order that they came */
+    Map files;            /* to Blobs */
+    NameList names;       /* of those, in the order that they came */
     VECTOR(Buffer *) buffers;
     Pool pool;
 } Bundle;
@@ -51,7 +51,8 @@ void bundle_free(Bundle *bundle);
 /* Retains the blob's buffer. A later file replaces an earlier one of its name. */
 fr_status bundle_add(Bundle *bundle, const char *name, Blob blob, fr_error *error);
 
-/* A missing file is no failure, but a Git LFS pointer in its place is. A name never leads out of the folder: one with a ".." in its path is missing. */
+/* A missing file is no failure, but a Git LFS pointer in its place is. A name never leads out of the folder: one with a
+ * ".." in its path is missing. */
 fr_status bundle_find(Bundle *bundle, const char *name, Blob *blob, fr_error *error);
 fr_status bundle_peek(Bundle *bundle, const char *name, Blob *blob, fr_error *error); /* takes a pointer too */
 

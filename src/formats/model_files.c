@@ -38,7 +38,7 @@ fr_status model_files_note(ModelFiles *files, const char *folder, const char *na
 
 fr_status model_files_open(ModelFiles *files, const char *path, Buffer **buffer, fr_error *error) {
     TRY(files->archive_path ? model_files_peek(files, path, buffer, error)
- : mapped_files_open(&files->mapped, path, buffer, error));
+                            : mapped_files_open(&files->mapped, path, buffer, error));
     fr_status status = blob_refuse_pointer(blob_of(*buffer), path, error);
     if (status == FR_OK)
         status = model_files_note(files, "", path, error);

@@ -45,7 +45,8 @@ static bool is_capped(Dim part, Dim whole) {
         return false;
     bool agree = dim_highest(whole) > cap;
     for (int step = 0; step < 6; step += 5)
-        agree &= dim_same(dim_replace_symbols(part, small_value, &step), dim_replace_symbols(whole, small_value, &step));
+        agree &=
+            dim_same(dim_replace_symbols(part, small_value, &step), dim_replace_symbols(whole, small_value, &step));
     return dim_same(part, dim_min(whole, DIM(cap))) || agree;
 }
 

@@ -26,7 +26,7 @@ typedef struct Source {
     /* Declares inputs through lowering_input, and one output for each port, in order. */
     void (*lower)(const struct Source *source, Builder *b);
     void (*destroy)(struct Source *source);
-    Symbols *symbols; /* NULL, so that each lowering has its own, unless it is made of Dims */
+    Symbols *symbols;  /* NULL, so that each lowering has its own, unless it is made of Dims */
     MappedFiles files; /* that a lowering or its constants may read; a loader leaves this empty */
 } Source;
 

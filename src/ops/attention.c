@@ -32,8 +32,10 @@ bool check_attention(Builder *b, const Node *node) {
     const Value *q = node->inputs[ATTENTION_Q], *k = node->inputs[ATTENTION_K], *v = node->inputs[ATTENTION_V];
     if (!check_float(b, q, "q") || !check_type(b, k, value_type(q), "k") || !check_type(b, v, value_type(q), "v") ||
         !check_ranks(b, q, 4, 4, "q") || !check_ranks(b, k, 4, 4, "k") || !check_ranks(b, v, 4, 4, "v") ||
-        !BUILDER_CHECK(b, isfinite(attrs->scale) && isfinite(attrs->relative_scale) && isfinite(attrs->softcap) && isfinite(attrs->hidden_score),
- "the scales, the cap and the hidden score must be finite") ||
+        !BUILDER_CHECK(b,
+                       isfinite(attrs->scale) && isfinite(attrs->relative_scale) && isfinite(attrs->softcap) &&
+                           isfinite(attrs->hidden_score),
+                       "the scales, the cap and the hidden score must be finite") ||
         !BUILDER_CHECK(b, attrs->softcap >= 0 && attrs->window >= 0, "the cap and the window must not be negative") ||
         !check_offset(b, DIM(attrs->window), "the window") || !check_offset(b, attrs->relative_offset, "the offset"))
         return false;
@@ -204,7 +206,8 @@ static Value *build_scores(Builder *b, const Node *node, Value *const *inputs) {
 
 static Value *build_weights(Builder *b, const Node *node, Value *scores, Value *length) {
     const AttentionAttrs *attrs = node->attrs;
-    Dim queries = value_extent(node->inputs[ATTENTION_Q], POSITION), keys = value_extent(node->inputs[ATTENTION_K], POSITION);
+    Dim queries = value_extent(node->inputs[ATTENTION_Q], POSITION),
+        keys = value_extent(node->inputs[ATTENTION_K], POSITION);
     Value *is_hidden = build_with(b, MAP_EQUAL, scores, -INFINITY);
     if (attrs->hidden_score != 0)
         scores = build_select(b, is_hidden, build_like(b, scores, attrs->hidden_score), scores);
@@ -216,7 +219,8 @@ static Value *build_weights(Builder *b, const Node *node, Value *scores, Value *
     if (!attrs->zero_hidden_rows)
         return weights;
     weights = attrs->hidden_score != 0 ? build_select(b, is_hidden, zero, weights) : weights;
-    return build_select(b, build_with(b, MAP_EQUAL, build_reduce_axis(b, REDUCE_MAX, scores, -1), -INFINITY), zero, weights);
+    return build_select(b, build_with(b, MAP_EQUAL, build_reduce_axis(b, REDUCE_MAX, scores, -1), -INFINITY), zero,
+                        weights);
 }
 
 static void expand_attention(Builder *b, const Node *node, Value *const *inputs, Value **results) {

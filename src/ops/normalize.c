@@ -47,7 +47,8 @@ static fr_status evaluate_softmax(Evaluation *e) {
     return transform_lines(e, (int)ATTRS(e->node, SoftmaxAttrs)->axis, softmax_line);
 }
 
-/* The peak's weight of 1 is kept out of the sum, where it would round away the others that a log near zero is made of. */
+/* The peak's weight of 1 is kept out of the sum, where it would round away the others that a log near zero is made of.
+ */
 static Value *log_of_total(Builder *b, Value *shifted, Value *weights, int axis) {
     Value *is_peak = build_with(b, MAP_EQUAL, shifted, 0), *zero = build_like(b, weights, 0);
     Value *rest = build_reduce_axis(b, REDUCE_SUM, build_select(b, is_peak, zero, weights), axis);
@@ -61,8 +62,9 @@ static void expand_softmax(Builder *b, const Node *node, Value *const *inputs, V
     Value *x = build_cast(b, inputs[0], working_type(result_type(node)));
     Value *shifted = build_sub(b, x, build_reduce_axis(b, REDUCE_MAX, x, axis));
     Value *weights = build_unary(b, MAP_EXP, shifted);
-    Value *y = attrs->log ? build_sub(b, shifted, log_of_total(b, shifted, weights, axis))
-                          : build_mul(b, weights, build_unary(b, MAP_RECIP, build_reduce_axis(b, REDUCE_SUM, weights, axis)));
+    Value *y = attrs->log
+                   ? build_sub(b, shifted, log_of_total(b, shifted, weights, axis))
+                   : build_mul(b, weights, build_unary(b, MAP_RECIP, build_reduce_axis(b, REDUCE_SUM, weights, axis)));
     results[0] = build_cast(b, y, result_type(node));
 }
 

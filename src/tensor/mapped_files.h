@@ -1,8 +1,8 @@
 /* The files that a model is read from.
  *
  * Large ones stay mapped, so that loading reads no weights and the system may drop any page. Another process can then
- * change them under the model. Whatever reads a model's constants therefore ends with mapped_files_check, and trusts its
- * result only if that passes; a plan keeps no pointer into them. */
+ * change them under the model. Whatever reads a model's constants therefore ends with mapped_files_check, and trusts
+ * its result only if that passes; a plan keeps no pointer into them. */
 #pragma once
 
 #include "base/memory.h"

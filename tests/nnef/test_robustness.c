@@ -3,8 +3,8 @@
 #include "support/test.h"
 
 #ifdef FERRULE_HAS_NNEF
-#include "formats/nnef/files/archive.h"
 #include "formats/archives/tar.h"
+#include "formats/nnef/files/archive.h"
 
 #include <stdlib.h>
 #include <string.h>

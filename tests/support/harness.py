@@ -48,7 +48,10 @@ def sweep_seed() -> int:
 
     FERRULE_TEST_SEED takes the commit's place, and a number there is the seed itself: a sweep prints this one, to be repeated.
     """
-    text = SEED or subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False).stdout
+    text = (
+        SEED
+        or subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False).stdout
+    )
     return int(text) % 2**32 if text.isdecimal() else zlib.crc32(text.encode())
 
 

@@ -3,8 +3,8 @@
  * threads cannot start or, after a fork, are gone. */
 #pragma once
 
-#include <stddef.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct Threads Threads;

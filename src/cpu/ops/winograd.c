@@ -201,7 +201,8 @@ static void transform_output(const Call *call, int64_t tile, const float *from, 
     Finish finish = head_finish(call, first);
     float *out = (float *)y->data + first;
     const float *bias = head_bias(call, first), *pixels[MAX_POSITIONS];
-    if (kernel->transforms->output(out, offsets, from, ((WinogradParams *)call->params)->gemm_step, bias, &finish, columns))
+    if (kernel->transforms->output(out, offsets, from, ((WinogradParams *)call->params)->gemm_step, bias, &finish,
+                                   columns))
         return;
     find_pixels(call, tile, pixels);
     kernel->transforms->direct(out, offsets, pixels, panel_at(kernel, first), kernel->depth, bias, &finish, columns);

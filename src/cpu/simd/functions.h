@@ -101,7 +101,8 @@ INLINE Floats error_function(Floats x) {
 /* x Phi(x), from a fit of the tail's logarithm, which needs no division. At 15 the tail underflows to zero. */
 INLINE Floats gelu(Floats x) {
     Floats a = lesser(splat(15), magnitude(x));
-    Floats tail = exp2_quick(POLYNOMIAL(a, -1.06486985e-06f, 4.63812132e-05f, -0.00082078069f, 0.00814260098f, -0.0533770293f, -0.458881959f, -1.15114371f, -1));
+    Floats tail = exp2_quick(POLYNOMIAL(a, -1.06486985e-06f, 4.63812132e-05f, -0.00082078069f, 0.00814260098f,
+                                        -0.0533770293f, -0.458881959f, -1.15114371f, -1));
     return x * choose((Words)x >> 31, tail, 1 - tail);
 }
 

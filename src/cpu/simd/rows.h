@@ -149,5 +149,6 @@ static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t s
     });
 }
 
-static const RowKernels row_kernels = {row_scale, row_add_scaled, row_hide, row_fill_hidden, row_largest, row_exponentiate,
-                                       row_dots,  row_mix,        row_transpose, row_search,  row_lstm};
+static const RowKernels row_kernels = {row_scale,     row_add_scaled,   row_hide, row_fill_hidden,
+                                       row_largest,   row_exponentiate, row_dots, row_mix,
+                                       row_transpose, row_search,       row_lstm};

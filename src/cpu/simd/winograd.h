@@ -85,7 +85,8 @@ INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats va
         store_part(out + offset + channel, finish_lanes(finish, value, offset + channel, n), n);
 }
 
-/* A transform mixes a tile's pixels, so a NaN or an infinity in one would spoil results whose window does not hold it. */
+/* A transform mixes a tile's pixels, so a NaN or an infinity in one would spoil results whose window does not hold it.
+ */
 OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
                              int64_t depth, const float *bias, const Finish *finish, int64_t channels, int size) {
     const int side = size + 2;
@@ -93,7 +94,8 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *
     FOR_VECTORS(channels, {
         Floats sums[16] = {{0}}, taps[3][3];
         for (int64_t k = 0; k < depth; k++) {
-            TRANSFORM_SQUARE(tap_line, side, 3, load(weights + ((y * side + x) * depth + k) * width + i), taps[y][x] = value);
+            TRANSFORM_SQUARE(tap_line, side, 3, load(weights + ((y * side + x) * depth + k) * width + i),
+                             taps[y][x] = value);
             for (int at = 0; at < size * size; at++)
                 for (int tap = 0; tap < 9; tap++)
                     sums[at] = plus_times(sums[at], pixels[(at / size + tap / 3) * side + at % size + tap % 3][k],
@@ -120,21 +122,24 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *
                                             const float *bias, const Finish *shared, int64_t channels) {               \
         const int size = tile_size, side = size + 2;                                                                   \
         const Finish finish = *shared;                                                                                 \
-        Floats poison = splat(0); /* stays 0 unless it meets a sum that is not finite */ \
-        FOR_HOT_VECTORS(channels, { \
-            Floats start = bias ? load_part(bias + i, n) : splat(0), all = splat(0); \
-            TRANSFORM_SQUARE(output_line, side, size, load_part(from + (y * side + x) * step + i, n), \
-                             (all += value, store_pixel(out, offsets[y * size + x], i, value + start, &finish, n))); \
-            poison += all * 0; \
-        }); \
-        return !any(poison != 0); \
-    } \
-    static void winograd_direct_##tile_size(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights, int64_t depth, const float *bias, const Finish *finish, int64_t channels) { \
-        winograd_direct(out, offsets, pixels, weights, depth, bias, finish, channels, tile_size); \
+        Floats poison = splat(0); /* stays 0 unless it meets a sum that is not finite */                               \
+        FOR_HOT_VECTORS(channels, {                                                                                    \
+            Floats start = bias ? load_part(bias + i, n) : splat(0), all = splat(0);                                   \
+            TRANSFORM_SQUARE(output_line, side, size, load_part(from + (y * side + x) * step + i, n),                  \
+                             (all += value, store_pixel(out, offsets[y * size + x], i, value + start, &finish, n)));   \
+            poison += all * 0;                                                                                         \
+        });                                                                                                            \
+        return !any(poison != 0);                                                                                      \
+    }                                                                                                                  \
+    static void winograd_direct_##tile_size(float *out, const ptrdiff_t *offsets, const float *const *pixels,          \
+                                            const float *weights, int64_t depth, const float *bias,                    \
+                                            const Finish *finish, int64_t channels) {                                  \
+        winograd_direct(out, offsets, pixels, weights, depth, bias, finish, channels, tile_size);                      \
     }
 
 DEFINE_WINOGRAD(2)
 DEFINE_WINOGRAD(4)
 
-static const WinogradKernels winograd_kernels[] = {{2, winograd_weights_2, winograd_input_2, winograd_output_2, winograd_direct_2},
-                                                   {4, winograd_weights_4, winograd_input_4, winograd_output_4, winograd_direct_4}};
+static const WinogradKernels winograd_kernels[] = {
+    {2, winograd_weights_2, winograd_input_2, winograd_output_2, winograd_direct_2},
+    {4, winograd_weights_4, winograd_input_4, winograd_output_4, winograd_direct_4}};

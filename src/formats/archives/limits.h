@@ -23,4 +23,5 @@ static inline fr_status unpacking_spend(int64_t *budget, uint64_t size, fr_error
 }
 
 #define fail_truncated(error) fail(error, FR_INVALID_MODEL, "the archive is truncated")
-#define fail_entry_count(error) fail(error, FR_LIMIT_EXCEEDED, "an archive may have at most %d entries", LIMIT_ARCHIVE_ENTRIES)
+#define fail_entry_count(error)                                                                                        \
+    fail(error, FR_LIMIT_EXCEEDED, "an archive may have at most %d entries", LIMIT_ARCHIVE_ENTRIES)

@@ -181,7 +181,8 @@ static fr_status read_entries(TarReader *r) {
 }
 
 fr_status tar_read(Blob file, int64_t *budget, Bundle *bundle, fr_error *error) {
-    TarReader r = {.compressed = gzip_recognises(file), .source.rest = file,
+    TarReader r = {.compressed = gzip_recognises(file),
+                   .source.rest = file,
                    .budget = *budget,
                    .bundle = bundle,
                    .size = -1,

@@ -13,7 +13,7 @@ typedef struct TarHeader {
 _Static_assert(sizeof(TarHeader) == TAR_BLOCK, "a header is one block");
 
 int64_t tar_checksum(const TarHeader *header);
-bool tar_recognises(Blob file); /* a plain one */
+bool tar_recognises(Blob file);                                    /* a plain one */
 fr_status tar_is_inside(Blob file, bool *is_tar, fr_error *error); /* plain or compressed */
 
 /* Adds the regular files to `bundle`: views of a plain archive, or else inflated into memory. What is inflated comes

@@ -42,7 +42,9 @@ static ZPOS64_T cursor_tell(void *unused, void *stream) {
 static long cursor_seek(void *unused, void *stream, ZPOS64_T offset, int origin) {
     (void)unused;
     Cursor *cursor = stream;
-    size_t from = origin == ZLIB_FILEFUNC_SEEK_END ? cursor->file.size : origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor->at : 0;
+    size_t from = origin == ZLIB_FILEFUNC_SEEK_END   ? cursor->file.size
+                  : origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor->at
+                                                     : 0;
     if (offset > cursor->file.size - from)
         return -1;
     cursor->at = from + (size_t)offset;
@@ -63,7 +65,7 @@ static fr_status read_contents(unzFile zip, const Buffer *contents, fr_error *er
     if (unzOpenCurrentFile(zip) != UNZ_OK)
         return fail_damaged(error);
     size_t filled = 0;
-    for (int got = 1; got > 0 && filled < contents->size; filled += got > 0 ? (size_t)got : 0)
+    for (int got = 1; got > 0 && filled<contents->size; filled += got> 0 ? (size_t)got : 0)
         got = unzReadCurrentFile(zip, contents->host + filled,
                                  (unsigned)min_i64((int64_t)(contents->size - filled), LARGEST_STEP));
     return unzCloseCurrentFile(zip) == UNZ_OK && filled == contents->size ? FR_OK : fail_damaged(error);
@@ -135,6 +137,7 @@ fr_status zip_read(Blob file, int64_t *budget, Bundle *bundle, fr_error *error) 
 #else
 fr_status zip_read(Blob file, int64_t *budget, Bundle *bundle, fr_error *error) {
     (void)file, (void)budget, (void)bundle;
-    return fail(error, FR_UNSUPPORTED, "this build was made without minizip, and reads no zip archive: unpack it first");
+    return fail(error, FR_UNSUPPORTED,
+                "this build was made without minizip, and reads no zip archive: unpack it first");
 }
 #endif

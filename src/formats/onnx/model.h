@@ -85,7 +85,7 @@ typedef struct OnnxModel {
     Pool pool;
     Buffer *file;
     const char *path;             /* NULL for a model in memory */
-    struct ModelFiles *files; /* while it is being opened */
+    struct ModelFiles *files;     /* while it is being opened */
     Map data_files;               /* external data, by location */
     VECTOR(Buffer *) buffers;     /* those files, and decoded tensors */
     size_t sparse_bytes;          /* of the sparse ones, made dense */

@@ -61,8 +61,9 @@ typedef struct OnnxOperatorSet {
 
 extern const OnnxOperatorSet onnx_attention, onnx_blocks, onnx_contributed_attention, onnx_contributed_quantized,
     onnx_contributed_recurrent, onnx_contributed_vision, onnx_control, onnx_elementwise, onnx_features, onnx_fused,
-    onnx_indexing, onnx_linear, onnx_mixers, onnx_nchwc, onnx_norms, onnx_packing, onnx_predictors, onnx_previews, onnx_quantized, onnx_quantizers, onnx_random, onnx_recurrent,
-    onnx_reductions, onnx_resize, onnx_retired, onnx_shapes, onnx_signal, onnx_text, onnx_tokenizer, onnx_utilities, onnx_vision;
+    onnx_indexing, onnx_linear, onnx_mixers, onnx_nchwc, onnx_norms, onnx_packing, onnx_predictors, onnx_previews,
+    onnx_quantized, onnx_quantizers, onnx_random, onnx_recurrent, onnx_reductions, onnx_resize, onnx_retired,
+    onnx_shapes, onnx_signal, onnx_text, onnx_tokenizer, onnx_utilities, onnx_vision;
 
 const OnnxOperator *onnx_operator(const char *domain, const char *name); /* NULL if there is none */
 /* Lowers the call, with its inputs as they now stand, as an operator of the tables. */

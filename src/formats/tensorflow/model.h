@@ -106,8 +106,8 @@ typedef struct TfModel {
 typedef struct TfCheckpoint {
     const char *folder; /* the SavedModel's; NULL for one in memory */
     ModelFiles *files;
-    Map entries;        /* key to Bytes */
-    Map shards;         /* number to Buffer */
+    Map entries; /* key to Bytes */
+    Map shards;  /* number to Buffer */
     int64_t shard_count;
 } TfCheckpoint;
 

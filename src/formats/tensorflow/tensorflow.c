@@ -34,8 +34,10 @@ static Contents contents_of(const LoadRequest *request) {
     if (!file && model_files_have(request->files, request->path, "saved_model.pbtxt"))
         return TEXT_GRAPH;
     if (!file)
-        return model_files_have(request->files, request->path, "checkpoint") || model_files_have(request->files, request->path, "variables.index") ? CHECKPOINT
-                                                                                                       : OTHER;
+        return model_files_have(request->files, request->path, "checkpoint") ||
+                       model_files_have(request->files, request->path, "variables.index")
+                   ? CHECKPOINT
+                   : OTHER;
     if (tf_is_checkpoint_index(file) || starts_with(file, "model_checkpoint_path:"))
         return CHECKPOINT;
     if (starts_with(file, "node {") || starts_with(file, "saved_model_schema_version:"))

@@ -25,7 +25,7 @@ typedef struct AttentionMatch {
     const Value *by_heads;            /* the scores at a point where they have four axes, or NULL */
     ScoreTerm terms[MAX_SCORE_TERMS]; /* the last applied comes first */
     int term_count;
-    ScoreTerm relative; /* its value, if any, is the operand of a diag_gather */
+    ScoreTerm relative;   /* its value, if any, is the operand of a diag_gather */
     AttentionAttrs attrs; /* all but `causal` */
 } AttentionMatch;
 

@@ -171,7 +171,8 @@ static Value *build_bias(const Site *s) {
 static bool can_be_causal(const Site *s, double hidden, bool is_only_term) {
     if (hidden == -INFINITY)
         return true;
-    return absorbs_scores(hidden, s->type) && is_only_term && dim_lowest(dim_sub(s->scores.at[3], s->scores.at[2])) >= 0;
+    return absorbs_scores(hidden, s->type) && is_only_term &&
+           dim_lowest(dim_sub(s->scores.at[3], s->scores.at[2])) >= 0;
 }
 
 static bool is_causal(const Site *s, const ScoreTerm *term, const Value *mask, bool is_only_term, CausalMemo *memo) {

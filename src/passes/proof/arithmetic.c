@@ -136,8 +136,8 @@ static bool apply_to_dims(Case *c, MapFunction function, fr_type type, Dim x, Di
     else if (is_bool && (function == MAP_NOT || function == MAP_XOR))
         *result = dim_equal(x, function == MAP_NOT ? DIM(0) : dim_sub(DIM(1), y));
     else if (function == MAP_NEG || function == MAP_ABS || function == MAP_RELU)
-        *result = dim_max(function == MAP_RELU ? DIM(0) : dim_sub(DIM(0), x),
-                          function == MAP_NEG ? dim_sub(DIM(0), x) : x);
+        *result =
+            dim_max(function == MAP_RELU ? DIM(0) : dim_sub(DIM(0), x), function == MAP_NEG ? dim_sub(DIM(0), x) : x);
     else if (divides && (function == MAP_FLOOR_DIV || (function == MAP_DIV && !type_is_float(type))))
         *result = (function == MAP_DIV ? truncated : case_divide)(c, x, y);
     else if (divides && (function == MAP_MOD || function == MAP_REM))

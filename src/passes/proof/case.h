@@ -22,7 +22,7 @@ struct Case {
 
 /* proof.c */
 Dim case_fresh(Case *c, int64_t lowest, int64_t highest, unsigned depends); /* any number in that range */
-Dim case_divide(Case *c, Dim x, Dim divisor); /* rounds down */
+Dim case_divide(Case *c, Dim x, Dim divisor);                               /* rounds down */
 void case_remember(Case *c, Map *map, const void *key, size_t key_size, const void *value, size_t size);
 
 /* arithmetic.c */

@@ -87,7 +87,8 @@ static Band band_of_node(Search *s, Plane plane, Support support) {
         return band_of_map(s, plane, support);
     if (node->op == &op_softmax && support == SUPPORT_NONZERO && ATTRS(node, SoftmaxAttrs)->axis == plane.along)
         return band_of(s, (Plane){node->inputs[0], plane.across, plane.along}, SUPPORT_VISIBLE);
-    return node_is_view(node) || node->op == &op_cast || node->op == &op_copy ? of_input(s, plane, 0, support) : all_columns;
+    return node_is_view(node) || node->op == &op_cast || node->op == &op_copy ? of_input(s, plane, 0, support)
+                                                                              : all_columns;
 }
 
 static Band band_of(Search *s, Plane plane, Support support) {

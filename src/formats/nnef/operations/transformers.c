@@ -96,7 +96,8 @@ static Value *unit_length(Builder *b, Value *x) {
 /* As [B, S, heads, size]. */
 static Value *heads_of(const Call *call, const char *name, Dim batch, Dim steps, Dim size) {
     Value *x = arg_as(call, name, FR_F32);
-    return build_reshape(call->b, x, SHAPE(batch, steps, dim_div(count_of(x), dim_mul(dim_mul(batch, steps), size)), size));
+    return build_reshape(call->b, x,
+                         SHAPE(batch, steps, dim_div(count_of(x), dim_mul(dim_mul(batch, steps), size)), size));
 }
 
 static Item lower_gated_delta(const Call *call) {

@@ -159,7 +159,8 @@ static Value *whole_part(Builder *b, Value *x, fr_type type) {
     Value *whole = build_cast(b, x, type == FR_U32 ? FR_I64 : type_size(type) < 4 ? FR_I32 : type);
     if (type_is_common(type))
         return whole;
-    Value *held = build_clamp(b, whole, build_like(b, whole, type_lowest(type)), build_like(b, whole, type_highest(type)));
+    Value *held =
+        build_clamp(b, whole, build_like(b, whole, type_lowest(type)), build_like(b, whole, type_highest(type)));
     return build_select(b, build_binary(b, MAP_EQUAL, held, whole), whole, build_like(b, whole, 0));
 }
 

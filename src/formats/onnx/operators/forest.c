@@ -142,7 +142,8 @@ static void link_nodes(const OnnxCall *c, const Nodes *nodes, Forest *forest, Li
     }
 }
 
-/* With one target, ONNX Runtime takes only a leaf's first vote. skl2onnx repeats it where it asks for leaves' numbers. */
+/* With one target, ONNX Runtime takes only a leaf's first vote. skl2onnx repeats it where it asks for leaves' numbers.
+ */
 static void drop_later_votes(Forest *forest, const TreesAttrs *attrs) {
     for (int64_t leaf = 0; leaf + 1 < forest->tables[TREES_LEAF_STARTS].shape[0]; leaf++)
         for (int32_t vote = forest->leaf_starts[leaf] + 1; vote < forest->leaf_starts[leaf + 1]; vote++)

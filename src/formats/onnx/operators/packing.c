@@ -51,7 +51,8 @@ static void pack_or_unpack(OnnxCall *c) {
     Digits codes, bits;
     fr_type stored = packs ? attr_type(c, "output_type", FR_U8) : type_of(c->in[0]);
     int axis = attr_axis(c, "axis", -1, rank_of(c->in[0]));
-    if (!BUILDER_CHECK(b, stored == FR_U8 || stored == FR_U32, "the words must be u8 or u32") || !read_groups(c, &codes, &bits))
+    if (!BUILDER_CHECK(b, stored == FR_U8 || stored == FR_U32, "the words must be u8 or u32") ||
+        !read_groups(c, &codes, &bits))
         return;
     Digits word = {2, 8 * (int64_t)type_size(stored)};
     Value *x = build_move_axis(b, build_cast(b, c->in[0], FR_I64), axis, -1);

@@ -93,8 +93,8 @@ static void log_cumulative_sum(OnnxCall *c) {
     Shape step = {0};
     for (int i = 1; i < rank_of(x); i++)
         step.at[step.rank++] = extent_of(x, i);
-    Value *const *results =
-        build_scan(b, 1, 1, (Value *[]){build_full(b, type_of(x), &step, -INFINITY), x}, &(Body){add_in_log_space, NULL, 2});
+    Value *const *results = build_scan(b, 1, 1, (Value *[]){build_full(b, type_of(x), &step, -INFINITY), x},
+                                       &(Body){add_in_log_space, NULL, 2});
     c->out[0] = results ? build_cast(b, build_move_axis(b, results[1], 0, axis), type_of(c->in[0])) : NULL;
 }
 

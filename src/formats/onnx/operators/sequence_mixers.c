@@ -23,7 +23,8 @@ static void causal_conv(OnnxCall *c) {
     ConvAttrs attrs = {.window = window_plain(1), .groups = lowering_demand_dim(b, extent_of(x, 1), "the channels")};
     attrs.window.dilations.at[0] = attr_count(c, "dilation", 1);
     Dim history = dim_mul(dim_sub(extent_of(c->in[WEIGHTS], 2), DIM(1)), DIM(attrs.window.dilations.at[0]));
-    Value *all = c->in[PAST] ? build_concat(b, 2, VALUE_LIST(c->in[PAST], x)) : build_pad_axis(b, x, 2, history, DIM(0), NULL);
+    Value *all =
+        c->in[PAST] ? build_concat(b, 2, VALUE_LIST(c->in[PAST], x)) : build_pad_axis(b, x, 2, history, DIM(0), NULL);
     Value *y = BUILD(b, &op_conv, &attrs, build_channels_last(b, build_widened(b, all)),
                      build_channels_last(b, build_widened(b, c->in[WEIGHTS])));
     y = build_biased(b, y, c->in[BIAS] ? build_widened(b, c->in[BIAS]) : NULL);
@@ -55,9 +56,11 @@ static void linear_attention(OnnxCall *c) {
                              .keeps_states = call_wants(c, 2)};
     Dim depth = extent_of(layer.k, 3);
     double scale = attr_real(c, "scale", 0);
-    layer.q = build_scaled(b, layer.q, scale ? scale : 1 / sqrt((double)lowering_demand_dim(b, depth, "a head's size")));
-    layer.state = c->in[PAST] ? build_cast(b, c->in[PAST], FR_F32)
-                              : build_full(b, FR_F32, SHAPE(extent_of(layer.k, 0), DIM(heads), depth, extent_of(layer.v, 3)), 0);
+    layer.q =
+        build_scaled(b, layer.q, scale ? scale : 1 / sqrt((double)lowering_demand_dim(b, depth, "a head's size")));
+    layer.state =
+        c->in[PAST] ? build_cast(b, c->in[PAST], FR_F32)
+                    : build_full(b, FR_F32, SHAPE(extent_of(layer.k, 0), DIM(heads), depth, extent_of(layer.v, 3)), 0);
     LinearAttended results = build_linear_attention(b, &layer);
     fr_type state_type = type_of(c->in[c->in[PAST] ? PAST : Q]);
     c->out[0] = build_cast(b, build_merge_axes(b, results.y, 2, 2), type_of(c->in[Q]));
@@ -89,7 +92,8 @@ static Value *modified(const OnnxCall *c, const char *name, Value *x) {
 static void flex_attention(OnnxCall *c) {
     Builder *b = c->b;
     Attending a = {.q = build_swap_axes(b, c->in[0], 1, 2), .k = build_swap_axes(b, c->in[1], 1, 2)};
-    if (!check_rank(b, a.q, 4, "the query") || !check_rank(b, a.k, 4, "the key") || !check_rank(b, c->in[2], 4, "the value"))
+    if (!check_rank(b, a.q, 4, "the query") || !check_rank(b, a.k, 4, "the key") ||
+        !check_rank(b, c->in[2], 4, "the value"))
         return;
     a.attrs.scale = attr_real(c, "scale", 1 / sqrt((double)lowering_demand_dim(b, extent_of(a.q, 3), "a head's size")));
     Value *scores = build_wide_scores(b, &a, SCORES_SCALED);
