@@ -9,7 +9,7 @@ import hypothesis
 import numpy as np
 import pytest
 
-from support.harness import BUILD, FULL, SEED, SHARED, require_device
+from support.harness import BUILD, FULL, SEED, SHARED, absent_devices, require_device
 
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
@@ -23,6 +23,17 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("ferrule")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Drops the repeats of a test for an absent `device` or `gpu`. test_devices.py skips once for each, with why."""
+
+    def can_run(item: pytest.Item) -> bool:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        return not any(given.get(name) == kind for name in ("device", "gpu") for kind in absent_devices())
+
+    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
+    items[:] = filter(can_run, items)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -13,6 +13,7 @@ MARK = "<!-- From here on, the page is written by tools/operators_page.py. -->\n
 DOMAINS = {
     '""': "The default domain",
     "MACHINE_LEARNING": "ai.onnx.ml",
+    "PREVIEW": "ai.onnx.preview",
     "CONTRIBUTED": "com.microsoft",
     "CHANNEL_BLOCKS": "com.microsoft.nchwc",
 }

@@ -128,11 +128,15 @@ TEST(wrong_calls_are_refused) {
     fr_plan_free(plan);
 
     fr_state *state = state_of(model, NULL);
-    fr_tensor *odd = counting(NULL, SHAPE(3)), *y = NULL;
+    fr_tensor *odd = counting(NULL, SHAPE(3)), *matrix = counting(NULL, SHAPE(2, 2)), *y = NULL;
     ASSERT_FAILS(fr_state_run(state, 0, NULL, 1, &y, 0, &error), FR_INVALID_ARGUMENT, "1 inputs");
     ASSERT_FAILS(run_one(state, NULL, &y, 0, &error), FR_INVALID_INPUT, "'x' is missing");
-    ASSERT_FAILS(run_one(state, odd, &y, 0, &error), FR_INVALID_INPUT, "'x'");
+    ASSERT_FAILS(run_one(state, matrix, &y, 0, &error), FR_INVALID_INPUT, "'x'");
     assert_null(y);
+    // A dimension's name is a label, however it reads.
+    ASSERT_OK(run_one(state, odd, &y, 0, &error));
+    fr_tensor_free(y);
+    fr_tensor_free(matrix);
     fr_tensor_free(odd);
     fr_state_free(state);
 }

@@ -86,8 +86,8 @@ def test_compare_measures_results_that_stay_channels_last(tmp_path, rng):
     assert all(node["error"] < 1e-4 for node in convolutions)
 
 
-@pytest.mark.parametrize("kind", ["opencl", "cuda", "metal"])
-def test_compare_finds_a_float16_overflow_and_its_option_cures_it(kind, tmp_path, rng):
+@pytest.mark.parametrize("gpu", ["opencl", "cuda", "metal"])
+def test_compare_finds_a_float16_overflow_and_its_option_cures_it(gpu, tmp_path, rng):
     """The second of four products reaches about 5e5, and the third comes back into range."""
     graph = """(float[8,32] x) => (float[8,32] y) {
         first = MatMul(x, plain)  large = MatMul(first, huge)
@@ -96,7 +96,7 @@ def test_compare_finds_a_float16_overflow_and_its_option_cures_it(kind, tmp_path
     weights = {name: rng.normal(0, scale, (32, 32)).astype(np.float32) for name, scale in scales.items()}
     np.save(tmp_path / "x.npy", rng.normal(0, 3, (8, 32)))
     model = models.saved(tmp_path / "overflow.onnx", models.model_bytes(graph, **weights))
-    flags = ["compare", model, "--input", tmp_path / "x.npy", "--device", require_device(kind), "--precision", "f16"]
+    flags = ["compare", model, "--input", tmp_path / "x.npy", "--device", require_device(gpu), "--precision", "f16"]
 
     found = report(*flags, status=1)
     assert (found["first_overflow"]["name"], found["first_departure"]["name"]) == ("node_large", "node_large")

@@ -20,9 +20,11 @@ CAUSAL = {
     "clipped-window": "a = Sub(i, c7)  first = Max(a, c0)  near = GreaterOrEqual(j, first)  shown = And(causal, near)",
     "floats": "f = Cast<to=1>(age)  g = Sign(f)  h = Add(g, unit)  shown = Cast<to=9>(h)",
     "triangle": "size = Shape(age)  all = Expand(yes, size)  shown = Trilu<upper=0>(all, past)",
-    "table": "a = Unsqueeze(past, v0)  b = Unsqueeze(total, v0)  r = Slice(band, a, b, v0)  shown = Slice(r, v0, b, v1)",
+    "table": """a = Unsqueeze(past, v0)  b = Unsqueeze(total, v0)  r = Slice(band, a, b, v0)
+        shown = Slice(r, v0, b, v1)""",
     "two-parts": """r = Range(c0, count, c1)  c = Unsqueeze(r, v1)  square = LessOrEqual(r, c)
-        p = Range(c0, past, c1)  d = Add(c, p)  before = GreaterOrEqual(d, c0)  shown = Concat<axis=1>(before, square)""",
+        p = Range(c0, past, c1)  d = Add(c, p)  before = GreaterOrEqual(d, c0)
+        shown = Concat<axis=1>(before, square)""",
     "running-sum": """sums = CumSum(attention_mask, c1)  row = Squeeze(sums, v0)  k = Sub(row, c1)
         shown = LessOrEqual(k, i)""",
     "hidden-rows-shown": """n = Cast<to=6>(causal)  any = ReduceMax(n, v1)  b = Cast<to=9>(any)  none = Not(b)

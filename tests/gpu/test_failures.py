@@ -89,7 +89,9 @@ def old_card():
 
 
 def test_python_says_once_why_auto_passed_over_a_gpu(old_card, model_file):
-    script = "import ferrule, sys\nfor name in 'auto', 'auto', 'cpu':\n print(ferrule.load(sys.argv[1]).prepare(name).fallback)"
+    script = """import ferrule, sys
+for name in "auto", "auto", "cpu":
+    print(ferrule.load(sys.argv[1]).prepare(name).fallback)"""
     done = python("-W", "always", "-c", script, model_file, **old_card)
     reason = "running on cpu: cuda cannot be used: this card (sm_35) is too old for CUDA 12"
     assert done.stdout.splitlines() == [reason, reason, "None"]
@@ -97,6 +99,6 @@ def test_python_says_once_why_auto_passed_over_a_gpu(old_card, model_file):
 
 
 def test_the_command_says_once_why_auto_passed_over_a_gpu(old_card, model_file):
-    command = [COMMAND, "run", model_file]
+    command = [COMMAND, "dump", model_file, "--device", "auto"]
     done = subprocess.run(command, env=os.environ | old_card, capture_output=True, text=True, check=True)
     assert done.stderr.count("running on cpu: cuda cannot be used") == 1

@@ -4,9 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 
+import ferrule
 from support.harness import COMMAND, SHARED, ferrule_command, sample
+
+
+# Its expected values cap the scores after the mask. The standard and ONNX Runtime cap them first.
+DISPUTED = "burn-attention_qk_output_2"
 
 
 def judge(cases: list[Path], *options: str) -> None:
@@ -32,5 +39,13 @@ def runs_directly(case: Path) -> bool:
 
 @pytest.mark.parametrize("kind", ["nnef", "onnx", "tensorflow", "tflite"])
 def test_round_trip(shared: Path, kind: str) -> None:
-    cases = sample(sorted((shared / "cases" / kind).iterdir()), 20)
+    cases = sample(sorted(case for case in (shared / "cases" / kind).iterdir() if case.name != DISPUTED), 20)
     judge([case for case in cases if runs_directly(case)], "--round-trip", "--", "--device", "cpu")
+
+
+def test_the_disputed_case_agrees_with_onnxruntime(shared: Path, tmp_path: Path) -> None:
+    case = shared / "cases" / "onnx" / DISPUTED
+    feed = dict(np.load(case / "inputs.npz"))
+    ferrule.load(case / "model.onnx").save(tmp_path / "model.nnef")
+    found = ferrule.load(tmp_path / "model.nnef").prepare("cpu").run(feed)["y"]
+    np.testing.assert_allclose(found, onnxruntime.InferenceSession(case / "model.onnx").run(["y"], feed)[0], atol=1e-6)

@@ -47,8 +47,7 @@ def test_folder_or_its_document(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("as_tar", [False, True])
-def test_weights_are_mapped(as_tar: bool, tmp_path: Path) -> None:
-    """A change to the file shows in a model that is loaded already."""
+def test_a_plan_does_not_see_its_file_change(as_tar: bool, tmp_path: Path) -> None:
     x = np.zeros(1000, np.float32)
     entries: dict[str, Any] = {
         "graph.nnef": document("y = x + variable(label = 'w', shape = [1000]);", {"x": x}),
@@ -56,11 +55,11 @@ def test_weights_are_mapped(as_tar: bool, tmp_path: Path) -> None:
     }
     folder(tmp_path, {"model.tar": archive(entries)} if as_tar else entries)
     path = tmp_path / ("model.tar" if as_tar else "w.dat")
-    model = ferrule.load(path if as_tar else tmp_path)
+    plan = ferrule.load(path if as_tar else tmp_path).prepare("reference")
     with path.open("r+b") as file:
         file.seek(path.read_bytes().index((x + 5).tobytes()))
         file.write(np.float32(7).tobytes())
-    assert model.prepare("reference").run({"x": x})["y"][:2].tolist() == [7, 5]
+    assert plan.run({"x": x})["y"][:2].tolist() == [5, 5]
 
 
 def test_names_never_reach_outside(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -147,8 +146,8 @@ def test_bad_archives() -> None:
         (plain[:600], "truncated"),
         (compressed[:-20], "truncated"),
         (flipped, "damaged"),
-        (gzip.compress(b"text" * 500), "no tar archive"),
-        (archive({"notes.txt": ""}), "holds no graph.nnef"),
+        (gzip.compress(b"text" * 500), "not a model in a format"),
+        (archive({"notes.txt": ""}), "holds no model"),
     ):
         with pytest.raises(ferrule.ModelError, match=message):
             ferrule.load(damaged)

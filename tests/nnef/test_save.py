@@ -30,20 +30,17 @@ def reloaded(model: ferrule.Model, folder: Path, **options: Any) -> ferrule.Mode
     return ferrule.load(folder / "model.nnef.tar")
 
 
-@pytest.mark.parametrize("name", sample(onnx_suite.case_names(), 200))
+def is_repeatable(case: str) -> bool:
+    return onnx_suite.verdict_on(case) not in ("refused", "random")
+
+
+@pytest.mark.parametrize("name", sample([name for name in onnx_suite.case_names() if is_repeatable(name)], 200))
 def test_onnx_suite_round_trips(name: str, tmp_path: Path) -> None:
     proto = onnx_suite.load_model(name)
-    if any(node.op_type in ("Bernoulli", "RandomUniformLike") for node in proto.graph.node):
-        pytest.skip("it draws random numbers, which agree only by chance")
-    data = next(onnx_suite.data_sets(name, proto))
-    inputs = {port.name: value for port, value in zip(proto.graph.input, data[0], strict=False)}
-    try:
-        model = ferrule.load(proto.SerializeToString())
-        direct = model.prepare("reference").run(inputs)
-        onnx_suite.assert_agrees(list(direct.values()), data[1])
-    except (ferrule.UnsupportedError, AssertionError):
-        pytest.skip("it does not pass before it is saved")
-    onnx_suite.assert_agrees(list(reloaded(model, tmp_path).prepare("reference").run(inputs).values()), data[1])
+    given, expected = next(onnx_suite.data_sets(name, proto))
+    inputs = {port.name: value for port, value in zip(proto.graph.input, given, strict=False)}
+    found = reloaded(ferrule.load(proto.SerializeToString()), tmp_path).prepare("reference").run(inputs)
+    onnx_suite.assert_agrees(list(found.values()), expected, *onnx_suite.tolerances(name))
 
 
 @pytest.mark.parametrize("name", ["model.nnef", "model.nnef.tar", "model.nnef.tgz"])

@@ -1,11 +1,11 @@
 """ONNX's own back-end suite, through ferrule.backend. suite_exceptions.txt lists the cases that do not pass."""
 
 import fnmatch
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import ferrule
 import ferrule.backend
@@ -14,16 +14,11 @@ from support.harness import require_device, sample
 from support.onnx_models import run_peer
 
 CASES = onnx_suite.case_names()
-LINES = Path(__file__).with_name("suite_exceptions.txt").read_text().splitlines()
-EXCEPTIONS = dict(line.split()[:2] for line in LINES if line and not line.startswith("#"))
-
-
-def verdict_on(name: str) -> str | None:
-    return next((verdict for pattern, verdict in EXCEPTIONS.items() if fnmatch.fnmatch(name, pattern)), None)
+REFERENCE_ORACLES = {"fused": lambda model, feed: ReferenceEvaluator(model).run(None, feed), "rounded": run_peer}
 
 
 def check_case(name: str, device: str, **options: object) -> None:
-    model, verdict = onnx_suite.load_model(name), verdict_on(name)
+    model, verdict = onnx_suite.load_model(name), onnx_suite.verdict_on(name)
     if verdict == "refused":
         with pytest.raises(ferrule.UnsupportedError, match="unsupported operator"):
             ferrule.backend.prepare(model, device)
@@ -33,19 +28,11 @@ def check_case(name: str, device: str, **options: object) -> None:
         found = prepared.run(inputs)
         if verdict == "random":
             assert [(y.dtype, y.shape) for y in found] == [(y.dtype, y.shape) for y in expected]
-        elif verdict == "disputed":
-            onnx_suite.assert_agrees(found, peer_on_float32(model, inputs))
+        elif verdict in REFERENCE_ORACLES and device == "reference":
+            feed = {port.name: value for port, value in zip(model.graph.input, inputs, strict=True)}
+            onnx_suite.assert_agrees(found, REFERENCE_ORACLES[verdict](model, feed))
         else:
-            onnx_suite.assert_agrees(found, expected, atol=1e-6 if verdict == "noisy" else onnx_suite.ATOL)
-
-
-def peer_on_float32(model: onnx.ModelProto, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    """ONNX Runtime takes no float16 scales."""
-    feed = {}
-    for port, value in zip(model.graph.input, inputs, strict=True):
-        feed[port.name] = value.astype(np.float32) if value.dtype == np.float16 else value
-        port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(feed[port.name].dtype)
-    return run_peer(model, feed)
+            onnx_suite.assert_agrees(found, expected, *onnx_suite.tolerances(name))
 
 
 def run_on_gpu(name: str, device: str) -> bool:
@@ -55,7 +42,7 @@ def run_on_gpu(name: str, device: str) -> bool:
     except ferrule.UnsupportedError:
         check_case(name, device)
         return False
-    return verdict_on(name) is None
+    return onnx_suite.verdict_on(name) is None
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -91,9 +78,9 @@ def test_classic_networks_with_constant_weights(path):
 
 def test_the_exceptions_are_few_and_all_exist():
     nodes = [name for name in CASES if name.startswith("node/")]
-    assert sum(verdict_on(name) is None for name in nodes) >= 0.95 * len(nodes)
-    assert not any(verdict_on(name) for name in CASES if name.startswith("pytorch-"))
-    assert all(fnmatch.filter(CASES, pattern) for pattern in EXCEPTIONS)
+    assert sum(onnx_suite.verdict_on(name) in (None, *REFERENCE_ORACLES) for name in nodes) >= 0.98 * len(nodes)
+    assert not any(onnx_suite.verdict_on(name) for name in CASES if name.startswith("pytorch-"))
+    assert all(fnmatch.filter(CASES, pattern) for pattern, _ in onnx_suite.exceptions())
 
 
 def test_the_back_end_interface():

@@ -51,11 +51,11 @@ def test_a_long_stream_equals_the_whole_sequence(band, rng):
     np.testing.assert_allclose(stream.pull()["y"], onnxruntime.InferenceSession(model).run(None, feed)[0], atol=1e-4)
     assert stream.delays == {"y": delay}
 
-    state, sizes = plan.state(), set()
-    for _ in range(3):
+    state, sizes = plan.state(), []
+    for _ in range(600):
         state.run({"x": feed["x"][:, :8]})
-        sizes.add(sum(np.asarray(slot).size for slot in state.slots.values()))
-    assert (len(sizes) == 1) == is_bounded
+        sizes.append(state.figures()["arena_bytes"])
+    assert (sizes[-1] == sizes[250]) == is_bounded
 
 
 def test_a_look_ahead_that_begins_late_is_refused():

@@ -34,6 +34,10 @@ def _devices() -> dict[str, list[dict[str, str]]]:
     return dict(json.loads(ferrule_command("devices", "--json").stdout))
 
 
+def absent_devices() -> set[str]:
+    return {missing["name"] for missing in _devices()["missing"]}
+
+
 def require_device(kind: str) -> str:
     """Skips the test, with the reason, unless there is such a device."""
     for missing in _devices()["missing"]:
@@ -46,7 +50,7 @@ def require_device(kind: str) -> str:
 def sweep_seed() -> int:
     """Seeds the sweeps against outside oracles, so that each commit tries other cases.
 
-    FERRULE_TEST_SEED takes the commit's place, and a number there is the seed itself: a sweep prints this one, to be repeated.
+    FERRULE_TEST_SEED takes the commit's place, and a number there is the seed itself. A sweep prints its seed.
     """
     text = (
         SEED

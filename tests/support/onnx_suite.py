@@ -1,5 +1,6 @@
 """ONNX's own back-end suite, from the installed package."""
 
+import fnmatch
 import functools
 import os
 import pickle
@@ -37,9 +38,19 @@ def case_names() -> list[str]:
     return sorted(_cases())
 
 
+@functools.cache
+def exceptions() -> list[list[str]]:
+    lines = (Path(__file__).parents[1] / "onnx" / "suite_exceptions.txt").read_text().splitlines()
+    return [line.split()[:2] for line in lines if line and not line.startswith("#")]
+
+
+def verdict_on(name: str) -> str | None:
+    return next((verdict for pattern, verdict in exceptions() if fnmatch.fnmatch(name, pattern)), None)
+
+
 def tolerances(name: str) -> tuple[float, float]:
     """The relative one and the absolute one."""
-    return _cases()[name].rtol, _cases()[name].atol
+    return _cases()[name].rtol, 1e-6 if verdict_on(name) == "noisy" else _cases()[name].atol
 
 
 def load_model(name: str) -> onnx.ModelProto:

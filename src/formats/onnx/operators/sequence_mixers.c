@@ -25,8 +25,11 @@ static void causal_conv(OnnxCall *c) {
     Dim history = dim_mul(dim_sub(extent_of(c->in[WEIGHTS], 2), DIM(1)), DIM(attrs.window.dilations.at[0]));
     Value *all =
         c->in[PAST] ? build_concat(b, 2, VALUE_LIST(c->in[PAST], x)) : build_pad_axis(b, x, 2, history, DIM(0), NULL);
+    // One more step, dropped again, lets the window fit where the input is empty.
+    attrs.window.after.at[0] = DIM(1);
     Value *y = BUILD(b, &op_conv, &attrs, build_channels_last(b, build_widened(b, all)),
                      build_channels_last(b, build_widened(b, c->in[WEIGHTS])));
+    y = build_slice(b, y, 1, DIM(0), extent_of(x, 2), 1);
     y = build_biased(b, y, c->in[BIAS] ? build_widened(b, c->in[BIAS]) : NULL);
     if (attr_choice(c, "activation", 0, CHOICES("none", "silu", "swish")))
         y = build_unary(b, MAP_SILU, y);
