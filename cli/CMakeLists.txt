@@ -15,7 +15,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(ferrule_command_parts STATIC ${sources})
 target_include_directories(ferrule_command_parts PUBLIC ${PROJECT_SOURCE_DIR}/include ${COMMAND_LIBRARIES_minizip_INCLUDEDIR})
-target_link_libraries(ferrule_command_parts PUBLIC PkgConfig::COMMAND_LIBRARIES $<$<PLATFORM_ID:Darwin>:iconv>)
+target_link_libraries(ferrule_command_parts PUBLIC PkgConfig::COMMAND_LIBRARIES ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Darwin>:iconv>)
 
 add_executable(ferrule main.c)
 target_link_libraries(ferrule PRIVATE ferrule_command_parts ferrule_static)

@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include "dat.h"
 #include "npy.h"
 #include "npz.h"
 #include "tensor_proto.h"
@@ -16,6 +17,7 @@ void arrays_take(Arrays *arrays, Array array) {
 void arrays_free(Arrays *arrays) {
     for (int i = 0; i < arrays->count; i++) {
         free(arrays->at[i].name);
+        free(arrays->at[i].refusal);
         fr_tensor_free(arrays->at[i].tensor);
     }
     free(arrays->at);
@@ -25,6 +27,7 @@ void arrays_free(Arrays *arrays) {
 static fr_status read_single(const Bytes *bytes, Arrays *arrays, fr_error *error) {
     Array array = {0};
     TRY(bytes_start_with(bytes, NPY_MAGIC) ? npy_decode(bytes, &array, error)
+        : bytes_start_with(bytes, DAT_MAGIC) ? dat_decode(bytes, &array.tensor, error)
                                            : tensor_proto_decode(bytes, &array.tensor, error));
     array.name = format_text("%s", "");
     arrays_take(arrays, array);
@@ -98,6 +101,8 @@ static fr_status retype(const fr_tensor *raw, fr_type type, fr_tensor **tensor, 
 }
 
 fr_status array_as(const Array *array, fr_type type, fr_tensor **tensor, fr_error *error) {
+    if (array->refusal)
+        return fail(error, FR_INVALID_INPUT, "array '%s': %s", array->name, array->refusal);
     fr_tensor *retyped = NULL;
     if (array->is_raw)
         TRY(retype(array->tensor, type, &retyped, error));

@@ -7,6 +7,7 @@ typedef struct Array {
     char *name;
     fr_tensor *tensor;
     bool is_raw; /* saved as untyped bytes, as NumPy does with ml_dtypes: the tensor is unsigned, of that width */
+    char *refusal; /* why an entry of an npz has no tensor, which matters only if it is asked for */
 } Array;
 
 typedef struct Arrays {
@@ -17,7 +18,7 @@ typedef struct Arrays {
 void arrays_take(Arrays *arrays, Array array);
 void arrays_free(Arrays *arrays);
 
-/* Adds the arrays of an npz, npy or TensorProto file. Those that have no name get "". */
+/* Adds the arrays of an npz, npy, NNEF tensor or TensorProto file. Those that have no name get "". */
 fr_status arrays_read(const char *path, Arrays *arrays, fr_error *error);
 
 /* Adds a tensor under `name`, or a container's items as NAME/0, NAME/1... */

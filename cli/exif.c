@@ -23,7 +23,17 @@ static int orientation_in_tiff(const Bytes *tiff) {
     return UPRIGHT;
 }
 
+/* A chunk is its length, its name, its contents and a checksum. */
+static int orientation_in_png(const Bytes *file) {
+    for (size_t at = 8; at + 8 < file->size; at += 12 + read_number(file, at, 4, true))
+        if (memcmp(file->at + at + 4, "eXIf", 4) == 0)
+            return orientation_in_tiff(&(Bytes){file->at + at + 8, file->size - at - 8});
+    return UPRIGHT;
+}
+
 int exif_orientation(const Bytes *file) {
+    if (bytes_start_with(file, "\x89PNG"))
+        return orientation_in_png(file);
     static const char signature[6] = "Exif";
     const size_t head = 4 + sizeof signature; /* after a segment's marker and length */
     for (size_t at = 2; at + head < file->size && file->at[at] == 0xFF && file->at[at + 1] != MARKER_PIXELS;

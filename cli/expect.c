@@ -1,5 +1,7 @@
 #include "expect.h"
 
+#include "inputs.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,17 +116,25 @@ static const Array *find_output(const Arrays *outputs, const Arrays *expected, c
     return is_unnamed && outputs->count == 1 && expected->count == 1 ? outputs->at : NULL;
 }
 
-fr_status check_expected(const char *path, const Arrays *outputs, double tolerance, bool *differs, fr_error *error) {
+fr_status check_expected(const char *path, const fr_model *model, const Arrays *outputs, double tolerance,
+                         bool *differs, fr_error *error) {
     Arrays expected = {0};
     fr_status status = arrays_read(path, &expected, error);
-    if (status == FR_OK && expected.count == 0)
-        status = fail(error, FR_INVALID_INPUT, "%s holds no arrays to compare with", path);
+    int compared = 0;
     for (int i = 0; i < expected.count && status == FR_OK; i++) {
-        const Array *found = find_output(outputs, &expected, expected.at[i].name);
-        print_plain(stdout, found ? found->name : expected.at[i].name);
+        const Array *saved = &expected.at[i], *found = find_output(outputs, &expected, saved->name);
+        if (!found && (saved->refusal || input_named(model, saved->name, strlen(saved->name)) >= 0))
+            continue;
+        if (saved->refusal) {
+            status = fail(error, FR_INVALID_INPUT, "%s: array '%s': %s", path, saved->name, saved->refusal);
+            break;
+        }
+        print_plain(stdout, found ? found->name : saved->name);
         fputs(": ", stdout);
-        status = check_one(found ? found->tensor : NULL, &expected.at[i], tolerance, differs, error);
+        status = check_one(found ? found->tensor : NULL, saved, tolerance, differs, error);
+        compared++;
     }
     arrays_free(&expected);
-    return status;
+    return status == FR_OK && !compared ? fail(error, FR_INVALID_INPUT, "%s holds no arrays to compare with", path)
+                                        : status;
 }

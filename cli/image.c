@@ -8,7 +8,6 @@
 #include <stb_image.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MAX_SIDE = 1 << 14, MAX_CHANNELS = 4, WORD_PER_BYTE = UINT16_MAX / UINT8_MAX };
 
@@ -31,15 +30,8 @@ typedef struct Layout {
     Size size;
 } Layout;
 
-bool is_image(const char *path) {
-    struct stat status;
-    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
-    if (!file)
-        return false;
-    unsigned char head[4];
-    Bytes bytes = {head, fread(head, 1, sizeof head, file)};
-    fclose(file);
-    return bytes_start_with(&bytes, "\x89PNG") || bytes_start_with(&bytes, "\xFF\xD8\xFF");
+bool is_image(const Bytes *head) {
+    return bytes_start_with(head, "\x89PNG") || bytes_start_with(head, "\xFF\xD8\xFF") || bytes_start_with(head, "BM");
 }
 
 static bool is_channel_count(int64_t extent) {

@@ -1,6 +1,7 @@
 #include "inputs.h"
 
 #include "arrays.h"
+#include "audio.h"
 #include "image.h"
 
 #include <stdlib.h>
@@ -32,7 +33,7 @@ fr_status inputs_refuse(const fr_model *model, fr_error *error) {
     return error->status = FR_INVALID_INPUT;
 }
 
-static int port_named(const fr_model *model, const char *name, size_t length) {
+int input_named(const fr_model *model, const char *name, size_t length) {
     for (int i = 0; i < fr_model_input_count(model); i++) {
         const char *candidate = fr_model_input(model, i)->name;
         if (strlen(candidate) == length && memcmp(candidate, name, length) == 0)
@@ -70,10 +71,17 @@ static bool is_unnamed(const Array *array) {
     return !*array->name || strcmp(array->name, "arr_0") == 0;
 }
 
+static bool is_output(const fr_model *model, const char *name) {
+    for (int i = 0; i < fr_model_output_count(model); i++)
+        if (strcmp(fr_model_output(model, i)->name, name) == 0)
+            return true;
+    return false;
+}
+
 static fr_status assign_by_name(const fr_model *model, const char *path, const Arrays *arrays, fr_tensor **inputs,
                                 fr_error *error) {
     for (const Array *array = arrays->at; array < arrays->at + arrays->count; array++) {
-        int index = port_named(model, array->name, strlen(array->name));
+        int index = input_named(model, array->name, strlen(array->name));
         if (index < 0 && is_unnamed(array) && (arrays->count > 1 || (index = only_port(model)) < 0)) {
             set_message(error,
                         "%s does not say which input an array is: save it under its name, or pass --input NAME=FILE",
@@ -82,7 +90,7 @@ static fr_status assign_by_name(const fr_model *model, const char *path, const A
         }
         if (index >= 0) {
             TRY(assign(model, index, array, inputs, error));
-        } else { /* no failure: --select and --feed leave inputs unused */
+        } else if (!is_output(model, array->name)) { /* no failure: --select and --feed leave inputs unused */
             char *note = format_text("ferrule: %s: the model has no input '%s'\n", path, array->name);
             print_plain(stderr, note);
             free(note);
@@ -100,7 +108,17 @@ static fr_status assign_to_port(const fr_model *model, int index, const char *pa
     return fail(error, FR_INVALID_INPUT, "%s holds %d arrays, and none is named '%s'", path, arrays->count, name);
 }
 
-static fr_status read_image(const fr_model *model, int index, const char *path, const Arguments *arguments,
+/* For a model that decodes the file itself. */
+static fr_status read_as_string(const char *path, const fr_port *port, fr_tensor **tensor, fr_error *error) {
+    Bytes file;
+    TRY(read_file(path, &file, error));
+    fr_status status = fr_tensor_new_strings(port->rank == 1, (int64_t[]){1}, (const char *[]){(char *)file.at},
+                                             &file.size, tensor, error);
+    free(file.at);
+    return status;
+}
+
+static fr_status read_media(const fr_model *model, int index, const char *path, const Bytes *head, const Arguments *arguments,
                             Arrays *arrays, fr_error *error) {
     if (index < 0 && (index = only_port(model)) < 0) {
         set_message(error, "say which input %s is, with --input NAME=FILE", path);
@@ -108,7 +126,10 @@ static fr_status read_image(const fr_model *model, int index, const char *path, 
     }
     const fr_port *port = fr_model_input(model, index);
     fr_tensor *tensor;
-    if (image_read(path, port, arguments, &tensor, error) != FR_OK)
+    fr_status status = port->type == FR_STRING ? read_as_string(path, port, &tensor, error)
+                       : is_audio(head)        ? audio_read(path, port, &tensor, error)
+                                               : image_read(path, port, arguments, &tensor, error);
+    if (status != FR_OK)
         return fail_within(error, path);
     arrays_take(arrays, (Array){.name = format_text("%s", port->name), .tensor = tensor});
     return FR_OK;
@@ -118,8 +139,10 @@ static fr_status read_image(const fr_model *model, int index, const char *path, 
 static fr_status read_one_file(const fr_model *model, int index, const char *path, const Arguments *arguments,
                                fr_tensor **inputs, fr_error *error) {
     Arrays arrays = {0};
+    unsigned char start[16] = {0};
+    const Bytes head = {start, read_start(path, start, sizeof start - 1)};
     fr_status status =
-        is_image(path) ? read_image(model, index, path, arguments, &arrays, error) : arrays_read(path, &arrays, error);
+        is_image(&head) || is_audio(&head) ? read_media(model, index, path, &head, arguments, &arrays, error) : arrays_read(path, &arrays, error);
     if (status == FR_OK)
         status = index < 0 ? assign_by_name(model, path, &arrays, inputs, error)
                            : assign_to_port(model, index, path, &arrays, inputs, error);
@@ -131,7 +154,7 @@ static fr_status read_one_file(const fr_model *model, int index, const char *pat
 static fr_status read_named_input(const fr_model *model, const char *pair, const Arguments *arguments,
                                   fr_tensor **inputs, fr_error *error) {
     for (const char *sign = strchr(pair, '='); sign; sign = strchr(sign + 1, '=')) {
-        int index = port_named(model, pair, (size_t)(sign - pair));
+        int index = input_named(model, pair, (size_t)(sign - pair));
         if (index >= 0)
             return read_one_file(model, index, sign + 1, arguments, inputs, error);
     }

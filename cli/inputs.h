@@ -3,6 +3,9 @@
 
 #include "arguments.h"
 
+/* -1 if there is none. */
+int input_named(const fr_model *model, const char *name, size_t length);
+
 /* Fills `inputs`, by port, in the ports' types. Those that were not given stay NULL. */
 fr_status inputs_read(const fr_model *model, const Arguments *arguments, fr_tensor **inputs, fr_error *error);
 

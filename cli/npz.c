@@ -44,8 +44,8 @@ static fr_status read_entry(unzFile archive, char *name, Arrays *arrays, fr_erro
     Bytes bytes = {0};
     Array array = {0};
     fr_status status = read_contents(archive, &bytes, error);
-    if (status == FR_OK)
-        status = npy_decode(&bytes, &array, error);
+    if (status == FR_OK && npy_decode(&bytes, &array, error) != FR_OK)
+        array = (Array){.refusal = format_text("%s", error->message)};
     free(bytes.at);
     if (status != FR_OK)
         return fail(error, status, "array '%s': %s", name, error->message);

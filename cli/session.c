@@ -9,9 +9,34 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A path to an input may follow any '='. */
+static bool names_file(const char *word, const char *path) {
+    for (; word; word = strchr(word, '=') ? strchr(word, '=') + 1 : NULL)
+        if (is_same_file(word, path))
+            return true;
+    return false;
+}
+
+static fr_status refuse_to_replace(const Session *session, const char *path, fr_error *error) {
+    const Arguments *arguments = &session->arguments;
+    if (!path)
+        return FR_OK;
+    for (int i = 0; fr_model_file(session->model, i); i++)
+        if (is_same_file(fr_model_file(session->model, i), path))
+            return fail(error, FR_INVALID_ARGUMENT, "will not write over %s, which the model is read from", path);
+    bool is_read = names_file(arguments->expect, path) || names_file(arguments->labels, path);
+    for (int i = 0; i < arguments->archives.count; i++)
+        is_read |= is_same_file(arguments->archives.at[i], path);
+    for (int i = 0; i < arguments->named_inputs.count; i++)
+        is_read |= names_file(arguments->named_inputs.at[i], path);
+    return is_read ? fail(error, FR_INVALID_ARGUMENT, "will not write over %s, which this command reads", path) : FR_OK;
+}
+
 fr_status session_load(Session *session, fr_error *error) {
     const Arguments *arguments = &session->arguments;
     TRY(fr_model_load(arguments->operands.at[0], strings_view(&arguments->load_options), &session->model, error));
+    TRY(refuse_to_replace(session, arguments->output, error));
+    TRY(refuse_to_replace(session, arguments->trace, error));
     TRY(session_make_decoder(session, error));
     session->input_count = fr_model_input_count(session->model);
     session->output_count = fr_model_output_count(session->model);

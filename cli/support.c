@@ -3,6 +3,8 @@
 #include "commands.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <iconv.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -121,12 +123,47 @@ bool bytes_start_with(const Bytes *bytes, const char *prefix) {
     return bytes->size >= strlen(prefix) && memcmp(bytes->at, prefix, strlen(prefix)) == 0;
 }
 
+size_t read_start(const char *path, void *bytes, size_t size) {
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+    if (!file)
+        return 0;
+    size = fread(bytes, 1, size, file);
+    (void)fclose(file);
+    return size;
+}
+
+bool is_same_file(const char *path, const char *other) {
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* Where the system can, the file has no name until it is whole, so a killed command leaves nothing behind. */
+static fr_status write_beside(const char *temporary, FileWriter write, const void *context, fr_error *error) {
+#ifdef O_TMPFILE
+    char *copy = format_text("%s", temporary);
+    int file = access("/proc/self/fd", X_OK) == 0 ? open(dirname(copy), O_TMPFILE | O_WRONLY, DEFFILEMODE) : -1;
+    free(copy);
+    if (file >= 0) {
+        char *unnamed = format_text("/proc/self/fd/%d", file);
+        fr_status status = write(unnamed, context, error);
+        if (status == FR_OK && linkat(AT_FDCWD, unnamed, AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) != 0)
+            status = write(temporary, context, error);
+        free(unnamed);
+        (void)close(file);
+        return status;
+    }
+#endif
+    return write(temporary, context, error);
+}
+
 fr_status write_whole_file(const char *path, FileWriter write, const void *context, fr_error *error) {
     struct stat existing;
     bool exists = lstat(path, &existing) == 0;
     bool is_special = exists && !S_ISREG(existing.st_mode); /* a rename would replace it */
     char *temporary = is_special ? NULL : format_text("%s.%ld.part", path, (long)getpid());
-    fr_status status = write(temporary ? temporary : path, context, error);
+    fr_status status = temporary ? write_beside(temporary, write, context, error) : write(path, context, error);
     if (temporary && exists)
         (void)chmod(temporary, existing.st_mode & ACCESSPERMS);
     if (temporary && status == FR_OK && rename(temporary, path) != 0)

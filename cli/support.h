@@ -44,7 +44,10 @@ typedef struct Bytes {
 
 fr_status read_file(const char *path, Bytes *bytes, fr_error *error);     /* a pipe too */
 fr_status read_text_file(const char *path, Bytes *utf8, fr_error *error); /* UTF-8, or UTF-16 with its mark */
+size_t read_start(const char *path, void *bytes, size_t size);            /* nothing of a pipe, which it would use up */
 bool bytes_start_with(const Bytes *bytes, const char *prefix);
+
+bool is_same_file(const char *path, const char *other);
 
 /* Calls `write` with a temporary path, and gives that file its real name only once it is whole. */
 typedef fr_status (*FileWriter)(const char *path, const void *context, fr_error *error);

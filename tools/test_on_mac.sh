@@ -2,7 +2,7 @@
 # Builds Ferrule on a Mac with Homebrew, and runs the C tests, with the GPU kernels' on Metal.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-brew install cmake ninja pkgconf cmocka jansson minizip
+brew install cmake ninja pkgconf cmocka jansson minizip libsndfile
 
 # Homebrew lacks stb, which is one header.
 stb=$PWD/build/stb
@@ -14,8 +14,9 @@ if [[ ! -f "$stb/stb.pc" ]]; then
     printf 'Name: stb\nDescription: stb_image\nVersion: 0\nCflags: -I%s\nLibs: -L%s -lstb\n' "$stb" "$stb" >"$stb/stb.pc"
 fi
 
-CPATH=$(brew --prefix)/include
-export CPATH PKG_CONFIG_PATH=$stb
+# As system headers, which -Werror leaves alone.
+C_INCLUDE_PATH=$(brew --prefix)/include LIBRARY_PATH=$(brew --prefix)/lib
+export C_INCLUDE_PATH LIBRARY_PATH PKG_CONFIG_PATH=$stb
 cmake --preset release
 cmake --build build/release
 build/release/ferrule devices

@@ -96,7 +96,7 @@ static fr_status feed_arrays(const Target *target, const unsigned char *bytes, s
     write_scratch(target->files[0], bytes, size);
     fr_status status = arrays_read(scratch_path(target->files[0]), &arrays, error);
     for (int i = 0; status == FR_OK && i < arrays.count; i++)
-        status = exercise_tensor(arrays.at[i].tensor, error);
+        status = arrays.at[i].tensor ? exercise_tensor(arrays.at[i].tensor, error) : FR_OK;
     arrays_free(&arrays);
     return status;
 }
