@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from . import _native
-from ._errors import ArgumentError
+from ._errors import ArgumentError, FileError
 from ._options import encode_options
 from ._plan import Plan
 from ._ports import Port
+from ._source_files import SourceFiles
 from ._values import value_of
 
 _Step = tuple[Any, ...]  # the name of a native function from a model to a model, and its other arguments
@@ -31,6 +32,7 @@ class Model:
         self._source, self._options = source, options
         self._steps: tuple[_Step, ...] = ()
         self._handle = _native.load(os.fsencode(source), isinstance(source, str), options)
+        self._files = SourceFiles(_native.model_files(self._handle))
         self._take(steps)
 
     def _take(self, steps: tuple[_Step, ...]) -> None:
@@ -137,7 +139,11 @@ class Model:
         return dict(json.loads(_native.report_outline(self._handle, _plan_options(device=device, **options))))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._source, self._options, self._steps)
+        return Model, (self._source, self._options, self._steps), self._files.digests()
+
+    def __setstate__(self, digests: list[bytes]) -> None:
+        if digests != self._files.digests():
+            raise FileError(f"{self._source!r} is no longer the model that was pickled")
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

@@ -38,9 +38,24 @@ static PyObject *model_property(PyObject *Py_UNUSED(module), PyObject *arguments
     return tensor_capsule(status, value, &error);
 }
 
+static PyObject *model_files(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_model *model;
+    if (!as_model(capsule, &model))
+        return NULL;
+    PyObject *paths = PyList_New(0);
+    for (int i = 0; paths && fr_model_file(model, i); i++) {
+        PyObject *path = PyUnicode_DecodeFSDefault(fr_model_file(model, i));
+        if (!path || PyList_Append(paths, path) < 0)
+            Py_CLEAR(paths);
+        Py_XDECREF(path);
+    }
+    return paths;
+}
+
 PyMethodDef saving_functions[] = {
     FUNCTION(save, METH_VARARGS),
     FUNCTION(property_names, METH_O),
     FUNCTION(model_property, METH_VARARGS),
+    FUNCTION(model_files, METH_O),
     {0},
 };

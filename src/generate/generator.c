@@ -22,6 +22,7 @@ static fr_status describe(Generator *g, const Graph *graph, fr_type *logits_type
     g->context = facts.context;
     g->vocabulary = facts.vocabulary;
     g->fingerprint = integer_property(graph, DECODER_FINGERPRINT);
+    g->digest = integer_property(graph, DECODER_DIGEST);
     *logits_type = facts.logits_type;
     return FR_OK;
 }

@@ -22,7 +22,7 @@ typedef struct Generator {
     Pool pool;
     int rows;
     int32_t context, vocabulary, chunk;
-    int64_t fingerprint;
+    int64_t fingerprint, digest;
     Sequence *sequences;
     bool has_logits; /* `logits` follow each sequence's last token */
 

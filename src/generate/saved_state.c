@@ -6,7 +6,7 @@
 #include <zlib.h>
 
 #define MAGIC "FRLSTATE"
-enum { VERSION = 1, ALIGNMENT = 8 };
+enum { VERSION = 2, ALIGNMENT = 8 };
 
 typedef struct Header {
     char magic[8];
@@ -80,6 +80,7 @@ static fr_status put_all(Writer *w, Generator *g, fr_error *error) {
     int caches = state_slot_count(g->state);
     put(w, &(Header){MAGIC, VERSION, (uint32_t)g->rows, (uint32_t)caches, (uint32_t)g->vocabulary, g->fingerprint},
         sizeof(Header));
+    put(w, &g->digest, sizeof g->digest);
     for (const Sequence *s = g->sequences; s < g->sequences + g->rows; s++) {
         put(w, &(SavedSequence){(uint32_t)s->length, (uint32_t)s->cached}, sizeof(SavedSequence));
         put(w, s->tokens, (size_t)s->length * sizeof *s->tokens);
@@ -103,7 +104,7 @@ fr_status generator_save(Generator *g, const char *path, fr_error *error) {
 /* The file is read twice: to check all of it, and then to take it. */
 typedef struct Reader {
     const unsigned char *at, *end;
-    bool takes;
+    bool takes, trusts_caches;
     SavedSequence *sequences;
     fr_error *error;
 } Reader;
@@ -154,7 +155,7 @@ static fr_status get_cache(Reader *r, Generator *g, const Tensor *cache) {
         Tensor to = entries_of(cache, row, r->sequences[row].cached);
         TRY(get(r, (size_t)tensor_count(&to) * type_size((fr_type)saved.type), &bytes));
         Tensor entries = tensor_over((fr_type)saved.type, to.rank, to.shape, (void *)bytes);
-        TRY(r->takes ? take_entries(g, &to, &entries, r->error) : FR_OK);
+        TRY(r->takes && r->trusts_caches ? take_entries(g, &to, &entries, r->error) : FR_OK);
     }
     return FR_OK;
 }
@@ -165,7 +166,7 @@ static fr_status get_all(Reader r, Generator *g) {
     for (int i = 0; i < state_slot_count(g->state); i++)
         TRY(get_cache(&r, g, state_slot(g->state, i)));
     /* Had a copy failed, the tokens would be there with nothing cached, and be run again. */
-    for (int row = 0; r.takes && row < g->rows; row++)
+    for (int row = 0; r.takes && r.trusts_caches && row < g->rows; row++)
         g->sequences[row].cached = (int32_t)r.sequences[row].cached;
     return r.at == r.end ? FR_OK : fail(r.error, FR_INVALID_INPUT, "it has bytes past its end");
 }
@@ -174,8 +175,8 @@ static fr_status check_header(const Generator *g, const MappedFile *file, fr_err
     const Header *header = (const Header *)file->bytes;
     if (file->size < sizeof *header + sizeof(uint64_t) || memcmp(header->magic, MAGIC, sizeof header->magic) != 0)
         return fail(error, FR_INVALID_INPUT, "it is no saved state");
-    if (header->version != VERSION)
-        return fail(error, FR_UNSUPPORTED, "it has version %u, and this release reads %d", header->version, VERSION);
+    if (header->version < 1 || header->version > VERSION)
+        return fail(error, FR_UNSUPPORTED, "it has version %u, and this release reads 1 to %d", header->version, VERSION);
     size_t covered = file->size - sizeof(uint64_t);
     if (covered % ALIGNMENT || *(const uint64_t *)(file->bytes + covered) != crc32_z(0, file->bytes, covered))
         return fail(error, FR_INVALID_INPUT, "it is damaged or cut short");
@@ -190,7 +191,16 @@ static fr_status check_header(const Generator *g, const MappedFile *file, fr_err
 static fr_status restore(Generator *g, const MappedFile *file, SavedSequence *sequences, fr_error *error) {
     TRY(sequences ? generator_make_caches(g, error) : fail_memory(error));
     TRY(check_header(g, file, error));
-    Reader r = {file->bytes + sizeof(Header), file->bytes + file->size - sizeof(uint64_t), false, sequences, error};
+    Reader r = {.at = file->bytes + sizeof(Header),
+                .end = file->bytes + file->size - sizeof(uint64_t),
+                .sequences = sequences,
+                .error = error};
+    // The fingerprint samples the weights, so a model that was tuned further may share it. Unless the digest shows that
+    // the caches are this model's own, they are made again from the tokens.
+    const void *digest = NULL;
+    if (((const Header *)file->bytes)->version > 1)
+        TRY(get(&r, sizeof g->digest, &digest));
+    r.trusts_caches = digest && g->digest && *(const int64_t *)digest == g->digest;
     TRY(get_all(r, g));
     r.takes = true;
     return get_all(r, g);

@@ -166,6 +166,11 @@ static fr_status evaluate_splice(Evaluation *e) {
     int64_t position;
     Items *items;
     TRY(read_position(e, old->count, old->count - !item, &position));
+    if (item && position == old->count) {
+        *(const Items **)e->out[0].data = items = items_grown(e->objects, old);
+        return items ? tensor_copy_to_pool(item, e->objects, false, &items->at[position], e->error)
+                     : fail_memory(e->error);
+    }
     TRY(new_items(e, (int64_t)old->count + (item ? 1 : -1), &items));
     int64_t rest = old->count - position - !item;
     memcpy(items->at, old->at, (size_t)position * sizeof(Tensor));

@@ -11,14 +11,36 @@ const String *string_new(Pool *pool, const char *chars, size_t length) {
     return string;
 }
 
+typedef struct Room {
+    const Pool *pool; /* whose user alone may write there */
+    int used, capacity;
+} Room;
+
 Items *items_new(Pool *pool, int count) {
-    size_t bytes;
-    if (count < 0 || __builtin_mul_overflow((size_t)count, sizeof(Tensor), &bytes) || bytes > PTRDIFF_MAX)
+    Items *items = count >= 0 ? pool_zeroed(pool, 1, sizeof *items) : NULL;
+    if (!items)
         return NULL;
-    Items *items = pool_zeroed(pool, 1, sizeof(Items) + bytes);
-    if (items)
-        items->count = count;
-    return items;
+    *items = (Items){.count = count, .at = pool_zeroed(pool, (size_t)count, sizeof(Tensor))};
+    return items->at ? items : NULL;
+}
+
+Items *items_grown(Pool *pool, const Items *items) {
+    Room *room = items->room;
+    Items *grown;
+    if (room && room->pool == pool && room->used == items->count && room->used < room->capacity) {
+        grown = pool_copy(pool, items, sizeof *items);
+    } else {
+        room = items->count < INT32_MAX / 2 ? pool_zeroed(pool, 1, sizeof *room) : NULL;
+        grown = room ? items_new(pool, 2 * items->count + 1) : NULL;
+        if (grown) {
+            *room = (Room){.pool = pool, .capacity = grown->count};
+            memcpy(grown->at, items->at, (size_t)items->count * sizeof(Tensor));
+            grown->room = room;
+        }
+    }
+    if (grown)
+        room->used = grown->count = items->count + 1;
+    return grown;
 }
 
 static fr_status copy_object(fr_type type, const void **object, Pool *pool, fr_error *error) {

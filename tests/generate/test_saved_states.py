@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import ferrule
@@ -25,17 +26,30 @@ def sealed(body):
     return bytes(body) + struct.pack("<Q", zlib.crc32(body))
 
 
-def test_the_first_version_is_read_and_written(plan, tmp_path):
-    restored, fresh = plan.generator(), after_prompt(plan)
+def test_the_first_version_is_read(plan):
+    restored = plan.generator()
     restored.restore(FIRST_VERSION)
-    restored.save(tmp_path / "again.state")
-    assert (tmp_path / "again.state").read_bytes() == FIRST_VERSION.read_bytes()
     assert restored.tokens() == PROMPT
-    np.testing.assert_allclose(restored.logits(), fresh.logits(), atol=1e-5)
+    np.testing.assert_allclose(restored.logits(), after_prompt(plan).logits(), atol=1e-5)
+
+
+def test_a_model_that_differs_in_one_weight_does_not_take_the_caches(llama, plan, tmp_path):
+    after_prompt(plan).save(tmp_path / "base.state")
+    proto = onnx.load(llama) if isinstance(llama, Path) else onnx.load_from_string(llama)
+    table = next(tensor for tensor in proto.graph.initializer if tensor.dims[0] == 300 and len(tensor.dims) == 2)
+    values = onnx.numpy_helper.to_array(table).copy()
+    values[PROMPT[1], 5] += 3
+    table.CopyFrom(onnx.numpy_helper.from_array(values, table.name))
+    tuned = ferrule.load(proto.SerializeToString()).decoder(32).prepare("cpu")
+    restored, expected = tuned.generator(), after_prompt(tuned).logits()
+    restored.restore(tmp_path / "base.state")
+    assert np.abs(expected - after_prompt(plan).logits()).max() > 1e-3
+    np.testing.assert_allclose(restored.logits(), expected, atol=1e-5)
 
 
 def test_the_caches_are_used_and_not_made_again(plan, tmp_path):
-    body = bytearray(FIRST_VERSION.read_bytes()[:-8])
+    after_prompt(plan).save(tmp_path / "whole.state")
+    body = bytearray((tmp_path / "whole.state").read_bytes()[:-8])
     body[-256:] = bytes(256)
     (tmp_path / "edited.state").write_bytes(sealed(body))
     generator = plan.generator()

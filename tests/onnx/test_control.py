@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
+from support import models
 from support.onnx_models import assert_like_peer, normal, parsed, prepare, run
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] any = {-1},
@@ -176,3 +177,15 @@ def test_functions_take_attributes_and_call_each_other(device, rng):
     )
     x = normal(rng, 4, 3)
     np.testing.assert_allclose(run(model, {"x": x}, device)[0], np.where(x < 0, 0.375 * x, 2 * x), rtol=1e-6)
+
+
+def test_two_sequences_that_grow_from_one_stay_apart():
+    graph = """(int64 n, float[1] x) => (float[?] y, float[?] z) { e = SequenceEmpty()
+        s = Loop<body = b (int64 i, bool c, seq(float[1]) a) => (bool d, seq(float[1]) grown) {
+            d = Identity(c)  grown = SequenceInsert(a, x) }>(n, , e)
+        twice = Add(x, x)  minus = Neg(x)  first = SequenceInsert(s, twice)  second = SequenceInsert(s, minus)
+        y = ConcatFromSequence<axis=0>(first)  z = ConcatFromSequence<axis=0>(second) }"""
+    plan = ferrule.load(models.model_bytes(graph)).prepare("cpu")
+    for trips in range(9):
+        found = plan.run({"n": np.array(trips), "x": np.ones(1, np.float32)})
+        assert (found["y"].tolist(), found["z"].tolist()) == ([1] * trips + [2], [1] * trips + [-1])

@@ -1,8 +1,12 @@
 #include "base/arithmetic.h"
+#include "base/digest.h"
 #include "generate/recognize/parts.h"
+#include "graph/attrs.h"
 #include "passes/passes.h"
+#include "tensor/mapped_files.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { DEFAULT_CONTEXT = 4096, LONGEST_CONTEXT = 1 << 24, SAMPLED_WEIGHTS = 16 };
 
@@ -32,6 +36,32 @@ static int64_t fingerprint_of(const Graph *graph) {
     return (int64_t)(hash >> 1);
 }
 
+static void digest_graph(Digest *digest, const Graph *graph) {
+    for (int i = 0; i < graph->values.count; i++) {
+        const Tensor *constant = graph->values.at[i]->constant;
+        int64_t first, end;
+        if (constant && !type_is_boxed(constant->type) && tensor_span(constant, &first, &end) && first < end) {
+            digest_add(digest, (const unsigned char *)constant->data + first, (size_t)(end - first));
+            tensor_drop_pages(constant);
+        }
+    }
+    for (int i = 0; i < graph->nodes.count; i++) {
+        const Node *node = graph->nodes.at[i];
+        digest_add(digest, node->op->name, strlen(node->op->name));
+        for (int k = 0; node_subgraph(node, k); k++)
+            digest_graph(digest, node_subgraph(node, k));
+        if (!node_subgraph(node, 0)) /* which would be hashed by its address */
+            digest_add_number(digest, (int64_t)attrs_hash(node->op, node->attrs, 0));
+    }
+}
+
+/* Never 0, which stands for none. */
+static int64_t digest_of(const Graph *graph) {
+    Digest digest = {0};
+    digest_graph(&digest, graph);
+    return (int64_t)((digest.lanes[0] ^ digest.lanes[1] ^ digest.lanes[2] ^ digest.lanes[3]) >> 1) | 1;
+}
+
 static void begin(Rewrite *r) {
     Building *building = r->context;
     Decoding *d = building->d;
@@ -52,6 +82,7 @@ static void begin(Rewrite *r) {
             building->is_positions[positions->id] = true;
     }
     add_property(b, DECODER_FINGERPRINT, d->fingerprint);
+    add_property(b, DECODER_DIGEST, d->digest);
 }
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
@@ -133,7 +164,7 @@ static fr_status choose_context(const Graph *graph, int64_t wanted, Decoding *d,
 }
 
 static fr_status make_decoder(Graph **graph, const DecoderOptions *options, Pool *pool, fr_error *error) {
-    Decoding d = {.fingerprint = fingerprint_of(*graph)};
+    Decoding d = {.fingerprint = fingerprint_of(*graph), .digest = digest_of(*graph)};
     TRY(settle_ports(graph, &d, error));
     TRY(passes_portable(graph, &(PortableOptions){0}, error));
     TRY(choose_context(*graph, options->context, &d, pool, error));

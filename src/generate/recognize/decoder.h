@@ -6,6 +6,7 @@
 #include "ops/decoder.h"
 
 #define DECODER_FINGERPRINT "decoder.fingerprint" /* tells models of one shape apart, by a sample of their weights */
+#define DECODER_DIGEST "decoder.digest" /* of every constant; the same model may get another from a later release */
 
 typedef struct DecoderOptions {
     int64_t context; /* the most tokens in a sequence; 0 for the default */

@@ -13,7 +13,7 @@ enum { GIVEN_TOKENS, GIVEN_MASK, GIVEN_POSITIONS, GIVEN_PASTS };
 typedef struct Decoding {
     DecoderStep step;
     Dim past; /* the tokens before the new ones */
-    int64_t fingerprint;
+    int64_t fingerprint, digest;
     int64_t *windows; /* by node id, for each attention: how many keys a query sees, or 0 for all up to its own */
 } Decoding;
 
