@@ -3,6 +3,8 @@
 #include "streaming/pulse/pulse.h"
 #include "tensor/boxed.h"
 
+#include <string.h>
+
 enum { MAX_LAG = 1 << 28 }; /* on pulses, delays and the warm-up */
 
 static const Tensor *property(const Graph *graph, const char *name, bool is_text, int64_t count) {
@@ -39,7 +41,8 @@ static bool read_lengths(Cadence *cadence, const Tensor *texts, int count, Lane 
     for (int i = 0; i < count; i++) {
         lanes[i].length = dim_div(dim_mul(time, DIM(lanes[i].pulse)), DIM(cadence->inputs[cadence->leader].pulse));
         const String *text = texts ? *(const String *const *)tensor_element(texts, i) : NULL;
-        if ((text && !dim_parse(text->chars, resolve_time, cadence->symbols, &lanes[i].length)) ||
+        lanes[i].is_endless = text && strcmp(text->chars, PULSE_UNKNOWN_LENGTH) == 0;
+        if ((text && !lanes[i].is_endless && !dim_parse(text->chars, resolve_time, cadence->symbols, &lanes[i].length)) ||
             !dim_is_valid(lanes[i].length))
             return false;
     }

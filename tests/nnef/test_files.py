@@ -158,3 +158,15 @@ def test_an_entry_past_the_limit_is_refused_unread() -> None:
     entry.size = 5 << 30
     with pytest.raises(ferrule.LimitError, match="may unpack to at most 4 GiB"):
         ferrule.load(gzip.compress(entry.tobuf()))
+
+
+def test_an_empty_quantisation_file_is_refused(tmp_path: Path) -> None:
+    with pytest.raises(ferrule.ModelError, match=r"graph\.quant lists no tensor"):
+        ferrule.load(folder(tmp_path, files() | {"graph.quant": ""}))
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+def test_line_ends(line_end: str, tmp_path: Path) -> None:
+    entries = files()
+    entries["graph.nnef"] = ("# a note\n" + entries["graph.nnef"]).replace("\n", line_end)
+    assert_adds(folder(tmp_path, entries))

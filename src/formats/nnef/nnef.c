@@ -64,6 +64,7 @@ static Graph *read_graph(Opening *opening, const GraphRequest *request, fr_error
     Builder b;
     builder_begin(&b, request->fed ? request->fed->symbols : NULL, error);
     Reader reader = {.b = &b, .steps = LIMIT_STEPS, .unpacked = opening->unpacked, .statement = ""};
+    reader.widened = request->widens ? request->pulsed : NULL;
     reader_load_library(&reader);
     Model model;
     model_open(&model, &reader, opening->bundle, opening->bundle->folder ? "" : model_find_prefix(&b, opening->bundle));
@@ -80,15 +81,31 @@ static Graph *read_graph(Opening *opening, const GraphRequest *request, fr_error
     return graph;
 }
 
+/* Takes over the first reading, and gives one that knows its outputs' lengths. */
+static Graph *with_lengths(Opening *opening, Graph *pulsed, fr_error *error) {
+    fr_error widening = {0};
+    Graph *whole = read_graph(opening, &(GraphRequest){.pulsed = pulsed, .widens = true}, &widening), *graph = NULL;
+    if (widening.status == FR_OUT_OF_MEMORY)
+        *error = widening;
+    else
+        graph = read_graph(opening, &(GraphRequest){.pulsed = pulsed, .whole = whole}, error);
+    graph_release(whole);
+    graph_release(pulsed);
+    return graph;
+}
+
 /* The facts of fed tensors come from a first reading that has them as its outputs. */
 static fr_status read_source(Opening *opening, Source **source, fr_error *error) {
     const LoadRequest *load = opening->request;
     Graph *fed = NULL, *graph = NULL;
     if (load->feed_count)
         fed = read_graph(opening, &(GraphRequest){.select = load->feed, .select_count = load->feed_count}, error);
+    const GraphRequest request = {.select = load->select, .feed = load->feed, .select_count = load->select_count,
+        .feed_count = load->feed_count, .fed = fed};
     if (!error->status && !opening->deferred)
-        graph = read_graph(opening,
-                           &(GraphRequest){load->select, load->feed, load->select_count, load->feed_count, fed}, error);
+        graph = read_graph(opening, &request, error);
+    if (graph && !opening->deferred && !load->select_count && !load->feed_count && pulsed_lacks_lengths(graph))
+        graph = with_lengths(opening, graph, error);
     *source = opening->deferred;
     if (graph && !*source && source_of_graph(graph, source, error) == FR_OK)
         (*source)->format = (*source)->origin = "nnef";

@@ -130,6 +130,7 @@ const Primitive nnef_elementwise[] = {
     UNARY("neg", MAP_NEG),
     UNARY("sign", MAP_SIGN),
     UNARY("sqr", MAP_SQUARE),
+    UNARY("square", MAP_SQUARE), /* as tract writes it */
     UNARY("sqrt", MAP_SQRT),
     UNARY("rsqrt", MAP_RSQRT),
     UNARY("rcp", MAP_RECIP),

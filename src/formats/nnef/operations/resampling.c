@@ -69,6 +69,7 @@ static ResizeAttrs read_resampler(const Call *call) {
                                         [GRID_ALIGN_CORNERS] = "align_corners",
                                         [GRID_ASYMMETRIC] = "asymmetric",
                                         [GRID_TF_HALF_PIXEL] = "tf_half_pixel_for_nn",
+ [GRID_CROP] = "tf_crop_and_resize",
                                         NULL};
     static const char *const filters[] = {
         [RESIZE_NEAREST] = "nearest", [RESIZE_LINEAR] = "linear", [RESIZE_CUBIC] = "cubic", NULL};
@@ -83,6 +84,7 @@ static ResizeAttrs read_resampler(const Call *call) {
     how.cubic_coefficient = arg_real(call, "cubic_coeff_a");
     how.exclude_outside = arg_integer(call, "exclude_outside");
     how.antialias = arg_integer(call, "antialias");
+    how.outside_value = arg_real(call, "extrapolation_value");
     return how;
 }
 
@@ -96,11 +98,17 @@ static Item lower_resize(const Call *call) {
     if (!BUILDER_CHECK(b, (scales ? tensor_count(scales) : sizes.rank) == rank_of(x),
                        "there must be a scale or a size for each axis"))
         return (Item){0};
+    const Tensor *crop = how.grid == GRID_CROP ? lowering_demand(b, arg_as(call, "roi", FR_F32), "the region") : NULL;
+    if (crop && !BUILDER_CHECK(b, tensor_count(crop) == 2 * (int64_t)rank_of(x), "the region must span every axis"))
+        return (Item){0};
     for (int axis = 0; axis < rank_of(x); axis++) {
         how.axis = axis;
+        how.crop_start = crop ? tensor_real(crop, axis) : 0;
+        how.crop_end = crop ? tensor_real(crop, rank_of(x) + axis) : 1;
         how.scale = scales ? tensor_real(scales, axis) : 0;
         how.extent = scales ? scaled_extent(b, extent_of(x, axis), how.scale) : sizes.at[axis];
-        if (scales ? how.scale != 1 : !dim_same(how.extent, extent_of(x, axis)))
+        bool is_cropped = how.crop_start != 0 || how.crop_end != 1;
+        if (is_cropped || (scales ? how.scale != 1 : !dim_same(how.extent, extent_of(x, axis))))
             x = BUILD(b, &op_resize, &how, x);
     }
     return item_of_tensor(x);
@@ -121,7 +129,7 @@ static Item lower_grid_sample(const Call *call) {
 #define RESIZE_PARAMETERS                                                                                              \
     "(input, scales = false, sizes = [], coord_transformer = 'half_pixel', interpolator = 'nearest', "                 \
     "nearest_mode = 'floor', cubic_coeff_a = -0.75, exclude_outside = false, antialias = false, "                      \
-    "extrapolation_value = 0.0)"
+    "extrapolation_value = 0.0, roi = false)"
 #define GRID_PARAMETERS "(input, grid, mode = 'bilinear', padding_mode = 'zeros', align_corners = false)"
 
 const Primitive nnef_resampling[] = {

@@ -26,7 +26,12 @@ Value *nnef_input(const Call *call, const Fact *fact) {
     model->input_name = NULL;
     if (!BUILDER_CHECK(call->b, name && call->b->parent == model->caller, "only the graph's parameters are external"))
         return NULL;
-    return model->reader->model_depth ? given_input(call, fact) : builder_input(call->b, name, fact);
+    if (model->reader->model_depth)
+        return given_input(call, fact);
+    Fact declared = *fact;
+    if (model->reader->widened)
+        pulsed_widen_input(model, name, &declared);
+    return builder_input(call->b, name, &declared);
 }
 
 static fr_type generic_type(const Call *call, fr_type otherwise) {

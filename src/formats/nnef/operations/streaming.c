@@ -34,6 +34,8 @@ static Item lower_delay(const Call *call) {
     Dim overlap = arg_dim(call, "overlap"), kept = dim_add(arg_dim(call, "delay"), overlap), pulse = extent_of(x, axis);
     if (dim_is(kept, 0))
         return item_of_tensor(x);
+    if (call->model->reader->widened)
+        return item_of_tensor(build_pad_axis(b, x, axis, kept, DIM(0), NULL));
     Shape shape = shape_of(x);
     shape.at[axis] = kept;
     Value *buffer = nnef_state(call, "", type_of(x), &shape, NULL);
@@ -42,10 +44,8 @@ static Item lower_delay(const Call *call) {
     return item_of_tensor(build_slice(b, joined, axis, DIM(0), dim_add(pulse, overlap), 1));
 }
 
-/* A stream's end is written with the symbol for its length, which no input of a pulsed model gives. */
 static Value *end_of_stream(const Call *call, const char *name) {
-    Dim end = arg_dim(call, name);
-    return build_dim(call->b, FR_I64, model_binds(call->model, end) ? end : DIM(INT64_MAX / 2));
+    return build_dim(call->b, FR_I64, pulsed_position(call->model, arg_dim(call, name)));
 }
 
 static Value *is_outside(Builder *b, Value *positions, Value *begin, Value *end) {
@@ -87,6 +87,8 @@ static Item lower_pulse_pad(const Call *call) {
     Border border = arg_border(call);
     if (border != PAD_CONSTANT && border != PAD_EDGE)
         builder_fail(b, FR_UNSUPPORTED, "a stream is padded with a constant or with its edge");
+    if (call->model->reader->widened)
+        return item_of_tensor(build_pad_axis(b, x, axis, DIM(0), arg_dim(call, "after"), NULL));
     Dim pulse = extent_of(x, axis);
     Value *positions = nnef_stream_positions(call, pulse, dim_sub(pulse, arg_dim(call, "overlap")));
     Value *begin = arg_as(call, "begin_input", FR_I64), *end = end_of_stream(call, "end_input");

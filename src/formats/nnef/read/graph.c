@@ -209,6 +209,8 @@ void model_build(Model *model, const GraphRequest *request) {
                            item_stored(b, scope_get(&walk.scope, identifier), FR_NO_TYPE));
         }
         read_properties(model);
+        if (request->pulsed && !request->widens)
+            pulsed_add_lengths(model->reader, request->pulsed, request->whole);
         if (!request->select_count && !request->feed_count)
             read_requirements(model);
         model_require_assertions(model);

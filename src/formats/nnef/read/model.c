@@ -125,6 +125,8 @@ static void read_quantization(Model *model) {
         return;
     Lexer lexer = open_text(model, reader_join(model->reader, model->prefix, "graph.quant"), blob);
     const Expr *entries = parse_quantization(&lexer);
+    BUILDER_CHECK(model->reader->b, entries && entries->count,
+                  "graph.quant lists no tensor: if the model is not quantised, remove the file");
     for (int i = 0; entries && i < entries->count; i++)
         reader_put(model->reader, &model->quantization, entries->parts[i]->label, entries->parts[i]);
 }

@@ -17,6 +17,8 @@ typedef struct Reader {
     const char *statement;  /* the first name that the outermost statement in progress assigns */
     bool located;           /* the failure's message has its place in the document */
     Map state_names, texts; /* that were met so far */
+    const Graph *widened;   /* see pulsed.c: the pulsed model that this reading widens to a whole stream */
+    Dim stream_end;         /* the first extent of PULSE_END_SLOT, once there is one */
 } Reader;
 
 typedef struct Model {
@@ -72,10 +74,20 @@ typedef struct GraphRequest {
     const char *const *select, *const *feed; /* as in a LoadRequest */
     int select_count, feed_count;
     const Graph *fed; /* whose outputs have the facts of the fed tensors */
+    const Graph *pulsed, *whole; /* see pulsed.c: the first reading, and the widened one unless that failed */
+    bool widens;
 } GraphRequest;
 
 void model_build(Model *model, const GraphRequest *request); /* inputs, outputs and properties included */
 Item model_call(Model *model, Item inputs);                  /* as part of another model; gives a tuple */
+
+/* pulsed.c */
+bool pulsed_lacks_lengths(const Graph *graph);
+void pulsed_widen_input(Model *model, const char *name, Fact *fact);
+void pulsed_add_lengths(Reader *reader, const Graph *pulsed, const Graph *whole);
+
+/* A position in a stream may be written with the symbol for its length, which is endless until the stream is flushed. */
+Dim pulsed_position(Model *model, Dim position);
 
 /* assertions.c */
 void model_require_assertions(Model *model);

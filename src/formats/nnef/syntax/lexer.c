@@ -48,7 +48,7 @@ void *lexer_expected(Lexer *lexer, const char *what) {
 }
 
 static const char *step_over(Lexer *lexer, const char *at) {
-    if (*at == '\n') {
+    if (*at == '\n' || (*at == '\r' && (at + 1 == lexer->end || at[1] != '\n'))) {
         lexer->line += lexer->line < INT_MAX;
         lexer->line_start = at + 1;
     }
@@ -57,7 +57,7 @@ static const char *step_over(Lexer *lexer, const char *at) {
 
 static const char *skip_blanks(Lexer *lexer, const char *at) {
     for (bool in_comment = false; at < lexer->end; at = step_over(lexer, at)) {
-        in_comment = (in_comment || *at == '#') && *at != '\n';
+        in_comment = (in_comment || *at == '#') && *at != '\n' && *at != '\r';
         if (!in_comment && !is_one_of(*at, " \t\r\n\f\v"))
             break;
     }
