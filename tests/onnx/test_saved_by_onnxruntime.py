@@ -19,6 +19,8 @@ def with_weights(rng: np.random.Generator, text: str, **shapes: tuple[int, ...])
     model = parsed(text)
     for name, shape in shapes.items():
         weights = normal(rng, *shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+        if len(shape) == 4:  # as training leaves them
+            weights *= rng.uniform(0.3, 1.5, (shape[0], 1, 1, 1)).astype(np.float32)
         model.graph.initializer.append(numpy_helper.from_array(abs(weights) if name == "variance" else weights, name))
     return model
 
@@ -76,11 +78,12 @@ def test_blocked_channels(device, rng, tmp_path, channels, resize):
 
 
 @pytest.mark.parametrize(
-    ("block", "inputs", "outputs"), [(8, 8, 16), (8, 16, 20), (8, 3, 8), (16, 8, 16), (16, 32, 20)]
+    ("block", "inputs", "outputs"), [(8, 8, 16), (8, 16, 20), (8, 3, 8), (16, 8, 16), (16, 32, 20), (8, 32, 32), (16, 32, 32)]
 )
-def test_the_block_follows_from_the_shapes(rng, block, inputs, outputs):
+def test_the_block_follows_from_the_file(rng, block, inputs, outputs):
     """Files as either kind of CPU saves them, whichever this is."""
     x, filters = normal(rng, 1, inputs, 5, 5), normal(rng, outputs, inputs, 3, 2)
+    filters *= rng.uniform(0.3, 1.5, (outputs, 1, 1, 1)).astype(np.float32)
     inner = block if inputs >= block else 1
     padded = np.pad(filters, [(0, -outputs % block), (0, 0), (0, 0), (0, 0)])
     stored = padded.reshape(-1, block, inputs // inner, inner, 3, 2).transpose(0, 2, 4, 5, 3, 1).reshape(padded.shape)

@@ -5,9 +5,10 @@
 #include "formats/layers/windows.h"
 #include "formats/onnx/operators.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { NARROW = 8, WIDE = 16 };
+enum { NARROW = 8, WIDE = 16, ENOUGH_CHANNELS = 1024 };
 
 static int64_t block_of(const OnnxCall *c) {
     return ((const OnnxModel *)c->b->lowering->source)->channel_block;
@@ -75,11 +76,14 @@ static const OnnxOperator operators[] = {
 
 const OnnxOperatorSet onnx_nchwc = OPERATOR_SET(CHANNEL_BLOCKS, operators);
 
-/* The file does not state the width of its blocks, but its shapes often rule one out. */
+/* The file does not state the width of its blocks, but its shapes often rule one out. Where they do not, its filters
+ * tell: training gives each output channel a size of its own, which reading at the wrong width mixes up. */
 typedef struct Survey {
     Map initializers;
     Map blocked; /* the names of blocked images, to the filters that made them, or else to `no_filters` */
     int block;   /* 0 while either would do */
+    double lead; /* how much likelier the filters are in narrow blocks than in wide ones, as a logarithm */
+    int64_t channels; /* that were weighed */
     bool out_of_memory;
 } Survey;
 
@@ -101,6 +105,20 @@ static int64_t integer_of(const OnnxNode *node, const char *name, int64_t fallba
     return fallback;
 }
 
+/* The log-likelihood, but for a constant, of the filters if each output channel is normal with its own variance. */
+static double likelihood(const Tensor *filters, int block) {
+    int64_t count = tensor_count(filters), each = count / filters->shape[0];
+    double sum = 0;
+    for (int64_t start = 0; start < count; start += each * block) {
+        double squares[WIDE] = {0};
+        for (int64_t i = 0; i < each * block; i++)
+            squares[i % block] += pow(tensor_real(filters, start + i), 2);
+        for (int channel = 0; channel < block; channel++)
+            sum -= log(squares[channel] + 1e-60) * (double)each / 2;
+    }
+    return sum;
+}
+
 static void survey_conv(Survey *s, const OnnxNode *node, const Tensor *filters, bool takes_blocks) {
     int64_t out = filters->shape[0], in = filters->shape[1], groups = integer_of(node, "group", 1);
     bool depthwise = groups > 1 && in == 1;
@@ -108,6 +126,10 @@ static void survey_conv(Survey *s, const OnnxNode *node, const Tensor *filters, 
         s->block = NARROW;
     else if (!takes_blocks && in >= NARROW)
         s->block = WIDE;
+    if (s->block || filters->type != FR_F32 || !tensor_count(filters) || s->channels >= ENOUGH_CHANNELS)
+        return;
+    s->lead += likelihood(filters, NARROW) - likelihood(filters, WIDE);
+    s->channels += out;
 }
 
 /* To broadcast between blocked images, the optimiser brings the block out as a fifth axis, and puts it back after.
@@ -150,15 +172,6 @@ static void survey_graph(Survey *s, const OnnxGraph *graph) {
     }
 }
 
-/* ONNX Runtime reads such a file by the CPU that it runs on. */
-static int block_of_this_cpu(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx512f") ? WIDE : NARROW;
-#else
-    return WIDE;
-#endif
-}
-
 fr_status onnx_find_channel_block(OnnxModel *model, fr_error *error) {
     Survey s = {0};
     for (int i = 0; i < model->opsets.count; i++) {
@@ -167,7 +180,8 @@ fr_status onnx_find_channel_block(OnnxModel *model, fr_error *error) {
             break;
         }
     }
-    model->channel_block = s.block ? s.block : block_of_this_cpu();
+    // By chance alone, the lead is about the root of the number of channels.
+    model->channel_block = s.block ? s.block : s.lead > 6 * sqrt((double)s.channels) ? NARROW : WIDE;
     map_free(&s.initializers);
     map_free(&s.blocked);
     return s.out_of_memory ? fail_memory(error) : FR_OK;
