@@ -1,4 +1,4 @@
-/* Greedy non-maximum suppression. */
+/* Non-maximum suppression, greedy and soft. */
 #include "ops/loops.h"
 #include "ops/rules.h"
 
@@ -6,22 +6,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void infer_nms(Builder *b, const Node *node) {
+static void check_operands(Builder *b, const Node *node) {
     const Value *scores = node->inputs[NMS_SCORES];
     if (!check_ranks(b, scores, 3, 3, "the scores"))
         return;
     require_shape(b, node->inputs[NMS_BOXES], &(Shape){3, {value_extent(scores, 0), value_extent(scores, 2), DIM(4)}},
                   "the boxes must be [batch, boxes, 4]");
-    for (int i = 0; i < NMS_INPUTS; i++)
+    for (int i = 0; i < node->input_count; i++)
         if (node_input(node, i) && check_type(b, node->inputs[i], i == NMS_MOST ? FR_I64 : FR_F32, "an operand") &&
             i >= NMS_MOST)
             check_ranks(b, node->inputs[i], 0, 0, "a limit");
+}
+
+static void infer_nms(Builder *b, const Node *node) {
+    check_operands(b, node);
     builder_result(b, FR_I64, &(Shape){2, {builder_fresh(b), DIM(3)}});
 }
 
 typedef struct Candidate {
     float score, low[2], high[2];
     int64_t box;
+    int64_t rivals; /* how many of the kept boxes have lowered its score */
 } Candidate;
 
 typedef struct Selection {
@@ -119,4 +124,75 @@ const Op op_nms = {
     .max_inputs = NMS_INPUTS,
     .infer = infer_nms,
     .evaluate = evaluate_nms,
+};
+
+static void infer_soft_nms(Builder *b, const Node *node) {
+    check_operands(b, node);
+    if (builder_failed(b))
+        return;
+    const Value *scores = node->inputs[NMS_SCORES];
+    require_shape(b, scores, &(Shape){3, {DIM(1), DIM(1), value_extent(scores, 2)}}, "the scores must be of one class");
+    Shape kept = {1, {builder_fresh(b)}};
+    builder_result(b, FR_I64, &kept);
+    builder_result(b, FR_F32, &kept);
+}
+
+/* Restores a heap by falling score after its top has changed. */
+static void sift_down(Candidate *heap, int64_t count) {
+    for (int64_t at = 0, child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && by_falling_score(&heap[child + 1], &heap[child]) < 0;
+        if (by_falling_score(&heap[at], &heap[child]) < 0)
+            return;
+        Candidate swapped = heap[at];
+        heap[at] = heap[child];
+        heap[child] = swapped;
+    }
+}
+
+/* A score is brought up to date only when its box is the best, and the box is kept if that changes nothing. */
+static int64_t suppress_softly(const Evaluation *e, Candidate *heap, Candidate *kept) {
+    float limit = *(const float *)e->in[NMS_OVERLAP].data, sigma = *(const float *)e->in[NMS_INPUTS].data;
+    float threshold = *(const float *)e->in[NMS_SCORE_THRESHOLD].data;
+    int64_t left = list_candidates(e, 0, 0, heap), most = tensor_integer(&e->in[NMS_MOST], 0), count = 0;
+    while (left && count < most) {
+        float before = heap->score;
+        for (int64_t rival = count - 1; rival >= heap->rivals && heap->score > threshold; rival--) {
+            float shared = overlap(&kept[rival], heap);
+            heap->score = shared >= limit ? -INFINITY : heap->score * expf(-0.5F / sigma * shared * shared);
+        }
+        heap->rivals = count;
+        if (heap->score == before)
+            kept[count++] = *heap;
+        if (heap->score == before || !(heap->score > threshold))
+            *heap = heap[--left];
+        sift_down(heap, left);
+    }
+    return count;
+}
+
+static fr_status give_kept(Evaluation *e, const Candidate *kept, int64_t count) {
+    TRY(e->allocate(e, 0, &count));
+    TRY(e->allocate(e, 1, &count));
+    for (int64_t i = 0; i < count; i++) {
+        ((int64_t *)e->out[0].data)[i] = kept[i].box;
+        ((float *)e->out[1].data)[i] = kept[i].score;
+    }
+    return FR_OK;
+}
+
+static fr_status evaluate_soft_nms(Evaluation *e) {
+    int64_t boxes = e->in[NMS_BOXES].shape[1];
+    Candidate *heap = NEW_ARRAY(Candidate, 2 * boxes + 1);
+    fr_status status = heap ? give_kept(e, heap + boxes, suppress_softly(e, heap, heap + boxes)) : fail_memory(e->error);
+    memory_free(heap);
+    return status;
+}
+
+const Op op_soft_nms = {
+    .name = "soft_nms",
+    .flags = OP_DYNAMIC | OP_ANY_STRIDES,
+    .min_inputs = NMS_INPUTS + 1,
+    .max_inputs = NMS_INPUTS + 1,
+    .infer = infer_soft_nms,
+    .evaluate = evaluate_soft_nms,
 };

@@ -84,7 +84,7 @@ static void infer_norm(Builder *b, const Node *node) {
     const Value *x = node->inputs[0];
     double epsilon = ATTRS(node, NormAttrs)->epsilon;
     if (check_float(b, x, "the input") && check_ranks(b, x, 1, FR_MAX_RANK, "the input") &&
-        BUILDER_CHECK(b, isfinite(epsilon) && epsilon >= 0, "epsilon must be finite and not negative"))
+        BUILDER_CHECK(b, isfinite(epsilon), "epsilon must be finite"))
         builder_result_fact(b, &x->fact, NULL);
 }
 

@@ -64,6 +64,8 @@ const Op *const all_ops[] = {
     &op_unique,
     &op_lookup,
     &op_nms,
+    &op_soft_nms,
+    &op_decode_wav,
     &op_trees,
     &op_random,
     &op_determinant,

@@ -66,3 +66,10 @@ Value *build_scaled(Builder *b, Value *x, double factor) {
 Value *build_biased(Builder *b, Value *x, Value *bias) {
     return bias ? build_add(b, x, bias) : x;
 }
+
+Value *build_polynomial(Builder *b, Value *x, int count, const double *terms) {
+    Value *sum = build_like(b, x, terms[0]);
+    for (int i = 1; i < count; i++)
+        sum = build_with(b, MAP_ADD, build_mul(b, sum, x), terms[i]);
+    return sum;
+}

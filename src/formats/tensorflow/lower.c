@@ -1,5 +1,6 @@
 /* Lowers each node when it is first needed, in the scope of the branch or loop that it lies in. */
 #include "formats/tensorflow/model.h"
+#include "formats/tf_ops/complex.h"
 #include "formats/tf_ops/control.h"
 #include "formats/tf_ops/variables.h"
 
@@ -190,6 +191,10 @@ static void lower_frame(Scope *scope, const TfRegion *loop) {
 static TfValue stored_value(const Scope *scope, const TfNode *node) {
     if (!node->constant.type)
         return (TfValue){.tensor = builder_fail(scope->b, FR_UNSUPPORTED, "its element type is not supported")};
+    if (tf_part_type(tf_attr(node->attrs, "dtype")->integer))
+        return node->role == ROLE_HANDLE
+                   ? (TfValue){.tensor = builder_fail(scope->b, FR_UNSUPPORTED, "a variable cannot be complex")}
+                   : complex_of_pairs(scope->b, builder_tensor(scope->b, &node->constant));
     if (node->role != ROLE_HANDLE)
         return (TfValue){.tensor = builder_tensor(scope->b, &node->constant)};
     TfValue handle = tf_variable_named(scope->session, node->name);

@@ -2,14 +2,24 @@
 #include "formats/tensorflow/model.h"
 
 #include "base/limits.h"
+#include "formats/tf_ops/complex.h"
 
 #include <string.h>
 
 enum { TENSOR_TYPE = 1, TENSOR_SHAPE = 2, TENSOR_CONTENT = 4 };
 
+/* Complex numbers are pairs along one more axis. */
 static Tensor described(Loader *l, int64_t data_type, Bytes shape_proto, size_t *bytes) {
-    fr_type type = tf_data_type(data_type);
+    fr_type part = tf_part_type(data_type), type = part ? part : tf_data_type(data_type);
     TfIntegers shape = tf_parse_shape(shape_proto, &l->model->pool, l->error);
+    int64_t extents[FR_MAX_RANK] = {0};
+    if (part && shape.count >= 0 && shape.count < FR_MAX_RANK) {
+        for (int axis = 0; axis <= shape.count; axis++)
+            extents[axis] = axis < shape.count ? shape.at[axis] : 2;
+        shape = (TfIntegers){shape.count + 1, extents};
+    } else if (part) {
+        return (Tensor){0};
+    }
     if (!type_is_common(type) || loader_failed(l) ||
         tensor_measure(type, shape.count, shape.at, bytes, l->error) != FR_OK)
         return (Tensor){0};
@@ -48,17 +58,21 @@ Tensor tf_tensor_in_file(Loader *l, int64_t data_type, Bytes shape_proto, Buffer
 }
 
 /* The numbers are listed one by one. The last stands for all that are left out, and zero if there are none. */
-static Tensor listed_tensor(Loader *l, Bytes message, Tensor tensor, size_t bytes) {
+static Tensor listed_tensor(Loader *l, Bytes message, Tensor tensor, size_t bytes, bool is_complex) {
+    enum { COMPLEX64_VALUES = 9, COMPLEX128_VALUES = 12 };
     static const uint32_t fields[TYPE_COUNT] = {
         [FR_F32] = 5,  [FR_F64] = 6,   [FR_I32] = 7,  [FR_I16] = 7,   [FR_I8] = 7,   [FR_U8] = 7,  [FR_U16] = 7,
         [FR_I64] = 10, [FR_BOOL] = 11, [FR_F16] = 13, [FR_BF16] = 13, [FR_U32] = 16, [FR_U64] = 17};
     WireType wire = tensor.type == FR_F32 ? WIRE_FIXED32 : tensor.type == FR_F64 ? WIRE_FIXED64 : WIRE_VARINT;
-    size_t size = type_size(tensor.type);
-    size_t listed = (size_t)proto_repeated(message, fields[tensor.type], wire, size, NULL, l->error) * size;
+    uint32_t field = !is_complex ? fields[tensor.type] : tensor.type == FR_F32 ? COMPLEX64_VALUES : COMPLEX128_VALUES;
+    size_t part = type_size(tensor.type), size = part << is_complex;
+    size_t listed = (size_t)proto_repeated(message, field, wire, part, NULL, l->error) * part;
+    if (listed % size)
+        loader_fail(l, FR_INVALID_MODEL, "%s lists half a number", tensor_label(&tensor).chars);
     if (listed > bytes && bytes)
         loader_fail(l, FR_INVALID_MODEL, "%s lists too many values", tensor_label(&tensor).chars);
     if (listed <= size && bytes > size) {
-        memset(tensor.strides, 0, sizeof tensor.strides);
+        memset(tensor.strides, 0, (size_t)(tensor.rank - is_complex) * sizeof *tensor.strides);
         bytes = size;
     }
     if (bytes > listed + LIMIT_FOLDED_BYTES)
@@ -66,7 +80,7 @@ static Tensor listed_tensor(Loader *l, Bytes message, Tensor tensor, size_t byte
     if (!give_storage(l, &tensor, bytes) || !bytes)
         return tensor;
     unsigned char *data = memset(tensor.data, 0, size);
-    proto_repeated(message, fields[tensor.type], wire, size, data, l->error);
+    proto_repeated(message, field, wire, part, data, l->error);
     for (size_t at = listed; listed && at < bytes; at += size)
         memcpy(data + at, data + listed - size, size);
     normalise_bools(&tensor, bytes);
@@ -81,5 +95,5 @@ Tensor tf_read_tensor(Loader *l, Bytes tensor_proto) {
         return tf_tensor_in_file(l, data_type, shape, l->file, content);
     size_t bytes = 0;
     Tensor tensor = described(l, data_type, shape, &bytes);
-    return tensor.type ? listed_tensor(l, tensor_proto, tensor, bytes) : tensor;
+    return tensor.type ? listed_tensor(l, tensor_proto, tensor, bytes, tf_part_type(data_type)) : tensor;
 }

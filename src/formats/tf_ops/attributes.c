@@ -6,7 +6,7 @@
 
 enum { NODE_ATTR = 5, ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 enum { VALUE_LIST = 1, VALUE_TEXT, VALUE_INT, VALUE_FLOAT, VALUE_BOOL, VALUE_TYPE, VALUE_SHAPE, VALUE_TENSOR };
-enum { VALUE_FUNCTION = 10, FUNCTION_NAME = 1, LIST_INTS = 3 };
+enum { VALUE_FUNCTION = 10, FUNCTION_NAME = 1, LIST_INTS = 3, LIST_FLOATS };
 enum { SHAPE_DIM = 2, SHAPE_UNKNOWN_RANK = 3, DIM_SIZE = 1 };
 
 Bytes tf_field(Bytes message, uint32_t number, fr_error *error) {
@@ -52,11 +52,18 @@ static TfIntegers parse_integers(Bytes list, Pool *pool, fr_error *error) {
     return (TfIntegers){(int)min_i64(count, INT32_MAX), numbers};
 }
 
+static TfReals parse_reals(Bytes list, Pool *pool, fr_error *error) {
+    int64_t count = proto_repeated(list, LIST_FLOATS, WIRE_FIXED32, sizeof(float), NULL, error);
+    float *numbers = count ? tf_pool_array(pool, count, sizeof(float), error) : NULL;
+    return (TfReals){numbers ? proto_repeated(list, LIST_FLOATS, WIRE_FIXED32, sizeof(float), numbers, error) : 0, numbers};
+}
+
 static void parse_value(Bytes value, TfAttr *attr, Pool *pool, fr_error *error) {
     for (ProtoReader r = proto_open(value, error); proto_next(&r);) {
         if (r.number == VALUE_LIST) {
             attr->list = proto_bytes(&r);
             attr->integers = parse_integers(attr->list, pool, error);
+            attr->reals = parse_reals(attr->list, pool, error);
         } else if (r.number == VALUE_TEXT) {
             attr->text = proto_text(&r, pool);
         } else if (r.number == VALUE_INT || r.number == VALUE_BOOL || r.number == VALUE_TYPE) {

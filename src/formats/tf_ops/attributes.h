@@ -8,6 +8,11 @@ typedef struct TfIntegers {
     const int64_t *at;
 } TfIntegers;
 
+typedef struct TfReals {
+    int64_t count;
+    const float *at;
+} TfReals;
+
 /* The members that its kind does not use are zero. */
 typedef struct TfAttr {
     const char *name;
@@ -15,6 +20,7 @@ typedef struct TfAttr {
     double real;
     const char *text;    /* also a function's name */
     TfIntegers integers; /* also a shape, whose count is -1 if its rank is unknown */
+    TfReals reals;
     Bytes tensor;        /* a TensorProto */
     Bytes list;          /* an AttrValue.ListValue */
 } TfAttr;

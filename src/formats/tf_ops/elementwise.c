@@ -1,5 +1,5 @@
 #include "formats/layers/layers.h"
-#include "formats/tf_ops/call.h"
+#include "formats/tf_ops/complex.h"
 
 #include <math.h>
 
@@ -58,9 +58,32 @@ static void is_finite(TfCall *c) {
     c->out[0] = build_with(c->b, MAP_LESS, build_unary(c->b, MAP_ABS, c->in[0]), INFINITY);
 }
 
-/* Written as 1 + erf(-x), which is how the passes know GELU. */
+static bool is_over_root_two(Builder *b, const Value *x) {
+    const Node *node = x ? x->producer : NULL;
+    for (int i = 0; node && node->op == &op_map && i < node->input_count; i++) {
+        const Tensor *factor = dim_is(count_of(node->inputs[i]), 1) ? builder_constant(b, node->inputs[i]) : NULL;
+        double size = factor && type_is_float(factor->type) ? fabs(tensor_real(factor, 0)) : 0;
+        if (fabs(size - M_SQRT1_2) < 1e-3 || fabs(size - M_SQRT2) < 1e-3)
+            return true;
+    }
+    return false;
+}
+
+/* 1 + erf(-x) loses the upper tail, so that comes from the continued fraction. GELU needs only the sum, by which the
+ * passes know it. */
 static void complementary_erf(TfCall *c) {
-    c->out[0] = build_with(c->b, MAP_ADD, build_unary(c->b, MAP_ERF, build_unary(c->b, MAP_NEG, c->in[0])), 1);
+    enum { TERMS = 24, TAIL = 2 };
+    Builder *b = c->b;
+    Value *x = c->in[0];
+    c->out[0] = build_with(b, MAP_ADD, build_unary(b, MAP_ERF, build_unary(b, MAP_NEG, x)), 1);
+    if (is_over_root_two(b, x))
+        return;
+    Value *wide = build_widened(b, x), *fraction = wide;
+    for (int term = TERMS; term > 0; term--)
+        fraction = build_add(b, wide, build_div(b, build_like(b, wide, term / 2.0), fraction));
+    Value *bell = build_unary(b, MAP_EXP, build_unary(b, MAP_NEG, build_unary(b, MAP_SQUARE, wide)));
+    Value *tail = build_cast(b, build_scaled(b, build_div(b, bell, fraction), M_2_SQRTPI / 2), type_of(x));
+    c->out[0] = build_select(b, build_with(b, MAP_GREATER, x, TAIL), tail, c->out[0]);
 }
 
 static void relu6(TfCall *c) {
@@ -87,8 +110,13 @@ static void softsign(TfCall *c) {
     c->out[0] = build_softsign(c->b, c->in[0]);
 }
 
+/* A cast from complex numbers keeps the real part. */
 static void cast(TfCall *c) {
-    c->out[0] = build_cast(c->b, c->in[0], tf_type(c, "DstT", FR_NO_TYPE));
+    Builder *b = c->b;
+    fr_type part = tf_part_type(tf_int(c, "DstT", 0));
+    TfValue z = part || c->args[0].kind != TF_TENSOR ? complex_operand(c, 0) : (TfValue){.tensor = c->in[0]};
+    c->results[0] = part ? complex_of(build_cast(b, z.tensor, part), build_cast(b, z.second, part))
+                         : (TfValue){.tensor = build_cast(b, z.tensor, tf_type(c, "DstT", FR_NO_TYPE))};
 }
 
 /* The first Select does not broadcast, but takes a vector that chooses whole rows. */
@@ -148,7 +176,7 @@ const TfOperator tf_elementwise_ops[] = {
     TF_OP("Log", unary, 1, MAP_LOG),
     TF_OP("Log1p", unary, 1, MAP_LOG1P),
     TF_OP("LogicalNot", unary, 1, MAP_NOT),
-    TF_OP("Neg", unary, 1, MAP_NEG),
+    TF_OP("Neg", unary, 1, MAP_NEG, TF_LINEAR),
     TF_OP("Reciprocal", unary, 1, MAP_RECIP),
     TF_OP("Relu", unary, 1, MAP_RELU),
     TF_OP("Rsqrt", unary, 1, MAP_RSQRT),
@@ -192,9 +220,9 @@ const TfOperator tf_elementwise_ops[] = {
     TF_OP("RealDiv", binary, 2, MAP_DIV),
     TF_OP("RightShift", binary, 2, MAP_SHIFT_RIGHT),
     TF_OP("TruncateMod", binary, 2, MAP_REM),
-    TF_OP("AccumulateNV2", add_n, 1),
-    TF_OP("AddN", add_n, 1),
-    TF_OP("Cast", cast, 1),
+    TF_OP("AccumulateNV2", add_n, 1, .flags = TF_LINEAR),
+    TF_OP("AddN", add_n, 1, .flags = TF_LINEAR),
+    TF_OP("Cast", cast, 1, .flags = TF_ANY_VALUES),
     TF_OP("ClipByValue", clip, 3),
     TF_OP("DivNoNan", no_nan, 2, MAP_DIV),
     TF_OP("Elu", elu, 1),
@@ -206,8 +234,8 @@ const TfOperator tf_elementwise_ops[] = {
     TF_OP("LeakyRelu", leaky_relu, 1),
     TF_OP("MulNoNan", no_nan, 2, MAP_MUL),
     TF_OP("Relu6", relu6, 1),
-    TF_OP("Select", choose, 3, 1),
-    TF_OP("SelectV2", choose, 3, 2),
+    TF_OP("Select", choose, 3, 1, TF_LINEAR),
+    TF_OP("SelectV2", choose, 3, 2, TF_LINEAR),
     TF_OP("Selu", selu, 1),
     TF_OP("Softsign", softsign, 1),
     TF_OP("SquaredDifference", squared_difference, 2),

@@ -44,10 +44,7 @@ static void resize(TfCall *c) {
 /* Keys' cubic kernel at a distance that is at most 1, or with `far` from 1 to 2. */
 static Value *cubic_weight(Builder *b, Value *distance, bool far, double a) {
     const double *terms = far ? (double[]){a, -5 * a, 8 * a, -4 * a} : (double[]){a + 2, -(a + 3), 0, 1};
-    Value *sum = build_like(b, distance, terms[0]);
-    for (int i = 1; i < 4; i++)
-        sum = build_with(b, MAP_ADD, build_mul(b, sum, distance), terms[i]);
-    return sum;
+    return build_polynomial(b, distance, 4, terms);
 }
 
 /* TensorFlow looks its weights up in a table of 1024 steps, which op_resize does not imitate. */

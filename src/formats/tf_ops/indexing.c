@@ -23,6 +23,11 @@ Value *tf_build_scatter_rows(Builder *b, Value *x, Value *indices, Value *rows, 
     return BUILD(b, &op_scatter_nd, &(ScatterAttrs){.mode = mode}, x, positions, rows);
 }
 
+Value *tf_build_top_places(Builder *b, Value *x, Dim count, bool largest) {
+    Value *const *top = builder_node(b, &op_top_k, &(TopKAttrs){rank_of(x) - 1, count, largest}, 1, &x);
+    return top ? top[1] : NULL;
+}
+
 Value *tf_build_true_positions(Builder *b, Value *mask) {
     return build_flat(b, BUILD(b, &op_nonzero, NULL, build_flat(b, mask)));
 }

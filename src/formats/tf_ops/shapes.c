@@ -107,7 +107,7 @@ const TfOperator tf_shape_ops[] = {
     TF_OP("BroadcastArgs", broadcast_args, 2),
     TF_OP("BroadcastTo", broadcast_to, 2, .flags = TF_LINEAR),
     TF_OP("ExpandDims", expand_dims, 2, .flags = TF_LINEAR),
-    TF_OP("Fill", fill, 2),
+    TF_OP("Fill", fill, 2, .flags = TF_LINEAR),
     TF_OP("LinSpace", linear_space, 3),
     TF_OP("OneHot", one_hot, 4),
     TF_OP("OnesLike", filled_like, 1, 1),

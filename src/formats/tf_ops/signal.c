@@ -1,47 +1,8 @@
-/* Complex numbers, Fourier transforms and the audio front end of speech models. */
-#include "formats/tf_ops/call.h"
+/* Fourier transforms and the audio front end of speech models. */
+#include "formats/tf_ops/complex.h"
 
 #include <math.h>
-
-static TfValue complex_of(Value *real, Value *imaginary) {
-    return (TfValue){.kind = TF_COMPLEX, real, imaginary};
-}
-
-/* A real tensor gets zeros as its imaginary part. */
-static TfValue complex_operand(const TfCall *c) {
-    BUILDER_CHECK(c->b, c->args[0].kind == TF_TENSOR || c->args[0].kind == TF_COMPLEX, "it takes a tensor");
-    Value *zeros = build_broadcast_like(c->b, build_like(c->b, c->in[0], 0), c->in[0]);
-    return complex_of(c->in[0], c->args[0].kind == TF_COMPLEX ? c->args[0].second : zeros);
-}
-
-static Value *squared_magnitude(Builder *b, TfValue z) {
-    return build_add(b, build_unary(b, MAP_SQUARE, z.tensor), build_unary(b, MAP_SQUARE, z.second));
-}
-
-static void make_complex(TfCall *c) {
-    Shape shape = shape_of(c->in[1]);
-    Value *real = build_expand(c->b, c->in[0], &shape);
-    c->results[0] = complex_of(real, build_broadcast_like(c->b, c->in[1], real));
-}
-
-static void part(TfCall *c) {
-    TfValue z = complex_operand(c);
-    c->out[0] = c->mode ? z.second : z.tensor;
-}
-
-static void magnitude(TfCall *c) {
-    c->out[0] = build_unary(c->b, MAP_SQRT, squared_magnitude(c->b, complex_operand(c)));
-}
-
-static void angle(TfCall *c) {
-    TfValue z = complex_operand(c);
-    c->out[0] = build_binary(c->b, MAP_ATAN2, z.second, z.tensor);
-}
-
-static void conjugate(TfCall *c) {
-    TfValue z = complex_operand(c);
-    c->results[0] = complex_of(z.tensor, build_unary(c->b, MAP_NEG, z.second));
-}
+#include <stdlib.h>
 
 static Value *fitted(Builder *b, Value *x, int axis, Dim length) {
     Dim kept = dim_min(extent_of(x, axis), length);
@@ -55,21 +16,25 @@ static TfValue transformed(Builder *b, TfValue z, int axis, Dim length, Dim bins
     pairs = build_move_axis(b, build_slice(b, pairs, -2, DIM(0), bins, 1), -2, axis - 1);
     if (inverse)
         pairs = build_div(b, pairs, build_cast(b, build_dim(b, FR_I64, length), type_of(pairs)));
-    return complex_of(build_index(b, pairs, -1, DIM(0)), build_index(b, pairs, -1, DIM(1)));
+    return complex_of_pairs(b, pairs);
 }
 
 static Dim one_sided(Dim length) {
     return dim_add(dim_div(length, DIM(2)), DIM(1));
 }
 
+/* `mode` is the number of axes, negative for the inverse. */
 static void fft(TfCall *c) {
-    Dim length = extent_of(c->in[0], -1);
-    c->results[0] = transformed(c->b, complex_operand(c), -1, length, length, c->mode);
+    c->results[0] = complex_operand(c, 0);
+    for (int back = 1; back <= abs(c->mode); back++) {
+        Dim length = extent_of(c->in[0], -back);
+        c->results[0] = transformed(c->b, c->results[0], -back, length, length, c->mode < 0);
+    }
 }
 
 static void real_fft(TfCall *c) {
     Shape lengths = build_read_shape(c->b, c->in[1]);
-    c->results[0] = complex_operand(c);
+    c->results[0] = complex_operand(c, 0);
     for (int back = 1; back <= lengths.rank; back++) {
         Dim length = lengths.at[lengths.rank - back];
         c->results[0] = transformed(c->b, c->results[0], -back, length, back == 1 ? one_sided(length) : length, false);
@@ -83,8 +48,13 @@ static Value *with_mirror(Builder *b, Value *half, Dim length, double sign) {
 }
 
 static void inverse_real_fft(TfCall *c) {
-    Dim length = build_read_dim(c->b, c->in[1]);
-    TfValue z = complex_operand(c);
+    Shape lengths = build_read_shape(c->b, c->in[1]);
+    if (!BUILDER_CHECK(c->b, lengths.rank, "it needs a length"))
+        return;
+    TfValue z = complex_operand(c, 0);
+    for (int back = 2; back <= lengths.rank; back++)
+        z = transformed(c->b, z, -back, lengths.at[lengths.rank - back], lengths.at[lengths.rank - back], true);
+    Dim length = lengths.at[lengths.rank - 1];
     z = complex_of(with_mirror(c->b, z.tensor, length, 1), with_mirror(c->b, z.second, length, -1));
     c->out[0] = transformed(c->b, z, -1, length, length, true).tensor;
 }
@@ -106,7 +76,7 @@ static void spectrogram(TfCall *c) {
     Value *x = build_mul(b, BUILD(b, &op_frames, &frames, build_swap_axes(b, c->in[0], 0, 1)),
                          build_with(b, MAP_ADD, build_scaled(b, cosines, -0.5), 0.5));
     TfValue z = complex_of(x, build_broadcast_like(b, build_like(b, x, 0), x));
-    Value *power = squared_magnitude(b, transformed(b, z, -1, DIM(length), one_sided(DIM(length)), false));
+    Value *power = complex_squared_magnitude(b, transformed(b, z, -1, DIM(length), one_sided(DIM(length)), false));
     c->out[0] = tf_int(c, "magnitude_squared", 0) ? power : build_unary(b, MAP_SQRT, power);
 }
 
@@ -141,19 +111,38 @@ static void mfcc(TfCall *c) {
     c->out[0] = build_matmul(b, logs, build_scaled(b, build_unary(b, MAP_COS, angles), sqrt(2 / (double)channels)));
 }
 
+/* Channels that the file lacks repeat its last one, and samples that it lacks are zero. */
+static void decode_wav(TfCall *c) {
+    Builder *b = c->b;
+    Value *const *decoded = builder_node(b, &op_decode_wav, NULL, 1, c->in);
+    if (!decoded)
+        return;
+    Value *x = decoded[0];
+    int64_t channels = tf_int(c, "desired_channels", -1), samples = tf_int(c, "desired_samples", -1);
+    x = samples < 0 ? x : fitted(b, x, 0, DIM(samples));
+    if (channels >= 0) {
+        Value *last = build_dim(b, FR_I64, dim_sub(extent_of(x, 1), DIM(1)));
+        x = build_gather(b, x, build_binary(b, MAP_MIN, build_positions(b, FR_I64, DIM(channels)), last), 1);
+    }
+    c->out[0] = build_scaled(b, build_cast(b, x, FR_F32), 0x1p-15);
+    c->out[1] = decoded[1];
+}
+
 const TfOperator tf_signal_ops[] = {
-    TF_OP("Angle", angle, 1, .flags = TF_ANY_VALUES),
     TF_OP("AudioSpectrogram", spectrogram, 1),
-    TF_OP("Complex", make_complex, 2),
-    TF_OP("ComplexAbs", magnitude, 1, .flags = TF_ANY_VALUES),
-    TF_OP("Conj", conjugate, 1, .flags = TF_ANY_VALUES),
-    TF_OP("FFT", fft, 1, false, TF_ANY_VALUES),
-    TF_OP("IFFT", fft, 1, true, TF_ANY_VALUES),
+    TF_OP("DecodeWav", decode_wav, 1, .outputs = "audio sample_rate"),
+    TF_OP("FFT", fft, 1, 1, TF_ANY_VALUES),
+    TF_OP("FFT2D", fft, 1, 2, TF_ANY_VALUES),
+    TF_OP("FFT3D", fft, 1, 3, TF_ANY_VALUES),
+    TF_OP("IFFT", fft, 1, -1, TF_ANY_VALUES),
+    TF_OP("IFFT2D", fft, 1, -2, TF_ANY_VALUES),
+    TF_OP("IFFT3D", fft, 1, -3, TF_ANY_VALUES),
     TF_OP("IRFFT", inverse_real_fft, 2, .flags = TF_ANY_VALUES),
-    TF_OP("Imag", part, 1, true, TF_ANY_VALUES),
+    TF_OP("IRFFT2D", inverse_real_fft, 2, .flags = TF_ANY_VALUES),
+    TF_OP("IRFFT3D", inverse_real_fft, 2, .flags = TF_ANY_VALUES),
     TF_OP("Mfcc", mfcc, 2),
     TF_OP("RFFT", real_fft, 2),
     TF_OP("RFFT2D", real_fft, 2),
-    TF_OP("Real", part, 1, false, TF_ANY_VALUES),
+    TF_OP("RFFT3D", real_fft, 2),
     {0},
 };

@@ -172,7 +172,7 @@ const TfOperator tf_slicing_ops[] = {
     TF_OP("MirrorPad", pad, 2, PAD_REFLECT, TF_LINEAR),
     TF_OP("Pack", pack, 1, .flags = TF_LINEAR),
     TF_OP("Pad", pad, 2, PAD_CONSTANT, TF_LINEAR),
-    TF_OP("PadV2", pad, 3, PAD_CONSTANT),
+    TF_OP("PadV2", pad, 3, PAD_CONSTANT, TF_LINEAR),
     TF_OP("ParallelConcat", concat, 1, AXIS_IN_ATTRIBUTE, TF_LINEAR),
     TF_OP("ReverseSequence", reverse_sequence, 2),
     TF_OP("ReverseV2", reverse, 2, .flags = TF_LINEAR),

@@ -162,7 +162,7 @@ static const LiteBuiltin builtins[] = {
     BUILTIN(144, "ASSIGN_VARIABLE", "AssignVariableOp", .operands = LITE_CODES),
     BUILTIN(145, "BROADCAST_ARGS", "BroadcastArgs"),
     BUILTIN(146, "RANDOM_STANDARD_NORMAL", "RandomStandardNormal", "q:seed q:seed2"),
-    BUILTIN(147, "BUCKETIZE"),
+    BUILTIN(147, "BUCKETIZE", "Bucketize", "r:boundaries"),
     BUILTIN(148, "RANDOM_UNIFORM", "RandomUniform", "q:seed q:seed2"),
     BUILTIN(149, "MULTINOMIAL"),
     BUILTIN(150, "GELU", .options = "b:approximate"),

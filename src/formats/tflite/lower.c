@@ -1,4 +1,5 @@
 /* Walks a subgraph's nodes, and hands each to its lowering as codes or as real values. */
+#include "formats/tf_ops/complex.h"
 #include "formats/tf_ops/variables.h"
 #include "formats/tflite/operators.h"
 
@@ -46,6 +47,13 @@ void lite_update_state(const TfCall *c, int input, Value *value) {
                        build_reshape(c->b, lite_stored_as(c, tensor, value), &shape));
 }
 
+static Value *from_blocks(Builder *b, const LiteTensor *tensor) {
+    const int64_t *shape = tensor->constant.shape;
+    BlockAttrs attrs = {.bits = 4, .block_size = 2 * shape[2], .columns = tensor->shape.at[1], .type = FR_F32};
+    Value *scales = build_reshape(b, builder_tensor(b, &tensor->block_scales), SHAPE(DIM(shape[0]), DIM(shape[1])));
+    return BUILD(b, &op_block_dequantize, &attrs, builder_tensor(b, &tensor->constant), scales);
+}
+
 static TfValue value_of(TfSession *session, Builder *b, const LiteGraph *graph, TfValue *values, int index) {
     if (index < 0)
         return (TfValue){0};
@@ -54,7 +62,11 @@ static TfValue value_of(TfSession *session, Builder *b, const LiteGraph *graph, 
         return values[index];
     if (tensor->is_variable)
         return (TfValue){.tensor = tf_variable_read(b, state_of(session, graph, tensor))};
-    if (tensor->constant.type)
+    if (tensor->block_scales.type)
+        values[index].tensor = from_blocks(b, tensor);
+    else if (tensor->constant.type && tensor->is_complex)
+        values[index] = complex_of_pairs(b, builder_tensor(b, &tensor->constant));
+    else if (tensor->constant.type)
         values[index].tensor = builder_tensor(b, &tensor->constant);
     else if (tensor->port.type)
         builder_fail(b, FR_INVALID_MODEL, "the tensor '%s' is used, but nothing defines it", tensor->port.name);

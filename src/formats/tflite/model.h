@@ -18,7 +18,8 @@ typedef struct LiteTensor {
     Port port;  /* its type is FR_NO_TYPE for a resource, a list or complex numbers */
     Ints shape; /* as it was converted, without the extents that may vary */
     LiteQuantization quantization;
-    Tensor constant; /* its buffer is the model's */
+    Tensor constant; /* its buffer is the model's. Complex numbers are pairs along one more axis */
+    Tensor block_scales; /* [rows, blocks] if it is quantised in blocks. `constant` is then as op_block_dequantize's codes */
     bool is_complex, is_variable, is_fed, is_needed;
 } LiteTensor;
 
@@ -74,7 +75,7 @@ bool reader_fail(LiteReader *r, fr_status status, const char *format, ...) PRINT
 LiteGraph *lite_open_graph(LiteReader *r, int64_t index); /* its tensors' names, inputs and outputs; or NULL */
 void lite_read_graph(LiteReader *r, LiteGraph *graph);    /* what its outputs need, and the graphs that they call */
 
-void lite_load_tensor(LiteReader *r, LiteTensor *tensor);
+void lite_load_tensor(LiteReader *r, LiteGraph *graph, LiteTensor *tensor);
 
 /* sparse.c: spreads the stored elements over `dense`, which starts as zeros. */
 void lite_densify(LiteReader *r, FlatTable sparsity, Bytes stored, const Tensor *dense);

@@ -18,11 +18,20 @@ static TfIntegers read_list(LiteReader *r, FlatVector list) {
     return (TfIntegers){numbers ? list.count : 0, numbers};
 }
 
+static TfReals read_reals(LiteReader *r, FlatVector list) {
+    float *numbers = READER_ARRAY(r, float, list.count);
+    for (int i = 0; numbers && i < list.count; i++)
+        numbers[i] = flat_float_at(list, i);
+    return (TfReals){numbers ? list.count : 0, numbers};
+}
+
 static void read_field(LiteReader *r, FlatTable options, int field, char kind, TfAttr *attr) {
     if (kind == 'f')
         attr->real = flat_float(options, field);
     else if (kind == 'l')
         attr->integers = read_list(r, flat_vector(options, field, 4));
+    else if (kind == 'r')
+        attr->reals = read_reals(r, flat_vector(options, field, 4));
     else if (kind == 's')
         attr->text = flat_text(options, field, &r->model->pool);
     else

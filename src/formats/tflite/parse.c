@@ -85,7 +85,7 @@ static void load_tensors(LiteReader *r, LiteGraph *graph, LiteIndices indices, b
         if (indices.at[i] < 0)
             continue;
         graph->tensors[indices.at[i]].is_needed |= are_needed;
-        lite_load_tensor(r, &graph->tensors[indices.at[i]]);
+        lite_load_tensor(r, graph, &graph->tensors[indices.at[i]]);
     }
 }
 

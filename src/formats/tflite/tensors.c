@@ -7,7 +7,8 @@
 
 enum { TENSOR_SHAPE, TENSOR_TYPE, TENSOR_BUFFER, TENSOR_QUANTIZATION = 4, TENSOR_IS_VARIABLE, TENSOR_SPARSITY };
 enum { TENSOR_SHAPE_SIGNATURE = 7, TENSOR_EXTERNAL_BUFFER = 10, BUFFER_DATA = 0, BUFFER_OFFSET, BUFFER_SIZE };
-enum { QUANTIZATION_SCALE = 2, QUANTIZATION_ZERO, QUANTIZATION_DETAILS_TYPE, QUANTIZATION_AXIS = 6 };
+enum { QUANTIZATION_SCALE = 2, QUANTIZATION_ZERO, QUANTIZATION_DETAILS_TYPE, QUANTIZATION_DETAILS, QUANTIZATION_AXIS };
+enum { DETAILS_BLOCKWISE = 2, BLOCKWISE_SCALES = 0, BLOCKWISE_ZEROS, BLOCKWISE_SIZE };
 enum { TYPE_INT4 = 17, TYPE_INT2 = 19, MOST_SPARSE_GROWTH = 1024 };
 
 static fr_type element_type(int64_t number) {
@@ -40,7 +41,7 @@ static void read_quantization(LiteReader *r, LiteTensor *tensor) {
                zero_list = flat_vector(table, QUANTIZATION_ZERO, 8);
     int count = scale_list.count;
     if (flat_integer(table, QUANTIZATION_DETAILS_TYPE, 1, 0))
-        reader_fail(r, FR_UNSUPPORTED, "it is quantised in blocks or in a custom way: quantise it per channel");
+        reader_fail(r, FR_UNSUPPORTED, "it is quantised in a custom way: quantise it per channel or in blocks");
     if (!count || !type_is_integer(tensor->port.type) || (count == 1 && flat_float_at(scale_list, 0) == 0))
         return;
     float *scales = READER_ARRAY(r, float, count);
@@ -132,9 +133,49 @@ static void read_contents(LiteReader *r, LiteTensor *tensor, int64_t type_number
         lite_densify(r, sparsity, stored, &tensor->constant);
 }
 
+static void read_complex(LiteReader *r, LiteTensor *tensor, fr_type part) {
+    Ints shape = tensor->shape;
+    Bytes stored = stored_bytes(r, tensor);
+    size_t bytes;
+    if (!stored.size || shape.count == FR_MAX_RANK || reader_failed(r))
+        return;
+    shape.at[shape.count++] = 2;
+    if (tensor_measure(part, shape.count, shape.at, &bytes, r->file.error) != FR_OK)
+        return;
+    tensor->constant = tensor_over(part, shape.count, shape.at, NULL);
+    fill_dense(r, &tensor->constant, bytes, stored, 0);
+}
+
+/* A matrix of signed nibbles, with a tensor of scales for the blocks of its rows. */
+static void read_blocks(LiteReader *r, LiteGraph *graph, LiteTensor *tensor, FlatTable details) {
+    int64_t index = flat_integer(details, BLOCKWISE_SCALES, 4, 0), size = flat_integer(details, BLOCKWISE_SIZE, 4, 0);
+    if (tensor->shape.count != 2 || size <= 0 || size % 2 || tensor->shape.at[0] <= 0 || tensor->shape.at[1] <= 0 ||
+        tensor->shape.at[1] % size || index < 0 || index >= graph->tensor_count ||
+        flat_integer(graph->tensors[index].table, TENSOR_TYPE, 1, 0) == TYPE_INT4) {
+        reader_fail(r, FR_INVALID_MODEL, "its blocks do not fit it");
+        return;
+    }
+    if (flat_integer(details, BLOCKWISE_ZEROS, 4, 0) > 0)
+        reader_fail(r, FR_UNSUPPORTED, "blocks with zero points are not supported");
+    lite_load_tensor(r, graph, &graph->tensors[index]);
+    const Tensor *scales = &graph->tensors[index].constant;
+    int64_t shape[] = {tensor->shape.at[0], tensor->shape.at[1] / size, size / 2};
+    size_t bytes = (size_t)(shape[0] * shape[1] * shape[2]);
+    Bytes stored = stored_bytes(r, tensor);
+    if (!type_is_float(scales->type) || tensor_count(scales) != shape[0] * shape[1] || stored.size < bytes)
+        reader_fail(r, FR_INVALID_MODEL, "it lacks codes or scales");
+    tensor->constant = tensor_over(FR_U8, 3, shape, NULL);
+    if (reader_failed(r) || !give_storage(r, &tensor->constant, bytes))
+        return;
+    for (size_t i = 0; i < bytes; i++)
+        ((unsigned char *)tensor->constant.data)[i] = stored.at[i] ^ 0x88; /* each nibble plus 8 */
+    tensor->block_scales = *scales;
+    tensor->port.type = FR_F32;
+}
+
 enum { TYPE_COMPLEX64 = 8, TYPE_COMPLEX128 = 11 };
 
-void lite_load_tensor(LiteReader *r, LiteTensor *tensor) {
+void lite_load_tensor(LiteReader *r, LiteGraph *graph, LiteTensor *tensor) {
     if (tensor->is_loaded || reader_failed(r))
         return;
     tensor->is_loaded = true;
@@ -143,8 +184,15 @@ void lite_load_tensor(LiteReader *r, LiteTensor *tensor) {
     tensor->is_complex = type_number == TYPE_COMPLEX64 || type_number == TYPE_COMPLEX128;
     tensor->is_variable = flat_integer(tensor->table, TENSOR_IS_VARIABLE, 1, 0);
     read_shape(r, tensor);
-    read_quantization(r, tensor);
-    read_contents(r, tensor, type_number);
+    FlatTable quantization = flat_table(tensor->table, TENSOR_QUANTIZATION);
+    if (type_number == TYPE_INT4 && flat_integer(quantization, QUANTIZATION_DETAILS_TYPE, 1, 0) == DETAILS_BLOCKWISE) {
+        read_blocks(r, graph, tensor, flat_table(quantization, QUANTIZATION_DETAILS));
+    } else if (tensor->is_complex) {
+        read_complex(r, tensor, type_number == TYPE_COMPLEX64 ? FR_F32 : FR_F64);
+    } else {
+        read_quantization(r, tensor);
+        read_contents(r, tensor, type_number);
+    }
     if (reader_failed(r))
         error_context(r->file.error, "tensor '%s'", tensor->port.name);
 }

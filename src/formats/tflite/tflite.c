@@ -51,7 +51,7 @@ static void add_port(LiteReader *r, Side *side, LiteGraph *graph, int64_t index,
         reader_fail(r, FR_INVALID_INPUT, "the model has no tensor named '%s'", name);
     if (reader_failed(r))
         return;
-    lite_load_tensor(r, &graph->tensors[index]);
+    lite_load_tensor(r, graph, &graph->tensors[index]);
     Port *port = &side->ports[side->tensors.count];
     *port = graph->tensors[index].port;
     Label numbered = label_printf("tensor_%lld", (long long)index);

@@ -83,6 +83,9 @@ static LinearLayer arranged(const TfCall *c, Value *weights) {
 }
 
 static Value *apply(const TfCall *c, const LinearLayer *p, Value *x, Value *x_zero, Value *weight_zeros) {
+    const Node *blocks = c->mode == FULLY_CONNECTED && c->in[1] ? value_made_by(c->in[1], &op_block_dequantize) : NULL;
+    if (blocks)
+        return BUILD(c->b, &op_block_matmul, blocks->attrs, x, blocks->inputs[0], blocks->inputs[1]);
     return BUILD(c->b, p->op, p->op == &op_matmul ? NULL : &p->attrs, x, p->weights, x_zero, weight_zeros);
 }
 
