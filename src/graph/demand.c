@@ -192,6 +192,46 @@ bool lowering_can_demand(Builder *b, const Value *value) {
     return can;
 }
 
+static const char guess_text[] = "a guess at what the model computes must be right";
+
+int requirement_guess(const Requirement *requirement) {
+    return requirement->what == guess_text ? (int)requirement->a.value : -1;
+}
+
+/* Takes back the failure of a demand that no pin can meet. In a subgraph the answer may change from trip to trip. */
+static bool may_guess(Builder *b) {
+    const Lowering *lowering = b->lowering;
+    if (b->error->status != FR_UNSUPPORTED || !lowering || lowering->demanded || !lowering->guesses || b->parent ||
+        lowering->guess_count == MAX_GUESSES)
+        return false;
+    error_clear(b->error);
+    return true;
+}
+
+static bool guess(Builder *b, Dim condition) {
+    int index = b->lowering->guess_count++;
+    bool answer = b->lowering->guesses->answers >> index & 1;
+    builder_require(b, dim_equal(dim_equal(condition, DIM(0)), DIM(!answer)), DIM(index), condition, guess_text);
+    return answer;
+}
+
+bool lowering_decide_dim(Builder *b, Dim condition, const char *what) {
+    if (builder_failed(b))
+        return false;
+    bool holds = lowering_demand_dim(b, condition, what) != 0;
+    return may_guess(b) ? guess(b, condition) : holds && !builder_failed(b);
+}
+
+bool lowering_decide(Builder *b, Value *condition, Dim (*read)(Builder *, Value *), const char *what) {
+    if (builder_failed(b))
+        return false;
+    const Tensor *known = lowering_demand(b, condition, what);
+    if (may_guess(b))
+        return guess(b, read(b, condition));
+    return known && BUILDER_CHECK(b, tensor_count(known) == 1 && !type_is_boxed(known->type), "%s must be one number", what) &&
+           tensor_integer(known, 0);
+}
+
 void lowering_demand_shapes(Builder *b, const char *what) {
     Lowering *lowering = b->lowering;
     if (builder_failed(b) || !lowering)

@@ -44,6 +44,7 @@ static fr_status lower_once(Lowering *lowering, Symbols *symbols, Graph **graph,
     b.lowering = lowering;
     b.keep_constants = lowering->keep_constants;
     lowering->demanded = false;
+    lowering->guess_count = 0;
     if (!builder_failed(&b))
         source->lower(source, &b);
     if (!builder_failed(&b) && b.graph->outputs.count != source->output_count)
@@ -90,13 +91,32 @@ static fr_status lower_with_bounds(Lowering *lowering, Graph **graph, fr_error *
     return status;
 }
 
+/* A model may make no sense with some answers. Those that no run has settled are tried in turn, as a counter's bits. */
+static fr_status lower_with_guesses(Lowering *lowering, Graph **graph, fr_error *error) {
+    enum { MOST_TRIES = 16 };
+    fr_status status = lower_with_bounds(lowering, graph, error);
+    for (int tries = 0; tries < MOST_TRIES && (status == FR_INVALID_MODEL || status == FR_UNSUPPORTED); tries++) {
+        Guesses *guesses = lowering->guesses;
+        int last = lowering->demanded ? -1 : lowering->guess_count - 1;
+        while (last >= 0 && guesses->answers >> last & 1)
+            last--;
+        if (last < 0 || last < guesses->settled)
+            break;
+        guesses->answers = guesses_corrected(guesses->answers, last).answers;
+        status = lower_with_bounds(lowering, graph, error);
+    }
+    return status;
+}
+
 static fr_status lower_until_met(Lowering *lowering, Graph **graph, fr_error *error) {
     for (int i = 0; i < lowering->fixed_count; i++)
         if (lowering->fixed[i].value < 0)
             return fail(error, FR_INVALID_ARGUMENT, "the symbol '%s' cannot be %" PRId64 ": it must not be negative",
                         lowering->fixed[i].name, lowering->fixed[i].value);
     do {
-        fr_status status = lower_with_bounds(lowering, graph, error);
+        if (lowering->guesses) /* a pin may have spared one */
+            lowering->guesses->answers &= (UINT64_C(1) << lowering->guesses->settled) - 1;
+        fr_status status = lower_with_guesses(lowering, graph, error);
         if (status == FR_INVALID_MODEL && !lowering->demanded && lowering->read_formula && !lowering->plain_names) {
             lowering->plain_names = true;
             status = lower_with_bounds(lowering, graph, error);

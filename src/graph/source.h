@@ -1,7 +1,10 @@
 /* A model as its loader keeps it: something that can be lowered to a graph, more than once.
  *
  * Where axes, a rank or the like come from an input, the loader demands them. Lowering then stops, the inputs at the
- * root of the demand are pinned, and the runtime lowers the model again for each value (or shape) that they take. */
+ * root of the demand are pinned, and the runtime lowers the model again for each value (or shape) that they take.
+ *
+ * Where a rank follows from what the model computes, there is nothing to pin. The loader then guesses, the graph checks
+ * the guess as it runs, and a run that disproves it starts again on a graph with the other answer. */
 #pragma once
 
 #include "graph/builder.h"
@@ -46,6 +49,23 @@ typedef struct SymbolValue {
     int64_t value;
 } SymbolValue;
 
+/* The answers to a lowering's guesses, a bit each in the order in which they are made. The first `settled` are known to
+ * be right for the run at hand. */
+typedef struct Guesses {
+    uint64_t answers;
+    int settled;
+} Guesses;
+
+enum { MAX_GUESSES = 63 };
+
+/* Once guess number `index` has proved wrong. Those after it may be of other things now. */
+static inline Guesses guesses_corrected(uint64_t answers, int index) {
+    uint64_t bit = UINT64_C(1) << index;
+    return (Guesses){(answers & (bit - 1)) | (~answers & bit), index + 1};
+}
+
+int requirement_guess(const Requirement *requirement); /* the number of the guess that it checks, or -1 */
+
 struct Lowering {
     const Source *source;
     const Tensor *const *inputs; /* by port, NULL where not given; on the host if pinned by value. NULL before a run */
@@ -53,6 +73,8 @@ struct Lowering {
     const SymbolValue *fixed;    /* symbols that the user set */
     int fixed_count;
     bool keep_constants;
+    Guesses *guesses; /* NULL if the graph must serve every run. Lowering changes those that the model rules out */
+    int guess_count;
     Map aligned;   /* where misaligned constants lie, to the Buffers of their copies; source_lower frees it */
     bool demanded; /* set with the failure that a demand causes, when it raised a pin */
     /* An extent's name such as "2*S" is read as a formula, unless the model then contradicts it. */
@@ -76,5 +98,10 @@ Dim lowering_symbol(Builder *b, const char *name);  /* the symbol, or the consta
  * it depends on a large input or a loop's counter. Each fails the builder when it has no answer. */
 const Tensor *lowering_demand(Builder *b, Value *value, const char *what);
 int64_t lowering_demand_dim(Builder *b, Dim dim, const char *what);
+
+/* Whether a condition holds. It is demanded where that can be done, and else guessed, with `read` to make it a Dim. */
+bool lowering_decide(Builder *b, Value *condition, Dim (*read)(Builder *, Value *), const char *what);
+bool lowering_decide_dim(Builder *b, Dim condition, const char *what);
+
 bool lowering_can_demand(Builder *b, const Value *value);  /* whether pinning small inputs would make it static */
 void lowering_demand_shapes(Builder *b, const char *what); /* of every input; does nothing if all are pinned */

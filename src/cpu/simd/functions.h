@@ -87,8 +87,10 @@ INLINE Floats logistic(Floats numerator, Floats exponent) {
     return numerator / (exp2_quick(exponent) + 1);
 }
 
+/* From the smaller of y and 1 - y, so that a result near 1 is rounded once: exported losses take log(1 - y). */
 INLINE Floats sigmoid(Floats x) {
-    return logistic(splat(1), x * -LOG2_E);
+    Floats lesser_side = logistic(splat(1), magnitude(x) * LOG2_E);
+    return choose((Words)(x > 0), 1 - lesser_side, lesser_side);
 }
 
 INLINE Floats error_function(Floats x) {

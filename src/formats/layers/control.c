@@ -77,13 +77,6 @@ static bool read_known(Builder *b, Value *x, int64_t *number) {
     return known && tensor_count(known) == 1;
 }
 
-static int64_t demand_number(Builder *b, Value *x, const char *what) {
-    int64_t number = 0;
-    if (lowering_demand(b, x, what))
-        BUILDER_CHECK(b, read_known(b, x, &number), "%s must be one number", what);
-    return number;
-}
-
 /* The other branch cannot run on values of these shapes, so a run that asks for it is refused. */
 static Value *const *only_branch(Builder *b, Value *condition, bool holds, const Subgraph *branch) {
     builder_require_equal(b, build_read_dim(b, condition), DIM(holds),
@@ -110,8 +103,8 @@ static Value *const *branch_at_run_time(Builder *b, Value *condition, const Body
     bool one_is_unsound = !branches[0].graph != !branches[1].graph && reason.status == FR_INVALID_MODEL;
     if (one_is_unsound && !lowering_can_demand(b, condition))
         return only_branch(b, condition, branches[0].graph, &branches[!branches[0].graph]);
-    demand_number(b, condition, "the condition");
-    return or_blame(b, NULL, &reason);
+    const Body *taken = bodies[!lowering_decide(b, condition, build_read_dim, "the condition")];
+    return builder_failed(b) ? or_blame(b, NULL, &reason) : taken->lower(taken->context, b, NULL);
 }
 
 Value *const *build_if(Builder *b, Value *condition, const Body *then_body, const Body *else_body) {
@@ -135,6 +128,7 @@ typedef struct Loop {
     int carried;
     Value *const *initial;
     const Body *body;
+    int64_t first_trip; /* where earlier ones were unrolled */
 } Loop;
 
 static bool items_same(const Fact *x, const Fact *y) {
@@ -156,12 +150,21 @@ static bool widen(Builder *b, Fact *taken, const Fact *initial, const Fact *give
     return changed;
 }
 
+static Value **lower_later_trip(const void *context, Builder *b, Value *const *inputs) {
+    const Loop *loop = context;
+    Value **shifted = new_values(b, loop->carried + 1);
+    for (int i = 0; shifted && i <= loop->carried; i++)
+        shifted[i] = i ? inputs[i] : build_with(b, MAP_ADD, inputs[0], (double)loop->first_trip);
+    return shifted ? loop->body->lower(loop->body->context, b, shifted) : NULL;
+}
+
 static Subgraph lower_loop_body(Builder *b, const Loop *loop) {
     Fact *facts = builder_allocate(b, (size_t)loop->carried + 1, sizeof(Fact));
     for (int i = 0; facts && i <= loop->carried; i++)
         facts[i] = i ? loop->initial[i - 1]->fact : (Fact){.type = FR_I64};
+    const Body later = {lower_later_trip, loop, loop->body->output_count};
     for (;;) {
-        Subgraph body = lower_subgraph(b, loop->body, loop->carried + 1, facts);
+        Subgraph body = lower_subgraph(b, loop->first_trip ? &later : loop->body, loop->carried + 1, facts);
         bool changed = false;
         for (int i = 1; body.graph && i <= loop->carried; i++)
             changed |= widen(b, &facts[i], &loop->initial[i - 1]->fact, &body.graph->outputs.at[i].value->fact);
@@ -179,22 +182,54 @@ static bool is_worth_unrolling(Builder *b, const Loop *loop, const Graph *body) 
            value_uniform(body->outputs.at[0].value, &goes_on) && goes_on != 0;
 }
 
+static Value *const *add_loop(Builder *b, const Loop *loop, const Subgraph *body) {
+    Value **own = new_values(b, 2 + loop->carried);
+    for (int i = 0; own && i < 2 + loop->carried; i++)
+        own[i] = i == 0 ? loop->most : i == 1 ? loop->start : loop->initial[i - 2];
+    return add_node(b, &op_loop, &(LoopAttrs){body->graph, loop->carried}, 2 + loop->carried, own, 1, body);
+}
+
+/* The trips from `first_trip` on as a node, or NULL, with no failure, if the carried values still change rank or type. */
+static Value *const *try_rest(Builder *b, const Loop *loop, Value *const *state, int64_t first_trip) {
+    Value *most = loop->most ? build_with(b, MAP_SUB, loop->most, (double)first_trip) : NULL;
+    Loop rest = {most, state[0], loop->carried, state + 1, loop->body, first_trip};
+    Subgraph lowered = lower_loop_body(b, &rest);
+    Value *const *results = add_loop(b, &rest, &lowered);
+    graph_release(lowered.graph);
+    (void)forgive(b, &(fr_error){0});
+    return results;
+}
+
+static bool can_be_known(Builder *b, const Value *x) {
+    return !x || lowering_can_demand(b, x);
+}
+
+static bool takes_trip(Builder *b, const Loop *loop, Value *going, int trip) {
+    int64_t most = INT64_MAX;
+    bool is_open = loop->most && !read_known(b, loop->most, &most);
+    return trip < most &&
+           (!is_open || lowering_decide(b, build_with(b, MAP_GREATER, loop->most, trip), build_read_dim, "the trip count")) &&
+           (!going || lowering_decide(b, going, build_read_dim, "the loop's condition"));
+}
+
+/* Where the trips depend on the data, only those are unrolled that it takes for the carried values to settle. */
 static Value *const *unroll(Builder *b, const Loop *loop) {
     int count = loop->body->output_count, trips = 0;
-    int64_t most = loop->most ? demand_number(b, loop->most, "the trip count") : INT64_MAX;
     Value ***given = (Value ***)builder_allocate(b, MOST_DEMANDED_TRIPS, sizeof(Value **));
-    Value **state = new_values(b, count), *going = loop->start;
+    Value **state = new_values(b, count), *const *rest = NULL;
     if (!state)
         return NULL;
+    state[0] = loop->start;
     memcpy((void *)(state + 1), (const void *)loop->initial, (size_t)loop->carried * sizeof(Value *));
-    for (; trips < most && (!going || demand_number(b, going, "the loop's condition")); trips++) {
+    for (; !rest && takes_trip(b, loop, state[0], trips); trips++) {
         if (trips == MOST_DEMANDED_TRIPS)
             return builder_fail(b, FR_UNSUPPORTED, "the loop is too long to unroll");
         state[0] = build_integer(b, FR_I64, trips);
         if (!(given[trips] = loop->body->lower(loop->body->context, b, state)))
             return NULL;
         memcpy((void *)state, (void *)given[trips], ((size_t)loop->carried + 1) * sizeof(Value *));
-        going = state[0];
+        if (!can_be_known(b, loop->most) || !can_be_known(b, state[0]))
+            rest = try_rest(b, loop, state, trips + 1);
     }
     Value **rows = new_values(b, trips);
     for (int i = loop->carried + 1; rows && i < count; i++) {
@@ -202,14 +237,9 @@ static Value *const *unroll(Builder *b, const Loop *loop) {
             rows[trip] = given[trip][i];
         state[i] = build_stack(b, 0, trips, rows);
     }
+    for (int i = 1; rest && i < count; i++)
+        state[i] = i <= loop->carried ? rest[i - 1] : build_concat(b, 0, VALUE_LIST(state[i], rest[i - 1]));
     return builder_failed(b) ? NULL : state + 1;
-}
-
-static Value *const *add_loop(Builder *b, const Loop *loop, const Subgraph *body) {
-    Value **own = new_values(b, 2 + loop->carried);
-    for (int i = 0; own && i < 2 + loop->carried; i++)
-        own[i] = i == 0 ? loop->most : i == 1 ? loop->start : loop->initial[i - 2];
-    return add_node(b, &op_loop, &(LoopAttrs){body->graph, loop->carried}, 2 + loop->carried, own, 1, body);
 }
 
 static bool check_carried(Builder *b, int count, Value *const *values, int output_count) {
@@ -221,7 +251,7 @@ static bool check_carried(Builder *b, int count, Value *const *values, int outpu
 Value *const *build_loop(Builder *b, Value *most, Value *start, int carried, Value *const *initial, const Body *body) {
     if (!check_carried(b, carried, initial, body->output_count - 1 - carried))
         return NULL;
-    Loop loop = {most, start, carried, initial, body};
+    Loop loop = {most, start, carried, initial, body, 0};
     Subgraph lowered = lower_loop_body(b, &loop);
     bool unrolls = lowered.graph && is_worth_unrolling(b, &loop, lowered.graph);
     Value *const *results = unrolls ? unroll(b, &loop) : add_loop(b, &loop, &lowered);

@@ -14,12 +14,12 @@ typedef struct Body {
 
 /* Each returns the results, in an array that lasts as long as the graph, or NULL after a failure. */
 
-/* The branches take no inputs. If they differ in type or rank, or one is unsound, the condition is demanded. */
+/* The branches take no inputs. If they differ in type or rank, or one is unsound, the condition is decided. */
 Value *const *build_if(Builder *b, Value *condition, const Body *then_body, const Body *else_body);
 
 /* As op_loop. The body takes the trip number and the carried values, and gives whether to go on, the carried values and
- * values to stack. `most` and `start` may be NULL. A carried value may change its extents, and also its type or rank if
- * the trips can be demanded. */
+ * values to stack. `most` and `start` may be NULL. A carried value may change its extents, and also its type or rank:
+ * the trips in which it does so are unrolled. */
 Value *const *build_loop(Builder *b, Value *most, Value *start, int carried, Value *const *initial, const Body *body);
 
 /* As op_scan: `inputs` are the carried values, then those that are read along their first axis. */

@@ -34,7 +34,7 @@ static int64_t squeezed_axes(const TfCall *c) {
         bits |= INT64_C(1) << build_axis(c->b, axes.at[i], rank_of(x));
     for (int axis = 0; axes.count <= 0 && axis < rank_of(x); axis++) {
         Dim is_one = dim_equal(extent_of(x, axis), DIM(1));
-        bits |= (int64_t)(lowering_demand_dim(c->b, is_one, "which axes have extent 1") != 0) << axis;
+        bits |= (int64_t)lowering_decide_dim(c->b, is_one, "which axes have extent 1") << axis;
     }
     return bits;
 }

@@ -35,6 +35,7 @@ static fr_status schedule_variant(const Plan *plan, const Tensor *const *inputs,
     Lowering lowering = {.source = plan->source,
                          .inputs = inputs,
                          .pins = variant->pins,
+ .guesses = &variant->guesses,
                          .fixed = plan->options.fixed,
                          .fixed_count = plan->options.fixed_count,
                          .keep_constants = plan->options.portable.keep_constants};
@@ -135,18 +136,19 @@ static fr_status remember_key(const Plan *plan, const Tensor *const *inputs, Var
     return FR_OK;
 }
 
-static fr_status new_variant(const Plan *plan, Pin least_pin, Variant **variant, fr_error *error) {
+static fr_status new_variant(const Plan *plan, Needs needs, Variant **variant, fr_error *error) {
     int ports = plan->source->input_count;
     Variant *made = *variant = NEW(Variant);
     if (!made)
         return fail_memory(error);
     atomic_init(&made->references, 1);
+    made->guesses = needs.guesses;
     made->pins = POOL_ARRAY(&made->pool, unsigned char, ports);
     made->key = POOL_ARRAY(&made->pool, Tensor, ports);
     made->items = POOL_ARRAY(&made->pool, Fact, ports);
     if (!made->pins || !made->key || !made->items)
         return fail_memory(error);
-    memset(made->pins, (int)least_pin, (size_t)ports);
+    memset(made->pins, (int)needs.least_pin, (size_t)ports);
     return FR_OK;
 }
 
@@ -159,9 +161,9 @@ static fr_status fill_variant(Plan *plan, const Tensor *const *inputs, Variant *
 }
 
 /* Sets `*variant` for the caller to release, after a failure too. */
-static fr_status make_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant,
+static fr_status make_variant(Plan *plan, const Tensor *const *inputs, Needs needs, Variant **variant,
                               fr_error *error) {
-    TRY(new_variant(plan, least_pin, variant, error));
+    TRY(new_variant(plan, needs, variant, error));
     return mapped_files_check(&plan->source->files, fill_variant(plan, inputs, *variant, error), error);
 }
 
@@ -174,15 +176,17 @@ void variant_release(Variant *variant) {
     memory_free(variant);
 }
 
-bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *const *inputs, Pin least_pin) {
+bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *const *inputs, Needs needs) {
+    if ((variant->guesses.answers ^ needs.guesses.answers) & ((UINT64_C(1) << needs.guesses.settled) - 1))
+        return false;
     for (int port = 0; port < plan->source->input_count; port++) {
         const Tensor *key = &variant->key[port], *input = inputs[port];
         Pin pin = variant->pins[port];
         if (plan->source->inputs[port].optional && !input != (key->type == FR_NO_TYPE))
             return false;
-        if (!input || (pin == PIN_NONE && least_pin == PIN_NONE))
+        if (!input || (pin == PIN_NONE && needs.least_pin == PIN_NONE))
             continue;
-        if (pin < least_pin || input->type != key->type || !tensor_same_shape(input, key))
+        if (pin < needs.least_pin || input->type != key->type || !tensor_same_shape(input, key))
             return false;
         Fact item = item_of(input);
         if (item.type != variant->items[port].type || item.shape.rank != variant->items[port].shape.rank)
@@ -200,14 +204,14 @@ static void forget_weights(Plan *plan) {
     weights_sweep(&plan->weights);
 }
 
-static fr_status find_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, fr_error *error) {
+static fr_status find_variant(Plan *plan, const Tensor *const *inputs, Needs needs, fr_error *error) {
     Variant **variants = plan->variants, *found = NULL;
     int at = 0;
-    while (at < MAX_VARIANTS && variants[at] && !variant_matches(plan, variants[at], inputs, least_pin))
+    while (at < MAX_VARIANTS && variants[at] && !variant_matches(plan, variants[at], inputs, needs))
         at++;
     if (at < MAX_VARIANTS && variants[at]) {
         found = variants[at];
-    } else if (make_variant(plan, inputs, least_pin, &found, error)) {
+    } else if (make_variant(plan, inputs, needs, &found, error)) {
         variant_release(found);
         forget_weights(plan);
         return error->status;
@@ -221,9 +225,9 @@ static fr_status find_variant(Plan *plan, const Tensor *const *inputs, Pin least
     return FR_OK;
 }
 
-fr_status plan_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant, fr_error *error) {
+fr_status plan_variant(Plan *plan, const Tensor *const *inputs, Needs needs, Variant **variant, fr_error *error) {
     mutex_lock(&plan->lock);
-    fr_status status = find_variant(plan, inputs, least_pin, error);
+    fr_status status = find_variant(plan, inputs, needs, error);
     *variant = status == FR_OK ? plan->variants[0] : NULL;
     if (*variant)
         atomic_fetch_add(&(*variant)->references, 1);
@@ -274,7 +278,7 @@ fr_status plan_prepare(Source *source, const PlanOptions *options, Plan **plan, 
     Variant *variant = NULL;
     fr_status status = new_plan(source, options, plan, error);
     if (status == FR_OK)
-        status = make_variant(*plan, NULL, PIN_NONE, &variant, error);
+        status = make_variant(*plan, NULL, (Needs){0}, &variant, error);
     if (status == FR_OK && variant->program)
         (*plan)->variants[0] = variant;
     else
@@ -362,7 +366,7 @@ fr_status plan_outline(Source *source, const PlanOptions *options, Outline *outl
     Variant *variant = NULL;
     fr_status status = new_plan(source, options, &plan, error);
     if (status == FR_OK)
-        status = new_variant(plan, PIN_NONE, &variant, error);
+        status = new_variant(plan, (Needs){0}, &variant, error);
     if (status == FR_OK)
         status = schedule_variant(plan, NULL, variant, error);
     if (status == FR_OK && variant->program)

@@ -11,9 +11,16 @@ typedef struct Variant {
     Program *program;
     Charges charges;
     unsigned char *pins;
+    Guesses guesses;
     Tensor *key; /* by port: FR_NO_TYPE where absent; with the shape, and the values, that its pin asks for */
     Fact *items; /* by port: the type and rank of what a pinned container held */
 } Variant;
+
+/* What a run has learnt from its failures about the variant that it needs. */
+typedef struct Needs {
+    Pin least_pin;
+    Guesses guesses;
+} Needs;
 
 #define MAX_VARIANTS 32
 
@@ -31,8 +38,8 @@ struct Plan {
 };
 
 /* In both, an input that may be pinned by value must be on the host. */
-bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *const *inputs, Pin least_pin);
+bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *const *inputs, Needs needs);
 
-/* Finds or makes the variant for these inputs, with every pin at least `least_pin`. The caller releases it. */
-fr_status plan_variant(Plan *plan, const Tensor *const *inputs, Pin least_pin, Variant **variant, fr_error *error);
+/* Finds or makes the variant for these inputs. The caller releases it. */
+fr_status plan_variant(Plan *plan, const Tensor *const *inputs, Needs needs, Variant **variant, fr_error *error);
 void variant_release(Variant *variant); /* takes NULL */

@@ -203,7 +203,8 @@ static fr_status bind(Binder *binder) {
     for (int i = 0; i < phase->requirements.count; i++) {
         const Requirement *requirement = &frame->program->graph->requirements.at[phase->requirements.at[i]];
         if (requirement_check(requirement, frame->symbols, binder->error)) {
-            frame->state->assumption_failed = true;
+            frame->state->wrong_guess = requirement_guess(requirement);
+            frame->state->assumption_failed = frame->state->wrong_guess < 0;
             return binder->error->status;
         }
     }

@@ -120,10 +120,10 @@ static fr_status check_inputs(const State *state, const Tensor *const *inputs, f
 }
 
 /* The frame of a variant that this state has run, moved to the front; false if there is none. */
-static bool revisit(State *state, const Tensor *const *inputs, Pin least_pin) {
+static bool revisit(State *state, const Tensor *const *inputs, Needs needs) {
     for (int i = 0; i < MAX_VISITED && state->visited[i].variant; i++) {
         Visited found = state->visited[i];
-        if (!variant_matches(state->plan, found.variant, inputs, least_pin))
+        if (!variant_matches(state->plan, found.variant, inputs, needs))
             continue;
         memmove(state->visited + 1, state->visited, (size_t)i * sizeof(Visited));
         state->visited[0] = found;
@@ -139,11 +139,11 @@ static fr_status enter(State *state, Visited *visited, fr_error *error) {
     return visited->allocated ? slots_link(state, visited, error) : fail_memory(error);
 }
 
-static fr_status visit_with_host_values(State *state, const Tensor *const *inputs, Pin least_pin, fr_error *error) {
-    if (revisit(state, inputs, least_pin))
+static fr_status visit_with_host_values(State *state, const Tensor *const *inputs, Needs needs, fr_error *error) {
+    if (revisit(state, inputs, needs))
         return FR_OK;
     Visited visited = {0};
-    TRY(plan_variant(state->plan, inputs, least_pin, &visited.variant, error));
+    TRY(plan_variant(state->plan, inputs, needs, &visited.variant, error));
     if (enter(state, &visited, error)) {
         leave(&visited);
         return error->status;
@@ -172,14 +172,14 @@ static fr_status fetch_small_inputs(State *state, const Tensor **inputs, Pool *p
 }
 
 /* Brings the variant for these inputs to the front of `visited`. */
-static fr_status visit(State *state, const Tensor *const *inputs, Pin least_pin, fr_error *error) {
-    if (revisit(state, inputs, least_pin))
+static fr_status visit(State *state, const Tensor *const *inputs, Needs needs, fr_error *error) {
+    if (revisit(state, inputs, needs))
         return FR_OK;
     Pool pool = {0};
     const Tensor **readable = pool_copy(&pool, inputs, (size_t)state->plan->source->input_count * sizeof(Tensor *));
     fr_status status = readable ? fetch_small_inputs(state, readable, &pool, error) : fail_memory(error);
     if (status == FR_OK)
-        status = visit_with_host_values(state, readable, least_pin, error);
+        status = visit_with_host_values(state, readable, needs, error);
     pool_free(&pool);
     return status;
 }
@@ -234,9 +234,9 @@ static fr_status run_on_streams(State *state, const Destinations *destinations, 
     return status;
 }
 
-static fr_status run_variant(State *state, const Tensor *const *inputs, Pin least_pin, Tensor *outputs, unsigned flags,
+static fr_status run_variant(State *state, const Tensor *const *inputs, Needs needs, Tensor *outputs, unsigned flags,
                              fr_error *error) {
-    TRY(visit(state, inputs, least_pin, error));
+    TRY(visit(state, inputs, needs, error));
     Frame *frame = state->visited[0].frame;
     const Graph *graph = frame->program->graph;
     for (int i = 0; i < graph->inputs.count; i++)
@@ -252,6 +252,21 @@ static fr_status run_variant(State *state, const Tensor *const *inputs, Pin leas
     return status;
 }
 
+/* Each try settles one more guess, unless a later guess is checked before an earlier one, or the model draws at random. */
+static fr_status run_until_guessed(State *state, const Tensor *const *inputs, Pin least_pin, Tensor *outputs,
+                                   unsigned flags, fr_error *error) {
+    enum { MOST_TRIES = 16 * MAX_GUESSES };
+    Needs needs = {.least_pin = least_pin};
+    for (int tries = 0;; tries++) {
+        state->wrong_guess = -1;
+        fr_status status = run_variant(state, inputs, needs, outputs, flags, error);
+        if (status == FR_OK || state->wrong_guess < 0 || tries == MOST_TRIES)
+            return status;
+        needs.guesses = guesses_corrected(state->visited[0].variant->guesses.answers, state->wrong_guess);
+        error_clear(error);
+    }
+}
+
 /* A graph for symbolic extents assumes what is usual: that extents of one name are equal, that "2*S" is even, that an
  * image is as large as a pool's window. Where the inputs break such an assumption, the model is tried at their very
  * shapes, and the first failure is reported only if that fails too. */
@@ -261,12 +276,12 @@ fr_status state_run(State *state, const Tensor *const *inputs, Tensor *outputs, 
     state->figures = (RunFigures){0};
     state->assumption_failed = false;
     TRY(check_inputs(state, inputs, error));
-    fr_status status = run_variant(state, inputs, PIN_NONE, outputs, flags, error);
+    fr_status status = run_until_guessed(state, inputs, PIN_NONE, outputs, flags, error);
     if (status == FR_OK || !state->assumption_failed)
         return status;
     fr_error second;
     error_clear(&second);
-    if (run_variant(state, inputs, PIN_SHAPE, outputs, flags, &second) == FR_OK)
+    if (run_until_guessed(state, inputs, PIN_SHAPE, outputs, flags, &second) == FR_OK)
         error_clear(error);
     else if (second.status >= FR_OUT_OF_MEMORY)
         *error = second;

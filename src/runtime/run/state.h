@@ -59,6 +59,7 @@ struct State {
     atomic_bool cancelled;
     Observer observer;
     bool assumption_failed; /* the run failed on symbolic extents, and might not at the very shapes */
+    int wrong_guess; /* the number of the guess that the run has disproved, or -1 */
     RunFigures figures;
 };
 
@@ -82,8 +83,7 @@ static inline fr_status state_check_cancelled(const State *state, fr_error *erro
 fr_status frame_open(State *state, const Program *program, int64_t *symbols, Frame **frame, fr_error *error);
 void frame_close(Frame *frame); /* takes NULL */
 
-/* Binds the program's symbols from the shapes of `frame->inputs`. `*conflict` tells a failure in which a symbol was
- * given two values from one that no lowering could mend. */
+/* Binds the program's symbols from the shapes of `frame->inputs`. */
 fr_status frame_solve(Frame *frame, fr_error *error);
 
 /* The caller's side of a top-level run. */

@@ -64,7 +64,7 @@ static int64_t unit_axes(Builder *b, const Value *x) {
     int64_t bits = 0;
     for (int axis = 0; axis < rank_of(x); axis++) {
         Dim is_unit = dim_equal(extent_of(x, axis), DIM(1));
-        if (dim_is_constant(is_unit) ? is_unit.value : lowering_demand_dim(b, is_unit, "whether an extent is 1"))
+        if (lowering_decide_dim(b, is_unit, "whether an extent is 1"))
             bits |= INT64_C(1) << axis;
     }
     return bits;
