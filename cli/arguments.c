@@ -52,6 +52,7 @@ static const Flag flags[] = {
 
     {"select", "TENSOR", LOAD_OPTION("select="), "give this tensor as an output; repeatable"},
     {"feed", "TENSOR", LOAD_OPTION("feed="), "take this inner tensor as an input; repeatable"},
+    {"declare", "INPUT=N,SYMBOL,...", LOAD_OPTION("declare="), "give an input this shape, in place of the file's"},
     {"signature", "NAME", LOAD_OPTION("signature="), "the entry point, where the file has several"},
     {"context", "N", SETS(FLAGS_LOAD, FLAG_NUMBER, context), "make a language model keep a cache of N tokens"},
     {"pulse", "[SYMBOL=]N", SETS(FLAGS_LOAD, FLAG_TEXT, pulse), "stream the model, N input frames a step"},

@@ -190,11 +190,12 @@ FR_API fr_status fr_tensor_item(const fr_tensor *tensor, int index, fr_tensor **
 
 /* ---- Models ---- */
 
-/* Loads a file or folder, whose format is known by its contents. Weights stay in the mapped file, which must not be
- * overwritten in place while the model or a plan of it lives. Options:
+/* Loads a file or folder, whose format is known by its contents. The weights are read when a plan is made: if the file has
+ * been written to by then, that fails with FR_FILE_ERROR. Options:
  *
  *     select=TENSOR     give this tensor as an output, in place of the file's outputs; repeatable
  *     feed=TENSOR       take this inner tensor as an input; repeatable
+ *     declare=INPUT=N,SYMBOL,...   give an input this shape in place of the file's; repeatable
  *     signature=NAME    which entry point, where the file has several */
 FR_API fr_status fr_model_load(const char *path, const char *const *options, fr_model **model, fr_error *error);
 
@@ -221,7 +222,9 @@ FR_API int fr_model_output_count(const fr_model *model);
 FR_API const fr_port *fr_model_input(const fr_model *model, int index); /* both NULL if out of range */
 FR_API const fr_port *fr_model_output(const fr_model *model, int index);
 
-/* What the file says of itself: NNEF's properties, ONNX's metadata. The names are an FR_STRING vector. */
+/* What the file says of itself: NNEF's properties, ONNX's metadata. The names are an FR_STRING vector. An ONNX
+ * model also answers to onnx:producer_name, onnx:domain, onnx:version, onnx:description, onnx:graph_name and
+ * onnx:graph_description. */
 FR_API fr_status fr_model_property_names(const fr_model *model, fr_tensor **names, fr_error *error);
 FR_API fr_status fr_model_property(const fr_model *model, const char *name, fr_tensor **value, fr_error *error);
 
@@ -246,8 +249,40 @@ FR_API fr_value *fr_builder_op(fr_builder *builder, const char *op, const char *
 FR_API fr_value *fr_builder_result(fr_builder *builder, int index); /* any result of the node added last */
 FR_API void fr_builder_output(fr_builder *builder, const char *name, fr_value *value);
 
+/* Makes each result, on the host, for the library to free. It gets host copies of its inputs, NULL where one is absent.
+ * States on several threads may call it at once. */
+typedef fr_status (*fr_host_function)(void *context, int input_count, const fr_tensor *const *inputs, int result_count,
+                                      fr_tensor **results, fr_error *error);
+
+/* Adds a node that calls `function` in each run, and returns the first of its 1 to 8 results. `shapes` are written as
+ * for fr_builder_input, with -1 for an extent that only the function knows. Such a model cannot be saved. */
+FR_API fr_value *fr_builder_host(fr_builder *builder, fr_host_function function, void *context, int input_count,
+                                 fr_value *const *inputs, int result_count, const fr_type *types,
+                                 const char *const *shapes);
+
+FR_API fr_type fr_value_type(const fr_value *value);
+FR_API int fr_value_rank(const fr_value *value);
+
+/* A number, symbol or expression, as a shape's text takes it. It lasts as long as the builder. */
+FR_API const char *fr_builder_extent(fr_builder *builder, const fr_value *value, int axis);
+FR_API void fr_builder_fail(fr_builder *builder, const char *message);
+
 /* Frees the builder, whether or not it succeeds. */
 FR_API fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_error *error);
+
+/* ---- Custom operators ---- */
+
+/* Builds what a node of a file stands for, and gives its outputs in order with fr_builder_output, which needs no names.
+ * It runs for each such node whenever a model is lowered, on any thread. The builder is only lent. */
+typedef void (*fr_composer)(void *context, fr_builder *builder, int input_count, fr_value *const *inputs);
+
+/* For the models that this process loads from now on, where their loader lacks the operator. `name` is ONNX's
+ * "domain.Op", TensorFlow's op, or TFLite's custom code. A later call for a name takes the place of an earlier one. */
+FR_API fr_status fr_operator_register(const char *name, fr_composer compose, void *context, fr_error *error);
+
+/* The attributes of the node that is being composed. A value is the caller's to free. NULL if there is none such. */
+FR_API const char *fr_builder_attribute_name(const fr_builder *builder, int index);
+FR_API fr_tensor *fr_builder_attribute(fr_builder *builder, const char *name);
 
 /* ---- Plans ---- */
 
@@ -285,6 +320,8 @@ FR_API const fr_model *fr_plan_model(const fr_plan *plan);
 
 /* `stream` is the caller's own CUstream or MTLCommandQueue to run on, which must outlive the state, or NULL. */
 FR_API fr_status fr_state_new(const fr_plan *plan, void *stream, fr_state **state, fr_error *error);
+/* A state on a stream of its own, with a copy of the values that last between runs. */
+FR_API fr_status fr_state_clone(fr_state *state, fr_state **clone, fr_error *error);
 FR_API void fr_state_free(fr_state *state);
 FR_API void *fr_state_stream(const fr_state *state); /* the one that it runs on; NULL on the CPU and OpenCL */
 
@@ -337,6 +374,7 @@ FR_API fr_status fr_model_pulse(const fr_model *model, int64_t frames, const cha
 
 /* One sequence, or a batch of them, through the plan of a pulsed model. It is for one thread at a time. */
 FR_API fr_status fr_stream_new(const fr_plan *plan, fr_stream **stream, fr_error *error);
+FR_API fr_status fr_stream_clone(fr_stream *stream, fr_stream **clone, fr_error *error); /* waiting frames included */
 FR_API void fr_stream_free(fr_stream *stream);
 FR_API fr_state *fr_stream_state(fr_stream *stream); /* to cancel it, or read its figures */
 

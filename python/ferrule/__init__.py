@@ -20,22 +20,25 @@ from ._errors import (
 from ._generator import Generator
 from ._model import Model, devices, load
 from ._native import version as __version__
-from ._onnxruntime import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    InferenceSession,
-    SessionOptions,
-    get_available_providers,
-)
+from ._operators import Builder, Value, register_operator
 from ._plan import Plan
 from ._ports import Port
 from ._state import State
 from ._stream import Stream
 from ._tensor import Tensor
 from ._text import generate
+from .onnxruntime import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    SessionOptions,
+    get_available_providers,
+)
+from .onnxruntime._replace import replace_onnxruntime
 
 __all__ = [
     "ArgumentError",
+    "Builder",
     "CancelledError",
     "DeviceError",
     "DeviceUnavailableError",
@@ -57,9 +60,12 @@ __all__ = [
     "Stream",
     "Tensor",
     "UnsupportedError",
+    "Value",
     "__version__",
     "devices",
     "generate",
     "get_available_providers",
     "load",
+    "register_operator",
+    "replace_onnxruntime",
 ]

@@ -159,6 +159,7 @@ def load(
     *,
     select: Iterable[str] = (),
     feed: Iterable[str] = (),
+    declare: Mapping[str, Sequence[int | str | None]] | None = None,
     signature: str | None = None,
 ) -> Model:
     """Loads a model, whose format is known by its contents.
@@ -167,9 +168,11 @@ def load(
         source: The path of a file or folder, or a file's contents.
         select: Tensors to give as the outputs, in place of the file's.
         feed: Inner tensors to take as inputs.
+        declare: Shapes for inputs, in place of the file's, such as `{"x": ["batch", 3, "h", "w"]}`.
         signature: The entry point, where the file has several.
     """
-    options = encode_options(select=select, feed=feed, signature=signature)
+    shapes = {name: ["?" if n is None else n for n in shape] for name, shape in (declare or {}).items()}
+    options = encode_options(select=select, feed=feed, declare=shapes, signature=signature)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(bytes(source), options)
     path = os.path.join(os.getcwd(), source)

@@ -63,14 +63,17 @@ class Plan:
             out: Arrays to fill, by output name, in place of new ones.
             on_device: Whether new outputs stay on a GPU, as `Tensor`s. By default they do if an input is there.
         """
-        try:
-            state = self._idle.pop()
-        except IndexError:
-            state = self.state()
+        state = self._take_idle_state()
         try:
             return state._run(inputs, out, on_device, True)
         finally:
             self._idle.append(state)
+
+    def _take_idle_state(self) -> State:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self.state()
 
     def state(self, stream: int | None = None) -> State:
         """A state of one's own, for a model that keeps values between runs, or to run on one's own stream.
@@ -83,7 +86,7 @@ class Plan:
 
     def stream(self) -> Stream:
         """A new stream, if the model is pulsed. Any number of streams share the plan."""
-        return Stream(self._handle, self.inputs, self.outputs)
+        return Stream(_native.new_stream(self._handle), self.inputs, self.outputs)
 
     def generator(self, batch: int = 1, *, chunk: int | None = None) -> Generator:
         """A new generator, if the model is a decoder. Any number of generators share the plan.

@@ -23,8 +23,8 @@ class State:
     It serves one thread at a time.
     """
 
-    def __init__(self, plan: PlanHandle, inputs: Sequence[Port], outputs: Sequence[Port], stream: int) -> None:
-        self._handle = _native.new_state(plan, stream)
+    def __init__(self, plan: PlanHandle, inputs: Sequence[Port], outputs: Sequence[Port], stream: int, original: State | None = None) -> None:
+        self._plan, self._handle = plan, _native.new_state(plan, stream, original._handle if original else None)
         self._inputs, self._outputs = inputs, outputs
         self._is_async = bool(stream)
         self._stream = _native.native_stream(self._handle) if _native.plan_device(plan).startswith("cuda") else 0
@@ -57,6 +57,10 @@ class State:
                 if isinstance(result, Tensor):
                     result._adopt(result._handle, self._stream, self.wait)
         return results
+
+    def clone(self) -> State:
+        """A state with a copy of the values that last between runs, on a stream of its own."""
+        return State(self._plan, self._inputs, self._outputs, 0, self)
 
     def wait(self) -> None:
         """Waits for the runs that are queued on the caller's stream."""

@@ -10,7 +10,7 @@ from . import _native
 from ._values import input_handles, value_of
 
 if TYPE_CHECKING:
-    from ._native import PlanHandle
+    from ._native import StreamHandle
     from ._ports import Port
 
 
@@ -22,12 +22,17 @@ class Stream:
         delays: By how many of its own frames each of those trails the input.
     """
 
-    def __init__(self, plan: PlanHandle, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
-        self._handle, self._lock = _native.new_stream(plan), threading.Lock()
+    def __init__(self, handle: StreamHandle, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+        self._handle, self._lock = handle, threading.Lock()
         self._inputs, self._outputs = inputs, outputs
         timings = {port.name: _native.stream_timing(self._handle, index) for index, port in enumerate(outputs)}
         self.axes = {name: axis for name, (axis, _) in timings.items() if axis >= 0}
         self.delays = {name: delay for name, (axis, delay) in timings.items() if axis >= 0}
+
+    def clone(self) -> Stream:
+        """An independent copy, with the frames that wait to go in or out."""
+        with self._lock:
+            return Stream(_native.stream_clone(self._handle), self._inputs, self._outputs)
 
     def push(self, inputs: Mapping[str, Any]) -> None:
         """Takes any number of frames, and runs each pulse that they complete.

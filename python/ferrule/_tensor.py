@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -34,16 +36,26 @@ def handle_of_array(array: NDArray[Any]) -> TensorHandle:
     return _native.from_array(array, type_name)
 
 
-def handle_of_dlpack(array: Any, stream: int) -> TensorHandle:
+def _capsule_of(array: Any, **options: int) -> object:
+    try:
+        return array.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # as the protocol has a producer from before its versions answer
+        return array.__dlpack__(**options)
+
+
+def handle_of_dlpack(array: Any, stream: int, will_write: bool) -> TensorHandle:
     """Shares the array's memory. Its producer orders `stream` after the work that makes it."""
     kind, index = array.__dlpack_device__()
     if kind in (_HOST, _CUDA_PINNED):
-        return _native.from_dlpack(array.__dlpack__(), None)
+        return _native.from_dlpack(_capsule_of(array), None, will_write)
     if kind not in (_CUDA, _CUDA_MANAGED):
         raise InputError(f"only host and CUDA arrays can pass through DLPack, not those of device type {kind}")
     if not stream:
         raise InputError("the array is on a CUDA device, and the plan is not")
-    return _native.from_dlpack(array.__dlpack__(stream=stream), _device(f"cuda:{index}"))
+    # PyTorch exports only from its current device.
+    torch = sys.modules.get("torch")
+    with torch.cuda.device(index) if torch and torch.is_tensor(array) else contextlib.nullcontext():
+        return _native.from_dlpack(_capsule_of(array, stream=stream), _device(f"cuda:{index}"), will_write)
 
 
 class Tensor:
@@ -101,7 +113,7 @@ class Tensor:
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"the tensor is on {self.device}: use its numpy() for a copy on the host")
         handle = _native.clone_to(self._ready_for(), _device(self.device)) if copy else self._ready_for(stream)
-        return _native.to_dlpack(handle, device)
+        return _native.to_dlpack(handle, device, max_version is not None and max_version[0] >= 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.numpy(), self.device)

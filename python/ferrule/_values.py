@@ -37,13 +37,13 @@ def _array_of(value: object, type_name: str | None = None) -> NDArray[Any]:
         raise InputError(str(cause)) from cause
 
 
-def shared_handle(value: Any, stream: int) -> TensorHandle | None:
+def shared_handle(value: Any, stream: int, will_write: bool = False) -> TensorHandle | None:
     """A handle on the value's own memory, if it is an array of numbers of any library."""
     if isinstance(value, Tensor):
         return value._ready_for(stream)
     if isinstance(value, np.ndarray):
         return None if value.dtype.kind in "OSUT" else handle_of_array(value)
-    return handle_of_dlpack(value, stream) if hasattr(value, "__dlpack__") else None
+    return handle_of_dlpack(value, stream, will_write) if hasattr(value, "__dlpack__") else None
 
 
 def _tensor_handle(value: Any, type_name: str | None, stream: int) -> TensorHandle:
@@ -116,7 +116,7 @@ def output_handles(outputs: Mapping[str, Any], ports: Sequence[Port], stream: in
     check_names(outputs, ports, "output")
     handles = {}
     for name, value in outputs.items():
-        handle = shared_handle(value, stream) if _is_fillable(value) else None
+        handle = shared_handle(value, stream, will_write=True) if _is_fillable(value) else None
         if handle is None:
             raise InputError(f"output '{name}' must be an array of numbers: writable, aligned, in native byte order")
         handles[name] = handle

@@ -6,9 +6,11 @@
 
 #define FRESH_CAPSULE "dltensor"
 #define USED_CAPSULE "used_dltensor"
+#define FRESH_VERSIONED "dltensor_versioned"
+#define USED_VERSIONED "used_dltensor_versioned"
 
-/* The layout of DLPack's DLManagedTensor, which every consumer takes. */
-typedef struct Exchange {
+/* The layouts of DLPack's DLTensor, DLManagedTensor and DLManagedTensorVersioned. */
+typedef struct Array {
     void *data;
     int32_t device_kind, device_index;
     int32_t rank;
@@ -16,10 +18,23 @@ typedef struct Exchange {
     uint16_t lanes;
     int64_t *shape, *strides;
     uint64_t byte_offset;
+} Array;
+
+typedef struct Exchange {
+    Array array;
     void *context;
     void (*deleter)(struct Exchange *exchange);
 } Exchange;
 
+typedef struct Versioned {
+    uint32_t major, minor;
+    void *context;
+    void (*deleter)(struct Versioned *versioned);
+    uint64_t flags;
+    Array array;
+} Versioned;
+
+enum { MAJOR_VERSION = 1, FLAG_READ_ONLY = 1, FLAG_COPIED = 2 };
 enum { CODE_INT = 0, CODE_UINT = 1, CODE_FLOAT = 2, CODE_BFLOAT = 4, CODE_BOOL = 6 };
 
 static const uint8_t codes[FR_F64 + 1] = {
@@ -34,43 +49,64 @@ static void release_exchange(void *context) {
         exchange->deleter(exchange);
 }
 
+static void release_versioned(void *context) {
+    Versioned *versioned = context;
+    if (versioned->deleter)
+        versioned->deleter(versioned);
+}
+
 static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
     fr_device *device;
-    Exchange *exchange;
-    if (!PyArg_ParseTuple(arguments, "OO&", &capsule, as_device, &device) ||
-        !(exchange = PyCapsule_GetPointer(capsule, FRESH_CAPSULE)))
+    int will_write;
+    if (!PyArg_ParseTuple(arguments, "OO&p", &capsule, as_device, &device, &will_write))
         return NULL;
+    bool is_versioned = PyCapsule_IsValid(capsule, FRESH_VERSIONED);
+    void *owner = PyCapsule_GetPointer(capsule, is_versioned ? FRESH_VERSIONED : FRESH_CAPSULE);
+    if (!owner)
+        return NULL;
+    const Versioned *versioned = is_versioned ? owner : NULL;
+    if (versioned && versioned->major != MAJOR_VERSION)
+        return raise_error(&(fr_error){FR_INVALID_INPUT, "the array's version of DLPack is not 1"});
+    if (versioned && will_write && versioned->flags & (FLAG_READ_ONLY | FLAG_COPIED))
+        return raise_error(&(fr_error){FR_INVALID_INPUT, "the array is read-only, so it cannot take an output"});
+    const Array *array = versioned ? &versioned->array : &((Exchange *)owner)->array;
     fr_type type = FR_F64;
-    while (type != FR_NO_TYPE && (codes[type] != exchange->code || 8 * fr_type_size(type) != exchange->bits))
+    while (type != FR_NO_TYPE && (codes[type] != array->code || 8 * fr_type_size(type) != array->bits))
         type--;
-    if (type == FR_NO_TYPE || exchange->lanes != 1)
+    if (type == FR_NO_TYPE || array->lanes != 1)
         return raise_error(&(fr_error){FR_INVALID_INPUT, "the array's element type cannot pass through DLPack"});
     fr_error error;
     fr_tensor *tensor;
-    fr_status status = fr_tensor_wrap(device, (char *)exchange->data + exchange->byte_offset, type, exchange->rank,
-                                      exchange->shape, exchange->strides, release_exchange, exchange, &tensor, &error);
+    fr_status status =
+        fr_tensor_wrap(device, (char *)array->data + array->byte_offset, type, array->rank, array->shape, array->strides,
+                       versioned ? release_versioned : release_exchange, owner, &tensor, &error);
     if (status == FR_OK)
-        PyCapsule_SetName(capsule, USED_CAPSULE);
+        PyCapsule_SetName(capsule, versioned ? USED_VERSIONED : USED_CAPSULE);
     return tensor_capsule(status, tensor, &error);
 }
 
-/* It holds a view and no Python object, so a consumer may delete it on any thread. */
-static void delete_export(Exchange *exchange) {
+/* An export holds a view and no Python object, so a consumer may delete it on any thread. */
+static void delete_exchange(Exchange *exchange) {
     fr_tensor_free(exchange->context);
     free(exchange);
 }
 
-static void destroy_unless_used(PyObject *capsule) {
-    if (PyCapsule_IsValid(capsule, FRESH_CAPSULE))
-        delete_export(PyCapsule_GetPointer(capsule, FRESH_CAPSULE));
+static void delete_versioned(Versioned *versioned) {
+    fr_tensor_free(versioned->context);
+    free(versioned);
 }
 
-static Exchange export_of(fr_tensor *view, int device_kind, int device_index) {
-    int64_t offset;
-    char *on_device = fr_tensor_buffer(view, &offset);
+static void destroy_unless_used(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, FRESH_CAPSULE))
+        delete_exchange(PyCapsule_GetPointer(capsule, FRESH_CAPSULE));
+    else if (PyCapsule_IsValid(capsule, FRESH_VERSIONED))
+        delete_versioned(PyCapsule_GetPointer(capsule, FRESH_VERSIONED));
+}
+
+static Array export_of(fr_tensor *view, int device_kind, int device_index) {
     fr_type type = fr_tensor_type(view);
-    return (Exchange){.data = on_device ? on_device + offset : fr_tensor_data(view),
+    return (Array){.data = tensor_address(view),
                       .device_kind = device_kind,
                       .device_index = device_index,
                       .rank = fr_tensor_rank(view),
@@ -78,28 +114,30 @@ static Exchange export_of(fr_tensor *view, int device_kind, int device_index) {
                       .bits = (uint8_t)(8 * fr_type_size(type)),
                       .lanes = 1,
                       .shape = (int64_t *)fr_tensor_shape(view),
-                      .strides = (int64_t *)fr_tensor_strides(view),
-                      .context = view,
-                      .deleter = delete_export};
+                      .strides = (int64_t *)fr_tensor_strides(view)};
 }
 
 static PyObject *to_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     fr_tensor *tensor, *view;
-    int device_kind, device_index;
-    if (!PyArg_ParseTuple(arguments, "O&(ii)", as_tensor, &tensor, &device_kind, &device_index))
+    int device_kind, device_index, is_versioned;
+    if (!PyArg_ParseTuple(arguments, "O&(ii)p", as_tensor, &tensor, &device_kind, &device_index, &is_versioned))
         return NULL;
     if (fr_tensor_type(tensor) > FR_F64)
         return PyErr_Format(PyExc_BufferError, "%s cannot pass through DLPack", fr_type_name(fr_tensor_type(tensor)));
     fr_error error;
     if (fr_tensor_broadcast(tensor, fr_tensor_rank(tensor), fr_tensor_shape(tensor), &view, &error) != FR_OK)
         return raise_error(&error);
-    Exchange *exchange = malloc(sizeof *exchange);
-    PyObject *capsule = exchange ? PyCapsule_New(exchange, FRESH_CAPSULE, destroy_unless_used) : PyErr_NoMemory();
-    if (exchange && capsule) {
-        *exchange = export_of(view, device_kind, device_index);
-    } else {
+    void *owner = malloc(sizeof(Versioned));
+    const char *name = is_versioned ? FRESH_VERSIONED : FRESH_CAPSULE;
+    PyObject *capsule = owner ? PyCapsule_New(owner, name, destroy_unless_used) : PyErr_NoMemory();
+    Array array = export_of(view, device_kind, device_index);
+    if (!owner || !capsule) {
         fr_tensor_free(view);
-        free(exchange);
+        free(owner);
+    } else if (is_versioned) {
+        *(Versioned *)owner = (Versioned){MAJOR_VERSION, 0, view, delete_versioned, 0, array};
+    } else {
+        *(Exchange *)owner = (Exchange){array, view, delete_exchange};
     }
     return capsule;
 }

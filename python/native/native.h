@@ -21,7 +21,7 @@
 #define FUNCTION(name, convention)                                                                                     \
     { #name, (PyCFunction)(void (*)(void))(name), convention, NULL }
 extern PyMethodDef model_functions[], saving_functions[], stream_functions[], generator_functions[], run_functions[],
-    tensor_functions[], array_functions[], dlpack_functions[];
+    tensor_functions[], array_functions[], dlpack_functions[], operator_functions[];
 
 /* Raises the package's exception for the status. Returns NULL. */
 PyObject *raise_error(const fr_error *error);
@@ -58,6 +58,12 @@ bool arrays_import(void);
 /* A tensor over a NumPy array's memory, which keeps the array alive. NULL, with no exception, unless the object is such
  * an array: aligned, in native byte order, and of `type` (of any type that NumPy and Ferrule share for FR_NO_TYPE). */
 fr_tensor *tensor_over_array(PyObject *object, fr_type type, bool will_write);
+
+static inline void *tensor_address(const fr_tensor *tensor) {
+    int64_t offset;
+    char *on_device = fr_tensor_buffer(tensor, &offset);
+    return on_device ? on_device + offset : fr_tensor_data(tensor);
+}
 
 bool fits_array(const fr_tensor *tensor); /* on the host, and of a type that NumPy has */
 

@@ -31,7 +31,7 @@ static void destroy_runner(PyObject *capsule) {
     free_runner(PyCapsule_GetPointer(capsule, RUNNER));
 }
 
-static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream) {
+static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream, fr_state *original) {
     const fr_model *model = fr_plan_model(plan);
     runner->input_count = fr_model_input_count(model);
     runner->count = runner->input_count + fr_model_output_count(model);
@@ -48,23 +48,8 @@ static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream) {
     }
     fr_status status;
     fr_error error;
-    UNLOCKED(fr_state_new(plan, stream, &runner->state, &error));
+    UNLOCKED(original ? fr_state_clone(original, &runner->state, &error) : fr_state_new(plan, stream, &runner->state, &error));
     return status == FR_OK || raise_error(&error);
-}
-
-static PyObject *new_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    fr_plan *plan;
-    unsigned long long stream;
-    if (!PyArg_ParseTuple(arguments, "O&K", as_plan, &plan, &stream))
-        return NULL;
-    Runner *runner = PyMem_Calloc(1, sizeof *runner);
-    if (!runner)
-        return PyErr_NoMemory();
-    void *handle = (void *)(uintptr_t)stream;
-    PyObject *capsule = fill_runner(runner, plan, handle) ? PyCapsule_New(runner, RUNNER, destroy_runner) : NULL;
-    if (!capsule)
-        free_runner(runner);
-    return capsule;
 }
 
 static Runner *idle_runner(PyObject *capsule) {
@@ -73,6 +58,29 @@ static Runner *idle_runner(PyObject *capsule) {
         return runner;
     raise_error(&(fr_error){FR_INVALID_ARGUMENT, "the state is in use by another thread: give each its own"});
     return NULL;
+}
+
+/* A clone of `original`, unless that is None. */
+static PyObject *new_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_plan *plan;
+    unsigned long long stream;
+    PyObject *original;
+    Runner *cloned = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&KO", as_plan, &plan, &stream, &original) ||
+        (original != Py_None && !(cloned = idle_runner(original))))
+        return NULL;
+    Runner *runner = PyMem_Calloc(1, sizeof *runner);
+    if (!runner)
+        return PyErr_NoMemory();
+    if (cloned)
+        cloned->is_busy = true;
+    bool is_filled = fill_runner(runner, plan, (void *)(uintptr_t)stream, cloned ? cloned->state : NULL);
+    if (cloned)
+        cloned->is_busy = false;
+    PyObject *capsule = is_filled ? PyCapsule_New(runner, RUNNER, destroy_runner) : NULL;
+    if (!capsule)
+        free_runner(runner);
+    return capsule;
 }
 
 /* False unless every entry of `values` names one of the operands, and can be used as it is. */

@@ -26,6 +26,13 @@ static PyObject *pulse(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return model_capsule(status, pulsed, &error);
 }
 
+static PyObject *stream_capsule(fr_status status, fr_stream *stream, const fr_error *error) {
+    PyObject *made = status == FR_OK ? PyCapsule_New(stream, STREAM, destroy_stream) : raise_error(error);
+    if (!made)
+        fr_stream_free(stream);
+    return made;
+}
+
 static PyObject *new_stream(PyObject *Py_UNUSED(module), PyObject *capsule) {
     fr_plan *plan;
     if (!as_plan(capsule, &plan))
@@ -34,10 +41,17 @@ static PyObject *new_stream(PyObject *Py_UNUSED(module), PyObject *capsule) {
     fr_error error;
     fr_stream *stream;
     UNLOCKED(fr_stream_new(plan, &stream, &error));
-    PyObject *made = status == FR_OK ? PyCapsule_New(stream, STREAM, destroy_stream) : raise_error(&error);
-    if (!made)
-        fr_stream_free(stream);
-    return made;
+    return stream_capsule(status, stream, &error);
+}
+
+static PyObject *stream_clone(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_stream *stream, *clone;
+    if (!as_stream(capsule, &stream))
+        return NULL;
+    fr_status status;
+    fr_error error;
+    UNLOCKED(fr_stream_clone(stream, &clone, &error));
+    return stream_capsule(status, clone, &error);
 }
 
 /* With no inputs, flushes. */
@@ -103,7 +117,7 @@ static PyObject *stream_timing(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 PyMethodDef stream_functions[] = {
-    FUNCTION(pulse, METH_VARARGS),          FUNCTION(new_stream, METH_O),          FUNCTION(stream_push, METH_VARARGS),
+    FUNCTION(pulse, METH_VARARGS),          FUNCTION(new_stream, METH_O), FUNCTION(stream_clone, METH_O),          FUNCTION(stream_push, METH_VARARGS),
     FUNCTION(stream_flush, METH_O),         FUNCTION(stream_pull, METH_VARARGS),   FUNCTION(stream_reset, METH_O),
     FUNCTION(stream_restart, METH_VARARGS), FUNCTION(stream_timing, METH_VARARGS), {0},
 };

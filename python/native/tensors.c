@@ -136,7 +136,43 @@ static PyObject *container(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return tensor_capsule(status, tensor, &error);
 }
 
+/* Row-major memory that the caller keeps alive. */
+static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_device *device;
+    unsigned long long address;
+    fr_type type;
+    PyObject *extents;
+    if (!PyArg_ParseTuple(arguments, "O&KO&O!", as_device, &device, &address, as_type, &type, &PyTuple_Type, &extents))
+        return NULL;
+    int64_t shape[FR_MAX_RANK];
+    for (Py_ssize_t axis = 0; axis < PyTuple_Size(extents) && axis < FR_MAX_RANK; axis++)
+        shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(extents, axis));
+    if (PyErr_Occurred())
+        return NULL;
+    fr_error error;
+    fr_tensor *tensor;
+    fr_status status = fr_tensor_wrap(device, (void *)(uintptr_t)address, type, (int)PyTuple_Size(extents), shape, NULL,
+                                      NULL, NULL, &tensor, &error);
+    return tensor_capsule(status, tensor, &error);
+}
+
+static PyObject *address(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    fr_tensor *tensor;
+    return as_tensor(capsule, &tensor) ? PyLong_FromVoidPtr(tensor_address(tensor)) : NULL;
+}
+
+static PyObject *copy_into(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_tensor *to, *from;
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_tensor, &to, as_tensor, &from))
+        return NULL;
+    fr_status status;
+    fr_error error;
+    UNLOCKED(fr_tensor_copy(to, from, &error));
+    return none_or_error(status, &error);
+}
+
 PyMethodDef tensor_functions[] = {
+    FUNCTION(wrap, METH_VARARGS), FUNCTION(address, METH_O), FUNCTION(copy_into, METH_VARARGS),
     FUNCTION(describe, METH_O),           FUNCTION(print_tensor, METH_O),
     FUNCTION(clone_to, METH_VARARGS),     FUNCTION(convert, METH_VARARGS),
     FUNCTION(from_strings, METH_VARARGS), FUNCTION(container, METH_VARARGS),

@@ -1,26 +1,13 @@
 /* Building a model node by node. */
-#include "api/handles.h"
+#include "api/builder.h"
 #include "ops/ops.h"
 
 #include <string.h>
 
-struct fr_builder {
-    Builder core;
-    fr_error error;
-    Map names;             /* of the inputs and outputs, each behind a letter for its role */
-    Value *const *results; /* of the node added last */
-    int result_count, node_count;
-};
-
-#define BUILDER_REQUIRE(builder, condition)                                                                            \
-    ((builder) && !builder_failed(&(builder)->core) &&                                                                 \
-     ((condition) || builder_fail(&(builder)->core, FR_INVALID_ARGUMENT, "%s: invalid argument: expected `%s`",        \
-                                  __func__, #condition)))
-
 fr_builder *fr_builder_new(void) {
     fr_builder *builder = NEW(fr_builder);
     if (builder)
-        builder_begin(&builder->core, NULL, &builder->error);
+        builder_begin(builder->core = &builder->own, NULL, &builder->error);
     return builder;
 }
 
@@ -28,30 +15,34 @@ static bool claim_name(fr_builder *builder, const char *role, const char *name) 
     Text key = {0};
     text_printf(&key, "%s %s", role, name);
     if (!key.failed && map_get_text(&builder->names, key.chars))
-        builder_fail(&builder->core, FR_INVALID_MODEL, "two %ss are named '%s'", role, name);
+        builder_fail(builder->core, FR_INVALID_MODEL, "two %ss are named '%s'", role, name);
     else if (key.failed || !map_put_text(&builder->names, key.chars, builder))
-        builder_fail(&builder->core, FR_OUT_OF_MEMORY, "out of host memory");
+        builder_fail(builder->core, FR_OUT_OF_MEMORY, "out of host memory");
     text_free(&key);
-    return !builder_failed(&builder->core);
+    return !builder_failed(builder->core);
+}
+
+Shape api_builder_shape(fr_builder *builder, const char *text) {
+    static const Field fields[] = {FIELD(Fact, shape, FIELD_SHAPE), {0}};
+    Fact fact = {0};
+    attrs_parse(builder->core, &(Op){.name = "a tensor", .fields = fields}, &fact, "shape", text);
+    return fact.shape;
 }
 
 fr_value *fr_builder_input(fr_builder *builder, const char *name, fr_type type, const char *shape) {
-    static const Field fields[] = {FIELD(Fact, shape, FIELD_SHAPE), {0}};
-    if (!BUILDER_REQUIRE(builder, name && shape && type > FR_NO_TYPE && type <= FR_STRING) ||
+    if (!BUILDER_REQUIRE(builder, !builder->call && name && shape && type > FR_NO_TYPE && type <= FR_STRING) ||
         !claim_name(builder, "input", name))
         return NULL;
-    Fact fact = {.type = type};
-    attrs_parse(&builder->core, &(Op){.name = "an input", .fields = fields}, &fact, "shape", shape);
-    return (fr_value *)builder_input(&builder->core, name, &fact);
+    return (fr_value *)builder_input(builder->core, name, &(Fact){type, api_builder_shape(builder, shape), NULL});
 }
 
 fr_value *fr_builder_constant(fr_builder *builder, const fr_tensor *tensor) {
     if (!BUILDER_REQUIRE(builder, tensor && tensor->core.type <= FR_STRING))
         return NULL;
     fr_tensor *copy;
-    if (fr_tensor_clone(tensor, NULL, &copy, &builder->error) != FR_OK)
+    if (fr_tensor_clone(tensor, NULL, &copy, builder->core->error) != FR_OK)
         return NULL;
-    Value *value = builder_tensor(&builder->core, &copy->core);
+    Value *value = builder_tensor(builder->core, &copy->core);
     fr_tensor_free(copy);
     return (fr_value *)value;
 }
@@ -110,18 +101,32 @@ static void set_defaults(Builder *b, const Op *op, void *attrs) {
             read_attribute(b, op, attrs, defaults[i].pair);
 }
 
-static void add_node(fr_builder *builder, const Op *op, const void *attrs, int input_count, Value *const *inputs) {
-    Builder *b = &builder->core;
+/* An operator's nodes keep the name of the one that they stand for. */
+static fr_value *add_named(fr_builder *builder, const char *stem, const Op *op, const void *attrs, int input_count,
+                           Value *const *inputs) {
+    Builder *b = builder->core;
+    const char *outer = b->name;
+    Label name = label_printf("%s_%d", stem, builder->node_count++);
+    b->name = builder->call ? outer : name.chars;
     const Node *probe = builder_probe(b, op, attrs, input_count, inputs);
     builder->results = builder_node(b, op, attrs, input_count, inputs);
     builder->result_count = probe && builder->results ? probe->output_count : 0;
+    b->name = outer;
+    if (builder->result_count && !builder->call)
+        builder_name(b, builder->results[0], name.chars);
+    return fr_builder_result(builder, 0);
+}
+
+fr_value *api_builder_add(fr_builder *builder, const Op *op, const void *attrs, int input_count,
+                          fr_value *const *inputs) {
+    return add_named(builder, op->name, op, attrs, input_count, (Value *const *)inputs);
 }
 
 fr_value *fr_builder_op(fr_builder *builder, const char *op, const char *const *attributes, int input_count,
                         fr_value *const *inputs) {
     if (!BUILDER_REQUIRE(builder, op && (input_count == 0 || (input_count > 0 && inputs))))
         return NULL;
-    Builder *b = &builder->core;
+    Builder *b = builder->core;
     const Op *found = is_map_function(op) ? &op_map : op_named(op);
     if (!found || !is_public(found))
         return builder_fail(b, FR_UNSUPPORTED, "the builder has no op '%s'", op);
@@ -131,13 +136,7 @@ fr_value *fr_builder_op(fr_builder *builder, const char *op, const char *const *
         attrs_parse(b, found, attrs, "function", op);
     for (; attributes && *attributes; attributes++)
         read_attribute(b, found, attrs, *attributes);
-    Label name = label_printf("%s_%d", op, builder->node_count++);
-    b->name = name.chars;
-    add_node(builder, found, attrs, input_count, (Value *const *)inputs);
-    b->name = NULL;
-    if (builder->result_count)
-        builder_name(b, builder->results[0], name.chars);
-    return fr_builder_result(builder, 0);
+    return add_named(builder, op, found, attrs, input_count, (Value *const *)inputs);
 }
 
 fr_value *fr_builder_result(fr_builder *builder, int index) {
@@ -146,8 +145,12 @@ fr_value *fr_builder_result(fr_builder *builder, int index) {
 }
 
 void fr_builder_output(fr_builder *builder, const char *name, fr_value *value) {
-    if (BUILDER_REQUIRE(builder, name && value) && claim_name(builder, "output", name))
-        builder_output(&builder->core, name, (Value *)value);
+    if (!BUILDER_REQUIRE(builder, value && (name || builder->call)))
+        return;
+    if (!builder->call && claim_name(builder, "output", name))
+        builder_output(builder->core, name, (Value *)value);
+    if (builder->call && builder->output_count < builder->call->output_room)
+        builder->call->outputs[builder->output_count++] = (Value *)value;
 }
 
 fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_error *error) {
@@ -156,9 +159,10 @@ fr_status fr_builder_finish(fr_builder *builder, fr_model **model, fr_error *err
         *model = NULL;
     if (!builder)
         return fail_memory(error);
+    REQUIRE(!builder->call);
     if (BUILDER_REQUIRE(builder, model))
-        BUILDER_CHECK(&builder->core, builder->core.graph->outputs.count, "the model has no outputs");
-    Graph *graph = builder_finish(&builder->core);
+        BUILDER_CHECK(builder->core, builder->core->graph->outputs.count, "the model has no outputs");
+    Graph *graph = builder_finish(builder->core);
     Source *source = NULL;
     fr_status status = graph ? source_of_graph(graph, &source, error) : (*error = builder->error).status;
     graph_release(graph);

@@ -8,13 +8,14 @@
 #include <string.h>
 
 typedef struct LoadSettings {
-    TextList select, feed;
+    TextList select, feed, declare;
     const char *signature;
 } LoadSettings;
 
 static const Option load_options[] = {
     OPTION(LoadSettings, select, OPTION_LIST),
     OPTION(LoadSettings, feed, OPTION_LIST),
+    OPTION(LoadSettings, declare, OPTION_LIST),
     OPTION(LoadSettings, signature, OPTION_TEXT),
     {0},
 };
@@ -91,7 +92,7 @@ static fr_status remember_request(const LoadRequest *request, fr_model **model, 
     return fail_memory(error);
 }
 
-static fr_status load_request(LoadRequest *request, fr_model **model, fr_error *error) {
+static fr_status load_request(LoadRequest *request, const TextList *declared, fr_model **model, fr_error *error) {
     Source *source = NULL;
     if (request->path && !file_is_folder(request->path))
         TRY(model_files_open(request->files, request->path, &request->bytes, error));
@@ -102,6 +103,10 @@ static fr_status load_request(LoadRequest *request, fr_model **model, fr_error *
         return error->status;
     }
     source_take_files(source, mapped);
+    if (declared->count && source_declare(source, declared->count, declared->at, error)) {
+        source_release(source);
+        return error->status;
+    }
     TRY(api_model_adopt(source, model, error));
     return remember_request(request, model, error);
 }
@@ -121,7 +126,7 @@ static fr_status load(const char *path, Buffer *bytes, const char *const *option
                            .signature = settings.signature,
                            .formats = all_formats};
     if (status == FR_OK)
-        status = load_request(&request, model, error);
+        status = load_request(&request, &settings.declare, model, error);
     options_free(load_options, &settings);
     buffer_release(request.bytes);
     model_files_free(&files);

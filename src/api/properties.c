@@ -1,4 +1,4 @@
-/* A model's properties. Loaders give them to the graph, so the first question lowers the model. */
+/* A model's properties. Loaders give them to the graph, so the first question may lower the model. */
 #include "api/handles.h"
 #include "tensor/boxed.h"
 
@@ -20,16 +20,21 @@ fr_status api_model_lower(const fr_model *model, const PlanOptions *options, Gra
 static fr_status properties_of(const fr_model *model, const Graph **properties, fr_error *error) {
     if ((*properties = atomic_load(&model->properties)))
         return FR_OK;
-    Graph *whole, *earlier = NULL;
-    TRY(api_model_lower(model, &(PlanOptions){0}, &whole, error));
+    const Source *source = model->source;
+    Graph *whole = NULL, *earlier = NULL;
+    TRY(source->describe ? FR_OK : api_model_lower(model, &(PlanOptions){0}, &whole, error));
     Builder b;
     builder_begin(&b, NULL, error);
+    if (source->describe)
+        source->describe(source, &b);
     for (int i = 0; whole && i < whole->properties.count; i++)
         builder_property(&b, whole->properties.at[i].name, &whole->properties.at[i].value);
     graph_release(whole);
     Graph *made = builder_finish(&b);
-    if (!made)
+    if (mapped_files_check(&source->files, made ? FR_OK : error->status, error)) {
+        graph_release(made);
         return error->status;
+    }
     if (!atomic_compare_exchange_strong(&((fr_model *)model)->properties, &earlier, made))
         graph_release(made);
     *properties = earlier ? earlier : made;
@@ -41,10 +46,11 @@ fr_status fr_model_property_names(const fr_model *model, fr_tensor **names, fr_e
     REQUIRE(model);
     const Graph *graph;
     TRY(properties_of(model, &graph, error));
-    int64_t count = graph->properties.count;
-    const char **texts = NEW_ARRAY(const char *, count + 1);
-    for (int i = 0; texts && i < count; i++)
-        texts[i] = graph->properties.at[i].name;
+    int64_t count = 0;
+    const char **texts = NEW_ARRAY(const char *, graph->properties.count + 1);
+    for (int i = 0; texts && i < graph->properties.count; i++)
+        if (strncmp(graph->properties.at[i].name, HIDDEN_PROPERTY, strlen(HIDDEN_PROPERTY)) != 0)
+            texts[count++] = graph->properties.at[i].name;
     fr_status status = texts ? fr_tensor_new_strings(1, &count, texts, NULL, names, error) : fail_memory(error);
     memory_free((void *)texts);
     return status;

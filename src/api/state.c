@@ -26,6 +26,17 @@ fr_status fr_state_new(const fr_plan *plan, void *stream, fr_state **state, fr_e
     return status;
 }
 
+fr_status fr_state_clone(fr_state *state, fr_state **clone, fr_error *error) {
+    ENTER_STORING(clone);
+    REQUIRE(state);
+    TRY(fr_state_new(state->plan, NULL, clone, error));
+    if (state_copy_slots((*clone)->core, state->core, error) == FR_OK)
+        return FR_OK;
+    fr_state_free(*clone);
+    *clone = NULL;
+    return error->status;
+}
+
 void fr_state_free(fr_state *state) {
     if (!state)
         return;

@@ -59,6 +59,17 @@ fr_status fr_stream_new(const fr_plan *plan, fr_stream **stream, fr_error *error
     return status;
 }
 
+fr_status fr_stream_clone(fr_stream *stream, fr_stream **clone, fr_error *error) {
+    ENTER_STORING(clone);
+    REQUIRE(stream);
+    TRY(fr_stream_new(stream->state->plan, clone, error));
+    if (streamer_copy((*clone)->core, stream->core, error) == FR_OK)
+        return FR_OK;
+    fr_stream_free(*clone);
+    *clone = NULL;
+    return error->status;
+}
+
 void fr_stream_free(fr_stream *stream) {
     if (!stream)
         return;

@@ -23,18 +23,14 @@ typedef struct SavedCache {
 } SavedCache;
 
 fr_status generator_copy(Generator *to, const Generator *from, fr_error *error) {
-    const Backend *backend = plan_device(from->plan)->backend;
-    TRY(backend->on_host ? FR_OK : backend->finish(state_stream(from->state), error));
-    for (int i = 0; i < state_slot_count(from->state); i++)
-        if (state_slot(from->state, i)->type != FR_NO_TYPE)
-            TRY(state_set_slot(to->state, state_slot_name(from->state, i), state_slot(from->state, i), error));
+    TRY(state_copy_slots(to->state, from->state, error));
     for (int row = 0; row < from->rows; row++) {
         const Sequence *s = &from->sequences[row];
         memcpy(to->sequences[row].tokens, s->tokens, (size_t)s->length * sizeof *s->tokens);
         to->sequences[row].length = s->length;
         to->sequences[row].cached = s->cached;
     }
-    return backend->on_host ? FR_OK : backend->finish(state_stream(to->state), error);
+    return FR_OK;
 }
 
 /* The first `count` positions of one sequence in a cache: they are dense. */

@@ -7,6 +7,29 @@
 #include <inttypes.h>
 #include <string.h>
 
+static const char *extent_text(Symbols *symbols, Dim extent, Pool *pool) {
+    Text text = {0};
+    if (dim_symbol(extent) >= 0)
+        text_add(&text, symbols_name(symbols, dim_symbol(extent)));
+    else
+        dim_print(extent, &text);
+    const char *copy = text.failed ? NULL : pool_text(pool, text.chars, text.length);
+    text_free(&text);
+    return copy;
+}
+
+bool port_set_shape(Port *port, Symbols *symbols, const Shape *shape, Pool *pool) {
+    port->rank = shape->rank;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        Dim extent = shape->at[axis];
+        port->extents[axis] = dim_is_constant(extent) ? extent.value : -1;
+        port->symbols[axis] = NULL;
+        if (!dim_is_constant(extent) && !(port->symbols[axis] = extent_text(symbols, extent, pool)))
+            return false;
+    }
+    return true;
+}
+
 Source *source_retain(Source *source) {
     if (source)
         atomic_fetch_add(&source->references, 1);
@@ -17,6 +40,7 @@ void source_release(Source *source) {
     if (!source || atomic_fetch_sub(&source->references, 1) != 1)
         return;
     mapped_files_free(&source->files);
+    pool_free(&source->pool);
     source->destroy(source);
 }
 
@@ -237,7 +261,7 @@ Value *lowering_input(Builder *b, int port, const Fact *declared) {
         return NULL;
     Lowering *lowering = b->lowering;
     Builder *root = builder_outermost(b);
-    Fact fact = declared ? *declared : port_fact(b, &lowering->source->inputs[port]);
+    Fact fact = declared && !lowering->source->inputs[port].is_redeclared ? *declared : port_fact(b, &lowering->source->inputs[port]);
     if (builder_failed(b))
         return NULL;
     if (lowering->pins[port] == PIN_NONE && (fact.type == FR_NO_TYPE || fact.shape.rank < 0)) {

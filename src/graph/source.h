@@ -17,7 +17,12 @@ typedef struct Port {
     int64_t extents[FR_MAX_RANK];     /* -1 where it varies */
     const char *symbols[FR_MAX_RANK]; /* the name or expression of an extent that varies, or NULL */
     bool optional;                    /* an input with a default in the file */
+    bool is_redeclared;
 } Port;
+
+bool port_set_shape(Port *port, Symbols *symbols, const Shape *shape, Pool *pool); /* false if out of memory */
+
+#define HIDDEN_PROPERTY "onnx:" /* such a one is given by name, but not listed or saved */
 
 /* A loader extends this struct. It is immutable once opened, and may be lowered by several threads at once. */
 typedef struct Source {
@@ -28,9 +33,12 @@ typedef struct Source {
     const Port *inputs, *outputs;
     /* Declares inputs through lowering_input, and one output for each port, in order. */
     void (*lower)(const struct Source *source, Builder *b);
+    /* Optional: declares the properties alone, and more of them under names that begin with HIDDEN_PROPERTY. */
+    void (*describe)(const struct Source *source, Builder *b);
     void (*destroy)(struct Source *source);
     Symbols *symbols;  /* NULL, so that each lowering has its own, unless it is made of Dims */
     MappedFiles files; /* that a lowering or its constants may read; a loader leaves this empty */
+    Pool pool;         /* of what source_declare makes */
 } Source;
 
 Source *source_retain(Source *source);
@@ -38,6 +46,10 @@ void source_release(Source *source); /* takes NULL */
 
 /* Gives a new source the files that it was loaded from, unless it is a graph's: that has found those that it reads. */
 void source_take_files(Source *source, MappedFiles *files);
+
+/* Changes the shapes of a new source's inputs, each by a text "INPUT=N,SYMBOL,...". It is an error if the model then
+ * makes no sense, or leaves one of the symbols a single value. */
+fr_status source_declare(Source *source, int count, const char *const *declarations, fr_error *error);
 
 /* A source for a finished graph, which it retains: built through the API, or by a test. */
 fr_status source_of_graph(Graph *graph, Source **source, fr_error *error);

@@ -45,25 +45,9 @@ static void destroy(Source *source) {
     memory_free(own);
 }
 
-static const char *extent_text(GraphSource *own, Dim extent) {
-    if (dim_symbol(extent) >= 0)
-        return symbols_name(own->graph->symbols, dim_symbol(extent));
-    Text text = {0};
-    dim_print(extent, &text);
-    const char *copy = text.failed ? NULL : pool_text(&own->pool, text.chars, text.length);
-    text_free(&text);
-    return copy;
-}
-
 static bool describe(GraphSource *own, const char *name, const Fact *fact, Port *port) {
-    *port = (Port){.name = name ? name : "", .type = fact->type, .rank = fact->shape.rank};
-    for (int axis = 0; axis < port->rank; axis++) {
-        Dim extent = fact->shape.at[axis];
-        port->extents[axis] = dim_is_constant(extent) ? extent.value : -1;
-        if (!dim_is_constant(extent) && !(port->symbols[axis] = extent_text(own, extent)))
-            return false;
-    }
-    return true;
+    *port = (Port){.name = name ? name : "", .type = fact->type};
+    return port_set_shape(port, own->graph->symbols, &fact->shape, &own->pool);
 }
 
 static bool find_files(const Graph *graph, MappedFiles *files) {

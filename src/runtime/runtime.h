@@ -63,6 +63,7 @@ int state_slot_count(const State *state);
 const char *state_slot_name(const State *state, int slot);
 const Tensor *state_slot(const State *state, int slot);
 fr_status state_set_slot(State *state, const char *name, const Tensor *value, fr_error *error); /* copies it */
+fr_status state_copy_slots(State *to, State *from, fr_error *error); /* of one plan; complete on return */
 
 typedef struct RunFigures {
     int kernels;    /* launched in the last run */

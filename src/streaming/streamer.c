@@ -73,6 +73,33 @@ void streamer_close(Streamer *s) {
     memory_free(s);
 }
 
+static fr_status copy_channel(Channel *to, const Channel *from, bool has_time, fr_error *error) {
+    to->total = from->total;
+    TRY(from->whole.type ? tensor_clone(&from->whole, &to->whole, error) : FR_OK);
+    if (!has_time)
+        return FR_OK;
+    TRY(queue_begin(&to->queue, &from->queue.like, from->queue.axis, error));
+    TRY(queue_reserve(&to->queue, from->queue.count, error));
+    Tensor room = queue_view(&to->queue, 0, from->queue.count), frames = queue_view(&from->queue, 0, from->queue.count);
+    tensor_copy(&room, &frames);
+    to->queue.count = from->queue.count;
+    return FR_OK;
+}
+
+fr_status streamer_copy(Streamer *to, const Streamer *from, fr_error *error) {
+    if (!from->has_begun)
+        return FR_OK;
+    for (int i = 0; i < from->source->input_count; i++)
+        TRY(copy_channel(&to->inputs[i], &from->inputs[i], from->cadence.inputs[i].axis >= 0, error));
+    for (int i = 0; i < from->source->output_count; i++)
+        TRY(copy_channel(&to->outputs[i], &from->outputs[i], from->cadence.outputs[i].axis >= 0, error));
+    memcpy(to->symbols, from->symbols, (size_t)min_i64(to->symbol_count, from->symbol_count) * sizeof *to->symbols);
+    to->runs = from->runs;
+    to->time = from->time;
+    to->has_begun = true;
+    return state_copy_slots(to->state, from->state, error);
+}
+
 void streamer_reset(Streamer *s) {
     state_reset(s->state);
     s->runs = -s->cadence.warm_up;

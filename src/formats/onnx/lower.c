@@ -1,4 +1,5 @@
 /* Walks a graph's nodes, and hands each to its operator's lowering or its function's body. */
+#include "formats/custom.h"
 #include "formats/onnx/operators.h"
 
 #include "base/arithmetic.h"
@@ -89,12 +90,27 @@ void call_as(OnnxCall *c, const char *domain, const char *name) {
         call_operator(c, onnx_operator(domain, name));
 }
 
+static void call_custom(OnnxCall *c) {
+    const OnnxNode *node = c->node;
+    CustomAttribute *attributes = builder_allocate(c->b, (size_t)node->attribute_count + 1, sizeof *attributes);
+    CustomCall call = {c->b, c->input_count, 0, c->output_count, c->in, attributes, c->out};
+    for (int i = 0; attributes && i < node->attribute_count; i++) {
+        const Tensor *value = attr_tensor(c, node->attributes[i].name);
+        if (value)
+            attributes[call.attribute_count++] = (CustomAttribute){node->attributes[i].name, *value};
+    }
+    if (!builder_failed(c->b))
+        node->custom->lower(node->custom, &call);
+}
+
 static void run_call(Scope *scope, OnnxCall *c) {
     const OnnxNode *node = c->node;
     for (int i = 0; i < c->input_count; i++)
         c->in[i] = look_up(scope, node->inputs.at[i]);
     if (!builder_failed(c->b) && node->function)
         call_function(c);
+    else if (node->custom)
+        call_custom(c);
     else if (!builder_failed(c->b))
         call_operator(c, node->known);
     for (int i = 0; i < c->output_count; i++)
@@ -195,4 +211,14 @@ void onnx_lower(const Source *source, Builder *b) {
             builder_output(b, source->outputs[i].name, outputs[i]);
     for (int i = 0; i < model->property_count; i++)
         declare_property(b, &model->properties[i]);
+}
+
+void onnx_describe(const Source *source, Builder *b) {
+    const OnnxModel *model = (const OnnxModel *)source;
+    for (int i = 0; i < model->property_count; i++)
+        declare_property(b, &model->properties[i]);
+    for (int i = 0; i < COUNT_OF(model->notes); i++)
+        declare_property(b, &model->notes[i]);
+    Tensor version = tensor_over(FR_I64, 0, NULL, (void *)&model->version);
+    builder_property(b, HIDDEN_PROPERTY "version", &version);
 }

@@ -39,9 +39,10 @@ typedef struct OnnxNode {
     OnnxNames inputs, outputs;
     int attribute_count;
     OnnxAttribute *attributes;
-    /* Set by onnx_resolve: one of the first two, and the version of its domain. */
+    /* Set by onnx_resolve: one of the first three, and the version of its domain. */
     const struct OnnxOperator *known;
     struct OnnxFunction *function;
+    const struct CustomOperator *custom;
     int version;
 } OnnxNode;
 
@@ -95,6 +96,8 @@ typedef struct OnnxModel {
     int function_count, property_count;
     OnnxFunction *functions;
     OnnxProperty *properties;
+    OnnxProperty notes[5]; /* its producer, domain and description, and its graph's name and description */
+    int64_t version;
     int channel_block; /* for the operators of com.microsoft.nchwc */
 } OnnxModel;
 
@@ -107,6 +110,7 @@ fr_status onnx_resolve(OnnxModel *model, fr_error *error);
 fr_status onnx_find_channel_block(OnnxModel *model, fr_error *error); /* its last step */
 
 void onnx_lower(const Source *source, Builder *b);
+void onnx_describe(const Source *source, Builder *b);
 
 fr_type onnx_element_type(int64_t code); /* FR_NO_TYPE for one that Ferrule lacks */
 fr_status onnx_load_tensor(OnnxModel *model, OnnxTensor *tensor, fr_error *error);

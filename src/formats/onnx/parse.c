@@ -288,6 +288,19 @@ static void parse_function(Parser *p, Bytes message, OnnxFunction *function) {
     parse_nodes(p, message, FUNCTION_NODE, &function->body);
 }
 
+static void parse_notes(Parser *p, Bytes message, Bytes graph, OnnxModel *model) {
+    enum { PRODUCER = 2, DOMAIN = 4, VERSION, DESCRIPTION, GRAPH_NAME = 2, GRAPH_DESCRIPTION = 10 };
+    const OnnxProperty notes[COUNT_OF(model->notes)] = {
+        {HIDDEN_PROPERTY "producer_name", bytes_field(p, message, PRODUCER)},
+        {HIDDEN_PROPERTY "domain", bytes_field(p, message, DOMAIN)},
+        {HIDDEN_PROPERTY "description", bytes_field(p, message, DESCRIPTION)},
+        {HIDDEN_PROPERTY "graph_name", bytes_field(p, graph, GRAPH_NAME)},
+        {HIDDEN_PROPERTY "graph_description", bytes_field(p, graph, GRAPH_DESCRIPTION)},
+    };
+    memcpy(model->notes, notes, sizeof notes);
+    model->version = integer_field(p, message, VERSION, 0);
+}
+
 fr_status onnx_parse(OnnxModel *model, fr_error *error) {
     Parser *p = &(Parser){.pool = &model->pool, .error = error};
     Bytes message = {model->file->host, model->file->size};
@@ -299,6 +312,7 @@ fr_status onnx_parse(OnnxModel *model, fr_error *error) {
     if (sound(p) && model->opsets.count == 0 && integer_field(p, message, 1, 0) >= 3)
         return fail(error, FR_INVALID_MODEL, "the file is truncated or damaged: it names no operator set");
     parse_graph(p, graph, &model->graph);
+    parse_notes(p, message, graph, model);
     model->functions = allocate_for(p, message, MODEL_FUNCTION, sizeof(OnnxFunction));
     model->properties = allocate_for(p, message, MODEL_PROPERTY, sizeof(OnnxProperty));
     for (ProtoReader r = proto_open(message, error); proto_next(&r);) {

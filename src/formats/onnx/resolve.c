@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "formats/custom.h"
 
 #include <string.h>
 
@@ -168,7 +169,7 @@ static fr_status resolve_node(Resolver *r, OnnxNode *node, const OnnxOpsets *ops
         TRY(resolve_function(r, node->function));
     else if (node->known)
         TRY(check_meaning_is_known(node, r->error));
-    else
+    else if (!(node->custom = custom_find(name)))
         TRY(note_missing(r, node, name));
     return resolve_attributes(r, node->attributes, node->attribute_count, opsets);
 }
@@ -199,7 +200,7 @@ static fr_status resolve(Resolver *r) {
     TRY(resolve_graph(r, &r->model->graph, &r->model->opsets));
     TRY(text_status(&r->missing_list, r->error));
     if (r->missing_count)
-        return fail(r->error, FR_UNSUPPORTED, "%d unsupported operator%s: %s", r->missing_count,
+        return fail(r->error, FR_UNSUPPORTED, "%d unsupported operator%s: %.600s. You can " CUSTOM_ADVICE, r->missing_count,
                     r->missing_count > 1 ? "s" : "", text_view(&r->missing_list));
     for (int i = 0; i < r->tensors.count; i++)
         TRY(onnx_load_tensor(r->model, r->tensors.at[i], r->error));

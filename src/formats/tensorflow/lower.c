@@ -212,7 +212,7 @@ static void lower_operator(Scope *scope, const TfNode *node) {
     for (int i = 0; args && i < node->data_count; i++)
         args[i] = evaluate(scope, node->inputs[i]);
     TfCall c = {
-        .b = scope->b, .session = scope->session, .attrs = node->attrs, .input_count = node->data_count, .args = args};
+        .b = scope->b, .session = scope->session, .op_name = node->op_name, .attrs = node->attrs, .input_count = node->data_count, .args = args};
     if (!args || builder_failed(scope->b))
         return;
     if (node->callee_count) {

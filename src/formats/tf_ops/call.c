@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "formats/custom.h"
 #include "formats/tf_ops/complex.h"
 
 #include <string.h>
@@ -17,7 +18,7 @@ const TfOperator *tf_find_operator(const char *name) {
         for (const TfOperator *op = tables[i]; op->name; op++)
             if (strcmp(op->name, name) == 0)
                 return op;
-    return NULL;
+    return tf_registered_operator(name);
 }
 
 void tf_session_end(TfSession *session) {
@@ -190,7 +191,7 @@ void tf_missing_add(TfMissing *missing, const char *op, const char *node) {
 
 fr_status tf_missing_end(TfMissing *missing, const char *advice, fr_error *error) {
     if (error->status == FR_OK && text_status(&missing->list, error) == FR_OK && missing->count)
-        error_format(error, FR_UNSUPPORTED, "%d unsupported operator%s: %.600s. %s", missing->count,
+        error_format(error, FR_UNSUPPORTED, "%d unsupported operator%s: %.600s. %s, or " CUSTOM_ADVICE, missing->count,
                      missing->count > 1 ? "s" : "", text_view(&missing->list), advice);
     map_free(&missing->seen);
     text_free(&missing->list);

@@ -42,6 +42,7 @@ typedef struct TfSession {
 typedef struct TfCall {
     Builder *b;
     TfSession *session;
+    const char *op_name; /* as the file has it */
     TfAttrs attrs;
     int mode; /* from the operator's entry */
     int input_count, output_count;
@@ -76,6 +77,7 @@ extern const TfOperator tf_block_ops[], tf_colour_ops[], tf_complex_ops[], tf_fi
     tf_indexing_ops[], tf_layer_ops[], tf_list_ops[], tf_matrix_ops[], tf_random_ops[], tf_recurrent_ops[],
     tf_reduction_ops[], tf_segment_ops[], tf_shape_ops[], tf_signal_ops[], tf_slicing_ops[], tf_variable_ops[];
 
+const TfOperator *tf_registered_operator(const char *name);
 const TfOperator *tf_find_operator(const char *name); /* NULL if there is none */
 
 /* Lowers a call whose builder, session, attributes and `args` are set, and fills in `results`. */

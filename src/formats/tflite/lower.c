@@ -163,7 +163,7 @@ static void lower_node(Context *context, Builder *b, const LiteGraph *graph, con
     for (int i = 0; args && i < node->inputs.count; i++)
         args[i] = value_of(session, b, graph, values, node->inputs.at[i]);
     LiteCall call = {
-        {.b = b, .session = session, .attrs = node->attrs, .input_count = node->inputs.count, .args = args},
+        {.b = b, .session = session, .op_name = node->op_name, .attrs = node->attrs, .input_count = node->inputs.count, .args = args},
         context->model,
         graph,
         node,

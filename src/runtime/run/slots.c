@@ -143,3 +143,12 @@ fr_status state_set_slot(State *state, const char *name, const Tensor *value, fr
     Place place = slot->buffer ? place_of(slot->buffer) : executor_place(&state->plan->devices, BY_DEVICE);
     return replace(state, slot, place, &given, error);
 }
+
+fr_status state_copy_slots(State *to, State *from, fr_error *error) {
+    const Backend *backend = plan_device(from->plan)->backend;
+    TRY(backend->on_host ? FR_OK : backend->finish(state_stream(from), error));
+    for (int i = 0; i < state_slot_count(from); i++)
+        if (state_slot(from, i)->type != FR_NO_TYPE)
+            TRY(state_set_slot(to, state_slot_name(from, i), state_slot(from, i), error));
+    return backend->on_host ? FR_OK : backend->finish(state_stream(to), error);
+}
