@@ -29,8 +29,10 @@ static Value *any_attention(Trial *t) {
     Value *inputs[ATTENTION_INPUTS] = {trial_operand(t, FR_F32, EXTENTS(batch, queries, heads, depth), false)};
     inputs[ATTENTION_K] = trial_operand(t, FR_F32, EXTENTS(batch, keys, key_heads, depth), false);
     inputs[ATTENTION_V] = trial_operand(t, FR_F32, EXTENTS(batch, keys, key_heads, value_depth), false);
-    if (one_in(t, 2))
+    if (one_in(t, 2)) {
         inputs[ATTENTION_BIAS] = attention_bias(t, (int64_t[]){batch, heads, queries, keys});
+        attrs.hidden_score = one_in(t, 3) ? -2 : 0;
+    }
     int64_t distances = pick(t, 1, queries + keys);
     if (one_in(t, 4))
         inputs[ATTENTION_RELATIVE] = trial_operand(t, FR_F32, EXTENTS(batch, heads, queries, distances), false);

@@ -220,8 +220,10 @@ Case attention_case(Random *random, fr_type type, int64_t size) {
     inputs[ATTENTION_K] =
         build_swap_axes(m.b, add_operand(&m, false, 1, EXTENTS(h.batches, key_heads, h.keys, head)), 1, 2);
     inputs[ATTENTION_V] = add_operand(&m, false, 1, EXTENTS(h.batches, h.keys, key_heads, value_head));
-    if (one_in(&m, 2))
+    if (one_in(&m, 2)) {
         inputs[ATTENTION_BIAS] = add_bias(&m, h);
+        attrs.hidden_score = one_in(&m, 3) ? -2 : 0;
+    }
     if (one_in(&m, 4)) {
         print_message(", relative");
         inputs[ATTENTION_RELATIVE] = add_operand(&m, false, 2, EXTENTS(h.batches, h.heads, h.queries, 2 * h.keys - 1));

@@ -18,6 +18,7 @@ static void make_attention(Case *c, Dim queries, Dim keys) {
     if (chance(c, 50)) {
         Shape bias = chance(c, 50) ? scores : SHAPE(batch, DIM(1), DIM(1), keys);
         inputs[ATTENTION_BIAS] = build_broadcast(c->b, case_operand(c, chance(c, 50) ? type : FR_BOOL, bias), &scores);
+        attrs.hidden_score = chance(c, 30) ? -2 : 0;
     }
     if (chance(c, 30)) {
         attrs.relative_offset = dim_sub(queries, DIM(draw(c, 1, 3)));

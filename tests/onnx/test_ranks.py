@@ -41,12 +41,13 @@ def test_each_outcome_agrees(name, device, rng):
     assert_like_peer(device, model_of(MODELS[name]), *feeds(rng))
 
 
-def test_an_outcome_is_compiled_once(rng):
-    state = ferrule.load(model_of(MODELS["squeeze"]).SerializeToString()).prepare("cpu").state()
+@pytest.mark.parametrize("gpu", ["opencl", "cuda"])
+def test_an_outcome_is_compiled_once(gpu, rng):
+    state = ferrule.load(model_of(MODELS["squeeze"]).SerializeToString()).prepare(gpu).state()
     ranks = [state.run(feed)["y"].ndim for feed in feeds(rng)]
     compiles = state.figures()["compiles"]
     assert ranks == [state.run(feed)["y"].ndim for feed in feeds(rng)] == [2, 1, 2, 1, 2, 2, 2]
-    assert state.figures()["compiles"] == compiles
+    assert state.figures()["compiles"] == compiles > 0
 
 
 def test_an_outcome_that_makes_no_sense_is_the_runs_error(rng):

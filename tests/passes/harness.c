@@ -137,14 +137,35 @@ void print_graph(const Graph *graph) {
     text_free(&text);
 }
 
+/* Of one kind a run: an infinity times a denormal has no stable result. */
+static void plant_special_values(Random *random, const Tensor *inputs, int count) {
+    static const float specials[] = {NAN, INFINITY, -INFINITY, -0.0F, 1e-41F};
+    float special = specials[random_between(random, 0, COUNT_OF(specials) - 1)];
+    for (const Tensor *input = inputs; input < inputs + count; input++)
+        for (int i = 0; input->type == FR_F32 && tensor_count(input) && i < 2; i++)
+            ((float *)input->data)[random_between(random, 0, tensor_count(input) - 1)] = special;
+}
+
+/* Whether infinities of both signs meet in a sum depends on its order, so an infinity and a NaN count as alike. */
+static void merge_non_finite(const Tensor *result) {
+    for (int64_t i = 0; result->type == FR_F32 && i < tensor_count(result); i++)
+        ((float *)result->data)[i] = isfinite(((float *)result->data)[i]) ? ((float *)result->data)[i] : NAN;
+}
+
 void compare_with_reference(Case *c, Runner *runner) {
     Runner before = runner_open(c->before, NULL);
     assert_true(c->before->inputs.count <= MAX_PORTS && c->before->outputs.count <= MAX_PORTS);
-    for (int size = 0; size < SIZES; size++) {
+    for (int size = 0; size < SIZES + c->with_special_values; size++) {
         Tensor inputs[MAX_PORTS], expected[MAX_PORTS], found[MAX_PORTS];
-        random_inputs(c->random, c->before, 1 + 3 * size, inputs);
+        random_inputs(c->random, c->before, 1 + 3 * (size < SIZES ? size : 1), inputs);
+        if (size == SIZES)
+            plant_special_values(c->random, inputs, c->before->inputs.count);
         runner_run(&before, inputs, expected);
         runner_run(runner, inputs, found);
+        for (int i = 0; size == SIZES && i < c->before->outputs.count; i++) {
+            merge_non_finite(&found[i]);
+            merge_non_finite(&expected[i]);
+        }
         for (int i = 0; i < c->before->outputs.count; i++)
             ASSERT_WITHIN(&found[i], &expected[i], type_is_float(expected[i].type) ? c->tolerance : 0);
         release_tensors(inputs, c->before->inputs.count);

@@ -13,6 +13,7 @@ typedef struct Case {
     PortableOptions options;
     Capabilities device; /* has every op and epilogue, but wants softmax, norm and rotary as regions */
     double tolerance;
+    bool with_special_values; /* one more run, with NaNs, infinities and denormals among the inputs */
     Graph *before, *after;
 } Case;
 

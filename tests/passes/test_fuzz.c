@@ -28,6 +28,8 @@ static void fuzz(const char *name, int quick, int full, void (*check)(Case *c, D
         current.options.precision = in_halves ? PRECISION_F16 : PRECISION_AS_SAVED;
         current.tolerance = in_halves ? 5e-2 : 5e-4;
         grow_random_graph(&current, (int)pick(&current, 2, 40));
+        // A NaN that a mask hides need not spread, so attention has no one right result for it.
+        current.with_special_values = !count_nodes(current.b->graph, &op_softmax);
         check(&current, device);
         case_end(&current);
         current = (Case){0};
