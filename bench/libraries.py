@@ -79,7 +79,9 @@ def sentence_transformers() -> Work:
     return lambda: model.encode(TEXTS)
 
 
-LIBRARIES = {make.__name__: make for make in (magika, rapidocr, optimum_encoder, optimum_seq2seq, sentence_transformers)}
+LIBRARIES = {
+    make.__name__: make for make in (magika, rapidocr, optimum_encoder, optimum_seq2seq, sentence_transformers)
+}
 
 
 def measure(name: str, engine: str) -> None:

@@ -26,9 +26,9 @@ void arrays_free(Arrays *arrays) {
 
 static fr_status read_single(const Bytes *bytes, Arrays *arrays, fr_error *error) {
     Array array = {0};
-    TRY(bytes_start_with(bytes, NPY_MAGIC) ? npy_decode(bytes, &array, error)
+    TRY(bytes_start_with(bytes, NPY_MAGIC)   ? npy_decode(bytes, &array, error)
         : bytes_start_with(bytes, DAT_MAGIC) ? dat_decode(bytes, &array.tensor, error)
-                                           : tensor_proto_decode(bytes, &array.tensor, error));
+                                             : tensor_proto_decode(bytes, &array.tensor, error));
     array.name = format_text("%s", "");
     arrays_take(arrays, array);
     return FR_OK;

@@ -6,7 +6,7 @@
 typedef struct Array {
     char *name;
     fr_tensor *tensor;
-    bool is_raw; /* saved as untyped bytes, as NumPy does with ml_dtypes: the tensor is unsigned, of that width */
+    bool is_raw;   /* saved as untyped bytes, as NumPy does with ml_dtypes: the tensor is unsigned, of that width */
     char *refusal; /* why an entry of an npz has no tensor, which matters only if it is asked for */
 } Array;
 

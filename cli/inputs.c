@@ -118,8 +118,8 @@ static fr_status read_as_string(const char *path, const fr_port *port, fr_tensor
     return status;
 }
 
-static fr_status read_media(const fr_model *model, int index, const char *path, const Bytes *head, const Arguments *arguments,
-                            Arrays *arrays, fr_error *error) {
+static fr_status read_media(const fr_model *model, int index, const char *path, const Bytes *head,
+                            const Arguments *arguments, Arrays *arrays, fr_error *error) {
     if (index < 0 && (index = only_port(model)) < 0) {
         set_message(error, "say which input %s is, with --input NAME=FILE", path);
         return inputs_refuse(model, error);
@@ -141,8 +141,9 @@ static fr_status read_one_file(const fr_model *model, int index, const char *pat
     Arrays arrays = {0};
     unsigned char start[16] = {0};
     const Bytes head = {start, read_start(path, start, sizeof start - 1)};
-    fr_status status =
-        is_image(&head) || is_audio(&head) ? read_media(model, index, path, &head, arguments, &arrays, error) : arrays_read(path, &arrays, error);
+    fr_status status = is_image(&head) || is_audio(&head)
+                           ? read_media(model, index, path, &head, arguments, &arrays, error)
+                           : arrays_read(path, &arrays, error);
     if (status == FR_OK)
         status = index < 0 ? assign_by_name(model, path, &arrays, inputs, error)
                            : assign_to_port(model, index, path, &arrays, inputs, error);

@@ -32,7 +32,8 @@ static fr_status deliver(Session *session, Arrays *outputs, fr_error *error) {
         TRY(print_top(outputs->at[0].tensor, arguments->top > 0 ? (int64_t)arguments->top : DEFAULT_TOP,
                       arguments->labels, error));
     if (arguments->expect)
-        return check_expected(arguments->expect, session->model, outputs, arguments->tolerance, &session->differs, error);
+        return check_expected(arguments->expect, session->model, outputs, arguments->tolerance, &session->differs,
+                              error);
     return arguments->output || wants_top ? FR_OK : print_outputs(outputs, error);
 }
 

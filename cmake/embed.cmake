@@ -3,7 +3,8 @@ file(READ "${INPUT}" text)
 
 # A kernel fails to compile without a parameter that it declares (src/gpu/kernels/dialect.h): #if would take it for 0.
 string(REGEX MATCH "\n \\* Parameters:(\n \\*   [^\n]*)+" names "${text}")
-string(REGEX REPLACE "\n \\*   ([^ \n]+( [^ \n]+)*)?[^\n]*" " \\1" names "${names}")
+string(REGEX REPLACE "\n \\*    [^\n]*" "" names "${names}")
+string(REGEX REPLACE "\n \\*   ([^ \n]+( [^ \n]+)*)[^\n]*" " \\1" names "${names}")
 string(REGEX REPLACE "Parameters:|\\[[^]]*\\]|\\([^)]*\\)|[A-Za-z0-9_]*[a-z*][A-Za-z0-9_]*" "" names "${names}")
 string(REGEX MATCHALL "[A-Z][A-Z0-9_]*" names "${names}")
 foreach(name IN LISTS names)

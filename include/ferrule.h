@@ -190,8 +190,8 @@ FR_API fr_status fr_tensor_item(const fr_tensor *tensor, int index, fr_tensor **
 
 /* ---- Models ---- */
 
-/* Loads a file or folder, whose format is known by its contents. The weights are read when a plan is made: if the file has
- * been written to by then, that fails with FR_FILE_ERROR. Options:
+/* Loads a file or folder, whose format is known by its contents. The weights are read when a plan is made: if the file
+ * has been written to by then, that fails with FR_FILE_ERROR. Options:
  *
  *     select=TENSOR     give this tensor as an output, in place of the file's outputs; repeatable
  *     feed=TENSOR       take this inner tensor as an input; repeatable

@@ -15,7 +15,9 @@ IN_EVERY_MODULE = {"THREADS", "PARAMETERS", "BEGIN", "FOLDED_GRID"}
 
 # In X_get and ROWS_div, the macros that come with a parameter, the first group is the parameter.
 MACRO = re.compile(r"\b([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)*)(?:_[A-Z]?[a-z]\w*)?\b")
-DEFINITION = re.compile(r"#define (\w+)|FUNCTION \w+ (\w+)\(|(?:typedef \w+|}) (\w+);|\b(?:int|typename) (\w+)")
+DEFINITION = re.compile(
+    r"#define (\w+)|FUNCTION \w+ (\w+)\(|(?:typedef \w+|}) (\w+);|\b(?:int|bool|typename) (\w+)|, (\w+) = "
+)
 
 
 @cache
@@ -56,7 +58,7 @@ def covers(parameter: str, macro: str) -> bool:
 
 
 def parameter_faults(file: Path) -> list[str]:
-    if kernel_files().get(file.name) != file or not parameters(file):
+    if kernel_files().get(file.name) != file:
         return []
     visible = with_predecessors(file)
     defined = IN_EVERY_MODULE.union(*map(definitions, [DIALECT, PRELUDES[file.suffix], *visible]))

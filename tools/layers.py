@@ -14,7 +14,7 @@ LAYERS: dict[str, list[str]] = {
     "formats/archives": ["formats"],
     "formats/wire": ["tensor"],
     "formats/layers": ["ops"],
-    "formats/tf_ops": ["formats/layers", "formats/wire"],
+    "formats/tf_ops": ["formats", "formats/layers", "formats/wire"],
     "formats/onnx": ["formats", "formats/layers", "formats/wire"],
     "formats/tensorflow": ["formats", "formats/tf_ops"],
     "formats/tflite": ["formats", "formats/tf_ops"],

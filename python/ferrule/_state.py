@@ -10,7 +10,7 @@ from ._tensor import Tensor
 from ._values import input_handles, output_handles, value_of
 
 if TYPE_CHECKING:
-    from ._native import PlanHandle
+    from ._native import PlanHandle, StateHandle
     from ._ports import Port
 
 _RUN_ON_DEVICE, _RUN_ASYNC = 1, 2
@@ -23,8 +23,16 @@ class State:
     It serves one thread at a time.
     """
 
-    def __init__(self, plan: PlanHandle, inputs: Sequence[Port], outputs: Sequence[Port], stream: int, original: State | None = None) -> None:
-        self._plan, self._handle = plan, _native.new_state(plan, stream, original._handle if original else None)
+    def __init__(
+        self,
+        plan: PlanHandle,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        stream: int,
+        original: State | None = None,
+    ) -> None:
+        self._plan = plan
+        self._handle: StateHandle = _native.new_state(plan, stream, original._handle if original else None)
         self._inputs, self._outputs = inputs, outputs
         self._is_async = bool(stream)
         self._stream = _native.native_stream(self._handle) if _native.plan_device(plan).startswith("cuda") else 0

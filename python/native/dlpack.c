@@ -79,8 +79,8 @@ static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     fr_error error;
     fr_tensor *tensor;
     fr_status status =
-        fr_tensor_wrap(device, (char *)array->data + array->byte_offset, type, array->rank, array->shape, array->strides,
-                       versioned ? release_versioned : release_exchange, owner, &tensor, &error);
+        fr_tensor_wrap(device, (char *)array->data + array->byte_offset, type, array->rank, array->shape,
+                       array->strides, versioned ? release_versioned : release_exchange, owner, &tensor, &error);
     if (status == FR_OK)
         PyCapsule_SetName(capsule, versioned ? USED_VERSIONED : USED_CAPSULE);
     return tensor_capsule(status, tensor, &error);
@@ -107,14 +107,14 @@ static void destroy_unless_used(PyObject *capsule) {
 static Array export_of(fr_tensor *view, int device_kind, int device_index) {
     fr_type type = fr_tensor_type(view);
     return (Array){.data = tensor_address(view),
-                      .device_kind = device_kind,
-                      .device_index = device_index,
-                      .rank = fr_tensor_rank(view),
-                      .code = codes[type],
-                      .bits = (uint8_t)(8 * fr_type_size(type)),
-                      .lanes = 1,
-                      .shape = (int64_t *)fr_tensor_shape(view),
-                      .strides = (int64_t *)fr_tensor_strides(view)};
+                   .device_kind = device_kind,
+                   .device_index = device_index,
+                   .rank = fr_tensor_rank(view),
+                   .code = codes[type],
+                   .bits = (uint8_t)(8 * fr_type_size(type)),
+                   .lanes = 1,
+                   .shape = (int64_t *)fr_tensor_shape(view),
+                   .strides = (int64_t *)fr_tensor_strides(view)};
 }
 
 static PyObject *to_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {

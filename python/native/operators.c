@@ -81,7 +81,8 @@ static PyObject *lend_tensors(int count, const fr_tensor *const *tensors) {
         fr_error error;
         fr_tensor *view = NULL;
         fr_status status =
-            tensor ? fr_tensor_broadcast(tensor, fr_tensor_rank(tensor), fr_tensor_shape(tensor), &view, &error) : FR_OK;
+            tensor ? fr_tensor_broadcast(tensor, fr_tensor_rank(tensor), fr_tensor_shape(tensor), &view, &error)
+                   : FR_OK;
         PyObject *item = tensor ? tensor_capsule(status, view, &error) : Py_NewRef(Py_None);
         if (!item || PyTuple_SetItem(tuple, i, item) != 0)
             Py_CLEAR(tuple);
@@ -122,8 +123,8 @@ static PyObject *builder_attributes(PyObject *Py_UNUSED(module), PyObject *capsu
     const char *name;
     for (int i = 0; pairs && (name = fr_builder_attribute_name(builder, i)); i++) {
         fr_tensor *value = fr_builder_attribute(builder, name);
-        PyObject *pair = value ? Py_BuildValue("NN", decode_name(name), tensor_capsule(FR_OK, value, NULL))
-                               : PyErr_NoMemory();
+        PyObject *pair =
+            value ? Py_BuildValue("NN", decode_name(name), tensor_capsule(FR_OK, value, NULL)) : PyErr_NoMemory();
         if (!pair || PyList_Append(pairs, pair) != 0)
             Py_CLEAR(pairs);
         Py_XDECREF(pair);

@@ -48,7 +48,8 @@ static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream, fr_st
     }
     fr_status status;
     fr_error error;
-    UNLOCKED(original ? fr_state_clone(original, &runner->state, &error) : fr_state_new(plan, stream, &runner->state, &error));
+    UNLOCKED(original ? fr_state_clone(original, &runner->state, &error)
+                      : fr_state_new(plan, stream, &runner->state, &error));
     return status == FR_OK || raise_error(&error);
 }
 

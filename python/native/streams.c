@@ -117,7 +117,9 @@ static PyObject *stream_timing(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 PyMethodDef stream_functions[] = {
-    FUNCTION(pulse, METH_VARARGS),          FUNCTION(new_stream, METH_O), FUNCTION(stream_clone, METH_O),          FUNCTION(stream_push, METH_VARARGS),
-    FUNCTION(stream_flush, METH_O),         FUNCTION(stream_pull, METH_VARARGS),   FUNCTION(stream_reset, METH_O),
-    FUNCTION(stream_restart, METH_VARARGS), FUNCTION(stream_timing, METH_VARARGS), {0},
+    FUNCTION(pulse, METH_VARARGS),         FUNCTION(new_stream, METH_O),
+    FUNCTION(stream_clone, METH_O),        FUNCTION(stream_push, METH_VARARGS),
+    FUNCTION(stream_flush, METH_O),        FUNCTION(stream_pull, METH_VARARGS),
+    FUNCTION(stream_reset, METH_O),        FUNCTION(stream_restart, METH_VARARGS),
+    FUNCTION(stream_timing, METH_VARARGS), {0},
 };

@@ -172,9 +172,15 @@ static PyObject *copy_into(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef tensor_functions[] = {
-    FUNCTION(wrap, METH_VARARGS), FUNCTION(address, METH_O), FUNCTION(copy_into, METH_VARARGS),
-    FUNCTION(describe, METH_O),           FUNCTION(print_tensor, METH_O),
-    FUNCTION(clone_to, METH_VARARGS),     FUNCTION(convert, METH_VARARGS),
-    FUNCTION(from_strings, METH_VARARGS), FUNCTION(container, METH_VARARGS),
-    FUNCTION(contents, METH_O),           {0},
+    FUNCTION(wrap, METH_VARARGS),
+    FUNCTION(address, METH_O),
+    FUNCTION(copy_into, METH_VARARGS),
+    FUNCTION(describe, METH_O),
+    FUNCTION(print_tensor, METH_O),
+    FUNCTION(clone_to, METH_VARARGS),
+    FUNCTION(convert, METH_VARARGS),
+    FUNCTION(from_strings, METH_VARARGS),
+    FUNCTION(container, METH_VARARGS),
+    FUNCTION(contents, METH_O),
+    {0},
 };

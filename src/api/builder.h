@@ -15,8 +15,8 @@ struct fr_builder {
 
 #define BUILDER_REQUIRE(builder, condition)                                                                            \
     ((builder) && !builder_failed((builder)->core) &&                                                                  \
-     ((condition) ||                                                                                                   \
-      builder_fail((builder)->core, FR_INVALID_ARGUMENT, "%s: invalid argument: expected `%s`", __func__, #condition)))
+     ((condition) || builder_fail((builder)->core, FR_INVALID_ARGUMENT, "%s: invalid argument: expected `%s`",         \
+                                  __func__, #condition)))
 
 /* Returns its first result. */
 fr_value *api_builder_add(fr_builder *builder, const Op *op, const void *attrs, int input_count,

@@ -58,7 +58,8 @@ static fr_status call_function(Evaluation *e, fr_tensor **inputs, fr_tensor **re
     fr_status status = function((void *)(uintptr_t)attrs->context, e->node->input_count,
                                 (const fr_tensor *const *)inputs, attrs->types.count, results, &said);
     if (status != FR_OK)
-        return fail(e->error, status, "%.*s", (int)sizeof said.message - 1, *said.message ? said.message : "the function failed");
+        return fail(e->error, status, "%.*s", (int)sizeof said.message - 1,
+                    *said.message ? said.message : "the function failed");
     for (int i = 0; i < attrs->types.count; i++)
         TRY(take_result(e, i, results[i]));
     return FR_OK;

@@ -14,7 +14,8 @@ static fr_status save(const fr_model *model, const PlanOptions *options, const c
                     "choose its precision and quantisation when it is prepared");
     for (int i = 0; !graph && i < model->source->input_count; i++)
         if (model->source->inputs[i].is_redeclared)
-            return fail(error, FR_UNSUPPORTED, "the model's operations depend on its inputs' values or ranks, so it can "
+            return fail(error, FR_UNSUPPORTED,
+                        "the model's operations depend on its inputs' values or ranks, so it can "
                         "only be saved as it is: declare its shapes when it is loaded");
     if (!graph)
         return nnef_save_deferred(model->source, &model->request, options->fixed, options->fixed_count, path, error);

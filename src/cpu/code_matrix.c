@@ -69,9 +69,12 @@ static uint32_t word_of(const BlockAttrs *attrs, const uint8_t *block, int64_t s
             word |= (uint32_t)block[(4 * index + i) * stride] << 8 * i;
         return attrs->bits == 8 ? word : spread_nibbles(word) | spread_nibbles(word >> 16) << 4;
     }
-    for (int64_t k = 0, half = attrs->block_size / 2; k < 8; k++) {
-        int64_t at = 8 * index + k, bit = attrs->bits == 2 ? 2 * at : at < half ? 8 * at : 8 * (at - half) + 4;
-        word |= (uint32_t)(block[bit / 8 * stride] >> bit % 8 & ((1 << attrs->bits) - 1)) << (k % 4 * 8 + k / 4 * 4);
+    // The usual planes are spelt out, so that their divisions fold.
+    for (int64_t k = 0, at = 8 * index; k < 8; k++, at++) {
+        unsigned code = attrs->bits == 2          ? plane_code((BitPlane){2, 1, 0}, block, stride, at)
+                        : attrs->block_size == 32 ? plane_code((BitPlane){4, 16, 0}, block, stride, at)
+                                                  : plane_code(block_plane(attrs), block, stride, at);
+        word |= code << (k % 4 * 8 + k / 4 * 4);
     }
     return word;
 }

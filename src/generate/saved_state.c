@@ -172,7 +172,8 @@ static fr_status check_header(const Generator *g, const MappedFile *file, fr_err
     if (file->size < sizeof *header + sizeof(uint64_t) || memcmp(header->magic, MAGIC, sizeof header->magic) != 0)
         return fail(error, FR_INVALID_INPUT, "it is no saved state");
     if (header->version < 1 || header->version > VERSION)
-        return fail(error, FR_UNSUPPORTED, "it has version %u, and this release reads 1 to %d", header->version, VERSION);
+        return fail(error, FR_UNSUPPORTED, "it has version %u, and this release reads 1 to %d", header->version,
+                    VERSION);
     size_t covered = file->size - sizeof(uint64_t);
     if (covered % ALIGNMENT || *(const uint64_t *)(file->bytes + covered) != crc32_z(0, file->bytes, covered))
         return fail(error, FR_INVALID_INPUT, "it is damaged or cut short");

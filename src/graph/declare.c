@@ -91,7 +91,9 @@ static fr_status describe_outputs(Source *source, const Graph *graph, fr_error *
 
 fr_status source_declare(Source *source, int count, const char *const *declarations, fr_error *error) {
     Port *ports = pool_copy(&source->pool, source->inputs, (size_t)source->input_count * sizeof *ports);
-    Lowering lowering = {.source = source, .guesses = &(Guesses){0}, .pins = POOL_ARRAY(&source->pool, unsigned char, source->input_count)};
+    Lowering lowering = {.source = source,
+                         .guesses = &(Guesses){0},
+                         .pins = POOL_ARRAY(&source->pool, unsigned char, source->input_count)};
     if (!ports || !lowering.pins)
         return fail_memory(error);
     for (int i = 0; i < count; i++)

@@ -228,7 +228,8 @@ bool lowering_decide(Builder *b, Value *condition, Dim (*read)(Builder *, Value 
     const Tensor *known = lowering_demand(b, condition, what);
     if (may_guess(b))
         return guess(b, read(b, condition));
-    return known && BUILDER_CHECK(b, tensor_count(known) == 1 && !type_is_boxed(known->type), "%s must be one number", what) &&
+    return known &&
+           BUILDER_CHECK(b, tensor_count(known) == 1 && !type_is_boxed(known->type), "%s must be one number", what) &&
            tensor_integer(known, 0);
 }
 

@@ -200,6 +200,8 @@ void rewrite_nodes(Rewrite *r) {
 void rewrite_requirements(Rewrite *r) {
     for (int i = 0; i < r->old->requirements.count && !builder_failed(r->b); i++) {
         const Requirement *old = &r->old->requirements.at[i];
+        if (r->state->pass->drops && r->state->pass->drops(r, old))
+            continue;
         r->b->name = old->node;
         if (!builder_require(r->b, rewrite_dim(r, old->holds), rewrite_dim(r, old->a), rewrite_dim(r, old->b),
                              old->what))

@@ -20,6 +20,8 @@ typedef struct Pass {
     void (*begin)(Rewrite *r);
     /* Runs after the last node. It may declare the outputs itself; if it declares none they are carried over. */
     void (*end)(Rewrite *r);
+    /* Optional: whether a requirement of the old graph is left out. */
+    bool (*drops)(const Rewrite *r, const Requirement *requirement);
     bool skip_subgraphs; /* otherwise a copied node's subgraphs are rewritten by the same pass */
     bool keep_constants; /* for the builder */
 } Pass;

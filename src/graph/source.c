@@ -261,7 +261,9 @@ Value *lowering_input(Builder *b, int port, const Fact *declared) {
         return NULL;
     Lowering *lowering = b->lowering;
     Builder *root = builder_outermost(b);
-    Fact fact = declared && !lowering->source->inputs[port].is_redeclared ? *declared : port_fact(b, &lowering->source->inputs[port]);
+    Fact fact = declared && !lowering->source->inputs[port].is_redeclared
+                    ? *declared
+                    : port_fact(b, &lowering->source->inputs[port]);
     if (builder_failed(b))
         return NULL;
     if (lowering->pins[port] == PIN_NONE && (fact.type == FR_NO_TYPE || fact.shape.rank < 0)) {

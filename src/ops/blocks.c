@@ -30,13 +30,6 @@ static bool check_matrix(Builder *b, const Node *node, int first) {
     return !builder_failed(b);
 }
 
-static int code_at(const BlockAttrs *attrs, const unsigned char *block, int64_t stride, int64_t index) {
-    int64_t half = attrs->block_size / 2, bit = index * attrs->bits;
-    if (attrs->split_nibbles)
-        bit = index < half ? 8 * index : 8 * (index - half) + 4;
-    return block[bit / 8 * stride] >> bit % 8 & ((1 << attrs->bits) - 1);
-}
-
 static double block_parameter(const Tensor *tensor, const int64_t *position) {
     return element_real(tensor->type, element_at(tensor, offset_of(tensor, 2, position)));
 }
@@ -50,7 +43,7 @@ static void decode_row(const Evaluation *e, int first, int64_t row, Scalar *valu
         double scale = block_parameter(&e->in[first + SCALES], position);
         double zero = zeros ? block_parameter(zeros, position) : 1 << (attrs->bits - 1);
         for (int64_t i = 0; i < min_i64(attrs->block_size, attrs->columns - start); i++)
-            values[start + i].real = (code_at(attrs, block, codes->strides[2], i) - zero) * scale;
+            values[start + i].real = (plane_code(block_plane(attrs), block, codes->strides[2], i) - zero) * scale;
     }
 }
 
@@ -86,22 +79,26 @@ static fr_status evaluate_block_dequantize(Evaluation *e) {
     return store_rows(e, NULL);
 }
 
-/* The codes of a byte get an axis of their own, before or after that of the bytes, along which they are shifted out. */
+/* The codes of a byte get an axis of their own, along which they are shifted out. */
+Value *build_codes(Builder *b, BitPlane plane, Value *bytes) {
+    if (!bytes)
+        return NULL;
+    Value *shifts = build_iota(b, FR_U8, &(Shape){2, {DIM(8 / plane.bits), DIM(1)}}, 0);
+    Dim period = DIM(plane.period);
+    bytes = build_unsqueeze(b, build_split_axis(b, bytes, 2, dim_div(value_extent(bytes, 2), period), period), 3);
+    Value *codes = build_binary(b, MAP_SHIFT_RIGHT, bytes, build_with(b, MAP_MUL, shifts, plane.bits));
+    return build_merge_axes(b, build_with(b, MAP_AND, codes, (1 << plane.bits) - 1), 2, 3);
+}
+
 static void expand_block_dequantize(Builder *b, const Node *node, Value *const *inputs, Value **results) {
     const BlockAttrs *attrs = node->attrs;
     fr_type type = working_type(attrs->type);
-    int code_axis = attrs->split_nibbles ? 2 : 3;
-    Value *shifts = build_integers(b, (int)(8 / attrs->bits), (int64_t[]){0, attrs->bits, 4, 6});
-    shifts = build_along(b, build_cast(b, shifts, FR_U8), code_axis, 4);
-    Value *codes = build_binary(b, MAP_SHIFT_RIGHT, build_unsqueeze(b, inputs[CODES], code_axis), shifts);
-    codes = build_cast(b, build_with(b, MAP_AND, codes, (1 << attrs->bits) - 1), type);
-    Shape per_block = {4,
-                       {result_shape(node)->at[0], DIM(ceil_div(attrs->columns, attrs->block_size)), DIM(1), DIM(1)}};
-    Value *zeros = node_input(node, ZEROS) ? build_reshape(b, inputs[ZEROS], &per_block)
-                                           : build_real(b, type, 1 << (attrs->bits - 1));
+    Value *codes = build_cast(b, build_codes(b, block_plane(attrs), inputs[CODES]), type);
+    Value *zeros =
+        node_input(node, ZEROS) ? build_unsqueeze(b, inputs[ZEROS], 2) : build_real(b, type, 1 << (attrs->bits - 1));
     Value *steps = build_sub(b, codes, build_cast(b, zeros, type));
-    Value *y = build_mul(b, steps, build_cast(b, build_reshape(b, inputs[SCALES], &per_block), type));
-    y = build_merge_axes(b, build_cast(b, y, attrs->type), 1, 3);
+    Value *y = build_mul(b, steps, build_cast(b, build_unsqueeze(b, inputs[SCALES], 2), type));
+    y = build_merge_axes(b, build_cast(b, y, attrs->type), 1, 2);
     results[0] = build_slice(b, y, 1, DIM(0), DIM(attrs->columns), 1);
 }
 

@@ -183,7 +183,8 @@ static fr_status give_kept(Evaluation *e, const Candidate *kept, int64_t count) 
 static fr_status evaluate_soft_nms(Evaluation *e) {
     int64_t boxes = e->in[NMS_BOXES].shape[1];
     Candidate *heap = NEW_ARRAY(Candidate, 2 * boxes + 1);
-    fr_status status = heap ? give_kept(e, heap + boxes, suppress_softly(e, heap, heap + boxes)) : fail_memory(e->error);
+    fr_status status =
+        heap ? give_kept(e, heap + boxes, suppress_softly(e, heap, heap + boxes)) : fail_memory(e->error);
     memory_free(heap);
     return status;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/op.h"
+#include "tensor/blocks.h"
 
 /* Inputs: x, a float scale, and an optional zero point of the integer type; both broadcast to x by NumPy's rule.
  * quantize gives saturate(round(x / scale) + zero) in `type`; dequantize gives (x - zero) * scale in `type`.
@@ -26,6 +27,14 @@ typedef struct BlockAttrs {
     bool int8_activations; /* block_matmul may quantise x to 8 bits */
     fr_type type;          /* of the result */
 } BlockAttrs;
+
+static inline BitPlane block_plane(const BlockAttrs *attrs) {
+    return (BitPlane){(int)attrs->bits, attrs->split_nibbles ? attrs->block_size / 2 : 1, 0};
+}
+
+/* From u8 [rows, blocks, bytes of the plane] to u8 [rows, blocks, codes]. */
+Value *build_codes(Builder *b, BitPlane plane, Value *bytes);
+
 extern const Op op_block_dequantize; /* codes, scales, zeros: gives [N, K] */
 extern const Op op_block_matmul;     /* x [..., K], codes, scales, zeros: gives [..., N]; may have an epilogue */
 extern const Op op_block_gather;     /* indices [...], codes, scales, zeros: gives those rows, [..., K] */

@@ -26,9 +26,9 @@ enum {
 /* Greedy non-maximum suppression. Gives i64 [kept, 3]: batch item, class and box, each class by falling score. */
 extern const Op op_nms;
 
-/* Takes op_nms's inputs, for one batch item and one class, and then sigma, an f32 scalar. Each box that is kept multiplies
- * the others' scores by exp(-overlap^2 / (2 sigma)), and drops those that it overlaps by NMS_OVERLAP or more. Gives the
- * i64 boxes that are kept, and their scores by then. */
+/* Takes op_nms's inputs, for one batch item and one class, and then sigma, an f32 scalar. Each box that is kept
+ * multiplies the others' scores by exp(-overlap^2 / (2 sigma)), and drops those that it overlaps by NMS_OVERLAP or
+ * more. Gives the i64 boxes that are kept, and their scores by then. */
 extern const Op op_soft_nms;
 
 /* Input: a string that holds a WAV file of 16-bit PCM. Gives i16 [frames, channels], and the i32 rate. */

@@ -42,7 +42,8 @@ static bool read_lengths(Cadence *cadence, const Tensor *texts, int count, Lane 
         lanes[i].length = dim_div(dim_mul(time, DIM(lanes[i].pulse)), DIM(cadence->inputs[cadence->leader].pulse));
         const String *text = texts ? *(const String *const *)tensor_element(texts, i) : NULL;
         lanes[i].is_endless = text && strcmp(text->chars, PULSE_UNKNOWN_LENGTH) == 0;
-        if ((text && !lanes[i].is_endless && !dim_parse(text->chars, resolve_time, cadence->symbols, &lanes[i].length)) ||
+        if ((text && !lanes[i].is_endless &&
+             !dim_parse(text->chars, resolve_time, cadence->symbols, &lanes[i].length)) ||
             !dim_is_valid(lanes[i].length))
             return false;
     }

@@ -6,7 +6,7 @@
 typedef struct Lane {
     int axis; /* of time; -1 if it has none */
     int64_t pulse, delay;
-    Dim length; /* of the whole stream, in the one symbol of `Cadence.symbols` */
+    Dim length;      /* of the whole stream, in the one symbol of `Cadence.symbols` */
     bool is_endless; /* its length is not known */
 } Lane;
 

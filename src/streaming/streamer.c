@@ -319,8 +319,10 @@ fr_status streamer_flush(Streamer *s, fr_error *error) {
         return fail(error, FR_INVALID_ARGUMENT, "nothing was pushed to the stream");
     for (int i = 0; i < s->source->output_count; i++)
         if (s->cadence.outputs[i].is_endless)
-            return fail(error, FR_UNSUPPORTED, "the file does not tell where '%s' ends: load the model before it was "
-                        "pulsed, and pulse it here", s->source->outputs[i].name);
+            return fail(error, FR_UNSUPPORTED,
+                        "the file does not tell where '%s' ends: load the model before it was "
+                        "pulsed, and pulse it here",
+                        s->source->outputs[i].name);
     TRY(s->time < 0 ? announce_end(s, error) : FR_OK);
     for (int64_t runs = runs_to_finish(s); s->runs < runs;)
         TRY(run_pulse(s, error));

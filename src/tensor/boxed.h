@@ -14,7 +14,7 @@ typedef struct String {
 /* An FR_SEQUENCE, FR_OPTIONAL or FR_MAP value is a scalar tensor whose element is a `const Items *`. */
 typedef struct Items {
     int count;
-    Tensor *at;       /* dense, on the host, with no buffer: their data lives as long as this object */
+    Tensor *at;        /* dense, on the host, with no buffer: their data lives as long as this object */
     struct Room *room; /* if `at` is the start of an array that longer lists may share */
 } Items;
 

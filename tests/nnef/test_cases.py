@@ -11,7 +11,6 @@ import pytest
 import ferrule
 from support.harness import COMMAND, SHARED, ferrule_command, sample
 
-
 # Its expected values cap the scores after the mask. The standard and ONNX Runtime cap them first.
 DISPUTED = "burn-attention_qk_output_2"
 

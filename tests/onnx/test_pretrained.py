@@ -198,31 +198,3 @@ def test_kokoro(device, rng):
         print(relative_error(found[angle], angles), relative_error(found["waveform"], waveform))
         assert relative_error(found[angle], angles) <= 1e-4
         assert relative_error(found["waveform"], waveform) <= 1e-3
-
-
-def test_a_piper_voice(device: str, rng: np.random.Generator) -> None:
-    """Its first and last scales are those of its noise."""
-    path = hub.hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
-    runs = [
-        {"input": rng.integers(3, 100, (1, n)), "input_lengths": np.array([n]), "scales": np.float32([0, 1, 0])}
-        for n in (30, 45)
-    ]
-    assert_matches(path, device, runs, 3e-4)
-
-
-def test_kokoro(device: str, rng: np.random.Generator) -> None:
-    """Its noise is the phase of a spectrum's empty bins, on which ONNX Runtime's own settings disagree. So the spectrum
-    is compared, and then the waveform that follows from ONNX Runtime's spectrum."""
-    path = hub.hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    model = onnx.load(path)
-    (spectrum,) = (node.output[0] for node in model.graph.node if node.op_type == "STFT")
-    model.graph.output.append(onnx.ValueInfoProto(name=spectrum))
-    tokens = np.array([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]])
-    feed = {"input_ids": tokens, "style": rng.normal(0, 0.1, (1, 256)).astype(np.float32), "speed": np.float32([1])}
-    waveform, expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-    found = ferrule.load(path, select=[spectrum, "waveform"]).prepare(device).run(feed)
-    assert np.isfinite(found["waveform"]).all()
-    assert relative_error(found[spectrum], expected) < 5e-3  # of sines whose phases reach 10,000
-    rest = ferrule.load(path, feed=[spectrum]).prepare(device).run(feed | {spectrum: expected})
-    print(f"waveform: relative error {(error := relative_error(rest['waveform'], waveform)):.1e}")
-    assert error < 1e-3

@@ -78,7 +78,8 @@ def test_blocked_channels(device, rng, tmp_path, channels, resize):
 
 
 @pytest.mark.parametrize(
-    ("block", "inputs", "outputs"), [(8, 8, 16), (8, 16, 20), (8, 3, 8), (16, 8, 16), (16, 32, 20), (8, 32, 32), (16, 32, 32)]
+    ("block", "inputs", "outputs"),
+    [(8, 8, 16), (8, 16, 20), (8, 3, 8), (16, 8, 16), (16, 32, 20), (8, 32, 32), (16, 32, 32)],
 )
 def test_the_block_follows_from_the_file(rng, block, inputs, outputs):
     """Files as either kind of CPU saves them, whichever this is."""

@@ -20,7 +20,7 @@ REFERENCE_ORACLES = {"fused": lambda model, feed: ReferenceEvaluator(model).run(
 def check_case(name: str, device: str, **options: object) -> None:
     model, verdict = onnx_suite.load_model(name), onnx_suite.verdict_on(name)
     if verdict == "refused":
-        with pytest.raises(ferrule.UnsupportedError, match="unsupported operator"):
+        with pytest.raises(ferrule.UnsupportedError, match=r"unsupported operator|block format"):
             ferrule.backend.prepare(model, device)
         return
     prepared = ferrule.backend.prepare(model, device, **options)

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-import tensorflow as tf
 
 import ferrule
 from support import models
@@ -77,6 +76,7 @@ def test_a_builder_is_only_lent():
 
 
 def test_an_operator_of_tensorflow():
+    tf = pytest.importorskip("tensorflow")
     ferrule.register_operator("Lgamma", lambda x, **_: tf.math.lgamma(x).numpy())
     function = tf.function(lambda x: tf.math.lgamma(x * x + 1)).get_concrete_function(tf.TensorSpec([2, 3], name="x"))
     (found,) = ferrule.load(function.graph.as_graph_def().SerializeToString()).prepare("cpu").run({"x": X}).values()
@@ -96,7 +96,9 @@ def test_a_fixed_batch_is_declared_symbolic(tmp_path, rng):
     np.testing.assert_array_equal(model.prepare("cpu").run({"x": x})["y"], expected)
     np.savez(tmp_path / "io.npz", x=x, y=expected)
     path = models.saved(tmp_path / "model.onnx", fixed(body).SerializeToString())
-    ferrule_command("run", path, "--declare", "x=N,2,H,W", "--inputs", tmp_path / "io.npz", "--expect", tmp_path / "io.npz")
+    ferrule_command(
+        "run", path, "--declare", "x=N,2,H,W", "--inputs", tmp_path / "io.npz", "--expect", tmp_path / "io.npz"
+    )
 
 
 @pytest.mark.parametrize(

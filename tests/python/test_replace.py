@@ -52,7 +52,8 @@ print(y.round(3), binding.copy_outputs_to_cpu()[0].round(3), binding.get_outputs
 stop = ort.RunOptions()
 stop.terminate = True
 print(raises(Exception, lambda: session.run(None, {"x": x}, stop)))
-print(raises(InvalidArgument, lambda: session.run(None, {"x": x[:1]})), raises(ValueError, lambda: session.run(None, {})))
+print(raises(InvalidArgument, lambda: session.run(None, {"x": x[:1]})))
+print(raises(ValueError, lambda: session.run(None, {})))
 print(raises(NoSuchFile, lambda: ort.InferenceSession(sys.argv[1] + ".absent")))
 """
 REPLACE = "import ferrule\nferrule.replace_onnxruntime()\n"
@@ -101,7 +102,9 @@ def test_binding_buffers_on_a_gpu(gpu):
     binding.bind_ortvalue_input("x", value)
     binding.bind_output("y", gpu)
     session.run_with_iobinding(binding)
-    np.testing.assert_allclose(torch.from_dlpack(binding.get_outputs()[0]).cpu(), models.dense_result(-x.cpu()), atol=1e-5)
+    np.testing.assert_allclose(
+        torch.from_dlpack(binding.get_outputs()[0]).cpu(), models.dense_result(-x.cpu()), atol=1e-5
+    )
 
 
 class ReadOnly:

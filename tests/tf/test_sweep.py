@@ -127,9 +127,15 @@ CASES = {
             images=d.image(), size=[9, 7], scale=abs(d.w(2)) + 0.2, translation=d.w(2), kernel_type=name
         ),
     ),
-    **each(["fft", "ifft", "fft2d", "ifft2d", "fft3d"], lambda d, name: parts(getattr(tf.signal, name)(d.z(*d.shape(3))))),
+    **each(
+        ["fft", "ifft", "fft2d", "ifft2d", "fft3d"], lambda d, name: parts(getattr(tf.signal, name)(d.z(*d.shape(3))))
+    ),
     **each(["exp", "log", "sqrt", "square", "negative"], lambda d, n: parts(getattr(tf.math, n)(d.z(9))), "complex "),
-    **each(["sum", "mean", "min", "max", "prod"], lambda d, n: getattr(tf.math, "segment_" + n)(d.x(9, 2), d.ids(9, 6)), "segment "),
+    **each(
+        ["sum", "mean", "min", "max", "prod"],
+        lambda d, n: getattr(tf.math, "segment_" + n)(d.x(9, 2), d.ids(9, 6)),
+        "segment ",
+    ),
     **each(
         ["sum", "mean", "sqrt_n"],
         lambda d, n: getattr(tf.sparse, "segment_" + n)(d.x(7, 2), d.ints(0, 7, 9), d.ids(9, 6), d.pick(None, 8)),
@@ -156,6 +162,7 @@ CASES = {
     "searchsorted": lambda d: tf.searchsorted(d.ids(9, 6), d.ints(-1, 7), d.pick("left", "right")),
     "band_part": lambda d: tf.linalg.band_part(d.x(2, 4, 5), d.n(-1, 3), d.n(-1, 3)),
     "matmul": lambda d: tf.matmul(d.x(2, 4, 4), d.x(1, 4, 4), d.flag(), d.flag()),
+    "determinant": lambda d: tf.linalg.det(d.x(2, 3, 3)),
     "einsum": lambda d: tf.einsum("bij,bjk->kib", d.x(2, 3, 4), d.x(2, 4, 5)),
     "conv": lambda d: tf.nn.conv2d(d.image(), d.w(d.n(1, 4), d.n(1, 4), 3, 4), [d.n(1, 3), d.n(1, 3)], d.padding()),
     "dilated": lambda d: tf.nn.atrous_conv2d(d.image(), d.w(2, 3, 3, 4), 2, d.padding()),
@@ -176,7 +183,9 @@ CASES = {
     "combined nms": lambda d: tf.image.combined_non_max_suppression(
         d.boxes(2, 15, d.pick(1, 3)), d.unit(2, 15, 3), d.n(), d.n(1, 60), 0.3, 0.5, d.flag(), d.flag()
     ),
-    "complex arithmetic": lambda d: parts(d.z(3, 4) * (1.5 - 2j) / d.z(4) + tf.constant([1j, 2, 3 + 1j, 0], tf.complex64)),
+    "complex arithmetic": lambda d: parts(
+        d.z(3, 4) * (1.5 - 2j) / d.z(4) + tf.constant([1j, 2, 3 + 1j, 0], tf.complex64)
+    ),
     "complex product": lambda d: parts(tf.matmul(d.z(2, 3, 3), d.z(2, 3, 3), adjoint_b=d.flag())),
     "complex views": lambda d: parts(tf.reduce_sum(tf.transpose(d.z(3, 4), conjugate=True), 0)),
     "complex casts": lambda d: tf.abs(tf.cast(d.x(5) * 1e30, tf.complex64) + tf.fill([5], np.complex64(1e30j))),
@@ -188,7 +197,9 @@ CASES = {
     "bucketize": lambda d: raw.Bucketize(input=d.edges(), boundaries=[-1, 0, 0.5, 7]),
     "bincount": lambda d: tf.math.bincount(d.ints(0, 9), d.pick(None, 1) and d.x(20), maxlength=6),
     "row bincount": lambda d: tf.math.bincount(d.ints(0, 9, 3, 7), minlength=7, axis=-1, binary_output=d.flag()),
-    "ragged": lambda d: tf.ragged.boolean_mask(d.x(4, 6), d.x(4, 6) > 0).to_tensor(7.0, shape=d.pick(None, [5, 2], [2, None])),
+    "ragged": lambda d: tf.ragged.boolean_mask(d.x(4, 6), d.x(4, 6) > 0).to_tensor(
+        7.0, shape=d.pick(None, [5, 2], [2, None])
+    ),
     "nested ragged": nested,
     "ragged range": lambda d: tf.ragged.range(d.ints(-3, 3, 5), d.ints(0, 9, 5), d.n(1, 3)).to_tensor(),
     "sparse product": lambda d: tf.sparse.sparse_dense_matmul(d.sparse(), d.x(3, 4), adjoint_b=True),

@@ -37,9 +37,7 @@ def get_device() -> str:
     return "GPU" if "cuda" in _kinds_found() else "CPU"
 
 
-def choose(
-    providers: Sequence[Provider], settings: Sequence[Mapping[str, Any]]
-) -> tuple[str, Mapping[str, Any]]:
+def choose(providers: Sequence[Provider], settings: Sequence[Mapping[str, Any]]) -> tuple[str, Mapping[str, Any]]:
     """The device and options of the first provider that is present, and else the CPU, as in ONNX Runtime."""
     if isinstance(providers, str):
         raise ArgumentError("providers must be a list of names")

@@ -31,7 +31,9 @@ _EXCEPTIONS = {
 
 class _Distribution(importlib.metadata.Distribution):
     def read_text(self, filename: str) -> str | None:
-        return f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {ours.__version__}\n" if filename == "METADATA" else None
+        return (
+            f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {ours.__version__}\n" if filename == "METADATA" else None
+        )
 
     def locate_file(self, path: str | os.PathLike[str]) -> Any:
         return Path(path)

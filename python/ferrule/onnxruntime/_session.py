@@ -73,7 +73,10 @@ class InferenceSession:
     ) -> None:
         """Prepares the model again, for the first of them that is present."""
         device, settings = choose(providers, provider_options or ()) if providers else ("auto", {})
-        chosen: dict[str, Any] = {"device": device, "threads": getattr(self._sess_options, "intra_op_num_threads", None)}
+        chosen: dict[str, Any] = {
+            "device": device,
+            "threads": getattr(self._sess_options, "intra_op_num_threads", None),
+        }
         if isinstance(self._sess_options, SessionOptions):
             chosen |= self._sess_options._plan_options({n for port in self._model.inputs for n in port.shape or ()})
         self.plan = self._model.prepare(**(chosen | self._options))

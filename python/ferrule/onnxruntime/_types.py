@@ -26,7 +26,7 @@ class TypeHelper:
 
     @staticmethod
     def ort_type_to_numpy_type(ort_type: str) -> type[np.generic]:
-        return dtype_of(_TYPES[ort_type]).type  # type: ignore[no-any-return]
+        return dtype_of(_TYPES[ort_type]).type
 
     @staticmethod
     def ort_type_to_torch_type(ort_type: str) -> Any:

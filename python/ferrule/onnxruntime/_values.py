@@ -71,7 +71,7 @@ class OrtValue:
     def from_dlpack(cls, data: Any) -> OrtValue:
         tensor = Tensor.__new__(Tensor)._adopt(handle_of_dlpack(data, _LEGACY_STREAM, False))
         if tensor.device == "cpu":
-            return cls(np.from_dlpack(tensor))
+            return cls(np.from_dlpack(data))
         _finish_cuda_work(tensor.device)
         return cls(tensor)
 
@@ -106,7 +106,11 @@ class OrtValue:
         return self._value.device.partition(":")[0] if isinstance(self._value, Tensor) else "cpu"
 
     def data_ptr(self) -> int:
-        return _native.address(self._value._ready_for()) if isinstance(self._value, Tensor) else int(self._value.ctypes.data)
+        return (
+            _native.address(self._value._ready_for())
+            if isinstance(self._value, Tensor)
+            else int(self._value.ctypes.data)
+        )
 
     def tensor_size_in_bytes(self) -> int:
         return math.prod(self.shape()) * dtype_of(self._type()).itemsize
@@ -143,7 +147,7 @@ def _at_address(device: str, element_type: Any, shape: Sequence[int], address: i
     size = math.prod(shape) * dtype_of(type_name).itemsize
     if size and not address:
         raise InputError("the buffer's address is null")
-    memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    memory = memoryview((ctypes.c_char * size).from_address(address) if size else bytearray())
     return np.frombuffer(memory, dtype_of(type_name)).reshape(shape)
 
 
@@ -186,7 +190,9 @@ class IOBinding:
         device = _device_named(device_type, device_id)
         if buffer_ptr is not None and (element_type is None or shape is None):
             raise InputError("a buffer needs its element_type and shape")
-        self._outputs[name] = device if buffer_ptr is None else self._buffer(device, element_type, shape or (), buffer_ptr)
+        self._outputs[name] = (
+            device if buffer_ptr is None else self._buffer(device, element_type, shape or (), buffer_ptr)
+        )
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._results)

@@ -189,7 +189,8 @@ static Value *const *add_loop(Builder *b, const Loop *loop, const Subgraph *body
     return add_node(b, &op_loop, &(LoopAttrs){body->graph, loop->carried}, 2 + loop->carried, own, 1, body);
 }
 
-/* The trips from `first_trip` on as a node, or NULL, with no failure, if the carried values still change rank or type. */
+/* The trips from `first_trip` on as a node, or NULL, with no failure, if the carried values still change rank or type.
+ */
 static Value *const *try_rest(Builder *b, const Loop *loop, Value *const *state, int64_t first_trip) {
     Value *most = loop->most ? build_with(b, MAP_SUB, loop->most, (double)first_trip) : NULL;
     Loop rest = {most, state[0], loop->carried, state + 1, loop->body, first_trip};
@@ -208,7 +209,8 @@ static bool takes_trip(Builder *b, const Loop *loop, Value *going, int trip) {
     int64_t most = INT64_MAX;
     bool is_open = loop->most && !read_known(b, loop->most, &most);
     return trip < most &&
-           (!is_open || lowering_decide(b, build_with(b, MAP_GREATER, loop->most, trip), build_read_dim, "the trip count")) &&
+           (!is_open ||
+            lowering_decide(b, build_with(b, MAP_GREATER, loop->most, trip), build_read_dim, "the trip count")) &&
            (!going || lowering_decide(b, going, build_read_dim, "the loop's condition"));
 }
 

@@ -48,4 +48,4 @@ Value *build_positions(Builder *b, fr_type type, Dim count); /* 0, 1, ... */
 Value *build_widened(Builder *b, Value *x);                  /* floats narrower than f32 as f32; the rest as it is */
 Value *build_scaled(Builder *b, Value *x, double factor);    /* x itself if the factor is 1 */
 Value *build_polynomial(Builder *b, Value *x, int count, const double *terms); /* highest power first */
-Value *build_biased(Builder *b, Value *x, Value *bias);      /* x itself if the bias is NULL */
+Value *build_biased(Builder *b, Value *x, Value *bias);                        /* x itself if the bias is NULL */

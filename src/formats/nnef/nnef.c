@@ -100,8 +100,11 @@ static fr_status read_source(Opening *opening, Source **source, fr_error *error)
     Graph *fed = NULL, *graph = NULL;
     if (load->feed_count)
         fed = read_graph(opening, &(GraphRequest){.select = load->feed, .select_count = load->feed_count}, error);
-    const GraphRequest request = {.select = load->select, .feed = load->feed, .select_count = load->select_count,
-        .feed_count = load->feed_count, .fed = fed};
+    const GraphRequest request = {.select = load->select,
+                                  .feed = load->feed,
+                                  .select_count = load->select_count,
+                                  .feed_count = load->feed_count,
+                                  .fed = fed};
     if (!error->status && !opening->deferred)
         graph = read_graph(opening, &request, error);
     if (graph && !opening->deferred && !load->select_count && !load->feed_count && pulsed_lacks_lengths(graph))

@@ -157,7 +157,8 @@ static fr_status open_model(const LoadRequest *request, Source **source, fr_erro
     OnnxModel *model = NEW(OnnxModel);
     if (!model)
         return fail_memory(error);
-    model->source = (Source){.references = 1, .format = "onnx", .describe = onnx_describe, .lower = onnx_lower, .destroy = destroy};
+    model->source =
+        (Source){.references = 1, .format = "onnx", .describe = onnx_describe, .lower = onnx_lower, .destroy = destroy};
     model->file = buffer_retain(request->bytes);
     model->files = request->files;
     Definitions d = {0};

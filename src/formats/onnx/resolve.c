@@ -200,8 +200,8 @@ static fr_status resolve(Resolver *r) {
     TRY(resolve_graph(r, &r->model->graph, &r->model->opsets));
     TRY(text_status(&r->missing_list, r->error));
     if (r->missing_count)
-        return fail(r->error, FR_UNSUPPORTED, "%d unsupported operator%s: %.600s. You can " CUSTOM_ADVICE, r->missing_count,
-                    r->missing_count > 1 ? "s" : "", text_view(&r->missing_list));
+        return fail(r->error, FR_UNSUPPORTED, "%d unsupported operator%s: %.600s. You can " CUSTOM_ADVICE,
+                    r->missing_count, r->missing_count > 1 ? "s" : "", text_view(&r->missing_list));
     for (int i = 0; i < r->tensors.count; i++)
         TRY(onnx_load_tensor(r->model, r->tensors.at[i], r->error));
     return onnx_find_channel_block(r->model, r->error);

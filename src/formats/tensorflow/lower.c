@@ -211,8 +211,12 @@ static void lower_operator(Scope *scope, const TfNode *node) {
     TfValue *args = TF_ARRAY(scope->session, TfValue, node->data_count);
     for (int i = 0; args && i < node->data_count; i++)
         args[i] = evaluate(scope, node->inputs[i]);
-    TfCall c = {
-        .b = scope->b, .session = scope->session, .op_name = node->op_name, .attrs = node->attrs, .input_count = node->data_count, .args = args};
+    TfCall c = {.b = scope->b,
+                .session = scope->session,
+                .op_name = node->op_name,
+                .attrs = node->attrs,
+                .input_count = node->data_count,
+                .args = args};
     if (!args || builder_failed(scope->b))
         return;
     if (node->callee_count) {

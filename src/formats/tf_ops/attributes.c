@@ -55,7 +55,8 @@ static TfIntegers parse_integers(Bytes list, Pool *pool, fr_error *error) {
 static TfReals parse_reals(Bytes list, Pool *pool, fr_error *error) {
     int64_t count = proto_repeated(list, LIST_FLOATS, WIRE_FIXED32, sizeof(float), NULL, error);
     float *numbers = count ? tf_pool_array(pool, count, sizeof(float), error) : NULL;
-    return (TfReals){numbers ? proto_repeated(list, LIST_FLOATS, WIRE_FIXED32, sizeof(float), numbers, error) : 0, numbers};
+    return (TfReals){numbers ? proto_repeated(list, LIST_FLOATS, WIRE_FIXED32, sizeof(float), numbers, error) : 0,
+                     numbers};
 }
 
 static void parse_value(Bytes value, TfAttr *attr, Pool *pool, fr_error *error) {

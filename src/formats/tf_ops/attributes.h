@@ -21,8 +21,8 @@ typedef struct TfAttr {
     const char *text;    /* also a function's name */
     TfIntegers integers; /* also a shape, whose count is -1 if its rank is unknown */
     TfReals reals;
-    Bytes tensor;        /* a TensorProto */
-    Bytes list;          /* an AttrValue.ListValue */
+    Bytes tensor; /* a TensorProto */
+    Bytes list;   /* an AttrValue.ListValue */
 } TfAttr;
 
 typedef struct TfAttrs {

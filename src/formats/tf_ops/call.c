@@ -13,7 +13,8 @@ const TfOperator *tf_find_operator(const char *name) {
     static const TfOperator *const tables[] = {
         tf_elementwise_ops, tf_shape_ops,     tf_layer_ops,     tf_convolution_ops, tf_slicing_ops, tf_reduction_ops,
         tf_indexing_ops,    tf_variable_ops,  tf_list_ops,      tf_block_ops,       tf_image_ops,   tf_matrix_ops,
-        tf_segment_ops,     tf_detection_ops, tf_recurrent_ops, tf_signal_ops,      tf_random_ops, tf_colour_ops, tf_complex_ops, tf_filter_ops, tf_ragged_ops};
+        tf_segment_ops,     tf_detection_ops, tf_recurrent_ops, tf_signal_ops,      tf_random_ops,  tf_colour_ops,
+        tf_complex_ops,     tf_filter_ops,    tf_ragged_ops};
     for (int i = 0; i < COUNT_OF(tables); i++)
         for (const TfOperator *op = tables[i]; op->name; op++)
             if (strcmp(op->name, name) == 0)

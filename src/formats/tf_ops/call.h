@@ -73,9 +73,10 @@ typedef struct TfOperator {
     { .name = __VA_ARGS__ } /* a row that leaves out its last members */
 
 /* Each ends with a row that has no name. */
-extern const TfOperator tf_block_ops[], tf_colour_ops[], tf_complex_ops[], tf_filter_ops[], tf_ragged_ops[], tf_convolution_ops[], tf_detection_ops[], tf_elementwise_ops[], tf_image_ops[],
-    tf_indexing_ops[], tf_layer_ops[], tf_list_ops[], tf_matrix_ops[], tf_random_ops[], tf_recurrent_ops[],
-    tf_reduction_ops[], tf_segment_ops[], tf_shape_ops[], tf_signal_ops[], tf_slicing_ops[], tf_variable_ops[];
+extern const TfOperator tf_block_ops[], tf_colour_ops[], tf_complex_ops[], tf_filter_ops[], tf_ragged_ops[],
+    tf_convolution_ops[], tf_detection_ops[], tf_elementwise_ops[], tf_image_ops[], tf_indexing_ops[], tf_layer_ops[],
+    tf_list_ops[], tf_matrix_ops[], tf_random_ops[], tf_recurrent_ops[], tf_reduction_ops[], tf_segment_ops[],
+    tf_shape_ops[], tf_signal_ops[], tf_slicing_ops[], tf_variable_ops[];
 
 const TfOperator *tf_registered_operator(const char *name);
 const TfOperator *tf_find_operator(const char *name); /* NULL if there is none */

@@ -25,8 +25,7 @@ Value *complex_squared_magnitude(Builder *b, TfValue z) {
 static Value *magnitude_of(Builder *b, TfValue z) {
     Value *x = build_unary(b, MAP_ABS, z.tensor), *y = build_unary(b, MAP_ABS, z.second);
     Value *large = build_binary(b, MAP_MAX, x, y), *small = build_binary(b, MAP_MIN, x, y);
-    Value *ratio =
-        build_select(b, build_binary(b, MAP_EQUAL, x, y), build_like(b, x, 1), build_div(b, small, large));
+    Value *ratio = build_select(b, build_binary(b, MAP_EQUAL, x, y), build_like(b, x, 1), build_div(b, small, large));
     return build_mul(b, large, build_unary(b, MAP_SQRT, build_with(b, MAP_ADD, build_unary(b, MAP_SQUARE, ratio), 1)));
 }
 

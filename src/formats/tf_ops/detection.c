@@ -24,10 +24,11 @@ Value *tf_build_padded_rows(Builder *b, Value *x, Dim rows) {
 static Value *suppress_softly(TfCall *c) {
     Builder *b = c->b;
     Value *overlap = tf_attr(c->attrs, "T")->name ? build_real(b, FR_F32, INFINITY) : float_scalar(b, c->in[3]);
-    Value *const *kept = builder_node(
-        b, &op_soft_nms, NULL,
-        VALUE_LIST(build_unsqueeze(b, build_cast(b, c->in[0], FR_F32), 0), build_to_rank(b, build_cast(b, c->in[1], FR_F32), 3),
-                   build_scalar(b, build_cast(b, c->in[2], FR_I64)), overlap, float_scalar(b, c->in[4]), float_scalar(b, c->in[5])));
+    Value *const *kept = builder_node(b, &op_soft_nms, NULL,
+                                      VALUE_LIST(build_unsqueeze(b, build_cast(b, c->in[0], FR_F32), 0),
+                                                 build_to_rank(b, build_cast(b, c->in[1], FR_F32), 3),
+                                                 build_scalar(b, build_cast(b, c->in[2], FR_I64)), overlap,
+                                                 float_scalar(b, c->in[4]), float_scalar(b, c->in[5])));
     c->out[1] = kept ? build_cast(b, kept[1], type_of(c->in[1])) : NULL;
     return kept ? kept[0] : NULL;
 }
@@ -74,7 +75,8 @@ static void suppress_combined(TfCall *c) {
     Builder *b = c->b;
     if (!check_rank(b, c->in[BOXES], 4, "the boxes") || !check_rank(b, c->in[SCORES], 3, "the scores"))
         return;
-    Dim count = extent_of(c->in[SCORES], 1), classes = extent_of(c->in[SCORES], 2), most = build_read_dim(b, c->in[MOST]);
+    Dim count = extent_of(c->in[SCORES], 1), classes = extent_of(c->in[SCORES], 2),
+        most = build_read_dim(b, c->in[MOST]);
     if (tf_int(c, "pad_per_class", 0))
         most = dim_min(most, dim_mul(build_read_dim(b, c->in[MOST_PER_CLASS]), classes));
     Value *boxes = build_broadcast(b, build_swap_axes(b, c->in[BOXES], 1, 2),
@@ -88,14 +90,16 @@ static void suppress_combined(TfCall *c) {
     Value *is_kept = build_with(b, MAP_GREATER, scores, -INFINITY);
     Value *results[] = {boxes, scores, build_cast(b, build_div(b, places, build_dim(b, FR_I64, count)), FR_F32)};
     for (int i = 0; i < COUNT_OF(results); i++) {
-        Value *shown = build_select(b, i ? is_kept : build_unsqueeze(b, is_kept, 2), results[i], build_like(b, scores, 0));
+        Value *shown =
+            build_select(b, i ? is_kept : build_unsqueeze(b, is_kept, 2), results[i], build_like(b, scores, 0));
         c->out[i] = build_pad_axis(b, shown, 1, DIM(0), dim_sub(most, extent_of(shown, 1)), NULL);
     }
     c->out[3] = build_reduce(b, REDUCE_SUM, build_cast(b, is_kept, FR_I32), 1 << 1, false);
 }
 
 const TfOperator tf_detection_ops[] = {
-    TF_OP("CombinedNonMaxSuppression", suppress_combined, 6, .outputs = "nmsed_boxes nmsed_scores nmsed_classes valid_detections"),
+    TF_OP("CombinedNonMaxSuppression", suppress_combined, 6,
+          .outputs = "nmsed_boxes nmsed_scores nmsed_classes valid_detections"),
     TF_OP("NonMaxSuppression", suppress, 3, 1),
     TF_OP("NonMaxSuppressionV2", suppress, 4, 2),
     TF_OP("NonMaxSuppressionV3", suppress, 5, 3),

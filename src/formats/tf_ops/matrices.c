@@ -95,6 +95,10 @@ static void tensor_diagonal_part(TfCall *c) {
     c->out[0] = build_reshape(c->b, diagonal_of(c->b, square), &half);
 }
 
+static void determinant(TfCall *c) {
+    c->out[0] = BUILD(c->b, &op_determinant, NULL, c->in[0]);
+}
+
 const TfOperator tf_matrix_ops[] = {
     TF_OP("BatchMatMul", matmul, 2),
     TF_OP("BatchMatMulV2", matmul, 2),
@@ -105,6 +109,7 @@ const TfOperator tf_matrix_ops[] = {
     TF_OP("Einsum", einsum, 1),
     TF_OP("MatMul", matmul, 2),
     TF_OP("MatrixBandPart", band_part, 3),
+    TF_OP("MatrixDeterminant", determinant, 1),
     TF_OP("MatrixDiag", matrix_diagonal, 1),
     TF_OP("MatrixDiagPart", matrix_diagonal_part, 1),
     TF_OP("MatrixDiagPartV3", matrix_diagonal_part, 2),

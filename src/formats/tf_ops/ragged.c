@@ -41,7 +41,8 @@ static int read_levels(const TfCall *c, Value **splits) {
     Dim rows = DIM(0);
     ProtoReader r = proto_open(tf_attr(c->attrs, "row_partition_types")->list, b->error);
     while (proto_next(&r) && r.number == LIST_TEXTS) {
-        if (!BUILDER_CHECK(b, input < c->input_count && levels < FR_MAX_RANK, "its partitions do not match their types"))
+        if (!BUILDER_CHECK(b, input < c->input_count && levels < FR_MAX_RANK,
+                           "its partitions do not match their types"))
             return 0;
         Bytes kind = proto_bytes(&r);
         Value *given = build_cast(b, c->in[input++], FR_I64);
@@ -80,7 +81,8 @@ static void ragged_to_dense(TfCall *c) {
     }
     Value *end = build_dims(b, FR_I64, 1, (Dim[]){extent_of(x, 0)}), *start = build_integers(b, 1, (int64_t[]){0});
     Dim rows = asked_or(&asked, 0, extent_of(x, 0));
-    c->out[0] = dim_same(rows, extent_of(x, 0)) ? x : build_squeeze(b, rows_from(b, x, start, end, rows, c->in[FILL]), 0);
+    c->out[0] =
+        dim_same(rows, extent_of(x, 0)) ? x : build_squeeze(b, rows_from(b, x, start, end, rows, c->in[FILL]), 0);
 }
 
 static void ragged_range(TfCall *c) {
@@ -132,13 +134,15 @@ static void fill_empty_rows(TfCall *c) {
     Dim rows = build_read_dim(b, build_index(b, c->in[2], 0, DIM(0))), given = extent_of(c->in[0], 0);
     c->out[2] = build_with(b, MAP_EQUAL, count_each(b, build_index(b, c->in[0], 1, DIM(0)), rows), 0);
     Value *empty = tf_build_true_positions(b, c->out[2]);
-    Value *added = build_pad_axis(b, build_unsqueeze(b, empty, 1), 1, DIM(0), dim_sub(extent_of(c->in[0], 1), DIM(1)), NULL);
+    Value *added =
+        build_pad_axis(b, build_unsqueeze(b, empty, 1), 1, DIM(0), dim_sub(extent_of(c->in[0], 1), DIM(1)), NULL);
     Value *indices = build_concat(b, 0, VALUE_LIST(c->in[0], added));
     Value *values = build_concat(b, 0, VALUE_LIST(c->in[1], build_broadcast_like(b, c->in[3], empty)));
     Value *order = tf_build_top_places(b, build_index(b, indices, 1, DIM(0)), extent_of(indices, 0), false);
     c->out[0] = build_gather(b, indices, order, 0);
     c->out[1] = build_gather(b, values, order, 0);
-    Value *moved = tf_build_scatter_rows(b, order, order, build_positions(b, FR_I64, extent_of(order, 0)), SCATTER_REPLACE);
+    Value *moved =
+        tf_build_scatter_rows(b, order, order, build_positions(b, FR_I64, extent_of(order, 0)), SCATTER_REPLACE);
     c->out[3] = build_slice(b, moved, 0, DIM(0), given, 1);
 }
 

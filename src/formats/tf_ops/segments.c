@@ -69,8 +69,9 @@ static void bincount(TfCall *c) {
     bool is_binary = tf_int(c, "binary_output", 0), by_row = c->mode && rank_of(c->in[0]) == 2;
     Value *ids = build_cast(b, by_row ? c->in[0] : build_unsqueeze(b, build_flat(b, c->in[0]), 0), FR_I64);
     Dim size = build_read_dim(b, c->in[1]), rows = extent_of(ids, 0);
-    Value *weights = is_binary || dim_is(count_of(c->in[2]), 0) ? build_broadcast_like(b, build_like(b, c->in[2], 1), ids)
-                                                                : build_reshape_like(b, c->in[2], ids);
+    Value *weights = is_binary || dim_is(count_of(c->in[2]), 0)
+                         ? build_broadcast_like(b, build_like(b, c->in[2], 1), ids)
+                         : build_reshape_like(b, c->in[2], ids);
     Value *bins = build_full(b, type_of(weights), SHAPE(rows, dim_add(size, DIM(1))), 0);
     ids = build_binary(b, MAP_MIN, ids, build_dim(b, FR_I64, size));
     ScatterAttrs attrs = {1, is_binary ? SCATTER_MAX : SCATTER_ADD};

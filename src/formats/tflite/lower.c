@@ -162,12 +162,16 @@ static void lower_node(Context *context, Builder *b, const LiteGraph *graph, con
     TfValue *args = TF_ARRAY(session, TfValue, node->inputs.count);
     for (int i = 0; args && i < node->inputs.count; i++)
         args[i] = value_of(session, b, graph, values, node->inputs.at[i]);
-    LiteCall call = {
-        {.b = b, .session = session, .op_name = node->op_name, .attrs = node->attrs, .input_count = node->inputs.count, .args = args},
-        context->model,
-        graph,
-        node,
-        args};
+    LiteCall call = {{.b = b,
+                      .session = session,
+                      .op_name = node->op_name,
+                      .attrs = node->attrs,
+                      .input_count = node->inputs.count,
+                      .args = args},
+                     context->model,
+                     graph,
+                     node,
+                     args};
     if (args && !builder_failed(b)) {
         lower_call(&call.call);
         define_results(&call.call, values);

@@ -18,8 +18,9 @@ typedef struct LiteTensor {
     Port port;  /* its type is FR_NO_TYPE for a resource, a list or complex numbers */
     Ints shape; /* as it was converted, without the extents that may vary */
     LiteQuantization quantization;
-    Tensor constant; /* its buffer is the model's. Complex numbers are pairs along one more axis */
-    Tensor block_scales; /* [rows, blocks] if it is quantised in blocks. `constant` is then as op_block_dequantize's codes */
+    Tensor constant;     /* its buffer is the model's. Complex numbers are pairs along one more axis */
+    Tensor block_scales; /* [rows, blocks] if it is quantised in blocks. `constant` is then as op_block_dequantize's
+                            codes */
     bool is_complex, is_variable, is_fed, is_needed;
 } LiteTensor;
 

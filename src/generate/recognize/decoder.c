@@ -121,7 +121,11 @@ static void look_for_past(void *context, Dim dim) {
 }
 
 /* The context stands in for what the model required of its past. */
-static fr_status drop_past(Graph *graph, const Decoding *d, fr_error *error) {
+static bool is_about_past(const Rewrite *r, const Requirement *requirement) {
+    return mentions_past(r->context, requirement->holds);
+}
+
+static fr_status check_free_of_past(const Graph *graph, const Decoding *d, fr_error *error) {
     for (int i = 0; i < graph->nodes.count; i++) {
         Search search = {d, false};
         node_visit_dims(graph->nodes.at[i], look_for_past, &search);
@@ -129,13 +133,6 @@ static fr_status drop_past(Graph *graph, const Decoding *d, fr_error *error) {
             return fail(error, FR_UNSUPPORTED, NO_DECODER "%s depends on the length of the past",
                         node_label(graph->nodes.at[i]).chars);
     }
-    int kept = 0;
-    for (int i = 0; i < graph->requirements.count; i++) {
-        const Requirement *requirement = &graph->requirements.at[i];
-        if (!mentions_past(d, requirement->holds))
-            graph->requirements.at[kept++] = *requirement;
-    }
-    graph->requirements.count = kept;
     return FR_OK;
 }
 
@@ -173,7 +170,8 @@ static fr_status make_decoder(Graph **graph, const DecoderOptions *options, Pool
     TRY(find_windows(*graph, &d, error));
     Pass pass = {.begin = begin, .visit = visit, .end = end, .skip_subgraphs = true};
     TRY(graph_rewrite(graph, &pass, &(Building){.d = &d}, error));
-    TRY(drop_past(*graph, &d, error));
+    TRY(check_free_of_past(*graph, &d, error));
+    TRY(graph_rewrite(graph, &(Pass){.drops = is_about_past, .skip_subgraphs = true}, &d, error));
     if (!follows_one_sequence(*graph))
         return FR_OK;
     if (dim_is_constant(d.step.batch))

@@ -1,5 +1,17 @@
 /* What the attention kernels share: which keys a query sees, and its scores. Q, K and V are factors whose batches are
- * heads. The lines of Q and K are positions, and those of V are features. */
+ * heads. The lines of Q and K are positions, and those of V are features.
+ *
+ * Follows: factor.h, status.h
+ * Parameters:
+ *   Q*, K*, V*                                     the three factors
+ *   DEPTH, HEADS, HEADS_PER_KEY                    of a query; the last two are divisors
+ *   SCALE, [SOFTCAP]                               of the scores
+ *   CAUSAL, WINDOW                                 which keys a query sees; a WINDOW of 0 is none
+ *   [BIAS, BIAS_ROW(i), BIAS_PITCH, BIAS_IS_MASK]  added to the scores, or a mask of them
+ *   [HIDDEN_SCORE, DROPS_HIDDEN]                   the finite score of a hidden key, and whether its weight goes
+ *   [RELATIVE, RELATIVE_ROW(i), RELATIVE_PITCH]    scores by distance
+ *   [RELATIVE_SCALE, RELATIVE_OFFSET, DISTANCES]   their factor, the place of distance 0, and their number
+ *   [LENGTHS, LENGTH_PITCH]                        the keys of each sequence */
 #define HIDDEN (-F32_INFINITY)
 
 typedef struct {

@@ -1,4 +1,8 @@
-/* Joins the PARTS that attention_rows.h left for each query. A thread gives one element of the result. */
+/* Joins the PARTS that attention_rows.h left for each query. A thread gives one element of the result.
+ *
+ * Parameters:
+ *   PARTIAL, Y              what the parts left, and the result
+ *   COUNT, FEATURES, PARTS  the result's elements, those of one query (a divisor), and as above */
 KERNEL {
     BEGIN;
     const index_t position = GROUP * THREADS + THREAD;

@@ -1,6 +1,11 @@
 /* Attention for a few queries, as when decoding. A group takes one query and one of PARTS runs of its keys. Each thread
  * scores a key, and then ACROSS threads share each key's values. With several parts, a group leaves its sums, its peak
- * and its total in PARTIAL, for attention_merge.h. */
+ * and its total in PARTIAL, for attention_merge.h.
+ *
+ * Follows: attention.h, team.h
+ * Parameters:
+ *   [Y], [PARTIAL]          the result, or with several parts their sums
+ *   QUERIES, PARTS, ACROSS  in one head (a divisor); as above */
 #define SLICES (THREADS / ACROSS)
 #define SHARERS 8
 #define add(x, y) ((x) + (y))

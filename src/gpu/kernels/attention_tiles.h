@@ -1,5 +1,10 @@
 /* Attention by tiles of SIDE queries and SIDE keys, with the softmax kept up as it goes, so that no score leaves the
- * group. A thread owns a quad of queries, and for those a quad of each tile's keys and OWN_FEATURES of the result. */
+ * group. A thread owns a quad of queries, and for those a quad of each tile's keys and OWN_FEATURES of the result.
+ *
+ * Follows: attention.h, tile.h
+ * Parameters:
+ *   Y, FEATURES  the result, and its features rounded up to whole quads for each thread
+ *   TILES        of queries, in one head (a divisor) */
 #define SIDE 64
 #define ACROSS (SIDE / 4)
 #define STEP 16 /* of the depth of Q and K */

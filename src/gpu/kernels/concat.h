@@ -1,4 +1,8 @@
-/* Each row of the result, RUN elements long, is a row of every part in turn. A thread moves one vector. */
+/* Each row of the result, RUN elements long, is a row of every part in turn. A thread moves one vector.
+ *
+ * Parameters:
+ *   PARTS(each)           lists the parts: each has packs, and its _start and _end in a row
+ *   Y, COUNT, RUN, WIDTH  the result, its elements, those of a row (a divisor), and those of a vector */
 #define TAKE_PART(part)                                                                                                \
     if (column >= part##_start && column < part##_end) {                                                               \
         part##_pack taken = part##_fetch(env, row, column - part##_start, true);                                       \

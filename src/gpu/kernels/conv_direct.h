@@ -1,6 +1,15 @@
 /* A convolution whose groups are too small for tiles. A thread computes WIDTH adjacent channels of PIXELS adjacent
  * pixels, whose windows overlap, so that it loads each pixel of the image once. Its channels are of one group, or, if
- * A_WIDTH is above 1, each of a group of its own. */
+ * A_WIDTH is above 1, each of a group of its own.
+ *
+ * Follows: factor_image.h, epilogue.h
+ * Parameters:
+ *   B*                                 the weights, as a factor
+ *   COUNT, WIDTH, PIXELS               the result's elements, with rows padded to whole runs; as above
+ *   CHANNELS, GROUP_RESULTS, RUNS      divisors: the result's channels, those of a group, and the runs of pixels in
+ *                                      a row
+ *   KERNEL_ROWS, ROW_TAPS, ROW_STRIDE  the window as rows along the last spatial axis
+ *   UNROLLED                           whether the depth is small enough to unroll */
 #define REACH ((PIXELS - 1) * ROW_STRIDE + ROW_TAPS)
 
 FUNCTION void add_row(Env env, A_Line image, B_Line kernels, index_t row, index_t channel, PRIVATE sum_t *sums) {

@@ -1,5 +1,11 @@
 /* Running totals along LINES of LENGTH elements. A TEAM walks along each line, with ITEMS adjacent elements for each
- * member at a time, and the members' totals are scanned in shared memory by doubling. */
+ * member at a time, and the members' totals are scanned in shared memory by doubling.
+ *
+ * Follows: map.h
+ * Parameters:
+ *   X, X_LINE(i), X_PITCH, Y, Y_LINE(i), Y_PITCH  the operand and the result: where a line starts, and its step
+ *   LINES, LENGTH, TEAM, ITEMS                    as above
+ *   FOLD*, EXCLUSIVE, REVERSE                     how two elements combine; as in CumulateAttrs */
 
 KERNEL {
     BEGIN;

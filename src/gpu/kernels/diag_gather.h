@@ -1,5 +1,9 @@
 /* y[..., i, k] = x[..., i, OFFSET + k - i], or zero outside the row. Reads have no alignment, but writes are vectors.
- */
+ *
+ * Parameters:
+ *   X, ROW_OFFSET(i), STRIDE, AVAILABLE  the operand: where a row starts, its step and its length
+ *   Y, COUNT, LENGTH, QUERIES            the result: its elements, and as divisors its last two extents
+ *   OFFSET, ITEMS                        as above; the vectors of one thread */
 KERNEL {
     BEGIN;
     const index_t first = (GROUP * (ITEMS * THREADS) + THREAD) * Y_WIDTH;

@@ -1,4 +1,7 @@
-/* The fixed part of an epilogue over `width` columns: see stage_epilogue in codegen.h. */
+/* The fixed part of an epilogue over `width` columns: see stage_epilogue in codegen.h.
+ *
+ * Parameters:
+ *   RESULT, [WIDTH]  the result, and the most columns that a thread stores at once */
 #define EPILOGUE_HEAD(width)                                                                                           \
     FUNCTION void apply_##width(Env env, Fetched_##width fetched, index_t row, index_t column,                         \
                                 PRIVATE const anchor_t *sums, PRIVATE RESULT_value *results)

@@ -1,5 +1,12 @@
 /* Stockham's transform of LINES lines of LENGTH pairs, by any radices. A pass of radix r joins transforms of length
- * `done` into ones r times as long, and gives each result as a sum of r terms. ROOTS holds the roots of unity. */
+ * `done` into ones r times as long, and gives each result as a sum of r terms. ROOTS holds the roots of unity.
+ *
+ * Parameters:
+ *   LENGTH, ROOTS          a divisor; as above
+ *   [X, Y, COUNT]          the operand, the result and its pairs, except where the roots are made
+ *   [PASSES(each), SLOTS]  for all passes in one launch: lists them, with DONE* and RADIX*; pairs in shared memory
+ *   [DONE, RADIX]          for one pass in a launch
+ *   [PI, INVERSE]          where the roots are made */
 typedef struct {
     real_t re, im;
 } Complex;

@@ -1,4 +1,10 @@
-/* Every gather. A position of the result has a tuple of indices, and a place in the data that the tuple displaces. */
+/* Every gather. A position of the result has a tuple of indices, and a place in the data that the tuple displaces.
+ *
+ * Follows: indices.h
+ * Parameters:
+ *   X, Y, COUNT                      the data, the result and its elements
+ *   DATA_OFFSET(i), ENTRY_OFFSET(i)  for a position of the result: its place in the data, and its tuple's in the
+ *                                    indices */
 KERNEL {
     BEGIN;
     const index_t position = (GROUP * THREADS + THREAD) * X_WIDTH;

@@ -1,5 +1,15 @@
 /* Where the sums of a product go. When the depth is cut into PARTS of SPAN, they wait in PARTIAL for gemm_total.h.
- */
+ *
+ * Follows: factor.h, epilogue.h
+ * Parameters:
+ *   A*, B*                                          the two factors
+ *   DEPTH, PARTS, SPAN                              as above
+ *   TILE_ROWS, TILE_COLUMNS, OWN_ROWS, OWN_COLUMNS  the sums of a group, and those of a thread
+ *   TILES_DOWN, TILES_ACROSS                        of one product (divisors)
+ *   BATCH_IN_COLUMNS                                whether the batches lie side by side in the result, as a
+ *                                                   convolution's groups do
+ *   [PARTIAL, RESULT_COUNT, RESULT_COLUMNS]         for split-K: the parts' sums, and the result's elements and
+ *                                                   columns */
 
 /* A group's share of the product. */
 typedef struct {

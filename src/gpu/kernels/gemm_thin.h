@@ -1,5 +1,9 @@
 /* A product with few rows, which is bound by reading the second factor once. SLICES threads share the depth of
- * OWN_COLUMNS columns, and neighbours read what is adjacent in memory. */
+ * OWN_COLUMNS columns, and neighbours read what is adjacent in memory.
+ *
+ * Follows: gemm.h
+ * Parameters:
+ *   SLICES  as above */
 #define ACROSS (THREADS / SLICES)
 #define STEP DEPTH_PER_READ(B)
 #define B_READS (OWN_COLUMNS / LINES_PER_READ(B))

@@ -1,5 +1,9 @@
 /* A product by tiles. While a group multiplies one pair of tiles, the next is on its way into the other of two buffers,
- * so that a step needs one barrier. */
+ * so that a step needs one barrier.
+ *
+ * Follows: gemm.h, tile.h
+ * Parameters:
+ *   TILE_DEPTH, BUFFERS  of a step; 2, or 1 where shared memory holds no more */
 #define ACROSS (TILE_COLUMNS / OWN_COLUMNS)
 #define A_SIZE (TILE_DEPTH * PITCH(TILE_ROWS))
 #define B_SIZE (TILE_DEPTH * PITCH(TILE_COLUMNS))

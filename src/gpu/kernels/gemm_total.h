@@ -1,4 +1,9 @@
-/* Adds up the PARTS of a product whose depth was cut, always in the same order, and finishes the result. */
+/* Adds up the PARTS of a product whose depth was cut, always in the same order, and finishes the result.
+ *
+ * Follows: epilogue.h
+ * Parameters:
+ *   PARTIAL, PARTS         the parts' sums, and their number
+ *   COUNT, RESULT_COLUMNS  the result's elements, and its columns (a divisor) */
 KERNEL {
     BEGIN;
     const index_t position = (GROUP * THREADS + THREAD) * WIDTH;

@@ -1,4 +1,11 @@
-/* A thread writes one vector of the last axis, which is either not padded or taken an element at a time. */
+/* A thread writes one vector of the last axis, which is either not padded or taken an element at a time.
+ *
+ * Parameters:
+ *   X, Y, COUNT, [FILL]                             the operand, the result, its elements, and the scalar to fill
+ *                                                   with
+ *   AXES(each), EXTENT*, SOURCE*, BEFORE*, STRIDE*  lists the axes; the result's and the operand's extents, padding,
+ *                                                   strides
+ *   MODE, PAD_*                                     a PadMode, and that type's values */
 
 /* Where a position that may lie outside [0, extent) reads from. */
 FUNCTION index_t source_of(index_t at, index_t extent) {

@@ -1,4 +1,11 @@
-/* A thread pools X_WIDTH channels at one place of the window. */
+/* A thread pools X_WIDTH channels at one place of the window.
+ *
+ * Follows: map.h, window.h
+ * Parameters:
+ *   X, Y, COUNT, [FOUND]                      the image, the result, its elements, and the places of the maxima
+ *   CHANNELS, CHANNEL_PITCH, ALL_TAPS         a divisor; the step between channels; the window's size
+ *   FOLD*, AVERAGES, COUNTS_PADDING, INTEGERS  how two elements combine, and what follows
+ *   UNROLLED                                  whether the window is small enough to unroll */
 
 #define COUNT_PADDED(axis)                                                                                             \
     count *= MIN(TAPS##axis, CEIL_DIV(MAX(INPUT##axis + AFTER##axis - place.origins[axis], 0), DILATION##axis));

@@ -2,7 +2,18 @@
  * step before: the two alternate between the halves of STATES. A GRU that resets before its product needs two PHASES
  * for each step, and leaves the reset state in MEMORY between them. An LSTM keeps its cell state there.
  *
- * A launch takes one phase, the TURNth. If the layer is small, a group for each batch item takes ALL_TURNS instead. */
+ * A launch takes one phase, the TURNth. If the layer is small, a group for each batch item takes ALL_TURNS instead.
+ *
+ * Follows: team.h, status.h
+ * Parameters:
+ *   X, X_ROW(i), X_PITCH                                 the inputs' products, for each step and item
+ *   WEIGHTS, ROW_PITCH, COLUMN_PITCH                     those of the hidden state
+ *   [GATE_BIAS, GATE_BIAS_PITCH, LENGTHS, LENGTH_PITCH]  as in op_recurrent
+ *   Y, STATES, [MEMORY], [UPDATES]                       the result; as above; a GRU's update gates between its
+ *                                                        phases
+ *   STEPS, BATCH, UNITS, GATES                           extents, and the gates of a unit
+ *   REVERSE, WITH_CELLS, [CELL_CLIP]                     as in RecurrentAttrs
+ *   TEAM, PHASES, [TURN], [ALL_TURNS], [ITEM_GROUPS]     as above; the groups of one batch item (a divisor) */
 #define TEAMS (THREADS / TEAM)
 #define sigmoid(x) (1 / (1 + exp(-(x))))
 

@@ -1,6 +1,17 @@
 /* Reduces X, seen as [KEPT, REDUCED], where the kept axes are the ones adjacent in memory, or where the position of an
  * extreme is wanted. A group takes COLUMNS vectors of results, and SLICES threads share each. When results are few,
- * the reduced axis is cut into PARTS whose totals a second launch, with X as those totals, reduces in turn. */
+ * the reduced axis is cut into PARTS whose totals a second launch, with X as those totals, reduces in turn.
+ *
+ * Follows: map.h
+ * Parameters:
+ *   X, Y, [FOUND]                                     the operand, the result, and the positions of its extremes
+ *   KEPT, KEPT_OFFSET(i), REDUCED, REDUCED_OFFSET(i)  the two extents, and where their elements lie
+ *   COLUMNS, BLOCKS, SPAN                             as above; the groups of one part (a divisor); the elements of
+ *                                                     a part
+ *   FOLD*, COUNT, FIRST_LAUNCH, LAST_LAUNCH           how two elements combine; how many a mean is of; which launch
+ *                                                     this is
+ *   POSITIONS, LARGEST, LAST_INDEX                    whether a position is wanted, of which extreme, and of the
+ *                                                     last of equal ones */
 #define SLICES (THREADS / COLUMNS)
 #define ITEMS 4
 

@@ -3,7 +3,16 @@
  *
  * A HELD row is loaded once, into ITEMS vectors of each member's registers. A longer one is read again for each pass.
  * The longest are cut into PARTS of SPAN columns, a group each, and then every pass is a launch: it totals the partial
- * results of the KNOWN_FOLDS, and leaves its own for the next. */
+ * results of the KNOWN_FOLDS, and leaves its own for the next.
+ *
+ * Follows: team.h
+ * Parameters:
+ *   ROWS, COLUMNS, WIDTH                  extents, and the elements of a vector
+ *   TEAM, ITEMS, HELD                     as above
+ *   KNOWN_FOLDS(each), NEW_FOLDS(each)    list the folds that earlier launches did, and this one's
+ *   EMITS, EMITS_ROWS                     whether this launch writes the results for each element, and those for
+ *                                         each row
+ *   SPLIT, [PARTS, SPAN, GROUPS_PER_ROW]  whether rows are cut, and how; the last is a divisor */
 #define STRIDE (TEAM * WIDTH)
 
 #if HELD

@@ -1,6 +1,12 @@
 /* A region without reductions, some of whose inputs are transposed. The elements are seen as [_, ACROSS, BETWEEN,
  * ALONG]: results are adjacent along the last of these axes, and the TURNED inputs along the second. Those are read
- * in their own order into shared memory, a tile at a time. */
+ * in their own order into shared memory, a tile at a time.
+ *
+ * Parameters:
+ *   ACROSS, BETWEEN, ALONG                              as above; BETWEEN is a divisor
+ *   TILE_ACROSS, TILE_ALONG, TILES_ACROSS, TILES_ALONG  a tile, and as divisors how many there are
+ *   TURNED(each), TURNED_WIDTH, WIDTH                   lists the turned inputs; the elements of their vectors, and
+ *                                                       of the others' */
 #define PITCH(Stored) (TILE_ACROSS + CEIL_DIV(4, (int)sizeof(Stored)))
 #define POSITION(across, along) (base + (across) * (BETWEEN * ALONG) + (along))
 #define READS (TILE_ACROSS * TILE_ALONG / (TURNED_WIDTH * THREADS))

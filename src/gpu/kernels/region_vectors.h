@@ -1,5 +1,9 @@
 /* A region without reductions, over COUNT elements in vectors of WIDTH. All loads are issued before the first use.
- * With a PITCH, threads follow the result's memory, where a gap comes after each RUN of elements. */
+ * With a PITCH, threads follow the result's memory, where a gap comes after each RUN of elements.
+ *
+ * Parameters:
+ *   COUNT, WIDTH, ITEMS  as above; the vectors of one thread
+ *   [PITCH, RUN]         as above; PITCH is a divisor */
 FUNCTION index_t position_of(Env env, int item) {
     const index_t slot = ((GROUP * ITEMS + item) * THREADS + THREAD) * WIDTH;
 #ifdef PITCH

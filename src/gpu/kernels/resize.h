@@ -1,5 +1,16 @@
 /* Resamples the middle axis of [OUTER, FROM, INNER] to TO, as resize_taps in ops/resize.c does. Positions are computed
- * in position_t, the widest float that the device has, since nearest sampling turns on their exact halves. */
+ * in position_t, the widest float that the device has, since nearest sampling turns on their exact halves.
+ *
+ * Follows: map.h
+ * Parameters:
+ *   X, Y, COUNT                                           the operand, the result and its elements
+ *   FROM, TO, INNER                                       as above; the last two are divisors
+ *   OUTER_OFFSET(i), AXIS_PITCH, INNER_OFFSET(i)          where the operand's elements lie
+ *   FILTER, GRID, ROUNDING, RESIZE_*, GRID_*, NEAREST_*   as in ResizeAttrs, and those types' values
+ *   HAS_SCALE, SCALE, CROP_START, CROP_END, OUTSIDE_VALUE  likewise
+ *   CUBIC_COEFFICIENT, ANTIALIAS, EXCLUDE_OUTSIDE         likewise
+ *   INTEGERS, ROUNDED, BLENDED_VALUE                      whether the elements are integers; whether a blend is
+ *                                                         rounded; it as an element */
 
 FUNCTION position_t unscaled(Env env, position_t place) {
     const position_t from = (position_t)FROM, to = (position_t)TO;

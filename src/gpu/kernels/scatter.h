@@ -1,6 +1,13 @@
 /* Every scatter, into a Y that already holds the data. The updates are seen as LINES of LENGTH each, such that only
  * those of one line can meet. They must then apply in order, without atomics: so each of a line's OWNERS reads all its
- * indices, and applies the updates whose targets are its own. */
+ * indices, and applies the updates whose targets are its own.
+ *
+ * Follows: indices.h, map.h
+ * Parameters:
+ *   Y, DATA_LINE(i)                          the data, and where a line's targets start
+ *   UPDATES, UPDATE_LINE(i), UPDATE_STEP(i)  the updates, and where they lie
+ *   ENTRY_LINE(i), ENTRY_STEP(i)             where their tuples lie in the indices
+ *   LINES, LENGTH, OWNERS, FOLD*             as above; how an update joins what is there */
 #define BATCH 8
 
 KERNEL {

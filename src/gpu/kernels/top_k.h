@@ -1,6 +1,14 @@
 /* The best BEST elements of each of LINES lines. Lines are cut into RUNS runs of RUN elements, and groups sort those by
  * a bitonic network. If a line has several, each run leaves its best KEPT in KEYS and PLACES, and a second launch,
- * which RANKS, finds the place of each of those by searching the other runs. */
+ * which RANKS, finds the place of each of those by searching the other runs.
+ *
+ * Follows: map.h
+ * Parameters:
+ *   X, X_LINE(i), X_PITCH, Y, Y_LINE(i), Y_PITCH, FOUND  the operand, the values and their places
+ *   LINES, LENGTH, BEST, LARGEST, INTEGERS               extents, and the order to sort by
+ *   RUN, RUNS, KEPT, [KEYS, PLACES], RANKS               as above; RUNS and KEPT are divisors
+ *   [SLOTS], [COUNT]                                     the elements that a sorting group holds; the kept ones of
+ *                                                        all runs, for ranking */
 
 /* The least key comes first, and then the lowest place. */
 FUNCTION key_t key_of(X_value x) {

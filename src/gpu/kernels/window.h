@@ -1,6 +1,11 @@
 /* The sliding window of convolutions and pools. SPATIAL lists the spatial axes from the last. Each has its INPUT and
  * OUTPUT extents, the PITCH of the image, and the window's TAPS, STRIDE, DILATION and padding BEFORE and AFTER.
- * A TRANSPOSED window reads backwards, from an image that is spread STRIDE apart. */
+ * A TRANSPOSED window reads backwards, from an image that is spread STRIDE apart.
+ *
+ * Parameters:
+ *   SPATIAL(each), SPATIAL_AXES                           lists the spatial axes; their number
+ *   INPUT*, OUTPUT*, PITCH*, TAPS*, STRIDE*, DILATION*, BEFORE*, AFTER*  as above, numbered by axis
+ *   IMAGE_PITCH, TRANSPOSED                               from one image of the batch to the next; as above */
 typedef struct {
     index_t offset;                /* of the image */
     index_t origins[SPATIAL_AXES]; /* the coordinates of the first tap */

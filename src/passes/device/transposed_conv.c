@@ -52,7 +52,8 @@ static Value *phase_weights(const Phasing *p) {
     for (int i = p->axes - 1; i >= 0 && weights; i--) {
         const PhaseRange *range = &p->ranges[i];
         Dim stride = DIM(p->window->strides.at[i]), taps = DIM(most_taps(p, i));
-        weights = build_pad_axis(b, weights, 1 + i, DIM(0), dim_sub(dim_mul(taps, stride), value_extent(weights, 1 + i)), NULL);
+        weights = build_pad_axis(b, weights, 1 + i, DIM(0),
+                                 dim_sub(dim_mul(taps, stride), value_extent(weights, 1 + i)), NULL);
         weights = build_slice(b, build_split_axis(b, weights, 1 + i, taps, stride), 1 + i, DIM(0), DIM(range->taps), 1);
         weights = build_slice(b, build_reverse(b, weights, 1 + i), 2 + i, DIM(range->first), DIM(range->count), 1);
         weights = build_merge_axes(b, build_move_axis(b, weights, 2 + i, 0), 0, 2);
@@ -105,7 +106,9 @@ static Value *interleaved(Builder *b, Value *y, int axes) {
     y = build_transpose(b, y, order);
     Shape joined = {.rank = 2 + axes};
     for (int i = 0; y && i < joined.rank; i++)
-        joined.at[i] = i == 0 ? value_extent(y, 0) : i > axes ? value_extent(y, -1) : shape_product(&y->fact.shape, 2 * i - 1, 2 * i + 1);
+        joined.at[i] = i == 0     ? value_extent(y, 0)
+                       : i > axes ? value_extent(y, -1)
+                                  : shape_product(&y->fact.shape, 2 * i - 1, 2 * i + 1);
     return build_reshape(b, y, &joined);
 }
 
@@ -113,7 +116,8 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     if (!has_phases(node))
         return false;
     const Window *window = &ATTRS(node, ConvAttrs)->window;
-    Phasing phasing = {.b = r->b, .window = window, .x = inputs[0], .weights = inputs[1], .axes = window->strides.count};
+    Phasing phasing = {
+        .b = r->b, .window = window, .x = inputs[0], .weights = inputs[1], .axes = window->strides.count};
     Value *y = interleaved(r->b, all_phases(&phasing, 0), phasing.axes);
     for (int i = 0; i < phasing.axes; i++) {
         Dim stride = DIM(window->strides.at[i]);

@@ -35,7 +35,7 @@ static fr_status schedule_variant(const Plan *plan, const Tensor *const *inputs,
     Lowering lowering = {.source = plan->source,
                          .inputs = inputs,
                          .pins = variant->pins,
- .guesses = &variant->guesses,
+                         .guesses = &variant->guesses,
                          .fixed = plan->options.fixed,
                          .fixed_count = plan->options.fixed_count,
                          .keep_constants = plan->options.portable.keep_constants};

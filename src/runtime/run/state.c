@@ -252,7 +252,8 @@ static fr_status run_variant(State *state, const Tensor *const *inputs, Needs ne
     return status;
 }
 
-/* Each try settles one more guess, unless a later guess is checked before an earlier one, or the model draws at random. */
+/* Each try settles one more guess, unless a later guess is checked before an earlier one, or the model draws at random.
+ */
 static fr_status run_until_guessed(State *state, const Tensor *const *inputs, Pin least_pin, Tensor *outputs,
                                    unsigned flags, fr_error *error) {
     enum { MOST_TRIES = 16 * MAX_GUESSES };

@@ -59,7 +59,7 @@ struct State {
     atomic_bool cancelled;
     Observer observer;
     bool assumption_failed; /* the run failed on symbolic extents, and might not at the very shapes */
-    int wrong_guess; /* the number of the guess that the run has disproved, or -1 */
+    int wrong_guess;        /* the number of the guess that the run has disproved, or -1 */
     RunFigures figures;
 };
 

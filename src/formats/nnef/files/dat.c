@@ -109,16 +109,15 @@ static fr_status read_strings(Blob data, StoredTensor *stored, fr_error *error) 
     return FR_OK;
 }
 
-static fr_status read_blocks(Blob data, Packing packing, StoredTensor *stored, fr_error *error) {
+static fr_status read_blocks(Blob data, const char *name, StoredTensor *stored, fr_error *error) {
+    const BlockFormat *format = stored->format = block_format(name);
     size_t columns = 1;
     if (stored->rank >= 2)
         TRY(tensor_measure(FR_U8, stored->rank - 1, stored->shape + 1, &columns, error));
-    if (columns % BLOCK_ELEMENTS)
+    if (columns % (size_t)format->values)
         return fail(error, FR_INVALID_MODEL, "rows of blocks must have a multiple of %d elements, but the shape is %s",
-                    BLOCK_ELEMENTS, extents_label(stored->rank, stored->shape).chars);
-    stored->packing = packing;
-    int64_t shape[] = {stored->shape[0], (int64_t)columns / BLOCK_ELEMENTS,
-                       packing == PACKING_Q8_1 ? Q8_1_BYTES : Q4_0_BYTES};
+                    format->values, extents_label(stored->rank, stored->shape).chars);
+    int64_t shape[] = {stored->shape[0], (int64_t)columns / format->values, format->bytes};
     return tensor_from_blob(data, FR_U8, 3, shape, &stored->data, error);
 }
 
@@ -126,7 +125,7 @@ static fr_status read_complex(Blob data, fr_type type, StoredTensor *stored, fr_
     int64_t shape[FR_MAX_RANK + 1];
     memcpy(shape, stored->shape, sizeof stored->shape);
     shape[stored->rank] = 2;
-    stored->packing = PACKING_COMPLEX;
+    stored->is_complex = true;
     return tensor_from_blob(data, type, stored->rank + 1, shape, &stored->data, error);
 }
 
@@ -143,9 +142,9 @@ static fr_status read_items(const DatHeader *header, Blob data, StoredTensor *st
         if (code == CODE_STRING)
             return read_strings(data, stored, error);
         if (code == CODE_Q4_0 || code == CODE_Q4_0_SEQUENTIAL)
-            return read_blocks(data, code == CODE_Q4_0 ? PACKING_Q4_0 : PACKING_Q4_0_SEQUENTIAL, stored, error);
+            return read_blocks(data, code == CODE_Q4_0 ? "q4_0" : "q4_0_sequential", stored, error);
         if (code == CODE_Q8_1 || code == CODE_Q8_1 + 1)
-            return read_blocks(data, PACKING_Q8_1, stored, error);
+            return read_blocks(data, "q8_1", stored, error);
         if (standard_type(code, header->bits / 2))
             return read_complex(data, standard_type(code, header->bits / 2), stored, error);
     } else if (header->vendor == VENDOR_FERRULE && memchr(header->parameters, 0, sizeof header->parameters)) {
@@ -188,7 +187,7 @@ fr_status dat_header(const StoredTensor *stored, size_t bytes, unsigned char *he
             return fail(error, FR_LIMIT_EXCEEDED, "a saved tensor's extents must be below 2^32");
         made.shape[axis] = (uint32_t)stored->shape[axis];
     }
-    if (stored->packing == PACKING_Q4_0 || type == FR_STRING) {
+    if (stored->format || type == FR_STRING) {
         made.vendor = VENDOR_TRACT;
         made.code = type == FR_STRING ? CODE_STRING : CODE_Q4_0;
         made.bits = UINT32_MAX;

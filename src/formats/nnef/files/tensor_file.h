@@ -2,28 +2,24 @@
 #pragma once
 
 #include "formats/bundle.h"
+#include "tensor/blocks.h"
 #include "tensor/tensor.h"
 
-enum { DAT_HEADER_BYTES = 128, BLOCK_ELEMENTS = 32, Q4_0_BYTES = 18, Q8_1_BYTES = 36 };
+enum { DAT_HEADER_BYTES = 128 };
 
-typedef enum Packing {
-    PACKING_NONE,
-    PACKING_COMPLEX,         /* the data has a last axis of 2 that the shape lacks */
-    PACKING_Q4_0,            /* the data of these three is u8 [rows, blocks, bytes of a block] */
-    PACKING_Q4_0_SEQUENTIAL, /* tract's first layout: a byte holds two neighbours */
-    PACKING_Q8_1
-} Packing;
+#define SAVED_BLOCKS "q4_0" /* the one block format that is written */
 
 typedef struct StoredTensor {
-    Tensor data; /* dense, and a view of the file where it can be; the caller releases it */
-    Packing packing;
-    int rank; /* as the file declares them */
+    Tensor data;               /* dense, and a view of the file where it can be; the caller releases it */
+    const BlockFormat *format; /* if so, the data is u8 [rows, blocks, bytes of a block] */
+    bool is_complex;           /* the data has a last axis of 2 that the shape lacks */
+    int rank;                  /* as the file declares them */
     int64_t shape[FR_MAX_RANK];
 } StoredTensor;
 
 fr_status dat_read(Blob file, StoredTensor *stored, fr_error *error);
 
-/* The header for a tensor whose elements take `bytes` in the file. Only PACKING_NONE and PACKING_Q4_0 are written. */
+/* The header for a tensor whose elements take `bytes` in the file. */
 fr_status dat_header(const StoredTensor *stored, size_t bytes, unsigned char *header, fr_error *error);
 void dat_add_strings(const Tensor *strings, Text *contents);
 bool dat_type_is_portable(fr_type type); /* whether tract reads it too */

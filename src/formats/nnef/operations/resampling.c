@@ -69,7 +69,7 @@ static ResizeAttrs read_resampler(const Call *call) {
                                         [GRID_ALIGN_CORNERS] = "align_corners",
                                         [GRID_ASYMMETRIC] = "asymmetric",
                                         [GRID_TF_HALF_PIXEL] = "tf_half_pixel_for_nn",
- [GRID_CROP] = "tf_crop_and_resize",
+                                        [GRID_CROP] = "tf_crop_and_resize",
                                         NULL};
     static const char *const filters[] = {
         [RESIZE_NEAREST] = "nearest", [RESIZE_LINEAR] = "linear", [RESIZE_CUBIC] = "cubic", NULL};

@@ -1,5 +1,6 @@
 /* Where tensors come from: inputs, files, literals, resources and nested models. */
 #include "formats/archives/tar.h"
+#include "formats/layers/blocks.h"
 #include "formats/nnef/operations/operations.h"
 
 #include <stdlib.h>
@@ -78,36 +79,9 @@ static const void *find_safetensor(Model *model, const char *label) {
     return map_get_text(&model->safetensors, label);
 }
 
-/* A field of every block, as a view of the file: [rows, blocks], and then `count` elements unless that is 0. */
-static Value *block_field(Builder *b, const Tensor *blocks, fr_type type, int64_t offset, int64_t count) {
-    int64_t size = (int64_t)type_size(type);
-    Tensor field = {.type = type,
-                    .rank = count ? 3 : 2,
-                    .shape = {blocks->shape[0], blocks->shape[1], count},
-                    .strides = {blocks->strides[0] / size, blocks->strides[1] / size, count != 0}};
-    tensor_place(&field, blocks->buffer, blocks->offset + (tensor_count(blocks) ? offset : 0));
-    return builder_tensor(b, &field);
-}
-
-static Value *value_of_blocks(Builder *b, const StoredTensor *stored) {
-    const Tensor *blocks = &stored->data;
-    Value *scales = block_field(b, blocks, FR_F16, 0, 0);
-    if (stored->packing == PACKING_Q8_1)
-        return BUILD(b, &op_dequantize, &(QuantizeAttrs){.type = FR_F32},
-                     block_field(b, blocks, FR_I8, Q8_1_BYTES - BLOCK_ELEMENTS, BLOCK_ELEMENTS),
-                     build_unsqueeze(b, build_cast(b, scales, FR_F32), 2));
-    BlockAttrs attrs = {.bits = 4,
-                        .block_size = BLOCK_ELEMENTS,
-                        .columns = blocks->shape[1] * BLOCK_ELEMENTS,
-                        .split_nibbles = stored->packing == PACKING_Q4_0,
-                        .type = FR_F32};
-    return BUILD(b, &op_block_dequantize, &attrs,
-                 block_field(b, blocks, FR_U8, Q4_0_BYTES - BLOCK_ELEMENTS / 2, BLOCK_ELEMENTS / 2), scales);
-}
-
 static Value *value_of_stored(Builder *b, const StoredTensor *stored, const Shape *declared) {
     Shape shape = shape_of_extents(stored->rank, stored->shape);
-    bool has_blocks = stored->packing >= PACKING_Q4_0;
+    bool has_blocks = stored->format != NULL;
     /* To NNEF, axes of extent 1 at the end make no difference; and tract stores blocks as a matrix. */
     bool agrees = shape_is_constant(declared) && dim_same(shape_count(&shape), shape_count(declared));
     for (int axis = 0; !has_blocks && axis < shape.rank && axis < declared->rank; axis++)
@@ -115,8 +89,9 @@ static Value *value_of_stored(Builder *b, const StoredTensor *stored, const Shap
     if (!BUILDER_CHECK(b, agrees, "its shape is %s, but the graph declares %s", shape_label(&shape).chars,
                        shape_label(declared).chars))
         return NULL;
-    Value *value = has_blocks ? value_of_blocks(b, stored) : builder_tensor(b, &stored->data);
-    return stored->packing == PACKING_COMPLEX ? value : build_reshape(b, value, declared);
+    Value *value = has_blocks ? build_from_blocks(b, stored->format, builder_tensor(b, &stored->data))
+                              : builder_tensor(b, &stored->data);
+    return stored->is_complex ? value : build_reshape(b, value, declared);
 }
 
 static Item lower_variable(const Call *call) {

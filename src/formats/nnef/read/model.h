@@ -73,7 +73,7 @@ const char *reader_join(Reader *reader, const char *first, const char *second); 
 typedef struct GraphRequest {
     const char *const *select, *const *feed; /* as in a LoadRequest */
     int select_count, feed_count;
-    const Graph *fed; /* whose outputs have the facts of the fed tensors */
+    const Graph *fed;            /* whose outputs have the facts of the fed tensors */
     const Graph *pulsed, *whole; /* see pulsed.c: the first reading, and the widened one unless that failed */
     bool widens;
 } GraphRequest;
@@ -86,7 +86,8 @@ bool pulsed_lacks_lengths(const Graph *graph);
 void pulsed_widen_input(Model *model, const char *name, Fact *fact);
 void pulsed_add_lengths(Reader *reader, const Graph *pulsed, const Graph *whole);
 
-/* A position in a stream may be written with the symbol for its length, which is endless until the stream is flushed. */
+/* A position in a stream may be written with the symbol for its length, which is endless until the stream is flushed.
+ */
 Dim pulsed_position(Model *model, Dim position);
 
 /* assertions.c */

@@ -2,8 +2,8 @@
  *
  * So the document is read once more as one pulse of the whole stream's length, in which a delay adds frames at the
  * front and padding adds them at the end. Each output's extent is then its delay plus its length. */
-#include "formats/nnef/read/model.h"
 #include "ops/pulsed.h"
+#include "formats/nnef/read/model.h"
 #include "tensor/boxed.h"
 
 #include <string.h>

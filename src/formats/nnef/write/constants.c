@@ -34,7 +34,7 @@ static const Variable *store(Sheet *sheet, const Tensor *data, const Tensor *sca
 
 static Shape declared_shape(const Variable *variable) {
     const Tensor *data = &variable->data;
-    return variable->scales.type ? *SHAPE(DIM(data->shape[0]), DIM(data->shape[1] * BLOCK_ELEMENTS))
+    return variable->scales.type ? *SHAPE(DIM(data->shape[0]), DIM(data->shape[1] * block_format(SAVED_BLOCKS)->values))
                                  : shape_of_extents(data->rank, data->shape);
 }
 
@@ -138,15 +138,16 @@ const char *constant_inline(Sheet *sheet, const Tensor *tensor, const char *wish
     return declaration(sheet, store(sheet, tensor, NULL, false, wish));
 }
 
-/* u8 [rows, blocks, Q4_0_BYTES] */
+/* u8 [rows, blocks, bytes of a block] */
 static fr_status interleave_blocks(const Variable *variable, Tensor *blocks, fr_error *error) {
+    const BlockFormat *format = block_format(SAVED_BLOCKS);
     const Tensor *codes = &variable->data;
-    int64_t shape[] = {codes->shape[0], codes->shape[1], Q4_0_BYTES};
+    int64_t shape[] = {codes->shape[0], codes->shape[1], format->bytes};
     TRY(tensor_allocate(FR_U8, 3, shape, blocks, error));
     Tensor scale_field = tensor_over(FR_F16, 2, shape, blocks->data), code_field = *blocks;
     for (int axis = 0; axis < 2; axis++)
         scale_field.strides[axis] = blocks->strides[axis] / 2;
-    TRY(tensor_slice(&code_field, 2, Q4_0_BYTES - codes->shape[2], codes->shape[2], 1, error));
+    TRY(tensor_slice(&code_field, 2, format->low.offset, codes->shape[2], 1, error));
     tensor_copy(&scale_field, &variable->scales);
     tensor_copy(&code_field, codes);
     return FR_OK;
@@ -171,11 +172,11 @@ fr_status write_variables(const Writer *writer, Archive *archive, fr_error *erro
     for (int i = 0; i < writer->variables.count && status == FR_OK; i++) {
         const Variable *variable = writer->variables.at[i];
         Shape shape = declared_shape(variable);
-        StoredTensor stored = {.packing = variable->scales.type ? PACKING_Q4_0 : PACKING_NONE, .rank = shape.rank};
+        StoredTensor stored = {.format = variable->scales.type ? block_format(SAVED_BLOCKS) : NULL, .rank = shape.rank};
         Text strings = {0};
         shape_extents(&shape, stored.shape);
-        status = stored.packing ? interleave_blocks(variable, &stored.data, error)
-                                : tensor_densify(&variable->data, &stored.data, error);
+        status = stored.format ? interleave_blocks(variable, &stored.data, error)
+                               : tensor_densify(&variable->data, &stored.data, error);
         if (status == FR_OK)
             status = add_file(variable, &stored, &strings, archive, error);
         text_free(&strings);

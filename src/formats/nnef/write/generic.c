@@ -70,7 +70,8 @@ static const char *text_of_results(Sheet *sheet, const Node *node) {
 void write_generic(Sheet *sheet, const Node *node) {
     Writer *writer = sheet->writer;
     if (node->epilogue || op_named(node->op->name) != node->op)
-        writer_fail(writer, FR_UNSUPPORTED, "%s is made for a device or calls the program, and cannot be saved", node_label(node).chars);
+        writer_fail(writer, FR_UNSUPPORTED, "%s is made for a device or calls the program, and cannot be saved",
+                    node_label(node).chars);
     writer->needs[NEEDS_EXTENSION] = true;
     Text call = {0};
     text_printf(&call, EXTENSION_PREFIX "%s(%s", node->op->name, operand_list(sheet, node->input_count, node->inputs));

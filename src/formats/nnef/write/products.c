@@ -24,7 +24,8 @@ static bool write_matmul(Sheet *sheet, const Node *node) {
 static const char *q4_0_matrix(Sheet *sheet, const Node *node, int first) {
     const BlockAttrs *attrs = node->attrs;
     const Value *codes = node->inputs[first], *scales = node->inputs[first + 1];
-    bool is_q4_0 = attrs->bits == 4 && attrs->block_size == BLOCK_ELEMENTS && attrs->columns % BLOCK_ELEMENTS == 0 &&
+    int values = block_format(SAVED_BLOCKS)->values;
+    bool is_q4_0 = attrs->bits == 4 && attrs->block_size == values && attrs->columns % values == 0 &&
                    attrs->split_nibbles && !attrs->int8_activations && !node_input(node, first + 2) &&
                    value_type(scales) == FR_F16 && codes->constant && scales->constant && tensor_count(codes->constant);
     return is_q4_0 ? q4_0_operand(sheet, codes, scales) : NULL;

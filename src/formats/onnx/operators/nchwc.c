@@ -80,9 +80,9 @@ const OnnxOperatorSet onnx_nchwc = OPERATOR_SET(CHANNEL_BLOCKS, operators);
  * tell: training gives each output channel a size of its own, which reading at the wrong width mixes up. */
 typedef struct Survey {
     Map initializers;
-    Map blocked; /* the names of blocked images, to the filters that made them, or else to `no_filters` */
-    int block;   /* 0 while either would do */
-    double lead; /* how much likelier the filters are in narrow blocks than in wide ones, as a logarithm */
+    Map blocked;      /* the names of blocked images, to the filters that made them, or else to `no_filters` */
+    int block;        /* 0 while either would do */
+    double lead;      /* how much likelier the filters are in narrow blocks than in wide ones, as a logarithm */
     int64_t channels; /* that were weighed */
     bool out_of_memory;
 } Survey;

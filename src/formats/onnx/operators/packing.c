@@ -1,6 +1,9 @@
 /* Pack and Unpack: small codes as a stream of bits. Both regroup digits twice, through single bits. */
+#include "formats/layers/blocks.h"
 #include "formats/layers/indexing.h"
 #include "formats/onnx/operators.h"
+
+#include <string.h>
 
 enum { MOST_DIGITS = 63 };
 
@@ -67,7 +70,26 @@ static void pack_or_unpack(OnnxCall *c) {
     c->out[0] = build_cast(b, build_move_axis(b, x, -1, axis), packs ? stored : FR_U8);
 }
 
+static void dequantize_packed(OnnxCall *c) {
+    static const char prefix[] = "gguf:";
+    Builder *b = c->b;
+    const char *name = attr_text(c, "format", "");
+    const BlockFormat *format = strncmp(name, prefix, strlen(prefix)) == 0 ? block_format(name + strlen(prefix)) : NULL;
+    if (!format) {
+        builder_fail(b, FR_UNSUPPORTED, "the block format '%.40s' is not supported", name);
+        return;
+    }
+    Shape shape = build_read_shape(b, attr_value(c, "shape"));
+    if (!BUILDER_CHECK(b, shape.rank && type_of(c->in[0]) == FR_U8, "it needs a shape, and bytes"))
+        return;
+    Dim rows = shape_product(&shape, 0, shape.rank - 1),
+        blocks = dim_div(shape.at[shape.rank - 1], DIM(format->values));
+    Value *y = build_from_blocks(b, format, build_reshape(b, c->in[0], SHAPE(rows, blocks, DIM(format->bytes))));
+    c->out[0] = build_cast(b, build_reshape(b, y, &shape), attr_type(c, "output_dtype", FR_F32));
+}
+
 static const OnnxOperator operators[] = {
+    {"DequantizePacked", dequantize_packed, 1, 0, ANY_DEVICE, "format output_dtype shape"},
     {"Pack", pack_or_unpack, 1, true, ANY_DEVICE, "axis bits group_size output_type radix"},
     {"Unpack", pack_or_unpack, 2, false, ANY_DEVICE, "axis bits group_size radix"},
 };

@@ -3,7 +3,15 @@
  * A group takes TILE_QUERIES queries of one head, and the keys in rounds. A warp set of SET_WARPS warps takes STRIPS
  * times 16 queries for each of its warps, and WARP_KEYS of each round's keys. The SPLIT warp sets that share queries
  * merge their results at the end. attention_mma.cu or attention_wgmma.cu lays out the keys and values, and multiplies.
- */
+ *
+ * Follows: softmax.cu, attention_mma.cu, attention_wgmma.cu
+ * Parameters:
+ *   Q, K, V, Q_*, K_*, V_*              the operands, their strides, and whether each is aligned to 16 bytes
+ *   HEAD_SIZE, SHARING                  of a query or key; query heads for each key head (a divisor)
+ *   TILES                               of queries, in one head (a divisor)
+ *   STRIPS, RESIDENT                    as above; groups that a multiprocessor is to hold at once
+ *   STAGE_BYTES, VALUES_AT, QUERIES_AT  in shared memory: a round's size, its values' place in it, and the queries'
+ *                                       place */
 
 #define RUNS (WARP_KEYS / 32)
 #define SET_QUERIES (SET_WARPS * STRIPS * 16)

@@ -1,4 +1,6 @@
-/* Attention's two products by mma.sync. `queries` is where the lane's first load_matrices reads. */
+/* Attention's two products by mma.sync. `queries` is where the lane's first load_matrices reads.
+ *
+ * Follows: softmax.cu */
 
 #define SET_WARPS 1
 #define VALUE_PITCH (2 * VALUE_DEPTH + 16)

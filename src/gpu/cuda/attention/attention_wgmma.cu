@@ -1,5 +1,7 @@
 /* Attention's two products by Hopper's warp groups. Keys and values lie in swizzled panels of 64 elements for each key.
- * `queries` is where the lane's first load_matrices reads. */
+ * `queries` is where the lane's first load_matrices reads.
+ *
+ * Follows: softmax.cu */
 
 #define SET_WARPS 4
 #define PANEL_BYTES (ROUND_KEYS * 128)

@@ -1,7 +1,21 @@
 /* What the attention kernels share: which keys a query sees, and the running softmax over accumulators.
  *
  * Keys lie interleaved in shared memory, so that of each run of 32 a thread scores eight adjacent ones, for two queries
- * eight rows apart. `scores` holds runs of 16 values, as the tensor cores give them. */
+ * eight rows apart. `scores` holds runs of 16 values, as the tensor cores give them.
+ *
+ * Follows: warp.cu
+ * Parameters:
+ *   OUT                                             the result
+ *   HEADS, QUERIES, KEYS                            extents; HEADS is a divisor
+ *   DEPTH, VALUE_DEPTH, VALUE_SIZE                  the heads' padded sizes, and a value's true one
+ *   TILE_QUERIES, WARP_KEYS, STRIPS, SPLIT          the tile config, as attention.cu describes it
+ *   SCALE, SCALE_IS_POSITIVE, SOFTCAP, HAS_SOFTCAP  of the scores
+ *   CAUSAL, WINDOW                                  which keys a query sees; a WINDOW of 0 is none
+ *   HAS_BIAS, [BIAS], BIAS_*                        added to the scores, or a mask if BIAS_IS_MASK; its strides
+ *   FILLS_HIDDEN, HIDDEN_SCORE, DROPS_HIDDEN        whether a hidden key has a finite score, which, and whether its
+ *                                                   weight goes
+ *   HAS_RELATIVE, [RELATIVE], RELATIVE_*            scores by distance: their strides, scale, offset and length
+ *   HAS_LENGTHS, [LENGTHS, LENGTHS_STRIDE]          the keys of each sequence */
 
 #define LOG2_E 1.44269504f
 /* Whether scores stay unscaled until the exponential, where the scale costs nothing. */

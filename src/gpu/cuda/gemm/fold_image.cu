@@ -1,6 +1,14 @@
 /* Prepares an image with few channels for the tensor cores. It is padded, and each FOLD rows (the vertical stride)
  * become one, whose pixels hold PIXEL elements. A row of the kernel then covers one contiguous run, which the product
- * reads as that many channels. A thread writes one chunk. */
+ * reads as that many channels. A thread writes one chunk.
+ *
+ * Follows: warp.cu
+ * Parameters:
+ *   FROM, TO                                          the image, and the folded one
+ *   IMAGES, HEIGHT, WIDTH, CHANNELS                   the image's extents
+ *   IMAGE_STRIDE, Y_STRIDE, X_STRIDE, CHANNEL_STRIDE  and its strides
+ *   FOLD, PIXEL, TOP, LEFT                            as above; the padding before the first row and column
+ *   FOLDED_HEIGHT, FOLDED_WIDTH                       of the result (divisors) */
 
 KERNEL {
     BEGIN;

@@ -1,7 +1,20 @@
 /* What the two product kernels share: the order of tiles, a convolution's windows, and the way from sums to results.
  *
  * Each of BATCHES products has ROWS by COLUMNS results, and a depth of BLOCKS blocks of 128 bytes. A *piece* is the
- * eight adjacent sums of one row that a thread holds; a warp's pieces cover 8 rows by 32 columns. */
+ * eight adjacent sums of one row that a thread holds; a warp's pieces cover 8 rows by 32 columns.
+ *
+ * Follows: warp.cu, epilogue.h, hopper.cu
+ * Parameters:
+ *   B, B_IS_BATCHED, B_IS_CONSTANT               the packed second operand
+ *   ROWS, COLUMNS, PADDED_COLUMNS, BLOCKS        as above
+ *   TILE_ROWS, TILE_COLUMNS, STAGES, SPLIT       the tile config: a tile, the blocks in flight, and the parts of the
+ *                                                depth
+ *   TILES, ROW_TILES, COLUMN_TILES, ROWS_FIRST   how many tiles there are, and which way their numbers run
+ *   SPATIAL, BLOCKS_PER_TAP                      a convolution's spatial axes, or 0; the blocks of depth in one tap
+ *   OUT_*, TAPS_*, STEP_*, DILATION_*, BEFORE_*  for X, Y and Z: the result's extent and the window
+ *   GROUP_COLUMNS, GROUP_CHANNELS                of one group of a grouped convolution, or 0
+ *   STORES_PAIRS                                 whether two threads join their pieces for a wider store
+ *   SPARE_REGISTERS                              that the epilogue may use for operands loaded early */
 
 #define BLOCK_DEPTH (8 * CHUNK)
 #define BANDS (TILE_COLUMNS / 32)

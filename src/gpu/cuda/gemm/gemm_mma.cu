@@ -1,7 +1,13 @@
 /* Matrix product and implicit-GEMM convolution by mma.sync, for every card with tensor cores.
  *
  * A group computes one tile. Its warps form SPLIT layers of ROW_WARPS by COLUMN_WARPS, and each layer takes its share
- * of every block's four steps, which keeps a small tile's multiprocessor busy. */
+ * of every block's four steps, which keeps a small tile's multiprocessor busy.
+ *
+ * Follows: gemm.cu
+ * Parameters:
+ *   A, A_STRIDE               the first operand, and from one of its matrices or images to the next
+ *   CHANNELS, IN_*, STRIDE_*  its depth for one tap; for X, Y and Z, the image's extent and stride
+ *   ROW_WARPS, COLUMN_WARPS   as above */
 
 #define WARPS (THREADS / 32)
 #define STRIPS (TILE_ROWS / ROW_WARPS / 16) /* of one warp */

@@ -3,7 +3,14 @@
  * One thread feeds a ring of STAGES blocks through the TMA, and CONSUMERS warp groups multiply them. The consumers form
  * TEAMS teams: one works on each tile together; two take tiles in turn, so that one's epilogue hides behind the other's
  * products. A group stays for as many tiles as there are. A cluster is either a PAIR of tiles, one above the other,
- * that share the copies of their columns, or one tile whose depth is SPLIT among its groups. */
+ * that share the copies of their columns, or one tile whose depth is SPLIT among its groups.
+ *
+ * Follows: gemm.cu
+ * Parameters:
+ *   A_IS_BATCHED                            whether the first operand's tensor map has an axis for the batch
+ *   CONSUMERS, TEAMS, PAIR                  as above
+ *   RESIDENT                                groups that a multiprocessor is to hold at once
+ *   CONSUMER_REGISTERS, PRODUCER_REGISTERS  for each thread of either role */
 
 #define CLUSTER (PAIR * SPLIT)
 #define TEAM_WARPS (4 * CONSUMERS / TEAMS)

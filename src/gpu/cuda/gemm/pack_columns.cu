@@ -1,7 +1,15 @@
 /* Lays out a product's second operand as both product kernels want it in shared memory, so that a tile is one plain
  * copy: [batch][block][column][128 bytes of depth], with the columns interleaved and each column's eight chunks
  * swizzled. Every tap of a convolution starts a block of its own, and all padding is zero. A thread writes one chunk.
- */
+ *
+ * Follows: warp.cu
+ * Parameters:
+ *   FROM, TO                                              the operand, and the packed one
+ *   BATCHES, COLUMNS, CHANNELS                            the operand's extents
+ *   BATCH_OFFSET(i), TAP_OFFSET(i), COLUMN_STRIDE, CHANNEL_STRIDE  where its elements lie
+ *   PADDED_COLUMNS, BLOCKS, BLOCKS_PER_TAP                the packed extents (divisors)
+ *   FOLD, [PIXEL, KERNEL_HEIGHT, KERNEL_WIDTH]            for an image that fold_image.cu has folded
+ *   COLUMNS_PER_GROUP, MERGED_GROUPS                      of a grouped convolution, whose small groups share a tile */
 
 #define BLOCK_DEPTH (8 * CHUNK)
 

@@ -1,5 +1,11 @@
 /* Copies a product's first operand, whatever its strides, into dense rows padded with zeros to whole chunks. A thread
- * writes one chunk, and neighbouring threads follow the axis along which the source is contiguous. */
+ * writes one chunk, and neighbouring threads follow the axis along which the source is contiguous.
+ *
+ * Follows: warp.cu
+ * Parameters:
+ *   FROM, TO                                  the operand, and the dense one
+ *   ROWS, ROW_OFFSET(i), DEPTH, DEPTH_STRIDE  its extents, and where its elements lie
+ *   CHUNKS, ALONG_DEPTH                       in a row of the result; whether the source is contiguous that way */
 
 KERNEL {
     BEGIN;
