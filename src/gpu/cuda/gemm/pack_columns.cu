@@ -9,7 +9,7 @@
  *   BATCH_OFFSET(i), TAP_OFFSET(i), COLUMN_STRIDE, CHANNEL_STRIDE  where its elements lie
  *   PADDED_COLUMNS, BLOCKS, BLOCKS_PER_TAP                the packed extents (divisors)
  *   FOLD, [PIXEL, KERNEL_HEIGHT, KERNEL_WIDTH]            for an image that fold_image.cu has folded
- *   COLUMNS_PER_GROUP, MERGED_GROUPS                      of a grouped convolution, whose small groups share a tile */
+ *   [COLUMNS_PER_GROUP, MERGED_GROUPS]                    of a grouped convolution, whose small groups share a tile */
 
 #define BLOCK_DEPTH (8 * CHUNK)
 
