@@ -1,8 +1,9 @@
 """Chats with SmolLM2, or any model that takes ChatML. Each line of the input is a turn, and Ctrl-C ends an answer.
 
-Needs `pip install ferrule[text]`. The folder holds tokenizer.json and model.onnx, the latter perhaps in onnx/:
+Needs `pip install '.[text]'` in a checkout. The folder holds tokenizer.json and model.onnx, the latter perhaps in onnx/.
+The package optimum[onnxruntime] exports one:
 
-    hf download HuggingFaceTB/SmolLM2-135M-Instruct tokenizer.json onnx/model.onnx --local-dir smollm2
+    optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct smollm2
     python examples/chat.py smollm2
 """
 

@@ -1,6 +1,6 @@
 """Ranks sentences by how near in meaning they are to a query, with all-MiniLM-L6-v2 on the best device present.
 
-Needs `pip install ferrule[text]`. The first run downloads the model (90 MB) from Hugging Face.
+Needs `pip install '.[text]'` in a checkout. The first run downloads the model (90 MB) from Hugging Face.
 """
 
 import argparse

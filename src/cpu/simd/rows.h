@@ -36,10 +36,13 @@ static float row_largest(const float *row, int64_t count) {
     return join_lanes(fold_row(row, count, -INFINITY, greater, greater), greater);
 }
 
+/* A denormal weight adds nothing beside the largest, which is 1, and would slow every product that reads it. */
 static float row_exponentiate(float *row, float top, int64_t count) {
     Floats sum = {0};
     FOR_HOT_VECTORS(count, {
-        Floats x = exp2_quick((load_part(row + i, n) - top) * LOG2_E);
+        Floats x = (load_part(row + i, n) - top) * LOG2_E;
+        Words vanishes = (Words)(x < -125);
+        x = choose(vanishes, splat(0), exp2_quick(choose(vanishes, splat(0), x)));
         store_part(row + i, x, n);
         sum += n == LANES ? x : choose(first_lanes(n), x, splat(0));
     });

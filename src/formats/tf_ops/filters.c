@@ -67,7 +67,7 @@ static Value *filtered(const TfCall *c, const Filter *filter, Value *x, int axis
     Builder *b = c->b;
     float step = 1 / (float)tf_demand_real(c, build_index(b, c->in[2], 0, DIM(axis - 1)), "the scale");
     float width = tf_int(c, "antialias", 1) ? fmaxf(step, 1) : 1, reach = (float)filter->radius * width;
-    if (!BUILDER_CHECK(b, step > 0 && reach < INT32_MAX, "the scale must be above zero"))
+    if (!BUILDER_CHECK(b, step > 0 && reach < 0x1p31F, "the scale must be above zero"))
         return NULL;
     Value *from = build_cast(b, build_dim(b, FR_I32, extent_of(x, axis)), FR_F32);
     Value *centres = build_sub(b, build_scaled(b, build_with(b, MAP_ADD, column_of_positions(b, extent), 0.5), step),
