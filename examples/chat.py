@@ -1,6 +1,6 @@
 """Chats with SmolLM2, or any model that takes ChatML. Each line of the input is a turn, and Ctrl-C ends an answer.
 
-Needs `pip install '.[text]'` in a checkout. The folder holds tokenizer.json and model.onnx, the latter perhaps in onnx/.
+Needs `pip install '.[text]'` in a checkout. The folder holds tokenizer.json, and model.onnx or onnx/model.onnx.
 The package optimum[onnxruntime] exports one:
 
     optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct smollm2

@@ -99,6 +99,6 @@ for name in "auto", "auto", "cpu":
 
 
 def test_the_command_says_once_why_auto_passed_over_a_gpu(old_card, model_file):
-    command = [COMMAND, "dump", model_file, "--device", "auto"]
+    command = [COMMAND, "bench", model_file]
     done = subprocess.run(command, env=os.environ | old_card, capture_output=True, text=True, check=True)
     assert done.stderr.count("running on cpu: cuda cannot be used") == 1
