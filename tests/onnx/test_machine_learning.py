@@ -5,7 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import ferrule
-from support.onnx_models import assert_like_peer, normal, one_node, parsed, run
+from support.onnx_models import assert_like_peer, normal, one_node, parsed, run, run_peer
 from support.onnx_suite import assert_agrees
 
 rng = np.random.default_rng(0)
@@ -70,7 +70,6 @@ def case(name: str, operand, outputs: int = 1, **attributes):
             )
             for how in ("SUM", "AVERAGE", "MIN", "MAX")
         ),
-        case("TreeEnsembleRegressor", X, n_targets=1, post_transform="PROBIT", **forest("target_", 1, True)),
         *(
             case(
                 "TreeEnsembleClassifier",
@@ -146,6 +145,18 @@ def case(name: str, operand, outputs: int = 1, **attributes):
 )
 def test_operator(device, model, feed):
     assert_like_peer(device, model, feed)
+
+
+def test_probit(device):
+    """By Winitzki's approximation, which ONNX Runtime uses too, but with few digits left near one half."""
+    trees = forest("target_", 1, True) | {"n_targets": 1}
+    (p,) = run_peer(*one_node("ai.onnx.ml.TreeEnsembleRegressor", [X], **trees))
+    x = 2 * p.astype(np.float64) - 1
+    v = 2 / (np.pi * 0.147) + np.log1p(-x * x) / 2
+    expected = np.sign(x) * np.sqrt(2 * (np.sqrt(v * v - np.log1p(-x * x) / 0.147) - v))
+    model, feed = one_node("ai.onnx.ml.TreeEnsembleRegressor", [X], post_transform="PROBIT", **trees)
+    np.testing.assert_allclose(run_peer(model, feed)[0], expected, atol=1e-3)
+    np.testing.assert_allclose(run(model, feed, device)[0], expected, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,11 @@ static Value *probit(Builder *b, Value *p) {
     Value *v = build_with(b, MAP_ADD, build_scaled(b, logarithm, 0.5), 2 / (M_PI * a));
     Value *root =
         build_unary(b, MAP_SQRT, build_sub(b, build_unary(b, MAP_SQUARE, v), build_scaled(b, logarithm, 1 / a)));
-    Value *size = build_unary(b, MAP_SQRT, build_scaled(b, build_unary(b, MAP_RELU, build_sub(b, root, v)), 2));
+    // Where v is positive, root - v cancels, so it is taken as (root^2 - v^2) / (root + v).
+    Value *gap =
+        build_select(b, build_with(b, MAP_GREATER, v, 0),
+                     build_div(b, build_scaled(b, logarithm, -1 / a), build_add(b, root, v)), build_sub(b, root, v));
+    Value *size = build_unary(b, MAP_SQRT, build_scaled(b, gap, 2));
     return build_mul(b, build_unary(b, MAP_SIGN, x), size);
 }
 
