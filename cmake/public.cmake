@@ -4,7 +4,9 @@ add_library(ferrule_shared SHARED $<TARGET_OBJECTS:ferrule_objects>)
 set_target_properties(ferrule_shared PROPERTIES EXPORT_NAME ferrule VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(ferrule_shared PRIVATE $<IF:$<PLATFORM_ID:Darwin>,LINKER:-dead_strip,LINKER:--gc-sections>)
 target_link_libraries(ferrule_shared PRIVATE ${absorbed})
-target_link_options(ferrule_shared PRIVATE $<IF:$<PLATFORM_ID:Darwin>,LINKER:-exported_symbol$<COMMA>_fr_*,LINKER:--exclude-libs=ALL>)
+if(absorbed)
+  target_link_options(ferrule_shared PRIVATE $<IF:$<PLATFORM_ID:Darwin>,LINKER:-exported_symbol$<COMMA>_fr_*,LINKER:--exclude-libs=ALL>)
+endif()
 
 # Visibility means nothing to an archive. So the objects become one, whose hidden symbols can be made local.
 set(sealed ${PROJECT_BINARY_DIR}/ferrule.o)
