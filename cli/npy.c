@@ -119,7 +119,8 @@ static fr_status decode_numbers(const Header *header, const unsigned char *data,
 }
 
 /* No string grows, since UTF-8 takes at most the four bytes of a stored character. Returns its length. */
-static size_t decode_string(const Header *header, const unsigned char *element, char *string) {
+/* NumPy pads with zeros. But a lone string of bytes with zeros inside it is a file, and its last zeros are its own. */
+static size_t decode_string(const Header *header, bool is_alone, const unsigned char *element, char *string) {
     size_t length = 0;
     if (header->kind == 'S')
         memcpy(string, element, length = header->element_size);
@@ -128,9 +129,10 @@ static size_t decode_string(const Header *header, const unsigned char *element, 
         memcpy(&code, element + at, sizeof code);
         length += unicode_to_utf8(header->is_big_endian ? __builtin_bswap32(code) : code, string + length);
     }
+    size_t whole = length;
     while (length && !string[length - 1])
         length--;
-    return length;
+    return is_alone && header->kind == 'S' && memchr(string, 0, length) ? whole : length;
 }
 
 static fr_status decode_strings(const Header *header, const unsigned char *data, Array *array, fr_error *error) {
@@ -140,7 +142,7 @@ static fr_status decode_strings(const Header *header, const unsigned char *data,
     size_t *lengths = allocate(header->count, sizeof *lengths);
     for (size_t i = 0; i < header->count; i++) {
         strings[i] = chars + i * size;
-        lengths[i] = decode_string(header, data + i * size, chars + i * size);
+        lengths[i] = decode_string(header, header->count == 1, data + i * size, chars + i * size);
     }
     fr_status status = fr_tensor_new_strings(header->rank, header->shape, strings, lengths, &array->tensor, error);
     free(lengths);

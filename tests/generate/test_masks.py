@@ -106,11 +106,13 @@ FAMILIES = {
 
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("attention", ["eager", "sdpa"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "attention"),
+    # transformers has no sdpa for the other two.
+    [(family, "eager") for family in FAMILIES] + [(family, "sdpa") for family in ("gpt2", "opt", "mistral")],
+)
 def test_the_masks_of_transformers(family, attention, tmp_path):
     transformers = pytest.importorskip("transformers")
     config = transformers.AutoConfig.for_model(family, **SIZES, **FAMILIES[family])
-    attention = "eager" if family == "gpt_neo" else attention
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
     assert_follows_peer(export_decoder(model, tmp_path / "model.onnx"), "cpu", [11, 1, 1, 4], 1e-4)

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import ferrule
-from support.harness import COMMAND, SHARED, ferrule_command, sample
+from support.harness import COMMAND, SHARED, sample
 
 # Its expected values cap the scores after the mask. The standard and ONNX Runtime cap them first.
 DISPUTED = "burn-attention_qk_output_2"
@@ -28,18 +28,10 @@ def test_nnef_cases(shared: Path, device: str) -> None:
     judge(sample(cases, 4) if device == "opencl" else cases, "--", "--device", device)
 
 
-def runs_directly(case: Path) -> bool:
-    (model,) = case.glob("model.*")
-    return (
-        model.suffix != ".pb"
-        or "unsupported" not in ferrule_command("dump", model, "--device", "cpu", status=None).stderr
-    )
-
-
 @pytest.mark.parametrize("kind", ["nnef", "onnx", "tensorflow", "tflite"])
 def test_round_trip(shared: Path, kind: str) -> None:
     cases = sample(sorted(case for case in (shared / "cases" / kind).iterdir() if case.name != DISPUTED), 20)
-    judge([case for case in cases if runs_directly(case)], "--round-trip", "--", "--device", "cpu")
+    judge(cases, "--round-trip", "--", "--device", "cpu")
 
 
 def test_the_disputed_case_agrees_with_onnxruntime(shared: Path, tmp_path: Path) -> None:
