@@ -73,3 +73,7 @@ Value *build_polynomial(Builder *b, Value *x, int count, const double *terms) {
         sum = build_with(b, MAP_ADD, build_mul(b, sum, x), terms[i]);
     return sum;
 }
+
+Value *build_extent(Builder *b, Dim extent) {
+    return build_cast(b, build_dim(b, FR_I32, extent), FR_F32);
+}

@@ -47,5 +47,6 @@ Value *build_broadcast_like(Builder *b, Value *x, const Value *like);
 Value *build_positions(Builder *b, fr_type type, Dim count); /* 0, 1, ... */
 Value *build_widened(Builder *b, Value *x);                  /* floats narrower than f32 as f32; the rest as it is */
 Value *build_scaled(Builder *b, Value *x, double factor);    /* x itself if the factor is 1 */
+Value *build_extent(Builder *b, Dim extent);                 /* an f32 scalar */
 Value *build_polynomial(Builder *b, Value *x, int count, const double *terms); /* highest power first */
 Value *build_biased(Builder *b, Value *x, Value *bias);                        /* x itself if the bias is NULL */

@@ -64,10 +64,10 @@ static Value *kept_scores(const TfCall *c, Value *boxes) {
                         build_scalar(b, build_cast(b, c->in[MOST_PER_CLASS], FR_I64)), float_scalar(b, c->in[OVERLAP]),
                         float_scalar(b, c->in[THRESHOLD]));
     Value *none = build_broadcast_like(b, build_like(b, apart, -INFINITY), apart);
-    Value *ones = build_full(b, FR_F32, SHAPE(extent_of(kept, 0)), INFINITY);
-    Value *caps = BUILD(b, &op_scatter_nd, &(ScatterAttrs){0}, none, kept, ones);
-    Value *capped = build_select(b, build_with(b, MAP_GREATER, caps, 0), apart, none);
-    return build_merge_axes(b, build_reshape_like(b, capped, scores), 1, 2);
+    Value *marks = build_full(b, FR_BOOL, SHAPE(extent_of(kept, 0)), 1);
+    Value *unmarked = build_broadcast_like(b, build_integer(b, FR_BOOL, 0), apart);
+    Value *shown = build_select(b, BUILD(b, &op_scatter_nd, &(ScatterAttrs){0}, unmarked, kept, marks), apart, none);
+    return build_merge_axes(b, build_reshape_like(b, shown, scores), 1, 2);
 }
 
 /* Each class is suppressed alone, and the best of all are given, padded with zeros. */

@@ -51,7 +51,7 @@ static Value *where_true(Builder *b, Value *condition, Value *x) {
 
 /* `pixels` and `weights` are f32 [results, span]. A pixel of no weight is left out, so that its NaN stays its own. */
 static Value *weighted_sum(Builder *b, Value *x, int axis, Value *pixels, Value *weights) {
-    Value *last = build_cast(b, build_dim(b, FR_I32, dim_sub(extent_of(x, axis), DIM(1))), FR_F32);
+    Value *last = build_extent(b, dim_sub(extent_of(x, axis), DIM(1)));
     Value *taps = build_gather(b, x, build_cast(b, build_binary(b, MAP_MIN, pixels, last), FR_I32), axis);
     for (int inner = axis + 1; inner < rank_of(x); inner++)
         weights = build_unsqueeze(b, weights, -1);
@@ -69,7 +69,7 @@ static Value *filtered(const TfCall *c, const Filter *filter, Value *x, int axis
     float width = tf_int(c, "antialias", 1) ? fmaxf(step, 1) : 1, reach = (float)filter->radius * width;
     if (!BUILDER_CHECK(b, step > 0 && reach < 0x1p31F, "the scale must be above zero"))
         return NULL;
-    Value *from = build_cast(b, build_dim(b, FR_I32, extent_of(x, axis)), FR_F32);
+    Value *from = build_extent(b, extent_of(x, axis));
     Value *centres = build_sub(b, build_scaled(b, build_with(b, MAP_ADD, column_of_positions(b, extent), 0.5), step),
                                build_scaled(b, build_index(b, c->in[3], 0, DIM(axis - 1)), step));
     Value *first = build_unary(b, MAP_RELU, build_unary(b, MAP_CEIL, build_with(b, MAP_SUB, centres, reach + 0.5)));
@@ -90,8 +90,7 @@ static Value *averaged(const TfCall *c, Value *x, int axis, Dim extent) {
     Builder *b = c->b;
     Dim ends = tf_int(c, "align_corners", 0) ? dim_less(DIM(1), extent) : DIM(0);
     Dim from = dim_sub(extent_of(x, axis), ends), to = dim_sub(extent, ends);
-    Value *step = build_div(b, build_cast(b, build_dim(b, FR_I32, from), FR_F32),
-                            build_cast(b, build_dim(b, FR_I32, to), FR_F32));
+    Value *step = build_div(b, build_extent(b, from), build_extent(b, to));
     Value *results = column_of_positions(b, extent);
     Value *low = build_mul(b, results, step), *high = build_mul(b, build_with(b, MAP_ADD, results, 1), step);
     Value *pixels =

@@ -2,10 +2,6 @@
 #include "formats/layers/layers.h"
 #include "formats/tf_ops/call.h"
 
-static Value *build_extent(Builder *b, Dim extent) {
-    return build_cast(b, build_dim(b, FR_I32, extent), FR_F32);
-}
-
 /* TensorFlow rounds a product of floats, which may fall on the other side of a pixel's edge than the exact one. */
 static Value *nearest_pixels(Builder *b, Value *x, int axis, Dim to, bool centres) {
     Dim from = extent_of(x, axis);
