@@ -83,7 +83,10 @@ static Value *q4_0_matmul(Builder *b, Value *x, const Row *row) {
     int64_t lines = row->first.at[0], depth = row->first.at[1];
     Value *codes = build_slice(b, constant(b, FR_U8, &(Ints){3, {lines, depth / 32, 18}}), 2, DIM(2), DIM(16), 1);
     Value *scales = constant(b, FR_F16, &(Ints){2, {lines, depth / 32}});
-    return BUILD(b, &op_block_matmul, (&(BlockAttrs){4, 32, depth, true, .type = row->type}), x, codes, scales);
+    return BUILD(
+        b, &op_block_matmul,
+        (&(BlockAttrs){.bits = 4, .block_size = 32, .split_nibbles = true, .columns = depth, .type = row->type}), x,
+        codes, scales);
 }
 
 static Value *conv(Builder *b, Value *x, const Row *row) {

@@ -1,8 +1,11 @@
 #include "generation.h"
 
-#include <stdlib.h>
+#include "inputs.h"
 
-enum { DEFAULT_PROMPT = 128, DEFAULT_GENERATED = 128, LONGEST_CHUNK = 512, MOST_ROUNDS = 101 };
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_PROMPT = 128, DEFAULT_GENERATED = 128, MOST_ROUNDS = 101, PAGE_TOKENS = 32 };
 
 static long long prompt_length(const Arguments *arguments) {
     return arguments->prompt >= 1 ? (long long)arguments->prompt : DEFAULT_PROMPT;
@@ -25,9 +28,39 @@ fr_status session_make_decoder(Session *session, fr_error *error) {
     TRY(status);
     fr_model_free(session->model);
     session->model = decoder;
-    if (is_timed)
-        strings_take(&arguments->plan_options,
-                     format_text("shape=tokens=1,%lld", prompt < LONGEST_CHUNK ? prompt : LONGEST_CHUNK));
+    return FR_OK;
+}
+
+/* Every page is the one for padding, which is all that a run without a generator has. */
+fr_status session_invent_step(Session *session, fr_error *error) {
+    if (input_named(session->model, "window_pages", strlen("window_pages")) < 0 || session->inputs[0])
+        return FR_OK;
+    int64_t count = 1;
+    for (const char *const *option = strings_view(&session->arguments.plan_options); option && *option; option++)
+        if (strncmp(*option, "shape=tokens=", strlen("shape=tokens=")) == 0)
+            count = strtoll(strrchr(*option, strchr(*option, ',') ? ',' : '=') + 1, NULL, 10);
+    const struct {
+        const char *name;
+        int64_t length, first, step;
+    } tables[] = {{"tokens", count, 1, 0},
+                  {"positions", count, 0, 1},
+                  {"owners", count, 0, 0},
+                  {"starts", 2, 0, count},
+                  {"lengths", 1, count, 0},
+                  {"cells", 1, 0, 0},
+                  {"pages", count / PAGE_TOKENS + 1, 0, 0},
+                  {"window_pages", count / PAGE_TOKENS + 1, 0, 0},
+                  {"picks", 1, count - 1, 0}};
+    for (int i = 0; i < COUNT_OF(tables); i++) {
+        int port = input_named(session->model, tables[i].name, strlen(tables[i].name));
+        if (port < 0 || session->inputs[port])
+            continue;
+        int rank = fr_model_input(session->model, port)->rank == 2 ? 2 : 1;
+        TRY(fr_tensor_new(NULL, FR_I32, rank, (int64_t[]){1, tables[i].length} + 2 - rank, 0, &session->inputs[port],
+                          error));
+        for (int64_t k = 0; k < tables[i].length; k++)
+            ((int32_t *)fr_tensor_data(session->inputs[port]))[k] = (int32_t)(tables[i].first + k * tables[i].step);
+    }
     return FR_OK;
 }
 

@@ -48,7 +48,8 @@ static void print_overview(FILE *stream) {
     fputs("Ferrule runs neural networks on GPUs and CPUs.\n\nusage: ferrule COMMAND [MODEL] [FLAGS]\n\n", stream);
     for (int i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
-    fputs("\nexamples:\n"
+    fputs("\nThe Python package adds `ferrule chat MODEL`, and models by name as hf:OWNER/NAME[/FILE].\n"
+          "\nexamples:\n"
           "  ferrule dump model.onnx\n"
           "  ferrule run model.onnx --inputs x.npz --output y.npz\n"
           "  ferrule bench model.onnx --device cuda --precision f16\n\n"
@@ -109,6 +110,10 @@ int main(int count, char **words) {
     for (int i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
             return execute(&commands[i], count - 2, words + 2);
+    if (strcmp(name, "chat") == 0) {
+        fputs("ferrule: chat " NEEDS_PYTHON "\n", stderr);
+        return EXIT_USAGE;
+    }
     if (strcmp(name, "--version") == 0) {
         printf("ferrule %s\n", fr_version());
         return EXIT_SUCCESS;

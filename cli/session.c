@@ -34,6 +34,8 @@ static fr_status refuse_to_replace(const Session *session, const char *path, fr_
 
 fr_status session_load(Session *session, fr_error *error) {
     const Arguments *arguments = &session->arguments;
+    if (strncmp(arguments->operands.at[0], "hf:", strlen("hf:")) == 0)
+        return fail(error, FR_INVALID_ARGUMENT, "loading by name " NEEDS_PYTHON);
     TRY(fr_model_load(arguments->operands.at[0], strings_view(&arguments->load_options), &session->model, error));
     TRY(refuse_to_replace(session, arguments->output, error));
     TRY(refuse_to_replace(session, arguments->trace, error));
@@ -65,6 +67,7 @@ static bool fits_port(const fr_tensor *input, const fr_port *port) {
 }
 
 fr_status session_invent_inputs(Session *session, fr_error *error) {
+    TRY(session_invent_step(session, error));
     for (int i = 0; i < session->input_count; i++) {
         const fr_port *port = fr_model_input(session->model, i);
         if (session->arguments.pulse && session->inputs[i] && !fits_port(session->inputs[i], port))

@@ -4,6 +4,9 @@
 #include "arguments.h"
 #include "json.h"
 
+#define NEEDS_PYTHON                                                                                                   \
+    "comes with the Python package: run `pip install '.[text]'` in Ferrule's source, and use its `ferrule`"
+
 typedef struct Session {
     Arguments arguments;
     fr_model *model;

@@ -292,12 +292,13 @@ FR_API fr_tensor *fr_builder_attribute(fr_builder *builder, const char *name);
  *     device=NAME           as for fr_device_open; "auto" by default
  *     threads=N             on the CPU; by default as many as the process may use
  *     precision=P           compute in f32, tf32, f16 or bf16; by default as saved. Inputs and outputs keep their types
- *     quantize=Q            round float matrices to q4_0; q4_0_int8 also lets a CPU round their other operand to 8 bits
- *     keep_f32=NODE         leave this node out of `precision`; repeatable
+ *     quantize=Q            round float matrices to q4_k_m, q6_k, q8_0, q4_0_int8 or q4_0. All but the last also let a
+ * CPU round their other operand to 8 bits keep_f32=NODE         leave this node out of `precision`; repeatable
  *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
  *     set=SYMBOL=N          fix a symbolic extent; repeatable
  *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable
  *     memory_limit=BYTES    on each state's working memory. plan_memory_limit=BYTES is on all states and the weights
+ *     device_memory=BYTES   of a GPU that a language model may take; by default what is free. The rest runs on the CPU
  *     fold=SWITCH           compute what depends on constants alone while preparing; on by default
  *     flush_denormals=SWITCH   let the CPU take floats below 1.2e-38 for zero, which is faster on some; off by default
  *     tune=SWITCH           time candidate kernels on a GPU; on by default
@@ -306,6 +307,12 @@ FR_API fr_tensor *fr_builder_attribute(fr_builder *builder, const char *name);
  *     cache=FOLDER          for compiled kernels; empty for none; by default in the user's cache folder
  *     cache_read_only=SWITCH   off by default */
 FR_API fr_status fr_plan_new(const fr_model *model, const char *const *options, fr_plan **plan, fr_error *error);
+
+/* The same, with reports of how far a stage has come: "rounding", then "loading". They come from any thread, one at a
+ * time, and only during the call. */
+typedef void (*fr_progress)(void *context, const char *stage, double fraction);
+FR_API fr_status fr_plan_new_reporting(const fr_model *model, const char *const *options, fr_progress report,
+                                       void *context, fr_plan **plan, fr_error *error);
 FR_API void fr_plan_free(fr_plan *plan);
 FR_API fr_device *fr_plan_device(const fr_plan *plan);
 
@@ -405,7 +412,7 @@ FR_API int fr_stream_axis(const fr_stream *stream, int output);
  * docs/language-models.md says which models can. */
 
 /* From a language model that takes past keys and values, makes one that keeps them in place, for fr_generator_new.
- * Options:
+ * A GGUF file or a checkpoint folder loads as such a one, and this sets its context. Options:
  *
  *     context=N      the most tokens in a sequence; by default 4096, or the model's limit if that is less
  *     set=SYMBOL=N   fix a symbol; repeatable */
@@ -416,7 +423,7 @@ FR_API fr_status fr_model_decoder(const fr_model *model, const char *const *opti
  * that fails or is cancelled leaves it valid, with every token that was appended or reported. Options:
  *
  *     batch=N   rows, each of its own length; 1 by default. An empty row is passed over
- *     chunk=N   the most tokens of a row in one run, which bounds the working memory; 512 by default */
+ *     chunk=N   the most tokens in one step, which bounds the working memory; by default what suits the device */
 FR_API fr_status fr_generator_new(const fr_plan *plan, const char *const *options, fr_generator **generator,
                                   fr_error *error);
 FR_API fr_status fr_generator_clone(const fr_generator *generator, fr_generator **clone, fr_error *error);
@@ -443,6 +450,8 @@ FR_API fr_status fr_generator_logits(fr_generator *generator, fr_tensor **logits
  *     temperature=X   0, the default, takes the likeliest token
  *     top_k=N         draw from so many of the likeliest; 0, the default, for all
  *     top_p=X         and of those, from the fewest that have this much of the probability; 1 by default
+ *     min_p=X         and none that is less than X times as likely as the likeliest; 0 by default
+ *     repetition_penalty=X   divides the logits of the row's tokens so far, or multiplies negative ones; 1 by default
  *     seed=N          with the row and the position, it decides each draw; 0 by default */
 FR_API fr_status fr_generator_generate(fr_generator *generator, const char *const *options,
                                        int (*on_token)(void *context, int row, int32_t token), void *context,

@@ -38,7 +38,8 @@ def code_of(file: Path) -> str:
 
 
 def definitions(file: Path) -> set[str]:
-    return {"".join(groups) for groups in DEFINITION.findall(code_of(file))}
+    enumerated = re.findall(r"\w+", " ".join(re.findall(r"\benum {([^}]*)}", code_of(file))))
+    return {"".join(groups) for groups in DEFINITION.findall(code_of(file))}.union(enumerated)
 
 
 def parameters(file: Path) -> set[str]:

@@ -4,6 +4,7 @@ plan = ferrule.load("model.onnx").prepare(device="auto")
 outputs = plan.run({"input": array})
 """
 
+from ._chat_format import ChatFormat
 from ._errors import (
     ArgumentError,
     CancelledError,
@@ -40,6 +41,7 @@ __all__ = [
     "ArgumentError",
     "Builder",
     "CancelledError",
+    "ChatFormat",
     "DeviceError",
     "DeviceUnavailableError",
     "Error",

@@ -61,6 +61,8 @@ class Generator:
         temperature: float = 0,
         top_k: int = 0,
         top_p: float = 1,
+        min_p: float = 0,
+        repetition_penalty: float = 1,
         seed: int = 0,
     ) -> list[list[int]]:
         """Adds tokens to each row until it ends, and returns the new ones by row. A full context is a `LimitError`.
@@ -71,10 +73,19 @@ class Generator:
             temperature: 0 takes the likeliest token.
             top_k: Draw from so many of the likeliest; 0 for all.
             top_p: And of those, from the fewest that have this much of the probability.
+            min_p: And none that is less than this many times as likely as the likeliest.
+            repetition_penalty: Divides the logits of the row's tokens so far, or multiplies negative ones.
             seed: With the row and the position, it decides each draw.
         """
         options = encode_options(
-            max_tokens=max_tokens, stop=stop, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
+            max_tokens=max_tokens,
+            stop=stop,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
+            seed=seed,
         )
         with self._lock:
             before = [len(_native.generator_tokens(self._handle, row)) for row in range(self.batch)]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _native
+from . import _hub, _native
 from ._errors import ArgumentError, FileError
 from ._options import encode_options
 from ._plan import Plan
@@ -15,6 +15,7 @@ from ._ports import Port
 from ._source_files import SourceFiles
 from ._values import value_of
 
+_Quantization = Literal["q4_k_m", "q6_k", "q8_0", "q4_0", "q4_0_int8"]
 _Step = tuple[Any, ...]  # the name of a native function from a model to a model, and its other arguments
 
 
@@ -47,11 +48,12 @@ class Model:
         *,
         threads: int | None = None,
         precision: Literal["f32", "tf32", "f16", "bf16"] | None = None,
-        quantize: Literal["q4_0", "q4_0_int8"] | None = None,
+        quantize: _Quantization | None = None,
         keep_f32: Iterable[str] = (),
         strict_device: bool = False,
         symbols: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
+        progress: Callable[[str, float], object] | None = None,
         **options: object,
     ) -> Plan:
         """Optimises the model, packs its weights and compiles its kernels. The plan takes inputs of any shape.
@@ -60,15 +62,18 @@ class Model:
             device: "cpu", "cuda", "cuda:1", "metal", "opencl" or "reference"; "auto" is a GPU if there is one.
             threads: On the CPU. By default, as many as the process may use.
             precision: What to compute in; by default as saved. Inputs and outputs keep their types.
-            quantize: Round float matrices to 4 bits. "q4_0_int8" also lets a CPU round their other operand to 8.
+            quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
             keep_f32: Nodes to leave out of `precision`.
             strict_device: Refuse to leave any node but shape arithmetic on the host.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             shapes: Likely shapes of inputs, to choose kernels for.
+            progress: Is told a stage, "rounding" or "loading", and how much of it is done; from any thread.
             options: Any other option of `fr_plan_new`, such as `memory_limit=2**30` or `tune=False`.
         """
         named = {"device": device, "threads": threads, "precision": precision, "strict_device": strict_device}
-        return Plan(self, _plan_options(symbols, shapes, quantize=quantize, keep_f32=keep_f32, **named, **options))
+        return Plan(
+            self, _plan_options(symbols, shapes, quantize=quantize, keep_f32=keep_f32, **named, **options), progress
+        )
 
     def pulse(
         self,
@@ -97,6 +102,10 @@ class Model:
         """
         return self._after("decoder", encode_options(context=context, set=symbols))
 
+    def _loaded(self) -> Model:
+        """Before any `pulse` or `decoder`, which keep none of a checkpoint's metadata."""
+        return Model(self._source, self._options) if self._steps else self
+
     def _after(self, *step: object) -> Model:
         made = Model.__new__(Model)  # from the loaded model, since its file may have changed
         vars(made).update(vars(self))
@@ -105,7 +114,7 @@ class Model:
 
     @property
     def properties(self) -> dict[str, Any]:
-        """What the file says of itself, such as NNEF's properties or ONNX's metadata: strings and arrays by name."""
+        """What the file says of itself, such as ONNX's or GGUF's metadata: strings, numbers and arrays by name."""
         names = value_of(_native.property_names(self._handle))
         values = (value_of(_native.model_property(self._handle, os.fsencode(name))) for name in names)
         return {name: value.item() if value.ndim == 0 else value for name, value in zip(names, values, strict=True)}
@@ -115,7 +124,7 @@ class Model:
         path: str | os.PathLike[str],
         *,
         precision: Literal["f32", "f16", "bf16"] | None = None,
-        quantize: Literal["q4_0", "q4_0_int8"] | None = None,
+        quantize: _Quantization | None = None,
         keep_f32: Iterable[str] = (),
         symbols: Mapping[str, int] | None = None,
         **options: object,
@@ -126,7 +135,7 @@ class Model:
             path: Ends in ".tgz" or ".tar" for an archive, or in ".nnef" for a folder. Weights that are not compressed
                 are mapped when the model is loaded.
             precision: What to store the weights in and compute in. Inputs and outputs keep their types.
-            quantize: Round float matrices to 4 bits. "q4_0_int8" also lets a CPU round their other operand to 8.
+            quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
             keep_f32: Nodes to leave out of `precision`.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             options: Any other option of `fr_model_save`.
@@ -165,7 +174,7 @@ def load(
     """Loads a model, whose format is known by its contents.
 
     Args:
-        source: The path of a file or folder, or a file's contents.
+        source: The path of a file or folder; a file's contents; or "hf:OWNER/NAME[/FILE]", from Hugging Face.
         select: Tensors to give as the outputs, in place of the file's.
         feed: Inner tensors to take as inputs.
         declare: Shapes for inputs, in place of the file's, such as `{"x": ["batch", 3, "h", "w"]}`.
@@ -175,6 +184,8 @@ def load(
     options = encode_options(select=select, feed=feed, declare=shapes, signature=signature)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(bytes(source), options)
+    if isinstance(source, str) and source.startswith(_hub.PREFIX):
+        source = _hub.fetch(source)
     path = os.path.join(os.getcwd(), source)
     if "\0" in path:
         raise ArgumentError("the path holds a null character")

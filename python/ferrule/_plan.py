@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -39,9 +39,11 @@ class Plan:
         outputs: What a run gives.
     """
 
-    def __init__(self, model: Model, options: tuple[bytes, ...]) -> None:
+    def __init__(
+        self, model: Model, options: tuple[bytes, ...], progress: Callable[[str, float], object] | None = None
+    ) -> None:
         self.model, self._options = model, options
-        self._handle = _native.prepare(model._handle, options)
+        self._handle = _native.prepare(model._handle, options, progress)
         self.device = _native.plan_device(self._handle)
         self.fallback = _native.plan_fallback(self._handle)
         if self.fallback:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._errors import ArgumentError
 
@@ -20,7 +20,7 @@ _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 _LOOK_BEHIND = 8  # tokens: how a token reads depends on those before it, as a leading space does
 
 
-def _take_prompt(generator: Generator, prompt: list[int]) -> None:
+def take_prompt(generator: Generator, prompt: list[int]) -> None:
     shared = sum(takewhile(bool, map(operator.eq, generator.tokens(), prompt)))
     generator.truncate(shared)
     generator.append(prompt[shared:])
@@ -33,7 +33,7 @@ def _stop_token(tokenizer: Tokenizer, stop: int | str) -> int:
     return int(token)
 
 
-def _as_text(tokenizer: Tokenizer, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
+def as_text(tokenizer: Tokenizer, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
     window, told = prompt[-_LOOK_BEHIND:], min(len(prompt), _LOOK_BEHIND)
 
     def untold() -> str:
@@ -47,6 +47,15 @@ def _as_text(tokenizer: Tokenizer, prompt: list[int], tokens: Iterable[int]) -> 
             told = len(window)
     if piece := untold():
         yield piece
+
+
+def new_tokens(generator: Generator, most: int, stops: Collection[int], **sampling: Any) -> Iterator[int]:
+    at_once = 1 if generator.device == "cpu" else _GPU_TOKENS_AT_ONCE
+    for done in range(0, most, at_once):
+        (tokens,) = generator.generate(min(at_once, most - done), stop=stops, **sampling)
+        yield from (token for token in tokens if token not in stops)
+        if tokens[-1] in stops:
+            return
 
 
 def generate(
@@ -82,17 +91,6 @@ def generate(
     stops = [_stop_token(tokenizer, token) for token in ([stop] if isinstance(stop, str) else stop)]
     chosen_seed = secrets.randbits(32) if seed is None else seed
     prompt_tokens = list(tokenizer.encode(prompt, add_special_tokens=add_special_tokens).ids)
-    _take_prompt(generator, prompt_tokens)
-
-    def new_tokens() -> Iterator[int]:
-        at_once = 1 if generator.device == "cpu" else _GPU_TOKENS_AT_ONCE
-        for done in range(0, max_tokens, at_once):
-            count = min(at_once, max_tokens - done)
-            (tokens,) = generator.generate(
-                count, stop=stops, temperature=temperature, top_k=top_k, top_p=top_p, seed=chosen_seed
-            )
-            yield from (token for token in tokens if token not in stops)
-            if tokens[-1] in stops:
-                return
-
-    return _as_text(tokenizer, prompt_tokens, new_tokens())
+    take_prompt(generator, prompt_tokens)
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": chosen_seed}
+    return as_text(tokenizer, prompt_tokens, new_tokens(generator, max_tokens, stops, **sampling))

@@ -86,15 +86,32 @@ static const char **model_and_options(PyObject *arguments, fr_model **model) {
     return PyArg_ParseTuple(arguments, "O&O", as_model, model, &options) ? borrow_strings(options) : NULL;
 }
 
+/* An exception cannot end the preparation, so it is only shown. */
+static void report_progress(void *callable, const char *stage, double fraction) {
+    PyGILState_STATE lock = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(callable, "sd", stage, fraction);
+    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
+        PyErr_Clear();
+        PyErr_SetInterrupt();
+    } else if (!result) {
+        PyErr_WriteUnraisable(callable);
+    }
+    Py_XDECREF(result);
+    PyGILState_Release(lock);
+}
+
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     fr_model *model;
-    const char **options = model_and_options(arguments, &model);
+    PyObject *given, *progress;
+    const char **options =
+        PyArg_ParseTuple(arguments, "O&OO", as_model, &model, &given, &progress) ? borrow_strings(given) : NULL;
     if (!options)
         return NULL;
     fr_status status;
     fr_error error;
     fr_plan *plan;
-    UNLOCKED(fr_plan_new(model, options, &plan, &error));
+    UNLOCKED(
+        fr_plan_new_reporting(model, options, progress == Py_None ? NULL : report_progress, progress, &plan, &error));
     PyMem_Free((void *)options);
     return plan_capsule(status, plan, &error);
 }

@@ -2,10 +2,9 @@
 #include "generate/generator.h"
 
 #include "api/plan_request.h"
+#include "generate/recognize/decoder.h"
 
 #include <math.h>
-
-enum { DEFAULT_CHUNK = 512 };
 
 struct fr_generator {
     fr_state *state;
@@ -70,7 +69,7 @@ static fr_status open_generator(const fr_plan *plan, GeneratorSettings settings,
 fr_status fr_generator_new(const fr_plan *plan, const char *const *options, fr_generator **generator, fr_error *error) {
     ENTER_STORING(generator);
     REQUIRE(plan);
-    GeneratorSettings settings = {1, DEFAULT_CHUNK};
+    GeneratorSettings settings = {.batch = 1};
     TRY(options_read(options, generator_options, &settings, error));
     return open_generator(plan, settings, NULL, generator, error);
 }
@@ -79,7 +78,8 @@ fr_status fr_generator_clone(const fr_generator *generator, fr_generator **clone
     ENTER_STORING(clone);
     REQUIRE(generator);
     const Generator *core = generator->core;
-    return open_generator(generator->state->plan, (GeneratorSettings){core->rows, core->chunk}, core, clone, error);
+    return open_generator(generator->state->plan, (GeneratorSettings){core->rows, core->scheduler.options.chunk}, core,
+                          clone, error);
 }
 
 void fr_generator_free(fr_generator *generator) {
@@ -128,7 +128,7 @@ fr_status fr_generator_logits(fr_generator *generator, fr_tensor **logits, fr_er
 
 typedef struct GenerateSettings {
     int64_t max_tokens, top_k, seed;
-    double temperature, top_p;
+    double temperature, top_p, min_p, repetition_penalty;
     TextList stop;
 } GenerateSettings;
 
@@ -137,6 +137,8 @@ static const Option generate_options[] = {
     OPTION(GenerateSettings, temperature, OPTION_REAL),
     OPTION(GenerateSettings, top_k, OPTION_COUNT),
     OPTION(GenerateSettings, top_p, OPTION_REAL),
+    OPTION(GenerateSettings, min_p, OPTION_REAL),
+    OPTION(GenerateSettings, repetition_penalty, OPTION_REAL),
     OPTION(GenerateSettings, seed, OPTION_COUNT),
     OPTION(GenerateSettings, stop, OPTION_LIST),
     {0},
@@ -148,6 +150,10 @@ static fr_status read_generation(const GenerateSettings *settings, Pool *pool, G
         return fail(error, FR_INVALID_ARGUMENT, "option 'temperature' must be 0 or more");
     if (!(settings->top_p > 0 && settings->top_p <= 1))
         return fail(error, FR_INVALID_ARGUMENT, "option 'top_p' must be above 0, and at most 1");
+    if (!(settings->min_p >= 0 && settings->min_p <= 1))
+        return fail(error, FR_INVALID_ARGUMENT, "option 'min_p' must be from 0 to 1");
+    if (!(settings->repetition_penalty > 0 && isfinite(settings->repetition_penalty)))
+        return fail(error, FR_INVALID_ARGUMENT, "option 'repetition_penalty' must be above 0");
     int64_t *stops = POOL_ARRAY(pool, int64_t, settings->stop.count);
     if (!stops)
         return fail_memory(error);
@@ -156,11 +162,15 @@ static fr_status read_generation(const GenerateSettings *settings, Pool *pool, G
         if (!read_count(&text, &stops[i]) || *text)
             return fail(error, FR_INVALID_ARGUMENT, "option 'stop' takes a token, not '%s'", settings->stop.at[i]);
     }
-    generation->sampling =
-        (Sampling){settings->temperature, settings->top_k, settings->top_p, (uint64_t)settings->seed};
-    generation->max_tokens = settings->max_tokens;
-    generation->stops = stops;
-    generation->stop_count = settings->stop.count;
+    generation->goal = (Goal){.sampling = {.temperature = settings->temperature,
+                                           .top_p = settings->top_p,
+                                           .min_p = settings->min_p,
+                                           .top_k = settings->top_k,
+                                           .seed = (uint64_t)settings->seed,
+                                           .repetition_penalty = settings->repetition_penalty},
+                              .max_tokens = settings->max_tokens,
+                              .stops = stops,
+                              .stop_count = settings->stop.count};
     return FR_OK;
 }
 
@@ -169,7 +179,7 @@ fr_status fr_generator_generate(fr_generator *generator, const char *const *opti
                                 fr_error *error) {
     ENTER();
     REQUIRE(generator);
-    GenerateSettings settings = {.max_tokens = INT64_MAX, .top_p = 1};
+    GenerateSettings settings = {.max_tokens = INT64_MAX, .top_p = 1, .repetition_penalty = 1};
     Generation generation = {.on_token = on_token, .context = context};
     Pool pool = {0};
     fr_status status = options_read(options, generate_options, &settings, error);

@@ -18,11 +18,11 @@ enum {
     MOST_NAMED = 8        /* in a message */
 };
 
-static bool is_recognised(const LoadRequest *request) {
+static const Format *format_of(const LoadRequest *request) {
     for (const Format *const *format = request->formats; *format; format++)
         if ((*format)->recognises(request))
-            return true;
-    return false;
+            return *format;
+    return NULL;
 }
 
 #ifdef FERRULE_HAS_ARCHIVES
@@ -83,7 +83,10 @@ static Likeness likeness_of(const LoadRequest *file) {
     bool is_archive = is_packed(file->bytes) && has_suffix(file->path, archives);
     const char *last = strrchr(file->path, '.');
     bool is_pointer = blob_is_pointer(blob_of(file->bytes)) && last && has_suffix(last, models);
-    if (is_pointer || is_archive || is_recognised(file))
+    const char *slash = strrchr(file->path, '/');
+    if (name_part(file->path, ".gguf").number > 1 || starts_ignoring_case(slash ? slash + 1 : file->path, "mmproj"))
+        return UNLIKE; /* these go with another file */
+    if (is_pointer || is_archive || format_of(file))
         return has_suffix(file->path, models) ? HAS_NAME : is_archive ? IS_ARCHIVE : HAS_CONTENTS;
     return UNLIKE;
 }
@@ -101,6 +104,7 @@ static fr_status consider_file(Search *search, const char *path, fr_error *error
     LoadRequest file = *search->request;
     fr_error unread;
     file.path = path;
+    file.is_searching = true;
     if (model_files_peek(file.files, path, &file.bytes, &unread) != FR_OK)
         return unread.status == FR_OUT_OF_MEMORY ? fail_memory(error) : FR_OK;
     Likeness likeness = likeness_of(&file);
@@ -137,7 +141,7 @@ static fr_status search_levels(Search *search, fr_error *error) {
         bool has_file = search->likeness == HAS_NAME;
         for (int i = 0; status == FR_OK && !has_file && i < folders.count; i++) {
             folder.path = folders.at[i];
-            status = consider(search, folder.path, is_recognised(&folder) ? HAS_NAME : UNLIKE, error);
+            status = consider(search, folder.path, format_of(&folder) ? HAS_NAME : UNLIKE, error);
         }
     }
     VECTOR_FREE(&folders);
@@ -168,29 +172,34 @@ static fr_status refuse_choice(const Search *search, fr_error *error) {
     return FR_INVALID_MODEL;
 }
 
-static fr_status enter_folder(LoadRequest *request, fr_error *error) {
+/* If the folder is a model itself, it stays so unless the search finds one file with a model's name. */
+static fr_status enter_folder(LoadRequest *request, bool is_model, fr_error *error) {
     Search search = {.request = request};
     const char *path = NULL;
     fr_status status = search_levels(&search, error);
-    if (status == FR_OK && (search.best.count != 1 || was_cut_short(&search)))
+    bool is_clear = search.best.count == 1 && !was_cut_short(&search);
+    bool stays = is_model &&
+                 !(is_clear && search.likeness == HAS_NAME && !model_files_is_folder(request->files, *search.best.at));
+    if (status == FR_OK && !stays && !is_clear)
         status = refuse_choice(&search, error);
-    if (status == FR_OK && !(path = pool_text(request->files->pool, *search.best.at, strlen(*search.best.at))))
+    if (status == FR_OK && !stays &&
+        !(path = pool_text(request->files->pool, *search.best.at, strlen(*search.best.at))))
         status = fail_memory(error);
-    if (status == FR_OK && !model_files_is_folder(request->files, path))
+    if (status == FR_OK && !stays && !model_files_is_folder(request->files, path))
         status = model_files_open(request->files, path, &request->bytes, error);
-    request->path = status == FR_OK ? path : request->path;
+    request->path = status == FR_OK && !stays ? path : request->path;
     VECTOR_FREE(&search.best);
     pool_free(&search.pool);
     return status;
 }
 
 fr_status locate_model(LoadRequest *request, fr_error *error) {
-    for (int step = 0; request->bytes ? is_packed(request->bytes) : !is_recognised(request); step++) {
+    for (int step = 0; request->bytes ? is_packed(request->bytes) : !format_of(request); step++) {
         fr_status status = step == MOST_STEPS ? fail(error, FR_LIMIT_EXCEEDED, "archives are nested too deep")
                            : request->bytes   ? unpack(request, error)
-                                              : enter_folder(request, error);
+                                              : enter_folder(request, false, error);
         if (status != FR_OK)
             return error_context(error, "%s", request->path ? request->path : "the bytes given");
     }
-    return FR_OK;
+    return !request->bytes && format_of(request)->gives_way ? enter_folder(request, true, error) : FR_OK;
 }

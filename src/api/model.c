@@ -4,6 +4,7 @@
 #include "api/options.h"
 #include "api/parts.h"
 #include "base/os/file.h"
+#include "generate/recognize/decoder.h"
 
 #include <string.h>
 
@@ -54,7 +55,6 @@ static const char *guess_contents(const Buffer *bytes) {
         {"version https://git-lfs", "a Git LFS pointer (fetch the model with `git lfs pull`)"},
         {"PK\3\4", "a zip archive"},
         {"\x89HDF", "an HDF5 file (export a Keras checkpoint to ONNX or TFLite first)"},
-        {"GGUF", "a GGUF file"},
         {"\x93NUMPY", "a NumPy array"},
         {"<!DOCTYPE", "a web page (download the file itself)"},
     };
@@ -103,7 +103,8 @@ static fr_status load_request(LoadRequest *request, const TextList *declared, fr
         return error->status;
     }
     source_take_files(source, mapped);
-    if (declared->count && source_declare(source, declared->count, declared->at, error)) {
+    if (decoder_migrate(&source, error) ||
+        (declared->count && source_declare(source, declared->count, declared->at, error))) {
         source_release(source);
         return error->status;
     }

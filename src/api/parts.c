@@ -46,10 +46,16 @@ bool backend_is_built(const char *name) {
     return false;
 }
 
-extern const Format onnx_format, tensorflow_format, tflite_format, nnef_format;
+extern const Format onnx_format, tensorflow_format, tflite_format, nnef_format, gguf_format, safetensors_format;
 
 /* Those with a magic number come before the protocol buffers, which have none. */
 const Format *const all_formats[] = {
+#ifdef FERRULE_HAS_GGUF
+    &gguf_format,
+#endif
+#ifdef FERRULE_HAS_SAFETENSORS
+    &safetensors_format,
+#endif
 #ifdef FERRULE_HAS_TFLITE
     &tflite_format,
 #endif

@@ -14,10 +14,17 @@ static fr_status prepare(const fr_model *model, const PlanRequest *request, fr_p
 }
 
 fr_status fr_plan_new(const fr_model *model, const char *const *options, fr_plan **plan, fr_error *error) {
+    return fr_plan_new_reporting(model, options, NULL, NULL, plan, error);
+}
+
+fr_status fr_plan_new_reporting(const fr_model *model, const char *const *options, fr_progress report, void *context,
+                                fr_plan **plan, fr_error *error) {
     ENTER_STORING(plan);
     REQUIRE(model);
     PlanRequest request;
     fr_status status = plan_request_read(model, options, &request, error);
+    Progress progress = {report, context, false};
+    request.options.portable.progress = report ? &progress : NULL;
     if (status == FR_OK)
         status = prepare(model, &request, plan, error);
     plan_request_free(&request);

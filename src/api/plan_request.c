@@ -2,6 +2,7 @@
 
 #include "api/parts.h"
 #include "base/arithmetic.h"
+#include "ops/decoder.h"
 
 #include <string.h>
 
@@ -11,8 +12,16 @@ static const char *const precisions[] = {
     [PRECISION_AS_SAVED] = "saved", [PRECISION_F32] = "f32",   [PRECISION_TF32] = "tf32",
     [PRECISION_F16] = "f16",        [PRECISION_BF16] = "bf16", NULL};
 
-static const char *const quantizations[] = {
-    [QUANTIZE_NONE] = "none", [QUANTIZE_Q4_0] = "q4_0", [QUANTIZE_Q4_0_INT8] = "q4_0_int8", NULL};
+static const char *const quantizations[] = {[QUANTIZE_NONE] = "none",
+                                            [QUANTIZE_Q4_0] = "q4_0",
+                                            [QUANTIZE_Q4_0_INT8] = "q4_0_int8",
+                                            [QUANTIZE_Q4_K_M] = "q4_k_m",
+                                            [QUANTIZE_Q6_K] = "q6_k",
+                                            [QUANTIZE_Q8_0] = "q8_0",
+                                            NULL};
+
+/* A decode step's kernels need no timing, so a decoder is tuned for a prefill. */
+static const ShapeHint likely_prompt = {"tokens", 1, {2048}};
 
 static const Option plan_options[] = {
     OPTION(PlanSettings, device, OPTION_TEXT),
@@ -25,6 +34,7 @@ static const Option plan_options[] = {
     OPTION(PlanSettings, shape, OPTION_LIST),
     OPTION(PlanSettings, memory_limit, OPTION_COUNT),
     OPTION(PlanSettings, plan_memory_limit, OPTION_COUNT),
+    OPTION(PlanSettings, device_memory, OPTION_COUNT),
     OPTION(PlanSettings, fold, OPTION_SWITCH),
     OPTION(PlanSettings, flush_denormals, OPTION_SWITCH),
     OPTION(PlanSettings, tune, OPTION_SWITCH),
@@ -123,6 +133,11 @@ static fr_status read_symbols_and_hints(const Source *source, PlanRequest *reque
     request->options.fixed_count = set->count;
     request->options.hints = hints;
     request->options.hint_count = shape->count;
+    if (!shape->count && source->input_count == DECODER_INPUTS &&
+        has_input(source, decoder_input_names[DECODER_WINDOW_PAGES])) {
+        request->options.hints = &likely_prompt;
+        request->options.hint_count = 1;
+    }
     return FR_OK;
 }
 
@@ -156,10 +171,12 @@ fr_status plan_request_read_settings(const fr_model *model, const char *const *o
     request->options = (PlanOptions){
         .portable = {.precision = (Precision)settings->precision,
                      .quantization = (Quantization)settings->quantize,
+                     .threads = (int)min_i64(settings->threads, MAX_THREADS),
                      .keep_constants = !settings->fold,
                      .keep_f32 = settings->keep_f32.at,
                      .keep_f32_count = settings->keep_f32.count},
         .strict_device = settings->strict_device,
+        .device_memory = settings->device_memory,
         .memory_limit = (size_t)min_i64(settings->memory_limit, PTRDIFF_MAX),
         .plan_memory_limit = (size_t)min_i64(settings->plan_memory_limit, PTRDIFF_MAX),
     };

@@ -24,6 +24,7 @@ static const CpuOp *const ops[] = {&cpu_region,
                                    &cpu_concat,
                                    &cpu_attention,
                                    &cpu_block_matmul,
+                                   &cpu_routed_matmul,
                                    &cpu_reduce,
                                    &cpu_arg_reduce,
                                    &cpu_recurrent,
@@ -34,7 +35,8 @@ static const CpuOp *const ops[] = {&cpu_region,
                                    &cpu_diag_gather,
                                    &cpu_pad,
                                    &cpu_block_gather,
-                                   &cpu_cache_append,
+                                   &cpu_paged_attention,
+                                   &cpu_gated_delta,
                                    &cpu_top_k,
                                    &cpu_scatter_elements};
 
@@ -68,7 +70,7 @@ static fr_status open_device(Device *device, const DeviceOptions *options, fr_er
     CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
-    cpu->device.traits = (DeviceTraits){.widens_halves = true, .computes_on_bytes = true};
+    cpu->device.traits = (DeviceTraits){.widens_halves = true, .computes_on_bytes = true, .shares_host_memory = true};
     snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", set->name, cpu->threads,
              cpu->threads == 1 ? "" : "s");
     return FR_OK;

@@ -4,6 +4,7 @@
 
 #include "ops/map.h"
 #include "ops/reduce.h"
+#include "runtime/packed_codes.h"
 
 enum { MAX_LANES = 16, MAX_PANEL = 64, TILE_ROWS = 6 };
 
@@ -114,48 +115,48 @@ typedef struct WinogradKernels {
                    int64_t depth, const float *bias, const Finish *finish, int64_t channels);
 } WinogradKernels;
 
-/* A block-quantised matrix, packed for one instruction set. A band is CODE_VECTORS vectors of the product's columns.
- * For each of its blocks in turn it holds the scales, the zero points if there are any, and rows of words. A word has
- * the codes of four steps of depth in its bytes, or of eight: then the first four are in the low nibbles. */
+/* A block op's matrix, in bands of CODE_VECTORS vectors. */
 typedef struct CodeMatrix {
-    const char *data;
-    int bits; /* 4 or 8 */
-    bool half_scales, has_zeros;
-    float zero; /* of every block, if they have none of their own */
-    int64_t blocks, block_words, group_words;
-    int64_t groups, group_size; /* in a row of the first factor; the second in steps */
-    ptrdiff_t block_bytes;
+    PackedCodes packed;
+    uint8_t levels[4 * MAX_LANES]; /* the layout's plus `zero`, repeated to fill a vector */
+    int32_t zero;                  /* what is taken from a code, or from its level */
+    int run;                       /* quads whose products with bytes can be added in 16 bits: 8, 4, 2 or 1 */
+    int group_size;                /* 16 or 32 */
+    int64_t groups;                /* in a row of the first factor */
 } CodeMatrix;
 
-enum { CODE_VECTORS = 2, MAX_GROUP_WORDS = 4 };
+enum { CODE_VECTORS = 2 };
 
-/* A few steps of one row of the first factor: they are `scale` times their values, which add up to `sum`. */
+/* A few steps of one row of the first factor: they are `scale` times their values, and add up to `sum`. */
 typedef struct Group {
     float scale, sum;
-    int32_t offset; /* of bytes: minus the sum times the matrix's zero point, if it has just one */
+    int32_t offset; /* of bytes: minus their sum times the matrix's zero */
 } Group;
 
-/* c = start + a b for `columns` from the matrix's first band on. Rows of a are padded with zeros to whole blocks. */
+/* c = start + a b for `columns` from `bands` on. Rows of a are padded with zeros to whole units. */
 typedef struct CodeStrip {
-    CodeMatrix b;
-    const char *a;
+    const CodeMatrix *b;
+    const char *bands, *a;
     const Group *groups;
     const float *start; /* for each column, or NULL */
     float *c;
+    const int64_t *targets;               /* the row of c for each of a, or NULL for the same */
     ptrdiff_t a_step, group_step, c_step; /* the first in bytes */
     int64_t rows, columns;
     Finish finish;
+    void *panel; /* room for a band as bytes */
 } CodeStrip;
 
 typedef void CodeKernel(const CodeStrip *strip);
 
 typedef struct CodeKernels {
-    CodeKernel *by_floats, *by_bytes; /* the second takes 4-bit codes only */
+    CodeKernel *by_floats, *by_bytes; /* the second takes integers and levels only */
     /* Each cuts a row of `count` floats into the matrix's groups, of floats or of signed bytes. */
     void (*group_floats)(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *matrix);
     void (*group_bytes)(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *matrix);
-    /* Writes floats for whole words of depth, from a step that begins one, and for one vector of the columns. */
-    void (*decode)(float *to, ptrdiff_t step, const CodeMatrix *matrix, int64_t vector, int64_t first, int64_t depth);
+    /* Writes floats for one vector of the columns, and for whole runs of SMALLEST_GROUP steps of depth. */
+    void (*decode)(float *to, ptrdiff_t step, const CodeMatrix *matrix, const char *bands, int64_t vector,
+                   int64_t first, int64_t depth);
 } CodeKernels;
 
 /* Neighbouring places of a 3x3 depthwise convolution, from the one whose window begins at column `first`. */

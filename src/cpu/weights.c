@@ -2,7 +2,7 @@
  *
  * The new ones go into one block in the order of their use. So small ones get huge pages too, and a product that
  * fetches ahead past its own weights fetches those of the next. */
-#include "cpu/kernel.h"
+#include "cpu/codes.h"
 #include "ops/linear.h"
 
 #include <stdlib.h>
@@ -19,12 +19,16 @@ typedef struct Packer {
 } Packer;
 
 static bool absorbs(const CpuKernel *kernel, int input) {
-    return input < 32 && (kernel->kernel.absorbed >> input & 1) && kernel->node->inputs[input];
+    return kernel_absorbs(&kernel->kernel, kernel->node, input) && kernel->node->inputs[input];
 }
 
 static Digest key_of(WeightStore *store, const CpuKernel *kernel) {
     const Node *node = kernel->node;
     Digest key = weights_key("cpu");
+    if (kernel->op->pack == codes_pack) { /* a gather and a product share theirs */
+        block_matrix_key(store, &key, node);
+        return key;
+    }
     digest_add_number(&key, (intptr_t)kernel->op);
     digest_add_number(&key, (int64_t)kernel->weight_bytes);
     digest_add_number(&key, value_type(node->inputs[0]));

@@ -157,3 +157,15 @@ fr_status bundle_list(Bundle *bundle, const char *prefix, const char *suffix, Na
     names_sort(names);
     return room ? FR_OK : fail_memory(error);
 }
+
+NamedPart name_part(const char *name, const char *suffix) {
+    static const char pattern[] = "-00000-of-00000";
+    size_t length = strlen(pattern) + strlen(suffix);
+    if (strlen(name) < length || !name_ends_with(name, suffix))
+        return (NamedPart){0};
+    const char *end = name + strlen(name) - length;
+    for (size_t i = 0; pattern[i]; i++)
+        if (pattern[i] == '0' ? end[i] < '0' || end[i] > '9' : end[i] != pattern[i])
+            return (NamedPart){0};
+    return (NamedPart){(int)strtol(end + 1, NULL, 10), (int)strtol(end + strlen("-00000-of-"), NULL, 10)};
+}

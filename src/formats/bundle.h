@@ -34,6 +34,13 @@ typedef VECTOR(const char *) NameList;
 
 void names_sort(NameList *names);
 bool name_ends_with(const char *name, const char *suffix);
+
+/* Of a name that ends like "-00002-of-00003" and then `suffix`; zero for any other. */
+typedef struct NamedPart {
+    int number, count;
+} NamedPart;
+
+NamedPart name_part(const char *name, const char *suffix);
 const char *path_join(Pool *pool, const char *folder, const char *name, size_t length); /* NULL if out of memory */
 
 /* A zeroed Bundle is empty. Set `folder` and `opening`, or fill it from an archive. */

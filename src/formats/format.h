@@ -14,6 +14,7 @@ typedef struct LoadRequest {
     int feed_count;
     const char *signature;               /* where a file has several; NULL for its default */
     const struct Format *const *formats; /* of this build, ending with NULL, for a file that holds another; or NULL */
+    bool is_searching;                   /* the file was not named, but found in a folder */
 } LoadRequest;
 
 /* A copy whose texts belong to `pool`, and which has no path. It takes no reference. False if out of memory. */
@@ -24,4 +25,5 @@ typedef struct Format {
     bool (*recognises)(const LoadRequest *request); /* by content, cheaply; a truncated file still counts */
     /* Reads and checks the structure, and lists every unsupported operator in one message. */
     fr_status (*open)(const LoadRequest *request, Source **source, fr_error *error);
+    bool gives_way; /* a folder of its own that also holds one exported model stands for that */
 } Format;

@@ -9,8 +9,8 @@
 #define DISK_CACHE_BYTES (INT64_C(256) << 20)
 
 fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, const char *identity, fr_error *error) {
-    device->base.traits =
-        (DeviceTraits){.runs_deconv_as_conv = true, .merges_gated_products = true, .fuses_projections = true};
+    device->base.traits = (DeviceTraits){
+        .runs_deconv_as_conv = true, .merges_gated_products = true, .fuses_projections = true, .narrows_caches = true};
     const GpuLimits *limits = &device->limits;
     device->generation = process_generation();
     if (limits->threads < GROUP_THREADS || limits->shared_bytes < GROUP_SHARED_BYTES)

@@ -118,6 +118,7 @@ fr_status gpu_begin_run(Stream *stream, fr_error *error);
 fr_status gpu_upload(Stream *stream, Buffer *to, size_t offset, const void *from, size_t size, fr_error *error);
 fr_status gpu_download(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);
 fr_status gpu_finish(Stream *stream, fr_error *error);
+fr_status gpu_check_status(Stream *stream, fr_error *error); /* after a wait of the driver's own */
 fr_status gpu_start_timer(Stream *stream, fr_error *error);
 fr_status gpu_stop_timer(Stream *stream, double *milliseconds, fr_error *error);
 

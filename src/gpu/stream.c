@@ -62,7 +62,7 @@ static fr_status before_wait(Stream *stream, fr_error *error) {
     return driver_of(stream)->queue_download(stream, &self->fetched, self->status, sizeof self->fetched, error);
 }
 
-static fr_status after_wait(Stream *stream, fr_error *error) {
+fr_status gpu_check_status(Stream *stream, fr_error *error) {
     GpuStream *self = (GpuStream *)stream;
     StatusWord word = self->status->host ? *(const StatusWord *)self->status->host : self->fetched;
     if (word.refusal == REFUSED_NOTHING)
@@ -76,17 +76,17 @@ fr_status gpu_download(Stream *stream, void *to, Buffer *from, size_t offset, si
         return FR_OK;
     TRY(before_wait(stream, error));
     TRY(driver_of(stream)->download(stream, to, from, offset, size, error));
-    return after_wait(stream, error);
+    return gpu_check_status(stream, error);
 }
 
 fr_status gpu_finish(Stream *stream, fr_error *error) {
     TRY(before_wait(stream, error));
     TRY(driver_of(stream)->finish(stream, error));
-    return after_wait(stream, error);
+    return gpu_check_status(stream, error);
 }
 
 fr_status gpu_stop_timer(Stream *stream, double *milliseconds, fr_error *error) {
     TRY(before_wait(stream, error));
     TRY(driver_of(stream)->stop_timer(stream, milliseconds, error));
-    return after_wait(stream, error);
+    return gpu_check_status(stream, error);
 }

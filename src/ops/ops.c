@@ -1,6 +1,7 @@
 #include "ops/ops.h"
 
 #include "ops/decoding.h"
+#include "ops/sampling.h"
 
 #include <string.h>
 
@@ -45,6 +46,7 @@ const Op *const all_ops[] = {
     &op_block_dequantize,
     &op_block_matmul,
     &op_block_gather,
+    &op_routed_matmul,
     &op_if,
     &op_loop,
     &op_scan,
@@ -75,7 +77,10 @@ const Op *const all_ops[] = {
     &op_tokenize,
     &op_bit_cast,
     &op_roi_pool,
-    &op_cache_append,
+    &op_paged_attention,
+    &op_gated_delta,
+    &op_sample,
+    &op_route,
     &op_cached_attention,
     &op_projection,
     NULL,

@@ -1,6 +1,7 @@
 /* Every core op. */
 #pragma once
 
+#include "ops/blocks.h"
 #include "ops/boxed.h"
 #include "ops/control.h"
 #include "ops/linear.h"

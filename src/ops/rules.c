@@ -144,3 +144,8 @@ fr_type product_type(Builder *b, const Node *node) {
     }
     return builder_failed(b) ? FR_NO_TYPE : narrow ? FR_I32 : value_type(x);
 }
+
+int overwrites_own_input(const Node *node, int index) {
+    (void)node;
+    return index == 0 ? -1 : index;
+}

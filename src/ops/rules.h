@@ -46,6 +46,9 @@ void shape_append(Shape *shape, const Shape *from, int first, int end);
 /* Which element of `from` stands at `index` once it is broadcast to `to`. Both are constant. */
 int64_t broadcast_index(const Shape *from, const Shape *to, int64_t index);
 
+/* An `in_place`: each result but the first overwrites the input of its own number. */
+int overwrites_own_input(const Node *node, int index);
+
 /* A `simplify`: where the result's `dims` are known, they need no input. */
 Value *simplify_to_dims(Builder *b, const Node *node);
 

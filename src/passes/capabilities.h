@@ -10,6 +10,8 @@ typedef struct DeviceTraits {
     bool runs_deconv_as_conv;   /* its convolution kernels beat its transposed ones */
     bool merges_gated_products; /* one launch for an MLP's gate and up is worth more than the gate's epilogue */
     bool fuses_projections;     /* is worth asking about op_projection */
+    bool narrows_caches;        /* keeps a KV cache in the `storage` type that its attention allows */
+    bool shares_host_memory;
 } DeviceTraits;
 
 typedef struct Capabilities {
@@ -18,5 +20,6 @@ typedef struct Capabilities {
     bool (*supports)(const void *device, const Node *node);
     const void *device;
     DeviceTraits traits;
-    bool keep_constants; /* as in PortableOptions */
+    int64_t room, host_room; /* bytes that a model may take on a GPU, and on the host; 0 where that is not known */
+    bool keep_constants;     /* as in PortableOptions */
 } Capabilities;

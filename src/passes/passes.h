@@ -2,13 +2,21 @@
  */
 #pragma once
 
+#include "base/progress.h"
 #include "graph/rewrite.h"
 #include "passes/capabilities.h"
 
 typedef enum Precision { PRECISION_AS_SAVED, PRECISION_F32, PRECISION_TF32, PRECISION_F16, PRECISION_BF16 } Precision;
 
-/* Of a float model's matrices. The last also lets their products round the other operand to 8 bits. */
-typedef enum Quantization { QUANTIZE_NONE, QUANTIZE_Q4_0, QUANTIZE_Q4_0_INT8 } Quantization;
+/* Of a model's float matrices. All but QUANTIZE_Q4_0 also let a CPU's products round the other operand to 8 bits. */
+typedef enum Quantization {
+    QUANTIZE_NONE,
+    QUANTIZE_Q4_0,
+    QUANTIZE_Q4_0_INT8,
+    QUANTIZE_Q4_K_M,
+    QUANTIZE_Q6_K,
+    QUANTIZE_Q8_0
+} Quantization;
 
 typedef struct PortableOptions {
     Precision precision;         /* inputs and outputs keep their types */
@@ -16,6 +24,8 @@ typedef struct PortableOptions {
     const char *const *keep_f32; /* names of nodes that `precision` leaves alone */
     int keep_f32_count;
     Quantization quantization;
+    int threads;        /* that round; 0 for as many as the process may use */
+    Progress *progress; /* or NULL */
 } PortableOptions;
 
 /* What a saved model holds: folding, merging of equal nodes, recognition, precision. */

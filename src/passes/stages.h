@@ -14,7 +14,9 @@ PortablePass pass_affine;
 PortablePass pass_quantize_weights;
 PortablePass pass_precision;
 
-DevicePass pass_widen; /* in precision.c */
+DevicePass pass_widen; /* these two are in precision.c */
+DevicePass pass_narrow_caches;
+DevicePass pass_spill;
 DevicePass pass_integer_products;
 DevicePass pass_expand; /* the ops that the device lacks, apart from pass_expand_rows's */
 DevicePass pass_transposed_conv;

@@ -63,13 +63,19 @@ typedef struct Call {
 struct Kernel {
     const char *name;
     size_t params_size;
-    uint32_t absorbed; /* a bit for each constant input that it has packed or copied for itself */
+    uint32_t absorbed; /* a bit for each constant input that it has packed or copied: see kernel_absorbs */
     /* Once for each new shape, before operands have addresses: picks an algorithm without timing. May be NULL. */
     fr_status (*bind)(const Kernel *kernel, Call *call, fr_error *error);
     /* Does the work, or queues it. Reads addresses from the call each time, and allocates nothing. */
     fr_status (*launch)(Stream *stream, const Call *call, fr_error *error);
     void (*destroy)(Kernel *kernel);
 };
+
+/* The last bit stands for all of the op's own inputs from there on. */
+static inline bool kernel_absorbs(const Kernel *kernel, const Node *node, int input) {
+    return node_input(node, input) ? kernel->absorbed >> (input < 31 ? input : 31) & 1
+                                   : input < 31 && kernel->absorbed >> input & 1;
+}
 
 typedef enum MemoryKind { MEMORY_DEVICE, MEMORY_HOST_VISIBLE } MemoryKind;
 
@@ -100,6 +106,7 @@ struct Backend {
     fr_status (*begin_run)(Stream *stream, fr_error *error);
     void (*end_run)(Stream *stream);
 
+    int64_t (*free_bytes)(const Device *device); /* optional: of its memory, now; or -1 */
     fr_status (*allocate)(Device *device, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error);
     fr_status (*borrow)(Device *device, void *handle, size_t size, Buffer **buffer, fr_error *error);
 
@@ -110,6 +117,11 @@ struct Backend {
     fr_status (*download)(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);
     fr_status (*copy)(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error); /* any strides, offsets */
     fr_status (*finish)(Stream *stream, fr_error *error);
+
+    /* Optional, where MEMORY_HOST_VISIBLE can be had: waits for the work that was queued before a mark, 0 or 1, and not
+     * for what came after it. */
+    fr_status (*mark)(Stream *stream, int number, fr_error *error);
+    fr_status (*await_mark)(Stream *stream, int number, fr_error *error);
 
     /* Device time of the work queued between the two. `stop_timer` waits for it. */
     fr_status (*start_timer)(Stream *stream, fr_error *error);

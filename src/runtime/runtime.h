@@ -22,6 +22,7 @@ typedef struct PlanOptions {
     bool strict_device;       /* refuse to leave any node but shape arithmetic on the host */
     size_t memory_limit;      /* on the bytes of one state; 0 for none */
     size_t plan_memory_limit; /* on those of the weights and all states together; likewise */
+    int64_t device_memory;    /* of a GPU that the weights and a KV cache may take; 0 for what is free */
     const SymbolValue *fixed;
     int fixed_count;
     const ShapeHint *hints;
@@ -37,6 +38,9 @@ Graph *plan_graph(Plan *plan); /* as it last ran, for the caller to release; NUL
 
 /* `native_stream` is the caller's stream to run on, or NULL. The state retains the plan. */
 fr_status state_open(Plan *plan, void *native_stream, State **state, fr_error *error);
+/* A state of a new plan for `source`, which runs on the devices and the streams of `other`, and must be closed first.
+ */
+fr_status state_open_beside(State *other, Source *source, State **state, fr_error *error);
 void state_close(State *state); /* takes NULL */
 Stream *state_stream(State *state);
 
@@ -63,6 +67,8 @@ int state_slot_count(const State *state);
 const char *state_slot_name(const State *state, int slot);
 const Tensor *state_slot(const State *state, int slot);
 fr_status state_set_slot(State *state, const char *name, const Tensor *value, fr_error *error); /* copies it */
+fr_status state_make_slot(State *state, const char *name, fr_type type, int rank, const int64_t *shape,
+                          fr_error *error);                          /* on the plan's device, with arbitrary contents */
 fr_status state_copy_slots(State *to, State *from, fr_error *error); /* of one plan; complete on return */
 
 typedef struct RunFigures {

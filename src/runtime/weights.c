@@ -94,9 +94,12 @@ bool weights_begin(WeightStore *store, const Graph *graph) {
             loan_of(store, graph->slots.at[i].initial->constant)->is_kept = true;
     for (int n = 0; n < graph->nodes.count; n++) {
         const Node *node = graph->nodes.at[n];
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i] && node->inputs[i]->constant)
+        for (int i = 0; i < node->input_count; i++) {
+            if (node->inputs[i] && node->inputs[i]->constant) {
                 loan_of(store, node->inputs[i]->constant)->readers++;
+                store->bytes += (int64_t)tensor_bytes(node->inputs[i]->constant);
+            }
+        }
         for (int k = 0; node_subgraph(node, k); k++)
             if (!weights_begin(store, node_subgraph(node, k)))
                 return false;
@@ -112,6 +115,8 @@ static void return_loan(const Loan *loan) {
 
 void weights_packed(WeightStore *store, const Tensor *constant) {
     tensor_drop_pages(constant);
+    store->packed += (int64_t)tensor_bytes(constant);
+    progress_report(store->progress, "loading", (double)store->packed / (double)store->bytes);
     Loan *loan = loan_of(store, constant);
     if (loan && atomic_fetch_sub(&loan->readers, 1) == 1)
         return_loan(loan);
@@ -121,6 +126,7 @@ void weights_end(WeightStore *store) {
     const Loan *loan;
     for (size_t at = 0; (loan = map_next(&store->loans, &at));)
         return_loan(loan);
+    store->packed = store->bytes = 0;
     map_free(&store->digests);
     map_free(&store->loans);
     pool_free(&store->scratch);

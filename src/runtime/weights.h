@@ -7,6 +7,7 @@
 
 #include "base/digest.h"
 #include "base/map.h"
+#include "base/progress.h"
 #include "graph/graph.h"
 
 typedef struct WeightStore {
@@ -15,6 +16,9 @@ typedef struct WeightStore {
     Map digests; /* a span of memory to the Digest of its bytes */
     Map loans;   /* a Buffer to its Loan */
     Pool scratch;
+    Progress *progress;     /* or NULL */
+    int64_t bytes;          /* of the operands that are constants, */
+    _Atomic int64_t packed; /* and of those that have been absorbed */
 } WeightStore;
 
 /* Starts a key with the name of a layout, which must be unique among the back ends. */

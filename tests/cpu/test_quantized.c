@@ -1,5 +1,5 @@
 /* What lies between the products of a quantised model. Every result is exact. */
-#include "cpu/trial.h"
+#include "cpu/cases.h"
 
 #include <math.h>
 
@@ -10,30 +10,30 @@ typedef struct Coding {
     Value *scale, *zero;
 } Coding;
 
-static Coding any_coding(Trial *t, double scale) {
+static Coding any_coding(Case *t, double scale) {
     fr_type type = one_in(t, 2) ? FR_I8 : FR_U8;
     double zero = type_lowest(type) + (double)pick(t, 0, 255);
     return (Coding){type, build_real(t->b, FR_F32, scale), one_in(t, 4) ? NULL : build_real(t->b, type, zero)};
 }
 
-static Value *encoded(Trial *t, Value *x, Coding coding) {
+static Value *encoded(Case *t, Value *x, Coding coding) {
     return BUILD(t->b, &op_quantize, &(QuantizeAttrs){.type = coding.type}, x, coding.scale, coding.zero);
 }
 
-static Value *decoded(Trial *t, Value *codes, Coding coding) {
+static Value *decoded(Case *t, Value *codes, Coding coding) {
     return BUILD(t->b, &op_dequantize, &(QuantizeAttrs){.type = FR_F32}, codes, coding.scale, coding.zero);
 }
 
-static Coding usual_coding(Trial *t) {
+static Coding usual_coding(Case *t) {
     return any_coding(t, random_real(t->random, 0.005, 0.05));
 }
 
-static Value *coded_input(Trial *t, int64_t rows, int64_t columns) {
+static Value *coded_input(Case *t, int64_t rows, int64_t columns) {
     Coding coding = usual_coding(t);
-    return decoded(t, trial_operand(t, coding.type, EXTENTS(rows, columns), false), coding);
+    return decoded(t, viewed_operand(t, coding.type, EXTENTS(rows, columns), false), coding);
 }
 
-static Value *any_step(Trial *t, Value *x, Value *y) {
+static Value *any_step(Case *t, Value *x, Value *y) {
     static const MapFunction unary[] = {MAP_RELU, MAP_SQUARE, MAP_ABS}, binary[] = {MAP_ADD, MAP_MUL, MAP_MAX};
     if (one_in(t, 5))
         return build_reverse(t->b, x, (int)pick(t, 0, 1));
@@ -42,13 +42,13 @@ static Value *any_step(Trial *t, Value *x, Value *y) {
     return BUILD(t->b, &op_map, &(MapAttrs){binary[pick(t, 0, 2)]}, x, y);
 }
 
-static Value *doubled(Trial *t, Value *x) {
+static Value *doubled(Case *t, Value *x) {
     ResizeAttrs attrs = {.extent = dim_mul(DIM(2), value_extent(x, 0)), .filter = RESIZE_NEAREST};
     return BUILD(t->b, &op_resize, &attrs, x);
 }
 
 /* Values are read any number of times, and most are quantised on their way. */
-static Value *any_network(Trial *t) {
+static Value *any_network(Case *t) {
     int64_t rows = pick_extent(t, 40), columns = pick_extent(t, 150), count = 0;
     Value *values[MOST_VALUES];
     for (int64_t inputs = pick(t, 1, 2); count < inputs;)
@@ -68,7 +68,7 @@ static Value *any_network(Trial *t) {
     return encoded(t, last, usual_coding(t));
 }
 
-static float near_a_tie(Trial *t, float scale) {
+static float near_a_tie(Case *t, float scale) {
     static const float special[] = {0, INFINITY, -INFINITY, NAN, 3e38f, -1e-30f};
     if (one_in(t, 20))
         return special[pick(t, 0, COUNT_OF(special) - 1)];
@@ -76,20 +76,20 @@ static float near_a_tie(Trial *t, float scale) {
     return one_in(t, 2) ? x : nextafterf(x, one_in(t, 2) ? INFINITY : -INFINITY);
 }
 
-static Value *ties(Trial *t) {
+static Value *ties(Case *t) {
     float scale = (float)exp2(one_in(t, 4) ? random_real(t->random, -100, 100) : random_real(t->random, -12, 4));
     Tensor x = random_tensor(t->random, FR_F32, EXTENTS(2001));
     for (int64_t i = 0; i < tensor_count(&x); i++)
         ((float *)x.data)[i] = near_a_tie(t, scale);
-    return encoded(t, trial_input(t, x), any_coding(t, scale));
+    return encoded(t, case_given(t, x), any_coding(t, scale));
 }
 
 TEST(codes_pass_through_maps_views_and_joins) {
-    run_trials(any_network, 80, "region concat ");
+    run_cases(any_network, 80, "region concat ");
 }
 
 TEST(quotients_round_as_a_division_would) {
-    run_trials(ties, 60, "region ");
+    run_cases(ties, 60, "region ");
 }
 
 int main(void) {

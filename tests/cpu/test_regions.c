@@ -1,5 +1,5 @@
 /* Element-wise functions, casts, reductions and copies. */
-#include "cpu/trial.h"
+#include "cpu/cases.h"
 
 #include <math.h>
 
@@ -7,21 +7,21 @@ enum { SAMPLES = 403 };
 
 static const fr_type types[] = {FR_F32, FR_I32, FR_I8, FR_U8, FR_BOOL, FR_I16, FR_I64, FR_F64, FR_F16, FR_BF16};
 
-static double hard_real(Trial *t) {
+static double hard_real(Case *t) {
     static const double special[] = {0, -0.0, 1, -1, 0.5, -2.5, 1.5, 88.5, -100, 1e30, -3e9, INFINITY, -INFINITY, NAN};
     if (one_in(t, 4))
         return special[pick(t, 0, COUNT_OF(special) - 1)];
     return random_real(t->random, -1, 1) * (one_in(t, 2) ? 6 : exp2(random_real(t->random, -20, 14)));
 }
 
-static Value *hard_values(Trial *t, fr_type type) {
+static Value *hard_values(Case *t, fr_type type) {
     Tensor x = random_tensor(t->random, type, EXTENTS(SAMPLES));
     for (int64_t i = 0; i < SAMPLES && type != FR_BOOL; i++)
         if (type_is_float(type))
             element_set_real(type, tensor_element(&x, i), hard_real(t));
         else if (one_in(t, 2))
             element_set_integer(type, tensor_element(&x, i), (int64_t)random_bits(t->random));
-    return trial_input(t, x);
+    return case_given(t, x);
 }
 
 static bool takes(MapFunction function, fr_type type) {
@@ -30,7 +30,7 @@ static bool takes(MapFunction function, fr_type type) {
 }
 
 /* Goes through each function on each type that has kernels or loops of its own. */
-static Value *next_function(Trial *t) {
+static Value *next_function(Case *t) {
     static int turn;
     MapFunction function;
     fr_type type;
@@ -42,12 +42,12 @@ static Value *next_function(Trial *t) {
     for (int i = 0; i < map_info(function)->arity; i++)
         operands[i] = hard_values(t, function == MAP_SELECT && i == 0 ? FR_BOOL : type);
     if (function == MAP_RESCALE)
-        operands[2] = trial_input(t, random_tensor_between(t->random, FR_I32, EXTENTS(SAMPLES), -31, 31));
+        operands[2] = case_given(t, random_tensor_between(t->random, FR_I32, EXTENTS(SAMPLES), -31, 31));
     t->tolerance = 2e-6;
     return builder_op(t->b, &op_map, &(MapAttrs){function}, map_info(function)->arity, operands);
 }
 
-static Value *next_cast(Trial *t) {
+static Value *next_cast(Case *t) {
     static int turn;
     fr_type from = types[turn % COUNT_OF(types)], to = types[turn / COUNT_OF(types) % COUNT_OF(types)];
     turn++;
@@ -55,7 +55,7 @@ static Value *next_cast(Trial *t) {
     return build_cast(t->b, hard_values(t, from), to);
 }
 
-static int pick_shape(Trial *t, int64_t *shape) {
+static int pick_shape(Case *t, int64_t *shape) {
     int rank = (int)pick(t, 1, 4);
     for (int axis = 0; axis < rank; axis++)
         shape[axis] = one_in(t, 40) ? 0 : pick_extent(t, 12);
@@ -63,14 +63,14 @@ static int pick_shape(Trial *t, int64_t *shape) {
     return rank;
 }
 
-static Value *broadcast_operand(Trial *t, fr_type type, int rank, const int64_t *shape) {
+static Value *broadcast_operand(Case *t, fr_type type, int rank, const int64_t *shape) {
     int64_t own[FR_MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         own[axis] = one_in(t, 3) ? 1 : shape[axis];
-    return trial_operand(t, type, rank, own, one_in(t, 4));
+    return viewed_operand(t, type, rank, own, one_in(t, 4));
 }
 
-static Value *extend_region(Trial *t, Value *x, int rank, const int64_t *shape) {
+static Value *extend_region(Case *t, Value *x, int rank, const int64_t *shape) {
     Builder *b = t->b;
     Shape full = shape_of_extents(rank, shape);
     switch (pick(t, 0, 5)) {
@@ -93,7 +93,7 @@ static Value *extend_region(Trial *t, Value *x, int rank, const int64_t *shape) 
     }
 }
 
-static Value *any_region(Trial *t) {
+static Value *any_region(Case *t) {
     int64_t shape[FR_MAX_RANK];
     int rank = pick_shape(t, shape);
     Shape full = shape_of_extents(rank, shape);
@@ -106,17 +106,17 @@ static Value *any_region(Trial *t) {
     return one_in(t, 4) ? build_reduce_axis(t->b, REDUCE_MEAN_SQUARE, x, -1) : x;
 }
 
-static Value *any_reduction(Trial *t) {
+static Value *any_reduction(Case *t) {
     int64_t shape[FR_MAX_RANK];
     int rank = pick_shape(t, shape);
-    Value *x = trial_operand(t, one_in(t, 5) ? FR_I32 : FR_F32, rank, shape, false);
+    Value *x = viewed_operand(t, one_in(t, 5) ? FR_I32 : FR_F32, rank, shape, false);
     t->tolerance = 1e-4;
     ReduceFunction last = !dim_is(shape_count(&x->fact.shape), 0) ? REDUCE_ARGMAX : REDUCE_MEAN_SQUARE;
     return build_reduce(t->b, (ReduceFunction)pick(t, REDUCE_SUM, last), x, pick(t, 1, (1 << rank) - 1), true);
 }
 
 /* Among ties, infinities and NaN. */
-static Value *any_extreme(Trial *t) {
+static Value *any_extreme(Case *t) {
     static const Shape shapes[] = {{2, {{.value = 13}, {.value = 31}}}, {1, {{.value = SAMPLES}}}};
     const Shape *shape = &shapes[one_in(t, 2)];
     Value *x = build_reshape(t->b, hard_values(t, FR_F32), shape);
@@ -125,56 +125,56 @@ static Value *any_extreme(Trial *t) {
     return build_reduce_axis(t->b, one_in(t, 2) ? REDUCE_ARGMAX : REDUCE_ARGMIN, x, (int)pick(t, 0, shape->rank - 1));
 }
 
-static Value *any_copy(Trial *t) {
+static Value *any_copy(Case *t) {
     int64_t shape[FR_MAX_RANK];
     int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
     fr_type type = one_in(t, 2) ? FR_F32 : types[pick(t, 1, COUNT_OF(types) - 1)];
-    Value *parts[2] = {trial_operand(t, type, rank, shape, false)};
+    Value *parts[2] = {viewed_operand(t, type, rank, shape, false)};
     if (one_in(t, 2))
         return parts[0];
     shape[axis] = pick_extent(t, 20);
-    parts[1] = trial_operand(t, type, rank, shape, false);
+    parts[1] = viewed_operand(t, type, rank, shape, false);
     return build_move_axis(t->b, build_concat(t->b, axis, 2, parts), (int)pick(t, 0, rank - 1), -1);
 }
 
-static Value *any_gather(Trial *t) {
+static Value *any_gather(Case *t) {
     int64_t shape[FR_MAX_RANK], count = pick_extent(t, 40);
     int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
     shape[axis] = pick_extent(t, 20);
-    Value *data = trial_operand(t, types[pick(t, 0, COUNT_OF(types) - 1)], rank, shape, one_in(t, 2));
+    Value *data = viewed_operand(t, types[pick(t, 0, COUNT_OF(types) - 1)], rank, shape, one_in(t, 2));
     Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, 1, &count, (double)-shape[axis],
                                            (double)shape[axis] - 1);
-    return build_gather(t->b, data, trial_input(t, indices), axis);
+    return build_gather(t->b, data, case_given(t, indices), axis);
 }
 
-static Value *any_element_gather(Trial *t) {
+static Value *any_element_gather(Case *t) {
     int64_t shape[FR_MAX_RANK];
     int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
     int64_t extent = shape[axis] = pick_extent(t, 20);
-    Value *data = trial_operand(t, types[pick(t, 0, COUNT_OF(types) - 1)], rank, shape, one_in(t, 2));
+    Value *data = viewed_operand(t, types[pick(t, 0, COUNT_OF(types) - 1)], rank, shape, one_in(t, 2));
     shape[axis] = pick_extent(t, 20);
     Shape full = shape_of_extents(rank, shape);
     shape[pick(t, 0, rank - 1)] = 1;
     Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, rank, shape, (double)-extent,
                                            (double)extent - 1);
     return BUILD(t->b, &op_gather_elements, &(AxisAttrs){axis}, data,
-                 build_broadcast(t->b, trial_input(t, indices), &full));
+                 build_broadcast(t->b, case_given(t, indices), &full));
 }
 
-static Value *any_element_scatter(Trial *t) {
+static Value *any_element_scatter(Case *t) {
     int64_t shape[FR_MAX_RANK];
     int rank = pick_shape(t, shape), axis = (int)pick(t, 0, rank - 1);
     int64_t extent = shape[axis] = pick_extent(t, 20);
-    Value *data = trial_operand(t, FR_F32, rank, shape, false);
+    Value *data = viewed_operand(t, FR_F32, rank, shape, false);
     shape[axis] = pick_extent(t, 20);
     Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, rank, shape, (double)-extent,
                                            (double)extent - 1);
     ScatterAttrs attrs = {axis, one_in(t, 2) ? SCATTER_ADD : SCATTER_REPLACE};
-    Value *updates = trial_operand(t, FR_F32, rank, shape, false);
-    return BUILD(t->b, &op_scatter_elements, &attrs, data, trial_input(t, indices), updates);
+    Value *updates = viewed_operand(t, FR_F32, rank, shape, false);
+    return BUILD(t->b, &op_scatter_elements, &attrs, data, case_given(t, indices), updates);
 }
 
-static Value *any_top_k(Trial *t) {
+static Value *any_top_k(Case *t) {
     static const Shape shapes[] = {{2, {{.value = 13}, {.value = 31}}}, {1, {{.value = SAMPLES}}}};
     const Shape *shape = &shapes[one_in(t, 2)];
     Value *x = build_reshape(t->b, hard_values(t, FR_F32), shape);
@@ -187,39 +187,39 @@ static Value *any_top_k(Trial *t) {
     return NULL;
 }
 
-static Value *long_row_reduction(Trial *t) {
-    Value *x = trial_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 66000, 70000)), false);
+static Value *long_row_reduction(Case *t) {
+    Value *x = viewed_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 66000, 70000)), false);
     t->tolerance = 1e-4;
     return build_reduce_axis(t->b, one_in(t, 2) ? REDUCE_MEAN : REDUCE_MAX, x, -1);
 }
 
 TEST(every_function_matches_on_hard_values) {
-    run_trials(next_function, 320, "region ");
+    run_cases(next_function, 320, "region ");
 }
 
 TEST(every_cast_matches_on_hard_values) {
-    run_trials(next_cast, COUNT_OF(types) * COUNT_OF(types), "region ");
+    run_cases(next_cast, COUNT_OF(types) * COUNT_OF(types), "region ");
 }
 
 TEST(regions_take_broadcasts_transposes_and_reductions) {
-    run_trials(any_region, 150, "region ");
+    run_cases(any_region, 150, "region ");
 }
 
 TEST(reductions_take_any_axes) {
-    run_trials(any_reduction, 100, "reduce region ");
-    run_trials(any_extreme, 24, "arg_reduce ");
-    run_trials(long_row_reduction, 2, "reduce ");
+    run_cases(any_reduction, 100, "reduce region ");
+    run_cases(any_extreme, 24, "arg_reduce ");
+    run_cases(long_row_reduction, 2, "reduce ");
 }
 
 TEST(copies_take_any_layout) {
-    run_trials(any_copy, 60, "copy concat ");
-    run_trials(any_gather, 40, "gather ");
-    run_trials(any_element_gather, 40, "gather_elements ");
-    run_trials(any_element_scatter, 40, "scatter_elements ");
+    run_cases(any_copy, 60, "copy concat ");
+    run_cases(any_gather, 40, "gather ");
+    run_cases(any_element_gather, 40, "gather_elements ");
+    run_cases(any_element_scatter, 40, "scatter_elements ");
 }
 
 TEST(top_k_orders_ties_infinities_and_nan) {
-    run_trials(any_top_k, 40, "top_k ");
+    run_cases(any_top_k, 40, "top_k ");
 }
 
 int main(void) {

@@ -1,7 +1,7 @@
 /* Convolutions, pools and resampling. */
 #include "base/arithmetic.h"
+#include "cpu/cases.h"
 #include "cpu/cpu.h"
-#include "cpu/trial.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ typedef struct Geometry {
     Window window;
 } Geometry;
 
-static Geometry pick_geometry(Trial *t, bool transposed) {
+static Geometry pick_geometry(Case *t, bool transposed) {
     int axes = one_in(t, 2) ? 2 : (int)pick(t, 1, 3);
     Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}};
     g.window.strides.count = g.window.dilations.count = g.window.before.rank = g.window.after.rank = axes;
@@ -33,8 +33,7 @@ static Geometry pick_geometry(Trial *t, bool transposed) {
     return g;
 }
 
-static Value *convolve(Trial *t, const Op *op, Geometry *g, int64_t groups, int64_t depth, int64_t columns,
-                       bool bytes) {
+static Value *convolve(Case *t, const Op *op, Geometry *g, int64_t groups, int64_t depth, int64_t columns, bool bytes) {
     fr_type type = !bytes         ? FR_F32
                    : one_in(t, 2) ? FR_I8
                                   : FR_U8,
@@ -44,15 +43,15 @@ static Value *convolve(Trial *t, const Op *op, Geometry *g, int64_t groups, int6
     g->image[g->rank - 1] = groups * depth;
     g->weights[0] = groups * columns;
     g->weights[g->rank - 1] = depth;
-    Value *x = trial_operand(t, type, g->rank, g->image, false);
-    Value *weights = trial_operand(t, weight_type, g->rank, g->weights, bytes || !one_in(t, 6));
-    Value *zero = bytes ? trial_operand(t, type, 0, NULL, one_in(t, 2)) : NULL;
-    Value *zeros = bytes && one_in(t, 3) ? trial_operand(t, weight_type, (int)pick(t, 0, 1), g->weights, true) : NULL;
+    Value *x = viewed_operand(t, type, g->rank, g->image, false);
+    Value *weights = viewed_operand(t, weight_type, g->rank, g->weights, bytes || !one_in(t, 6));
+    Value *zero = bytes ? viewed_operand(t, type, 0, NULL, one_in(t, 2)) : NULL;
+    Value *zeros = bytes && one_in(t, 3) ? viewed_operand(t, weight_type, (int)pick(t, 0, 1), g->weights, true) : NULL;
     t->tolerance = 2e-5 * sqrt(1 + (double)depth / 4);
-    return trial_epilogue(t, BUILD(t->b, op, &((ConvAttrs){g->window, groups}), x, weights, zero, zeros));
+    return with_epilogue(t, BUILD(t->b, op, &((ConvAttrs){g->window, groups}), x, weights, zero, zeros));
 }
 
-static Value *any_conv(Trial *t, const Op *op, bool bytes) {
+static Value *any_conv(Case *t, const Op *op, bool bytes) {
     Geometry g = pick_geometry(t, op == &op_deconv);
     if (one_in(t, 3))
         return convolve(t, op, &g, pick_extent(t, 90), 1, 1, bytes);
@@ -65,29 +64,29 @@ static Value *any_conv(Trial *t, const Op *op, bool bytes) {
     return convolve(t, op, &g, groups, depth, pick_extent(t, depth > 8 ? 20 : 80), bytes);
 }
 
-static Value *float_conv(Trial *t) {
+static Value *float_conv(Case *t) {
     return any_conv(t, &op_conv, false);
 }
 
-static Value *byte_conv(Trial *t) {
+static Value *byte_conv(Case *t) {
     return any_conv(t, &op_conv, true);
 }
 
-static Value *float_deconv(Trial *t) {
+static Value *float_deconv(Case *t) {
     return any_conv(t, &op_deconv, false);
 }
 
-static Value *byte_deconv(Trial *t) {
+static Value *byte_deconv(Case *t) {
     return any_conv(t, &op_deconv, true);
 }
 
-static Value *conv_to_few_channels(Trial *t) {
+static Value *conv_to_few_channels(Case *t) {
     Geometry g = pick_geometry(t, false);
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 70), one_in(t, 2) ? 1 : pick(t, 2, 7), false);
 }
 
 /* Deep enough for several blocks, some of which meet padding alone. */
-static Value *widely_dilated_conv(Trial *t) {
+static Value *widely_dilated_conv(Case *t) {
     int axes = (int)pick(t, 1, 3);
     Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}};
     g.window.strides.count = g.window.dilations.count = g.window.before.rank = g.window.after.rank = axes;
@@ -101,7 +100,7 @@ static Value *widely_dilated_conv(Trial *t) {
     return convolve(t, &op_conv, &g, 1, pick(t, 400, 700) / axes / axes, pick(t, 8, 20), false);
 }
 
-static Geometry three_by_three(Trial *t, int64_t side) {
+static Geometry three_by_three(Case *t, int64_t side) {
     Geometry g = {.rank = 4,
                   .image = {side < 10 ? pick(t, 1, 2) : 1, side, side + pick(t, -1, 2)},
                   .weights = {0, 3, 3},
@@ -113,7 +112,7 @@ static Geometry three_by_three(Trial *t, int64_t side) {
     return g;
 }
 
-static Value *depthwise_3x3(Trial *t, bool bytes) {
+static Value *depthwise_3x3(Case *t, bool bytes) {
     Geometry g = three_by_three(t, pick(t, 5, one_in(t, 4) ? 40 : 9));
     for (int axis = 0; axis < 2; axis++)
         g.window.strides.at[axis] = pick(t, 1, 2);
@@ -121,21 +120,21 @@ static Value *depthwise_3x3(Trial *t, bool bytes) {
     return convolve(t, &op_conv, &g, 1 + pick_extent(t, g.image[1] > 20 ? 20 : 400), 1, 1, bytes);
 }
 
-static Value *depthwise_floats(Trial *t) {
+static Value *depthwise_floats(Case *t) {
     return depthwise_3x3(t, false);
 }
 
-static Value *depthwise_bytes(Trial *t) {
+static Value *depthwise_bytes(Case *t) {
     return depthwise_3x3(t, true);
 }
 
-static Value *winograd_conv(Trial *t) {
+static Value *winograd_conv(Case *t) {
     int64_t side = one_in(t, 2) ? pick(t, 6, 9) : pick(t, 10, 22);
     Geometry g = three_by_three(t, side);
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
 }
 
-static Value *any_pool(Trial *t) {
+static Value *any_pool(Case *t) {
     Geometry g = pick_geometry(t, false);
     fr_type type = one_in(t, 2) ? FR_F32 : one_in(t, 2) ? FR_I8 : FR_U8;
     PoolAttrs attrs = {.function = (PoolFunction)pick(t, POOL_MAX, type == FR_F32 ? POOL_SUM : POOL_AVERAGE),
@@ -148,10 +147,10 @@ static Value *any_pool(Trial *t) {
         attrs.overhang.at[axis] = DIM(attrs.overhang.rank ? pick(t, 0, 2) : 0);
     }
     g.image[g.rank - 1] = pick_extent(t, 90);
-    return BUILD(t->b, &op_pool, &attrs, trial_operand(t, type, g.rank, g.image, false));
+    return BUILD(t->b, &op_pool, &attrs, viewed_operand(t, type, g.rank, g.image, false));
 }
 
-static Value *any_resize(Trial *t) {
+static Value *any_resize(Case *t) {
     int64_t shape[] = {pick(t, 1, 3), pick_extent(t, 30), pick_extent(t, 30), pick_extent(t, 40)};
     ResizeAttrs attrs = {.axis = pick(t, 1, 3),
                          .extent = DIM(pick_extent(t, 50)),
@@ -161,37 +160,37 @@ static Value *any_resize(Trial *t) {
                          .antialias = one_in(t, 3),
                          .cubic_coefficient = -0.75};
     fr_type type = attrs.filter == RESIZE_NEAREST && one_in(t, 2) ? FR_U8 : FR_F32;
-    return BUILD(t->b, &op_resize, &attrs, trial_operand(t, type, 4, shape, false));
+    return BUILD(t->b, &op_resize, &attrs, viewed_operand(t, type, 4, shape, false));
 }
 
 TEST(convolutions_take_any_window) {
-    run_trials(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
+    run_cases(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
     const char *only = cpu_kernel_set_name(1) ? getenv("FERRULE_TEST_KERNELS") : "portable";
-    run_trials(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
-    run_trials(conv_to_few_channels, 30, "conv_dots ");
-    run_trials(widely_dilated_conv, 12, "conv ");
+    run_cases(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
+    run_cases(conv_to_few_channels, 30, "conv_dots ");
+    run_cases(widely_dilated_conv, 12, "conv ");
 }
 
 TEST(convolutions_of_bytes_are_exact) {
-    run_trials(byte_conv, 100, "conv conv_direct pointwise depthwise ");
-    run_trials(depthwise_bytes, 30, "depthwise ");
+    run_cases(byte_conv, 100, "conv conv_direct pointwise depthwise ");
+    run_cases(depthwise_bytes, 30, "depthwise ");
 }
 
 TEST(transposed_convolutions_take_any_window) {
-    run_trials(float_deconv, 70, "deconv depthwise_deconv ");
-    run_trials(byte_deconv, 30, "deconv depthwise_deconv ");
+    run_cases(float_deconv, 70, "deconv depthwise_deconv ");
+    run_cases(byte_deconv, 30, "deconv depthwise_deconv ");
 }
 
 TEST(winograd_tiles_match_the_direct_sums) {
-    run_trials(winograd_conv, 24, "winograd_2x2 winograd_4x4 ");
+    run_cases(winograd_conv, 24, "winograd_2x2 winograd_4x4 ");
 }
 
 TEST(pools_take_any_window) {
-    run_trials(any_pool, 80, "pool ");
+    run_cases(any_pool, 80, "pool ");
 }
 
 TEST(resizing_takes_any_axis_and_filter) {
-    run_trials(any_resize, 50, "resize ");
+    run_cases(any_resize, 50, "resize ");
 }
 
 int main(void) {

@@ -29,9 +29,11 @@ static void compile_graph(Graph *graph, Device *device) {
 static void compile_sample(const Sample *sample, Random *random) {
     Device *device = open_cuda((DeviceOptions){.tf32 = sample->tf32});
     force_configs(device, sample->configs);
-    Case c = sample->make(random, sample->type, 1);
+    Case c;
+    case_begin(&c, random);
+    case_finish(&c, sample->make(&c, sample->type, 1));
     compile_graph(c.graph, device);
-    case_free(&c);
+    case_end(&c);
 }
 
 static Value *input(Builder *b, fr_type type, const char *shape) {
@@ -58,7 +60,7 @@ static void add_row_ops(Builder *b) {
     output(b, BUILD(b, &op_fft, &(FftAttrs){0}, input(b, FR_F32, "4,64,2")));
 }
 
-static void add_portable_layers(Builder *b) {
+static void add_portable_layers(Builder *b, Random *random) {
     Value *image = input(b, FR_F16, "1,20,32"), *heads = input(b, FR_F32, "1,2000,2,32");
     Window window = {{1, {1}}, {1, {1}}, {.rank = 1}, {.rank = 1}};
     output(b, BUILD(b, &op_conv, (&(ConvAttrs){window, 32}), image, input(b, FR_F16, "32,3,1")));
@@ -68,50 +70,79 @@ static void add_portable_layers(Builder *b) {
     output(b, build_matmul(b, input(b, FR_I32, "70,64"), input(b, FR_I32, "64,64")));
     output(b, build_matmul(b, input(b, FR_I32, "1,8192"), input(b, FR_I32, "8192,64")));
     output(b, BUILD(b, &op_block_matmul, (&(BlockAttrs){.bits = 8, .block_size = 32, .columns = 64, .type = FR_F32}),
-                    input(b, FR_F32, "1,64"), input(b, FR_U8, "16,2,32"), input(b, FR_F32, "16,2")));
+                    input(b, FR_F32, "1,64"), random_constant(b, random, FR_U8, EXTENTS(16, 2, 32)),
+                    random_constant(b, random, FR_F32, EXTENTS(16, 2))));
     output(b, BUILD(b, &op_attention, &(AttentionAttrs){.scale = 1}, heads, heads, heads));
     output(b, BUILD(b, &op_attention, &(AttentionAttrs){.scale = 1}, input(b, FR_F32, "1,1,2,32"), heads, heads));
     output(b, BUILD(b, &op_recurrent, &(RecurrentAttrs){0}, input(b, FR_F32, "5,1,16"), input(b, FR_F32, "16,16"),
                     input(b, FR_F32, "1,16")));
 }
 
-/* For one token and for many. */
-static void add_projections(Builder *b, Random *random) {
-    ProjectionAttrs attrs = {.blocks = {.bits = 4, .block_size = 32, .columns = 256, .type = FR_F16},
-                             .prologue = PROLOGUE_RMS_NORM};
-    Value *inputs[PROJECTION_INPUTS] = {[PROJECTION_WEIGHTS] = random_constant(b, random, FR_U8, EXTENTS(64, 8, 16))};
-    inputs[PROJECTION_SCALES] = random_constant(b, random, FR_F16, EXTENTS(64, 8));
-    inputs[PROJECTION_FACTOR] = random_constant(b, random, FR_F16, EXTENTS(256));
-    for (int i = 0; i < 2; i++) {
-        inputs[PROJECTION_X] = input(b, FR_F16, i ? "100,256" : "1,256");
-        output(b, builder_op(b, &op_projection, &attrs, PROJECTION_INPUTS, inputs));
+static Value *random_blocks(Builder *b, Random *random, BlockFormatId id, int64_t rows, int64_t depth) {
+    return random_constant(b, random, FR_U8, EXTENTS(rows, depth / block_formats[id].values, block_formats[id].bytes));
+}
+
+/* For one row, a few, many, and so many that the codes are expanded; and routed. */
+static void add_projections(Builder *b, Random *random, BlockFormatId format) {
+    static const char *const shapes[] = {"1,256", "5,256", "100,256", "300,256", "2,1,256", "90,1,256"};
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        Value *inputs[PROJECTION_WEIGHTS + 1] = {input(b, FR_F32, shapes[i])};
+        bool is_routed = value_rank(inputs[0]) == 3;
+        ProjectionAttrs attrs = {{format, .columns = 256, .experts = is_routed ? 4 : 0, .stacks = is_routed ? 2 : 0,
+                                  .half_activations = true, .type = FR_F32},
+                                 is_routed ? PROLOGUE_NONE : PROLOGUE_RMS_NORM,
+                                 .gates = random_between(random, 0, 1),
+                                 .activation = MAP_SILU};
+        inputs[PROJECTION_WEIGHTS] = random_blocks(b, random, format, 512, 256);
+        if (is_routed)
+            inputs[PROJECTION_EXPERTS] = input(b, FR_I64, i % 2 ? "90,2" : "2,2");
+        else
+            inputs[PROJECTION_FACTOR] = random_constant(b, random, FR_F32, EXTENTS(256));
+        output(b, builder_op(b, &op_projection, &attrs, COUNT_OF(inputs), inputs));
     }
 }
 
-static void add_cached_attention(Builder *b) {
-    Fact cache = {.type = FR_F16, .shape = shape_from_text(b, "1,128,2,64")};
-    Value *token = input(b, FR_F16, "1,1,2,64");
-    Value *inputs[CACHE_INPUTS] = {[ATTENTION_Q] = token, [CACHE_NEW_KEYS] = token, [CACHE_NEW_VALUES] = token};
-    inputs[ATTENTION_K] = builder_slot(b, "keys", &cache, NULL);
-    inputs[ATTENTION_V] = builder_slot(b, "values", &cache, NULL);
-    inputs[ATTENTION_LENGTHS] = input(b, FR_I32, "1");
-    CacheAttrs attrs = {.attention = {.scale = 1, .causal = true}};
-    Value *const *results = builder_node(b, &op_cached_attention, &attrs, CACHE_INPUTS, inputs);
+/* For a decode step, and for a prefill. */
+static void add_paged_attention(Builder *b, const char *tokens) {
+    Fact cache = {.type = FR_F16, .shape = shape_from_text(b, "9,2,32,128")};
+    Value *entries = input(b, FR_F32, label_printf("%s,2,128", tokens).chars),
+          *angles = input(b, FR_F32, label_printf("%s,128", tokens).chars);
+    Value *inputs[PAGED_INPUTS] = {input(b, FR_F32, label_printf("%s,8,128", tokens).chars),
+                                   builder_slot(b, label_printf("keys%s", tokens).chars, &cache, NULL),
+                                   builder_slot(b, label_printf("values%s", tokens).chars, &cache, NULL),
+                                   input(b, FR_I32, tokens),
+                                   input(b, FR_I32, tokens),
+                                   input(b, FR_I32, "3"),
+                                   input(b, FR_I32, "2,4"),
+                                   entries,
+                                   entries,
+                                   angles,
+                                   angles,
+                                   input(b, FR_F32, "128"),
+                                   input(b, FR_F32, "128"),
+                                   input(b, FR_F32, "8")};
+    Value *const *results =
+        builder_node(b, &op_paged_attention, &(PagedAttrs){.scale = 1, .window = 70}, PAGED_INPUTS, inputs);
     assert_non_null(results);
     output(b, results[0]);
-    builder_set_slot(b, inputs[ATTENTION_K], results[1]);
-    builder_set_slot(b, inputs[ATTENTION_V], results[2]);
+    builder_set_slot(b, inputs[PAGED_KEYS], results[1]);
+    builder_set_slot(b, inputs[PAGED_VALUES], results[2]);
 }
 
-static void compile_other_ops(Random *random) {
+static void compile_other_ops(Random *random, long architecture) {
     Device *device = open_cuda((DeviceOptions){0});
     fr_error error;
     Builder b;
     builder_begin(&b, NULL, &error);
     add_row_ops(&b);
-    add_portable_layers(&b);
-    add_projections(&b, random);
-    add_cached_attention(&b);
+    add_portable_layers(&b, random);
+    static const BlockFormatId formats[] = {BLOCKS_Q4_K, BLOCKS_Q6_K, BLOCKS_Q4_0, BLOCKS_MXFP4, BLOCKS_Q8_0,
+                                            BLOCKS_BF16, BLOCKS_Q2_K, BLOCKS_Q3_K, BLOCKS_Q5_1,  BLOCKS_IQ4_XS};
+    int first = (int)random_between(random, 0, COUNT_OF(formats) - 1);
+    for (int i = 0; architecture >= 80 && i < test_cases(2, COUNT_OF(formats)); i++)
+        add_projections(&b, random, formats[(first + i) % COUNT_OF(formats)]);
+    add_paged_attention(&b, "2");
+    add_paged_attention(&b, "100");
     Graph *graph = finish_graph(&b, NULL);
     compile_graph(graph, device);
     graph_release(graph);
@@ -123,7 +154,7 @@ static void compile_for(void **state) {
     for (int round = 0; round < test_cases(1, 6); round++)
         for (int i = 0; i < COUNT_OF(samples); i++)
             compile_sample(&samples[i], &random);
-    compile_other_ops(&random);
+    compile_other_ops(&random, strtol(*state, NULL, 10));
 }
 
 #define ARCHITECTURE(number)                                                                                           \

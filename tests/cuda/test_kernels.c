@@ -8,19 +8,22 @@
 
 enum { RUNS = 3 }; /* launched, recorded, replayed */
 
-static void check_case(Device *device, const Case *c) {
-    Tensor expected, found[RUNS];
-    run_graph(c->graph, NULL, c->inputs, &expected);
+static fr_status run_repeatedly(Case *c, Runner *runner, const Tensor *expected, Tensor *found) {
+    TRY(runner_try(runner, c->inputs, found, &c->error));
+    for (int i = 1; i < RUNS && !is_simulated(plan_device(runner->plan)); i++) {
+        Tensor again;
+        runner_run(runner, c->inputs, &again);
+        assert_memory_equal(again.data, found->data, tensor_bytes(expected));
+        tensor_release(&again);
+    }
+    return FR_OK;
+}
+
+static void check_case(Device *device, Case *c) {
     Runner runner = runner_open(c->graph, &(PlanOptions){.device = device, .strict_device = true});
-    int runs = is_simulated(device) ? 1 : RUNS;
-    for (int i = 0; i < runs; i++)
-        runner_run(&runner, c->inputs, &found[i]);
-    ASSERT_WITHIN(&found[0], &expected, type_tolerance(device->options.tf32 ? FR_F16 : expected.type));
-    for (int i = 1; i < runs; i++)
-        assert_memory_equal(found[i].data, found[0].data, tensor_bytes(&expected));
+    c->tolerance = device->options.tf32 ? type_tolerance(FR_F16) : 0;
+    assert_true(case_agrees(c, &runner, run_repeatedly));
     runner_close(&runner);
-    release_tensors(found, runs);
-    tensor_release(&expected);
 }
 
 typedef struct Suite {
@@ -40,9 +43,11 @@ static void run_suite(void **state) {
     force_configs(device, suite->configs);
     bool can_run = !is_foreign || !is_simulated(device);
     for (int i = 0; can_run && i < test_cases(suite->quick, suite->full); i++) {
-        Case c = suite->make(&random, suite->type, is_simulated(device) ? 1 : 2);
+        Case c;
+        case_begin(&c, &random);
+        case_finish(&c, suite->make(&c, suite->type, is_simulated(device) ? 1 : 2));
         check_case(device, &c);
-        case_free(&c);
+        case_end(&c);
     }
     device_release(device);
     if (!can_run)

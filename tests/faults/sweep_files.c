@@ -43,8 +43,11 @@ static uint64_t load_and_run(const void *path) {
     ATTEMPT(fr_model_load(path, NULL, &model, &error));
     ATTEMPT(fr_plan_new(model, options, &plan, &error));
     ATTEMPT(fr_state_new(plan, NULL, &state, &error));
-    uint64_t digest = 0;
-    for (int i = 0; i < 3; i++)
+    int32_t token = 0;
+    if (is_decoder(model))
+        ATTEMPT(exercise_generator(plan, &token, &error));
+    uint64_t digest = (uint64_t)token;
+    for (int i = 0; !is_decoder(model) && i < 3; i++)
         digest = run(model, state, 2 + i % 2, digest);
     ATTEMPT(fr_report_outline(model, options, &outline, &error));
     fr_text_free(outline);

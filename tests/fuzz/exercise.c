@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/time.h>
 
 enum { MOST_ELEMENTS = 1 << 13, MOST_RUN_MICROSECONDS = 200000 };
@@ -91,12 +92,29 @@ static fr_status prepare(const fr_model *model, const char *device, fr_plan **pl
     return fr_plan_new(model, (const char *[]){device, "threads=1", "memory_limit=4000000", NULL}, plan, error);
 }
 
+bool is_decoder(const fr_model *model) {
+    const fr_port *last = fr_model_input(model, fr_model_input_count(model) - 1);
+    return last && last->name && strcmp(last->name, "picks") == 0;
+}
+
+fr_status exercise_generator(const fr_plan *plan, int32_t *token, fr_error *error) {
+    fr_generator *generator;
+    TRY(fr_generator_new(plan, NULL, &generator, error));
+    fr_status status = fr_generator_append(generator, 0, 3, (int32_t[]){1, 0, 1}, error);
+    if (status == FR_OK &&
+        !(status = fr_generator_generate(generator, (const char *[]){"max_tokens=2", NULL}, NULL, NULL, error)))
+        *token = fr_generator_tokens(generator, 0, NULL)[4];
+    fr_generator_free(generator);
+    return status;
+}
+
 static fr_status prepare_and_run(const fr_model *model, const char *device, fr_error *error) {
     fr_plan *plan;
-    fr_state *state;
+    fr_state *state = NULL;
     TRY(prepare(model, device, &plan, error));
-    fr_status status = fr_state_new(plan, NULL, &state, error);
-    for (int64_t extent = 2; status == FR_OK && extent <= 3; extent++)
+    fr_status status =
+        is_decoder(model) ? exercise_generator(plan, &(int32_t){0}, error) : fr_state_new(plan, NULL, &state, error);
+    for (int64_t extent = 2; state && status == FR_OK && extent <= 3; extent++)
         status = run(fr_plan_model(plan), state, extent, error);
     fr_state_free(state);
     fr_plan_free(plan);

@@ -3,7 +3,11 @@
 
 #include "ferrule.h"
 
+#include <stdbool.h>
+
 /* Prepares it on `cpu` and `reference` and runs it twice on made-up inputs. */
+bool is_decoder(const fr_model *model);
+fr_status exercise_generator(const fr_plan *plan, int32_t *token, fr_error *error); /* gives the last that it draws */
 fr_status exercise_model(const fr_model *model, fr_error *error);
 
 /* Makes a generator of a language model, restores the state at `path`, and generates a few tokens. */

@@ -112,6 +112,8 @@ static const Target targets[] = {
     {"nnef", GRAMMAR_TEXT, feed_model, {0}},
     {"dat", GRAMMAR_WORDS, feed_folder, {"graph.nnef", "w.dat"}},
     {"tar", GRAMMAR_TEXT, feed_model, {0}},
+    {"gguf", GRAMMAR_WORDS, feed_model, {0}},
+    {"safetensors", GRAMMAR_TEXT, feed_folder, {"config.json", "model.safetensors"}},
     {"state", GRAMMAR_WORDS, feed_state, {"decoder.onnx", "state"}},
     {"npy", GRAMMAR_TEXT, feed_arrays, {"arrays"}},
 };

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -26,6 +27,8 @@ FORMS = {
     "plain-window": Llama("plain", window=7, interleaved=True),
     "plain-counting": Llama("plain", takes_positions=False),
 }
+
+SMALLEST = dict(layers=1, width=16, heads=2, key_heads=1, head_size=16, hidden=16, vocabulary=12, positions=48)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -127,7 +130,7 @@ def test_a_layer_has_no_copy_of_its_cache(form, tmp_path):
         return [node["op"] for node in ferrule.load(path).decoder().outline("cpu")["nodes"]]
 
     one, two = kernels(1), kernels(2)
-    assert two.count("cache_append") == two.count("attention") == 2
+    assert two.count("paged_attention") == 2
     for op in "concat", "pad", "copy", "scatter_elements", "assign":
         assert two.count(op) == one.count(op)
 
@@ -143,6 +146,16 @@ def test_a_saved_decoder_loads_as_one(tmp_path):
     np.testing.assert_allclose(*logits, atol=1e-6)
 
 
+@pytest.mark.parametrize("form", ["grouped", "plain-counting"])
+def test_a_decoder_that_the_first_version_saved_still_generates(form, tmp_path):
+    """The files are this model's, saved with a context of 48."""
+    peer = ExplicitPast(onnxruntime.InferenceSession(replace(FORMS[form], **SMALLEST).save(tmp_path / "model.onnx")))
+    generator = ferrule.load(Path(__file__).with_name(f"version1-{form}.nnef.tgz")).decoder().prepare("cpu").generator()
+    for tokens in ([3, 1, 4, 1, 5] * 7, [9], [2, 6]):
+        generator.append(tokens)
+        np.testing.assert_allclose(generator.logits()[0], peer.feed(tokens)[-1], atol=1e-4)
+
+
 def test_context_is_within_the_table_of_positions(tmp_path):
     model = ferrule.load(Llama(positions=48).save(tmp_path / "model.onnx"))
     assert model.decoder().properties["decoder.context"] == 48
@@ -150,10 +163,14 @@ def test_context_is_within_the_table_of_positions(tmp_path):
         model.decoder(49)
 
 
-def test_positions_shared_by_the_batch_allow_one_sequence(tmp_path):
+def test_positions_shared_by_the_batch_serve_rows_of_any_length(tmp_path):
     plan = ferrule.load(FORMS["plain-counting"].save(tmp_path / "model.onnx")).decoder().prepare("cpu")
-    with pytest.raises(ferrule.UnsupportedError, match="batch of 1 only"):
-        plan.generator(2)
+    together, prompts = plan.generator(2), ([3, 1, 4, 1, 5], [2, 7])
+    for row, prompt in enumerate(prompts):
+        together.append(prompt, row)
+    for logits, prompt in zip(together.logits(), prompts, strict=True):
+        (alone := plan.generator()).append(prompt)
+        np.testing.assert_allclose(logits, alone.logits()[0], atol=1e-5)
 
 
 def test_a_mask_that_is_not_causal_is_refused(tmp_path):

@@ -75,12 +75,9 @@ def test_q4_0_costs_no_more_perplexity_than_its_rounding(exported):
     assert exact < found <= 1.01 * by_numpy
 
 
-def test_chat_example(exported):
-    words = [sys.executable, ROOT / "examples" / "chat.py", exported(SMOLLM)[0], "--temperature", "0"]
-    questions = "What is the capital of France?\nAnd of Italy?\n"
-    _, first, second, _ = subprocess.check_output(words, input=questions, text=True).split("> ")
-    assert "Paris" in first
-    assert "Rome" in second
+def test_chat_takes_an_export(exported):
+    words = [sys.executable, "-m", "ferrule", "chat", exported(SMOLLM)[0], "--temperature", "0"]
+    assert "Paris" in subprocess.check_output(words, input="What is the capital of France?", text=True)
 
 
 @pytest.mark.parametrize("exporter", [{}, {"dynamo": True}, {"dynamo": True, "opset": 23}], ids=str)

@@ -45,6 +45,7 @@ def test_convert_saves_the_codes(llama, expected, tmp_path):
     small, large = tmp_path / "q4.nnef.tar", tmp_path / "f32.nnef.tar"
     ferrule_command("convert", llama, small, "--quantize", "q4_0")
     ferrule_command("convert", llama, large)
+    assert b"ferrule_block" not in small.read_bytes()
     assert small.stat().st_size < large.stat().st_size / 2
     np.testing.assert_allclose(logits_of(ferrule.load(small)), expected, atol=1e-4)
 
@@ -61,5 +62,5 @@ def test_a_weight_out_of_range_is_refused(llama, weight):
     array = numpy_helper.to_array(last).copy()
     array[3, 3] = weight
     last.CopyFrom(numpy_helper.from_array(array, last.name))
-    with pytest.raises(ferrule.UnsupportedError, match="Q4_0 cannot hold"):
+    with pytest.raises(ferrule.UnsupportedError, match="q4_0 cannot hold"):
         ferrule.load(model.SerializeToString()).prepare("cpu", quantize="q4_0")

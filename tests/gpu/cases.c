@@ -1,151 +1,104 @@
-/* Drawing the parts of a case. */
+/* Running a case on the GPU. */
 #include "gpu/cases.h"
 
-#include "base/arithmetic.h"
+#include "base/map.h"
 
-#include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
-int64_t draw(Case *c, int64_t low, int64_t high) {
-    return random_between(&c->random, low, high);
-}
+enum { SHAPES_PER_CASE = 4 };
 
-bool chance(Case *c, int percent) {
-    return draw(c, 0, 99) < percent;
-}
-
-static fr_type usable(int type) {
-    return type == FR_F64 && !test_gpu()->limits.has_f64 ? FR_F32 : (fr_type)type;
-}
-
-fr_type float_type(Case *c) {
-    return usable(PICK(c, FR_F32, FR_F32, FR_F32, FR_F16, FR_F16, FR_BF16, FR_F64));
-}
-
-fr_type number_type(Case *c) {
-    return chance(c, 50) ? float_type(c) : (fr_type)draw(c, FR_I8, FR_U64);
-}
-
-fr_type any_type(Case *c) {
-    return usable((int)draw(c, FR_BOOL, FR_F64));
-}
-
-int64_t draw_extent(Random *random, int64_t low, int64_t high) {
-    int64_t extent = random_between(random, low, random_between(random, 0, 3) ? high : min_i64(high, low + 4));
-    int64_t aligned = extent & -(INT64_C(1) << random_between(random, 0, 5));
-    return aligned >= max_i64(low, 1) ? aligned : extent;
-}
-
-Dim fixed_extent(Case *c, int64_t low, int64_t high) {
-    return DIM(draw_extent(&c->random, low, high));
-}
-
-Dim case_symbol(Case *c, int64_t low, int64_t high) {
-    Symbols *symbols = c->b->graph->symbols;
-    int number = symbols_count(symbols);
-    assert_true(number < CASE_MOST_SYMBOLS);
-    c->ranges[number][0] = low;
-    c->ranges[number][1] = high;
-    return symbols_named(symbols, label_printf("s%d", number).chars);
-}
-
-Dim case_extent(Case *c, int64_t low, int64_t high) {
-    return chance(c, 65) ? fixed_extent(c, max_i64(low, chance(c, 90)), high) : case_symbol(c, low, high);
-}
-
-Shape case_shape(Case *c, int rank, int64_t low, int64_t elements) {
-    Shape shape = {.rank = rank};
-    for (int left = rank, first = (int)draw(c, 0, FR_MAX_RANK); left > 0; left--) {
-        double share = left == 1 ? 1 : random_real(&c->random, 0.5, 1.5) / left;
-        int64_t high = max_i64(low + 1, (int64_t)pow((double)elements, share));
-        shape.at[(first + left) % rank] = case_extent(c, low, high);
-        elements = max_i64(elements / high, 1);
+static fr_status run_guarded(Case *c, Runner *gpu, const Tensor *expected, Tensor *found) {
+    int input_count = c->graph->inputs.count, output_count = c->graph->outputs.count;
+    Tensor inputs[CASE_MOST_PORTS], outputs[CASE_MOST_PORTS];
+    const Tensor *pointers[CASE_MOST_PORTS];
+    for (int i = 0; i < input_count; i++) {
+        inputs[i] = guarded_copy(&c->inputs[i]);
+        pointers[i] = &inputs[i];
     }
-    return shape;
-}
-
-static Value *dense_input(Case *c, fr_type type, const Shape *shape, Contents contents) {
-    int number = c->b->graph->inputs.count;
-    assert_true(number < CASE_MOST_PORTS);
-    c->contents[number] = contents;
-    return builder_input(c->b, label_printf("x%d", number).chars, &(Fact){.type = type, .shape = *shape});
-}
-
-Value *case_input(Case *c, fr_type type, Shape shape, Contents contents) {
-    if (c->keep_dense || shape.rank == 0 || chance(c, 50))
-        return dense_input(c, type, &shape, contents);
-    int sliced = (int)draw(c, 0, shape.rank - 1), moved = (int)draw(c, 0, shape.rank - 1), last = shape.rank - 1;
-    int64_t step = PICK(c, 1, 1, 1, 2, -1), margin = PICK(c, 0, 1, 4, 16);
-    Dim count = shape.at[sliced];
-    shape.at[sliced] = dim_add(dim_mul(count, DIM(step == 2 ? 2 : 1)), DIM(margin));
-    Dim swapped = shape.at[moved];
-    shape.at[moved] = shape.at[last];
-    shape.at[last] = swapped;
-    Value *x = build_swap_axes(c->b, dense_input(c, type, &shape, contents), moved, last);
-    x = build_slice(c->b, x, sliced, DIM(margin), count, step == 2 ? 2 : 1);
-    return step < 0 ? build_reverse(c->b, x, sliced) : x;
-}
-
-Value *case_operand(Case *c, fr_type type, Shape shape) {
-    int64_t extents[FR_MAX_RANK];
-    if (shape_extents(&shape, extents) && c->b->graph->inputs.count > 0 && chance(c, 50))
-        return random_constant(c->b, &c->random, type, shape.rank, extents);
-    return case_input(c, type, shape, (Contents){0});
-}
-
-void case_output(Case *c, Value *value) {
-    builder_output(c->b, label_printf("y%d", c->b->graph->outputs.count).chars, value);
-}
-
-void case_outputs(Case *c, const Op *op, const void *attrs, int input_count, Value *const *inputs) {
-    const Node *probe = builder_probe(c->b, op, attrs, input_count, inputs);
-    Value *const *results = builder_node(c->b, op, attrs, input_count, inputs);
-    for (int i = 0; probe && results && i < probe->output_count; i++)
-        case_output(c, results[i]);
-}
-
-static double awkward_number(Case *c, fr_type type) {
-    const double numbers[] = {0,
-                              1,
-                              -1,
-                              2,
-                              7,
-                              8,
-                              31,
-                              32,
-                              63,
-                              64,
-                              255,
-                              256,
-                              -129,
-                              65520,
-                              type_lowest(type),
-                              type_highest(type),
-                              -0.0,
-                              0.5,
-                              -0.5,
-                              1.5,
-                              -2.5,
-                              1e-6,
-                              3e9,
-                              INFINITY,
-                              -INFINITY,
-                              NAN};
-    return numbers[draw(c, 0, COUNT_OF(numbers) - 1)];
-}
-
-Tensor contents_tensor(Case *c, fr_type type, int rank, const int64_t *shape, const Contents *contents,
-                       const int64_t *symbols) {
-    double low = contents->low, high = contents->high;
-    if (!dim_is(contents->bound, 0) || contents->lengths) {
-        high = (double)dim_evaluate(contents->bound, symbols) - !contents->lengths;
-        low = contents->lengths ? 0 : -high - 1;
+    for (int i = 0; i < output_count; i++)
+        outputs[i] = guarded_tensor(expected[i].type, expected[i].rank, expected[i].shape);
+    fr_status status = state_run(gpu->state, pointers, outputs, 0, &c->error);
+    for (int i = 0; status == FR_OK && i < output_count; i++) {
+        found[i] = downloaded(&outputs[i]);
+        if (!guards_are_intact(&outputs[i]))
+            status = fail(&c->error, FR_DEVICE_FAILURE, "the bytes around y%d were written", i);
     }
-    low = fmax(low, type_lowest(type));
-    Tensor tensor = low < high || contents->lengths
-                        ? random_tensor_between(&c->random, type, rank, shape, low, fmin(high, type_highest(type)))
-                        : random_tensor(&c->random, type, rank, shape);
-    for (int64_t i = 0; contents->awkward && i < tensor_count(&tensor); i++)
-        if (chance(c, contents->awkward))
-            element_set_real(type, tensor_element(&tensor, i), awkward_number(c, type));
-    return tensor;
+    release_tensors(inputs, input_count);
+    release_tensors(outputs, output_count);
+    return status;
+}
+
+static fr_status prepare_on_gpu(Case *c, Runner *runner) {
+    ShapeHint hints[CASE_MOST_PORTS];
+    for (int i = 0; i < c->graph->inputs.count; i++) {
+        hints[i] = (ShapeHint){.input = c->graph->inputs.at[i]->name, .rank = c->inputs[i].rank};
+        memcpy(hints[i].shape, c->inputs[i].shape, sizeof hints[i].shape);
+    }
+    PlanOptions options = {
+        .device = &test_gpu()->base, .strict_device = true, .hints = hints, .hint_count = c->graph->inputs.count};
+    Source *source;
+    TRY(source_of_graph(c->graph, &source, &c->error));
+    fr_status status = plan_prepare(source, &options, &runner->plan, &c->error);
+    source_release(source);
+    return status == FR_OK ? state_open(runner->plan, NULL, &runner->state, &c->error) : status;
+}
+
+static bool graph_passes(Case *c) {
+    Runner gpu = {0};
+    case_draw_inputs(c);
+    bool passes = prepare_on_gpu(c, &gpu) == FR_OK;
+    if (!passes)
+        case_report(c);
+    for (int i = 0; passes && i < (symbols_count(c->graph->symbols) ? SHAPES_PER_CASE : 1); i++) {
+        if (i > 0)
+            case_draw_inputs(c);
+        passes = case_agrees(c, &gpu, run_guarded);
+    }
+    if (!passes)
+        print_error("with %d units and %lld groups along x\n", test_gpu()->limits.units,
+                    (long long)test_gpu()->limits.groups[0]);
+    runner_close(&gpu);
+    return passes;
+}
+
+/* Small tensors reach the kernels for large ones on a device that claims to be small, and the reverse. A narrow grid
+ * makes launches fold, and use 64-bit indices. Little room for parameters makes arguments spill. */
+static void disguise(Case *c, GpuLimits *limits) {
+    limits->units = PICK(c, 1, 1, 8, 132);
+    if (chance(c, 15))
+        limits->groups[0] = pick(c, 1, 3);
+    if (limits->parameter_bytes && chance(c, 20))
+        limits->parameter_bytes = 1;
+}
+
+static uint64_t seed_of(const char *name) {
+    return hash_bytes(name, strlen(name), 0);
+}
+
+bool case_passes(CaseMaker make, const char *name, int number) {
+    GpuDevice *gpu = test_gpu();
+    const GpuLimits limits = gpu->limits;
+    Random random = random_seeded(seed_of(name) + (uint64_t)number);
+    Case c;
+    case_begin(&c, &random);
+    c.number = number;
+    c.lacks_f64 = !limits.has_f64;
+    make(&c);
+    case_finish(&c, NULL);
+    disguise(&c, &gpu->limits);
+    bool passed = graph_passes(&c);
+    gpu->limits = limits;
+    case_end(&c);
+    return passed;
+}
+
+void check_cases(CaseMaker make, const char *name, int quick, int full) {
+    Random start = random_seeded(seed_of(name));
+    const char *only = getenv("FERRULE_TEST_CASE");
+    int first = (int)(only ? strtol(only, NULL, 10) : random_between(&start, 0, 999)), failures = 0;
+    int count = only ? 1 : test_cases(quick, test_gpu()->base.is_real_gpu ? full : test_share(full));
+    for (int number = first; number < first + count; number++)
+        failures += !case_passes(make, name, number);
+    assert_int_equal(failures, 0);
 }

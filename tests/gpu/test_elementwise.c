@@ -60,14 +60,14 @@ PROPERTY(casts_between_all_types, 3, COMMON_TYPES) {
 
 static Value *broadcast_operand(Case *c, fr_type type, const Shape *shape) {
     Shape own = {0};
-    for (int axis = (int)draw(c, 0, chance(c, 30) ? shape->rank : 0); axis < shape->rank; axis++)
+    for (int axis = (int)pick(c, 0, chance(c, 30) ? shape->rank : 0); axis < shape->rank; axis++)
         own.at[own.rank++] = chance(c, 30) ? DIM(1) : shape->at[axis];
     return case_operand(c, type, own);
 }
 
 PROPERTY(binary_ops_broadcast_over_any_strides, 6, 200) {
     fr_type type = number_type(c);
-    Shape shape = case_shape(c, (int)draw(c, 0, FR_MAX_RANK), 0, 60000);
+    Shape shape = case_shape(c, (int)pick(c, 0, FR_MAX_RANK), 0, 60000);
     Value *x = case_input(c, type, shape, (Contents){0});
     MapFunction function = (MapFunction)PICK(c, MAP_ADD, MAP_SUB, MAP_MUL, MAP_MIN, MAP_MAX);
     Value *y = build_binary(c->b, function, x, broadcast_operand(c, type, &shape));
@@ -83,7 +83,7 @@ PROPERTY(transposed_operands_go_through_tiles, 3, 60) {
     Dim columns = case_extent(c, 8, 150);
     fr_type type = number_type(c);
     Value *sum = case_input(c, type, SHAPE(outer, rows, between, columns), (Contents){0});
-    for (int i = (int)draw(c, 1, 3); i > 0; i--) {
+    for (int i = (int)pick(c, 1, 3); i > 0; i--) {
         Value *turned = case_input(c, type, SHAPE(outer, columns, between, rows), (Contents){0});
         sum = build_binary(c->b, MAP_MAX, sum, build_swap_axes(c->b, turned, 1, 3));
     }
@@ -91,9 +91,9 @@ PROPERTY(transposed_operands_go_through_tiles, 3, 60) {
 }
 
 PROPERTY(positions_and_extents_are_computed_in_place, 1, 20) {
-    Shape shape = case_shape(c, (int)draw(c, 1, 4), 1, 5000);
+    Shape shape = case_shape(c, (int)pick(c, 1, 4), 1, 5000);
     fr_type type = (fr_type)PICK(c, FR_I32, FR_I64, FR_F32);
-    Value *positions = build_iota(c->b, type, &shape, (int)draw(c, 0, shape.rank - 1));
+    Value *positions = build_iota(c->b, type, &shape, (int)pick(c, 0, shape.rank - 1));
     Value *extent = build_cast(c->b, build_dim(c->b, FR_I64, shape.at[0]), type);
     case_output(c, build_add(c->b, build_mul(c->b, case_input(c, type, shape, (Contents){0}), positions), extent));
 }
@@ -110,7 +110,7 @@ PROPERTY(quantising_rounds_and_saturates, 2, 20) {
 
 PROPERTY(rotary_embedding_turns_pairs, 1, 20) {
     fr_type type = float_type(c);
-    Dim positions = case_extent(c, 1, 20), depth = DIM(2 * draw(c, 1, 40));
+    Dim positions = case_extent(c, 1, 20), depth = DIM(2 * pick(c, 1, 40));
     Value *x = case_input(c, type, SHAPE(case_extent(c, 1, 3), positions, fixed_extent(c, 1, 4), depth), (Contents){0});
     Shape table = SHAPE(positions, DIM(1), depth);
     Value *cosines = case_operand(c, type, table), *sines = case_operand(c, type, table);

@@ -12,8 +12,8 @@ static Value *indices_into(Case *c, Shape shape, Dim extent) {
 }
 
 PROPERTY(views_are_copied_densely, 3, 100) {
-    Value *x = any_input(c, any_type(c), case_shape(c, (int)draw(c, 1, FR_MAX_RANK), 0, 50000));
-    case_output(c, build_move_axis(c->b, x, (int)draw(c, 0, value_rank(x) - 1), (int)draw(c, 0, value_rank(x) - 1)));
+    Value *x = any_input(c, any_type(c), case_shape(c, (int)pick(c, 1, FR_MAX_RANK), 0, 50000));
+    case_output(c, build_move_axis(c->b, x, (int)pick(c, 0, value_rank(x) - 1), (int)pick(c, 0, value_rank(x) - 1)));
 }
 
 PROPERTY(bit_casts_keep_the_bits, 1, 5) {
@@ -23,8 +23,8 @@ PROPERTY(bit_casts_keep_the_bits, 1, 5) {
 
 PROPERTY(concat_joins_any_number_of_parts, 3, 60) {
     fr_type type = any_type(c);
-    Shape shape = case_shape(c, (int)draw(c, 1, 4), 0, 2000);
-    int axis = (int)draw(c, 0, shape.rank - 1), count = c->number % 3 ? (int)draw(c, 2, 4) : 19;
+    Shape shape = case_shape(c, (int)pick(c, 1, 4), 0, 2000);
+    int axis = (int)pick(c, 0, shape.rank - 1), count = c->number % 3 ? (int)pick(c, 2, 4) : 19;
     Value *parts[19];
     for (int i = 0; i < count; i++) {
         shape.at[axis] = case_extent(c, 0, 40);
@@ -35,7 +35,7 @@ PROPERTY(concat_joins_any_number_of_parts, 3, 60) {
 
 PROPERTY(pad_has_five_modes, 5, 80) {
     fr_type type = any_type(c);
-    Shape shape = case_shape(c, (int)draw(c, 1, 4), 1, 3000);
+    Shape shape = case_shape(c, (int)pick(c, 1, 4), 1, 3000);
     PadAttrs attrs = {{.rank = shape.rank}, {.rank = shape.rank}, (PadMode)(c->number % (PAD_WRAP + 1))};
     for (int axis = 0; axis < shape.rank; axis++) {
         attrs.before.at[axis] = DIM(PICK(c, 0, 0, 1, 4, 9));
@@ -46,9 +46,9 @@ PROPERTY(pad_has_five_modes, 5, 80) {
 }
 
 PROPERTY(diag_gather_skews_rows, 3, 60) {
-    Shape shape = case_shape(c, (int)draw(c, 2, 4), 1, 20000);
+    Shape shape = case_shape(c, (int)pick(c, 2, 4), 1, 20000);
     Dim queries = shape.at[shape.rank - 2];
-    DiagGatherAttrs attrs = {DIM(draw(c, -20, 60)), fixed_extent(c, 1, 70)};
+    DiagGatherAttrs attrs = {DIM(pick(c, -20, 60)), fixed_extent(c, 1, 70)};
     if (c->number % 2) {
         shape.at[shape.rank - 2] = queries = case_extent(c, 1, 70);
         shape.at[shape.rank - 1] = dim_sub(dim_mul(queries, DIM(2)), DIM(1));
@@ -68,18 +68,18 @@ PROPERTY(one_plan_skews_at_any_length, 1, 10) {
 }
 
 PROPERTY(gather_takes_slices, 2, 60) {
-    Shape shape = case_shape(c, (int)draw(c, 1, 4), 1, 3000);
-    int axis = (int)draw(c, 0, shape.rank - 1);
+    Shape shape = case_shape(c, (int)pick(c, 1, 4), 1, 3000);
+    int axis = (int)pick(c, 0, shape.rank - 1);
     Value *x = any_input(c, any_type(c), shape);
     case_output(c,
-                build_gather(c->b, x, indices_into(c, case_shape(c, (int)draw(c, 0, 2), 0, 30), shape.at[axis]), axis));
+                build_gather(c->b, x, indices_into(c, case_shape(c, (int)pick(c, 0, 2), 0, 30), shape.at[axis]), axis));
 }
 
 PROPERTY(elements_are_gathered_and_scattered_in_order, 3, 60) {
     ScatterAttrs attrs = {.mode = (ScatterMode)(c->number % (SCATTER_MAX + 1))};
     fr_type type = attrs.mode == SCATTER_REPLACE ? any_type(c) : number_type(c);
-    Shape shape = case_shape(c, (int)draw(c, 1, 3), 1, 2000), taken = shape;
-    attrs.axis = draw(c, 0, shape.rank - 1);
+    Shape shape = case_shape(c, (int)pick(c, 1, 3), 1, 2000), taken = shape;
+    attrs.axis = pick(c, 0, shape.rank - 1);
     taken.at[attrs.axis] = case_extent(c, 0, 40);
     Value *x = case_input(c, type, shape, (Contents){0}), *indices = indices_into(c, taken, shape.at[attrs.axis]);
     case_output(c, BUILD(c->b, &op_gather_elements, &(AxisAttrs){attrs.axis}, x, indices));
@@ -89,8 +89,8 @@ PROPERTY(elements_are_gathered_and_scattered_in_order, 3, 60) {
 PROPERTY(tuples_are_gathered_and_scattered_in_order, 2, 60) {
     ScatterAttrs attrs = {.mode = (ScatterMode)(c->number % (SCATTER_MAX + 1))};
     fr_type type = number_type(c);
-    Shape shape = case_shape(c, (int)draw(c, 2, 4), 3, 2000), taken = SHAPE(case_extent(c, 0, 30));
-    int entries = (int)draw(c, 1, shape.rank);
+    Shape shape = case_shape(c, (int)pick(c, 2, 4), 3, 2000), taken = SHAPE(case_extent(c, 0, 30));
+    int entries = (int)pick(c, 1, shape.rank);
     Value *x = case_input(c, type, shape, (Contents){0});
     Value *indices = indices_into(c, SHAPE(taken.at[0], DIM(entries)), DIM(3));
     for (int axis = entries; axis < shape.rank; axis++)

@@ -60,11 +60,11 @@ static void make_conv(Case *c, const Op *op, int64_t groups, int64_t inputs, int
     Shape image = {axes + 2, {case_extent(c, 1, 2)}}, kernel = {axes + 2, {DIM(groups * results)}};
     bool pointwise = chance(c, 15);
     for (int axis = 0; axis < axes; axis++) {
-        int64_t taps = pointwise ? 1 : draw(c, 1, 9 - 2 * axes), dilation = PICK(c, 1, 1, 1, 2);
+        int64_t taps = pointwise ? 1 : pick(c, 1, 9 - 2 * axes), dilation = PICK(c, 1, 1, 1, 2);
         attrs.window.strides.at[axis] = pointwise ? 1 : PICK(c, 1, 1, 2, 3);
         attrs.window.dilations.at[axis] = dilation;
-        attrs.window.before.at[axis] = DIM(draw(c, op == &op_deconv ? -1 : 0, taps / 2));
-        attrs.window.after.at[axis] = DIM(draw(c, op == &op_deconv ? -1 : 0, (taps - 1) / 2));
+        attrs.window.before.at[axis] = DIM(pick(c, op == &op_deconv ? -1 : 0, taps / 2));
+        attrs.window.after.at[axis] = DIM(pick(c, op == &op_deconv ? -1 : 0, (taps - 1) / 2));
         kernel.at[1 + axis] = DIM(taps);
         image.at[1 + axis] = case_extent(c, (taps - 1) * dilation + 1, (taps - 1) * dilation + reach);
     }
@@ -81,14 +81,14 @@ static void make_conv(Case *c, const Op *op, int64_t groups, int64_t inputs, int
 }
 
 PROPERTY(conv_takes_any_window, 2, 120) {
-    int64_t groups = PICK(c, 1, 1, 2), inputs = draw_extent(&c->random, 1, 24);
-    make_conv(c, &op_conv, groups, inputs, draw_extent(&c->random, 9, 70));
+    int64_t groups = PICK(c, 1, 1, 2), inputs = draw_extent(c->random, 1, 24);
+    make_conv(c, &op_conv, groups, inputs, draw_extent(c->random, 9, 70));
 }
 
 PROPERTY(conv_with_small_groups_is_direct, 2, 120) {
     bool depthwise = c->number % 4;
-    int64_t groups = draw_extent(&c->random, 2, depthwise ? 100 : 8), inputs = depthwise ? 1 : draw(c, 1, 4);
-    make_conv(c, &op_conv, groups, inputs, depthwise ? 1 : draw_extent(&c->random, 1, 8));
+    int64_t groups = draw_extent(c->random, 2, depthwise ? 100 : 8), inputs = depthwise ? 1 : pick(c, 1, 4);
+    make_conv(c, &op_conv, groups, inputs, depthwise ? 1 : draw_extent(c->random, 1, 8));
 }
 
 PROPERTY(deconv_spreads_its_input, 2, 80) {
@@ -96,23 +96,32 @@ PROPERTY(deconv_spreads_its_input, 2, 80) {
     make_conv(c, &op_deconv, groups, inputs, PICK(c, 1, 4, 12));
 }
 
+/* The GPU packs a constant matrix, and expands any other. */
+static Value *stored_operand(Case *c, fr_type type, Shape shape, Contents contents) {
+    int64_t extents[FR_MAX_RANK];
+    assert_true(shape_extents(&shape, extents));
+    return c->number % 3 ? case_constant(c, contents_tensor(c, type, shape.rank, extents, &contents, NULL))
+                         : case_input(c, type, shape, contents);
+}
+
 /* Fills in the three operands of a matrix of `rows`. With split nibbles they are views of Q4_0's 18-byte blocks. */
 static BlockAttrs block_matrix(Case *c, Dim rows, fr_type type, Value **operands) {
-    BlockAttrs attrs = {4, 32, 32 * draw(c, 1, 40), .split_nibbles = c->number % 2, .type = type};
+    BlockAttrs attrs = {
+        .bits = 4, .block_size = 32, .columns = 32 * pick(c, 1, 40), .split_nibbles = c->number % 2, .type = type};
     if (!attrs.split_nibbles) {
         attrs.bits = PICK(c, 2, 4, 4, 8);
         attrs.block_size = PICK(c, 4, 16, 32, 128);
-        attrs.columns = draw_extent(&c->random, 1, 1000);
+        attrs.columns = draw_extent(c->random, 1, 1000);
     }
     Dim blocks = DIM(ceil_div(attrs.columns, attrs.block_size)), bytes = DIM(attrs.block_size * attrs.bits / 8);
     Dim lead = DIM(attrs.split_nibbles ? 2 : 0);
-    Value *stored = case_input(c, FR_U8, SHAPE(rows, blocks, dim_add(bytes, lead)), (Contents){.high = 255});
+    Value *stored = stored_operand(c, FR_U8, SHAPE(rows, blocks, dim_add(bytes, lead)), (Contents){.high = 255});
     operands[0] = build_slice(c->b, stored, 2, lead, bytes, 1);
     double most = 1.0 / (1 << attrs.bits);
-    operands[1] = case_input(c, type, SHAPE(rows, blocks), (Contents){.low = -most, .high = most});
+    operands[1] = stored_operand(c, type, SHAPE(rows, blocks), (Contents){.low = -most, .high = most});
     if (!attrs.split_nibbles && chance(c, 60))
         operands[2] =
-            case_input(c, chance(c, 50) ? FR_U8 : type, SHAPE(rows, blocks), (Contents){.high = 1 / most - 1});
+            stored_operand(c, chance(c, 50) ? FR_U8 : type, SHAPE(rows, blocks), (Contents){.high = 1 / most - 1});
     return attrs;
 }
 
@@ -133,6 +142,29 @@ PROPERTY(block_gather_decodes_rows, 1, 20) {
     case_output(c, builder_op(c->b, &op_block_gather, &attrs, COUNT_OF(operands), operands));
 }
 
+static fr_type narrow_float(Case *c) {
+    return (fr_type)PICK(c, FR_F32, FR_F16, FR_F16);
+}
+
+/* A float that may be rounded meets weights that are rounded to halves too. */
+static void end_with_blocks(Case *c, BlockUse use) {
+    Value *y = case_blocks(c, use, narrow_float(c), c->number % 5 ? 40 : 300);
+    c->tolerance = y && ATTRS(y->producer, BlockAttrs)->int8_activations ? type_tolerance(FR_F16) : 0;
+    case_output(c, y);
+}
+
+PROPERTY(every_block_format_multiplies, 2, 120) {
+    end_with_blocks(c, BLOCKS_MULTIPLIED);
+}
+
+PROPERTY(every_block_format_is_routed, 1, 60) {
+    end_with_blocks(c, BLOCKS_ROUTED);
+}
+
+PROPERTY(every_block_format_is_gathered, 1, 30) {
+    end_with_blocks(c, BLOCKS_GATHERED);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmul_covers_every_tile),
@@ -143,6 +175,9 @@ int main(void) {
         cmocka_unit_test(deconv_spreads_its_input),
         cmocka_unit_test(block_matmul_decodes_every_layout),
         cmocka_unit_test(block_gather_decodes_rows),
+        cmocka_unit_test(every_block_format_multiplies),
+        cmocka_unit_test(every_block_format_is_routed),
+        cmocka_unit_test(every_block_format_is_gathered),
     };
     return cmocka_run_group_tests(tests, NULL, close_test_gpu);
 }

@@ -13,9 +13,9 @@ static void make_reduction(Case *c, Shape shape, int64_t axes) {
 }
 
 PROPERTY(reductions_take_any_set_of_axes, 5, 240) {
-    int rank = (int)draw(c, 1, 5);
+    int rank = (int)pick(c, 1, 5);
     Shape shape = case_shape(c, rank, c->number % REDUCE_FUNCTION_COUNT >= REDUCE_ARGMIN, 50000);
-    make_reduction(c, shape, draw(c, 1, (1 << rank) - 1));
+    make_reduction(c, shape, pick(c, 1, (1 << rank) - 1));
 }
 
 PROPERTY(long_reductions_are_cut_into_parts, 2, 80) {
@@ -55,8 +55,8 @@ PROPERTY(norms_fuse_with_residual_gain_and_bias, 2, 80) {
 }
 
 PROPERTY(running_totals_go_either_way, 2, 60) {
-    Shape shape = case_shape(c, (int)draw(c, 1, 3), 0, 20000);
-    CumulateAttrs attrs = {chance(c, 70) ? REDUCE_SUM : REDUCE_PRODUCT, draw(c, 0, shape.rank - 1), chance(c, 50),
+    Shape shape = case_shape(c, (int)pick(c, 1, 3), 0, 20000);
+    CumulateAttrs attrs = {chance(c, 70) ? REDUCE_SUM : REDUCE_PRODUCT, pick(c, 0, shape.rank - 1), chance(c, 50),
                            chance(c, 50)};
     fr_type type = number_type(c);
     Contents contents = type_is_float(type) ? (Contents){.low = 0.999, .high = 1.001} : (Contents){0};
@@ -67,7 +67,7 @@ PROPERTY(running_totals_go_either_way, 2, 60) {
 PROPERTY(top_k_is_sorted_and_stable, 2, 60) {
     int longest = c->number % 3 == 0 ? 9000 : PICK(c, 10, 300, 2048);
     Shape shape = SHAPE(case_extent(c, 0, 3), case_extent(c, 1, 4), fixed_extent(c, 1, 3));
-    TopKAttrs attrs = {.axis = draw(c, 0, 2), .largest = chance(c, 50)};
+    TopKAttrs attrs = {.axis = pick(c, 0, 2), .largest = chance(c, 50)};
     shape.at[attrs.axis] = case_extent(c, longest / 4, longest);
     attrs.k = dim_min(shape.at[attrs.axis], DIM(PICK(c, 1, 5, 100, 3000, 9000)));
     case_outputs(c, &op_top_k, &attrs, VALUE_LIST(case_input(c, number_type(c), shape, (Contents){.awkward = 3})));

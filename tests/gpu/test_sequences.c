@@ -10,7 +10,7 @@ static void make_attention(Case *c, Dim queries, Dim keys) {
     AttentionAttrs attrs = {.scale = 0.5, .relative_scale = 0.75, .zero_hidden_rows = true};
     attrs.softcap = chance(c, 20) ? 2 : 0;
     attrs.causal = chance(c, 40);
-    attrs.window = chance(c, 25) ? draw(c, 1, 100) : 0;
+    attrs.window = chance(c, 25) ? pick(c, 1, 100) : 0;
     Value *inputs[ATTENTION_INPUTS] = {case_input(c, type, SHAPE(batch, queries, heads, depth), (Contents){0})};
     inputs[ATTENTION_K] = case_operand(c, type, SHAPE(batch, keys, key_heads, depth));
     inputs[ATTENTION_V] = case_operand(c, type, SHAPE(batch, keys, key_heads, features));
@@ -21,7 +21,7 @@ static void make_attention(Case *c, Dim queries, Dim keys) {
         attrs.hidden_score = chance(c, 30) ? -2 : 0;
     }
     if (chance(c, 30)) {
-        attrs.relative_offset = dim_sub(queries, DIM(draw(c, 1, 3)));
+        attrs.relative_offset = dim_sub(queries, DIM(pick(c, 1, 3)));
         inputs[ATTENTION_RELATIVE] = case_operand(c, type, SHAPE(batch, heads, queries, dim_add(keys, DIM(9))));
     }
     if (chance(c, 40))

@@ -6,41 +6,23 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { MAX_PORTS = 16, MAX_SYMBOLS = 256, SIZES = 3 };
+enum { MAX_SYMBOLS = 256, SIZES = 3 };
 
 static bool supports_all_but_rows(const void *device, const Node *node) {
     (void)device;
     return !(node->op->flags & OP_ROW_WISE);
 }
 
-void case_begin(Case *c) {
-    *c = (Case){.b = &c->builder,
-                .random = c->random,
-                .device = {supports_all_but_rows, .traits.computes_on_bytes = true},
-                .tolerance = 2e-5};
-    builder_begin(c->b, NULL, &c->error);
-}
-
-void case_end(Case *c) {
-    graph_release(c->before);
-    graph_release(c->after);
-}
-
-int64_t pick(Case *c, int64_t low, int64_t high) {
-    return random_between(c->random, low, high);
-}
-
-bool toss(Case *c) {
-    return pick(c, 0, 1);
+void case_begin_for_passes(Case *c) {
+    case_begin(c, c->random);
+    c->device = (Capabilities){supports_all_but_rows, .traits.computes_on_bytes = true};
+    c->tolerance = 2e-5;
 }
 
 static Value *constant_between(Case *c, const Shape *shape, double low, double high) {
     int64_t extents[FR_MAX_RANK];
     assert_true(shape_extents(shape, extents));
-    Tensor tensor = random_tensor_between(c->random, FR_F32, shape->rank, extents, low, high);
-    Value *value = builder_tensor(c->b, &tensor);
-    tensor_release(&tensor);
-    return value;
+    return case_constant(c, random_tensor_between(c->random, FR_F32, shape->rank, extents, low, high));
 }
 
 Value *weights_of(Case *c, const Shape *shape) {
@@ -146,39 +128,22 @@ static void plant_special_values(Random *random, const Tensor *inputs, int count
             ((float *)input->data)[random_between(random, 0, tensor_count(input) - 1)] = special;
 }
 
-/* Whether infinities of both signs meet in a sum depends on its order, so an infinity and a NaN count as alike. */
-static void merge_non_finite(const Tensor *result) {
-    for (int64_t i = 0; result->type == FR_F32 && i < tensor_count(result); i++)
-        ((float *)result->data)[i] = isfinite(((float *)result->data)[i]) ? ((float *)result->data)[i] : NAN;
-}
-
 void compare_with_reference(Case *c, Runner *runner) {
-    Runner before = runner_open(c->before, NULL);
-    assert_true(c->before->inputs.count <= MAX_PORTS && c->before->outputs.count <= MAX_PORTS);
-    for (int size = 0; size < SIZES + c->with_special_values; size++) {
-        Tensor inputs[MAX_PORTS], expected[MAX_PORTS], found[MAX_PORTS];
-        random_inputs(c->random, c->before, 1 + 3 * (size < SIZES ? size : 1), inputs);
+    for (int size = 0, sizes = SIZES + c->with_special_values; size < sizes; size++) {
+        c->with_special_values = size == SIZES;
+        release_tensors(c->inputs, c->graph->inputs.count);
+        case_forget_results(c);
+        random_inputs(c->random, c->graph, 1 + 3 * (size < SIZES ? size : 1), c->inputs);
         if (size == SIZES)
-            plant_special_values(c->random, inputs, c->before->inputs.count);
-        runner_run(&before, inputs, expected);
-        runner_run(runner, inputs, found);
-        for (int i = 0; size == SIZES && i < c->before->outputs.count; i++) {
-            merge_non_finite(&found[i]);
-            merge_non_finite(&expected[i]);
-        }
-        for (int i = 0; i < c->before->outputs.count; i++)
-            ASSERT_WITHIN(&found[i], &expected[i], type_is_float(expected[i].type) ? c->tolerance : 0);
-        release_tensors(inputs, c->before->inputs.count);
-        release_tensors(expected, c->before->outputs.count);
-        release_tensors(found, c->before->outputs.count);
+            plant_special_values(c->random, c->inputs, c->graph->inputs.count);
+        assert_true(case_agrees(c, runner, NULL));
     }
-    runner_close(&before);
 }
 
 static void check(Case *c, Value *result, bool for_device) {
     fr_error error;
-    c->before = finish_graph(c->b, result);
-    c->after = graph_retain(c->before);
+    case_finish(c, result);
+    c->after = graph_retain(c->graph);
     ASSERT_OK(passes_portable(&c->after, &c->options, &error));
     if (for_device)
         ASSERT_OK(passes_device(&c->after, &c->device, &error));

@@ -3,36 +3,24 @@
 
 #include "formats/layers/values.h"
 #include "passes/stages.h"
-#include "support/graphs.h"
-#include "support/run.h"
-
-typedef struct Case {
-    Builder builder, *b;
-    fr_error error;
-    Random *random;
-    PortableOptions options;
-    Capabilities device; /* has every op and epilogue, but wants softmax, norm and rotary as regions */
-    double tolerance;
-    bool with_special_values; /* one more run, with NaNs, infinities and denormals among the inputs */
-    Graph *before, *after;
-} Case;
+#include "support/cases.h"
 
 /* Runs the body for each of a seeded run of cases. It builds in `c.b`, and ends with one of the check_ calls. */
 #define FOR_CASES(c, quick, full)                                                                                      \
     for (Case c = {.random = (Random[]){random_seeded(__LINE__)}}, *once_ = &(c); once_; once_ = NULL)                 \
-        for (int left_ = test_cases(quick, full); left_ > 0 && (case_begin(&(c)), true); case_end(&(c)), left_--)
+        for (int left_ = test_cases(quick, full); left_ > 0 && (case_begin_for_passes(&(c)), true);                    \
+             case_end(&(c)), left_--)
 
-void case_begin(Case *c);
-void case_end(Case *c);
+/* Its device has every op and epilogue, but wants softmax, norm and rotary as regions. */
+void case_begin_for_passes(Case *c);
 
 /* Each declares `result` as an output unless it is NULL, runs passes, and compares the graphs at several sizes. */
 void check_portable(Case *c, Value *result);
 void check_all_passes(Case *c, Value *result);
 
-void compare_with_reference(Case *c, Runner *runner); /* which runs `before` */
+/* With special values, there is one more run, with NaNs, infinities or denormals among the inputs. */
+void compare_with_reference(Case *c, Runner *runner);
 
-int64_t pick(Case *c, int64_t low, int64_t high);
-bool toss(Case *c);
 Value *weights_of(Case *c, const Shape *shape); /* f32, small enough that products stay near 1 */
 Value *vector_of(Case *c, int64_t count);       /* f32, away from zero */
 #define WEIGHTS(c, ...) weights_of(c, (Shape[]){shape_of_extents(EXTENTS(__VA_ARGS__))})

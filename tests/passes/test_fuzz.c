@@ -22,7 +22,7 @@ static void fuzz(const char *name, int quick, int full, void (*check)(Case *c, D
     for (current_number = first; current_number < first + count; current_number++) {
         Random random = random_seeded((uint64_t)current_number);
         current.random = &random;
-        case_begin(&current);
+        case_begin_for_passes(&current);
         current.options.keep_constants = current.device.keep_constants = pick(&current, 0, 9) == 0;
         bool in_halves = pick(&current, 0, 7) == 0;
         current.options.precision = in_halves ? PRECISION_F16 : PRECISION_AS_SAVED;
@@ -41,8 +41,8 @@ static int explain_failure(void **state) {
     (void)state;
     if (current.random)
         print_error("graph number %d failed\n", current_number);
-    if (current.before)
-        print_graph(current.before);
+    if (current.graph)
+        print_graph(current.graph);
     if (current.after)
         print_graph(current.after);
     current = (Case){0};
@@ -67,7 +67,7 @@ static bool supports_everything(const void *device, const Node *node) {
 
 static void check_imagined_device(Case *c, Device *unused) {
     (void)unused;
-    c->device.traits = (DeviceTraits){toss(c), toss(c), toss(c), toss(c), toss(c)};
+    c->device.traits = (DeviceTraits){toss(c), toss(c), toss(c), toss(c), toss(c), toss(c), toss(c)};
     if (toss(c))
         c->device.supports = toss(c) ? supports_little : supports_everything;
     check_all_passes(c, NULL);
@@ -80,8 +80,8 @@ TEST(the_passes_alone) {
 }
 
 static void check_device(Case *c, Device *device) {
-    c->before = finish_graph(c->b, NULL);
-    Runner runner = runner_open(c->before, &(PlanOptions){.device = device, .portable = c->options});
+    c->graph = finish_graph(c->b, NULL);
+    Runner runner = runner_open(c->graph, &(PlanOptions){.device = device, .portable = c->options});
     compare_with_reference(c, &runner);
     runner_close(&runner);
 }

@@ -1,6 +1,10 @@
 """One small model of each format, with weights and control flow, as the files of a folder."""
 
+import json
+
+import gguf
 import numpy as np
+import safetensors.numpy
 
 import ferrule
 from support import graphdefs, nnef_models, tflite_models
@@ -71,6 +75,59 @@ def state_sample(scratch):
     return {"decoder.onnx": model.read_bytes(), "state": (scratch / "state").read_bytes()[:-8]}
 
 
+def checkpoint_weights():
+    """Of a Qwen3 with experts, by their names in GGUF and in transformers."""
+    layer = {
+        ("attn_norm", "input_layernorm"): [4],
+        ("attn_q", "self_attn.q_proj"): [4, 4],
+        ("attn_k", "self_attn.k_proj"): [2, 4],
+        ("attn_v", "self_attn.v_proj"): [2, 4],
+        ("attn_q_norm", "self_attn.q_norm"): [2],
+        ("attn_k_norm", "self_attn.k_norm"): [2],
+        ("attn_output", "self_attn.o_proj"): [4, 4],
+        ("ffn_norm", "post_attention_layernorm"): [4],
+        ("ffn_gate_inp", "mlp.gate"): [2, 4],
+        ("ffn_gate_up_exps", "mlp.experts.gate_up_proj"): [2, 4, 4],
+        ("ffn_down_exps", "mlp.experts.down_proj"): [2, 4, 2],
+    }
+    shapes = {("token_embd", "model.embed_tokens"): [8, 4], ("output_norm", "model.norm"): [4]}
+    shapes |= {(f"blk.0.{ours}", f"model.layers.0.{theirs}"): shape for (ours, theirs), shape in layer.items()}
+    rng = np.random.default_rng(0)
+    return {names: rng.standard_normal(shape).astype(np.float16) for names, shape in shapes.items()}
+
+
+def gguf_sample(scratch, tensors=None, architecture="qwen3moe", **settings):
+    """`tensors` replaces some by name; None leaves one out."""
+    writer = gguf.GGUFWriter(scratch / "sample.gguf", architecture)
+    for key, number in (
+        {"block_count": 1, "context_length": 64, "attention.head_count": 2, "expert_used_count": 1} | settings
+    ).items():
+        (writer.add_string if isinstance(number, str) else writer.add_uint32)(f"{architecture}.{key}", number)
+    writer.add_token_list(list("abcdefgh"))
+    for name, weight in (
+        {names[0]: weight for names, weight in checkpoint_weights().items()} | (tensors or {})
+    ).items():
+        if weight is not None:
+            writer.add_tensor(f"{name}.weight", weight)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return (scratch / "sample.gguf").read_bytes()
+
+
+def safetensors_sample(**settings):
+    config = {
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "num_experts_per_tok": 1,
+        "tie_word_embeddings": True,
+    }
+    weights = {f"{names[1]}.weight": weight for names, weight in checkpoint_weights().items()}
+    return {"config.json": json.dumps(config | settings).encode(), "model.safetensors": safetensors.numpy.save(weights)}
+
+
 def samples(scratch):
     """By fuzz target. `scratch` is a folder to write in."""
     weighted = {
@@ -85,10 +142,12 @@ def samples(scratch):
         "nnef": {"model": nnef_sample("y = max_pool(x * [for i in [1.0, 2.0] yield i][1], size = [1, 1, 2, 2]);")},
         "dat": weighted,
         "tar": {"model": nnef_models.archive(weighted, "w:gz")},
+        "gguf": {"model": gguf_sample(scratch)},
+        "safetensors": safetensors_sample(),
     }
 
 
-FORMATS = ("onnx", "graphdef", "saved_model", "tflite", "nnef", "dat", "tar")
+FORMATS = ("onnx", "graphdef", "saved_model", "tflite", "nnef", "dat", "tar", "gguf", "safetensors")
 
 
 def written(files, folder):

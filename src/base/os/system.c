@@ -45,3 +45,8 @@ bool system_has_arm_dot_product(void) {
 const void *system_find_bytes(const void *bytes, size_t size, const void *wanted, size_t wanted_size) {
     return memmem(bytes, size, wanted, wanted_size);
 }
+
+int64_t system_memory(void) {
+    int64_t pages = sysconf(_SC_PHYS_PAGES);
+    return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : 0;
+}

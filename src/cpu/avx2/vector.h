@@ -88,12 +88,20 @@ INLINE Words most(Words a, Words b) {
 
 INLINE Words add_pair_products(Words sum, Words a, Words b) {
     Words result = (Words)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
-    __asm__("" : "+x"(result)); /* or the compiler regroups the additions of a tile, and runs out of registers */
+    KEEP_IN_ORDER(result);
     return result;
 }
 
 INLINE Halves byte_pair_products(Words codes, Words x) {
     return (Halves)_mm256_maddubs_epi16((__m256i)codes, (__m256i)x);
+}
+
+INLINE Halves signed_byte_pair_products(Words codes, Words x) {
+    return (Halves)_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)codes), _mm256_sign_epi8((__m256i)x, (__m256i)codes));
+}
+
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return (Words)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
 
 INLINE Words rounded_high_product(Words a, Words b) {

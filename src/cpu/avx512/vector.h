@@ -95,6 +95,16 @@ INLINE Halves byte_pair_products(Words codes, Words x) {
     return (Halves)_mm512_maddubs_epi16((__m512i)codes, (__m512i)x);
 }
 
+INLINE Halves signed_byte_pair_products(Words codes, Words x) {
+    __mmask64 negative = _mm512_movepi8_mask((__m512i)codes);
+    return (Halves)_mm512_maddubs_epi16(_mm512_abs_epi8((__m512i)codes),
+                                        _mm512_mask_sub_epi8((__m512i)x, negative, _mm512_setzero_si512(), (__m512i)x));
+}
+
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return (Words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
 INLINE Words rounded_high_product(Words a, Words b) {
     __m512i half = _mm512_set1_epi64(1 << 30);
     __m512i even = _mm512_add_epi64(_mm512_mul_epi32((__m512i)a, (__m512i)b), half);

@@ -40,6 +40,10 @@ INLINE Words add_pair_products(Words sum, Words a, Words b) {
     return (Words)((Bits)sum + (Bits)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b)));
 }
 
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return (Words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+
 INLINE Words rounded_high_product(Words a, Words b) {
     return vqrdmulhq_s32(a, b);
 }

@@ -38,7 +38,6 @@ static bool plainly_takes_layout(const Node *node, int input) {
 
 const CpuOp cpu_gather_nd = {.name = "gather_nd", .op = &op_gather_nd, PLAINLY};
 const CpuOp cpu_diag_gather = {.name = "diag_gather", .op = &op_diag_gather, PLAINLY};
-const CpuOp cpu_block_gather = {.name = "block_gather", .op = &op_block_gather, PLAINLY};
 const CpuOp cpu_pad = {.name = "pad", .op = &op_pad, PLAINLY};
 const CpuOp cpu_copy = {.name = "copy", .op = &op_copy, .supports = supports, .launch = launch_copy};
 const CpuOp cpu_assign = {.name = "assign", .op = &op_assign, .supports = supports, .launch = launch_copy};

@@ -35,6 +35,15 @@ INLINE Words most(Words a, Words b) {
     return (Words)choose(a > b, (Floats)a, (Floats)b);
 }
 
+INLINE Words look_up_bytes(Words table, Words indices) {
+    uint8_t levels[sizeof table], bytes[sizeof indices];
+    memcpy(levels, &table, sizeof table);
+    memcpy(bytes, &indices, sizeof indices);
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = levels[bytes[i]];
+    return (Words)load(bytes);
+}
+
 INLINE Words add_pair_products(Words sum, Words a, Words b) {
 #ifdef __SSE2__
     return (Words)((Bits)sum + (Bits)__builtin_ia32_pmaddwd128((Halves)a, (Halves)b));

@@ -4,49 +4,98 @@
 #include "cpu/simd/code_tiles.h"
 #include "cpu/simd/reductions.h"
 
-INLINE Floats add_byte_pairs(Floats codes, Floats x, Floats sum) {
-    return (Floats)((Halves)sum + byte_pair_products((Words)codes, (Words)x));
-}
-
 static void codes_by_bytes(const CodeStrip *strip) {
-    multiply_codes(strip, add_byte_pairs, true);
+    multiply_codes(strip, (ByteProducts){0});
 }
 
-/* The codes of step `k` of a word. */
-INLINE Floats code_of(Bits word, int bits, int k) {
-    return to_floats((Words)(word >> (k % 4 * 8 + k / 4 * 4) & ((1u << bits) - 1)));
+/* How a unit gives floats. Any other is unpacked to bytes first. */
+typedef enum FloatForm { AS_NIBBLES, AS_BYTES, AS_E4M3, AS_F16, AS_BF16, AS_F32, AS_UNPACKED } FloatForm;
+
+static FloatForm float_form(const BlockLayout *layout) {
+    static const FloatForm forms[] = {[CODE_INTEGER] = AS_UNPACKED, [CODE_LEVEL] = AS_UNPACKED, [CODE_E4M3] = AS_E4M3,
+                                      [CODE_F16] = AS_F16,          [CODE_BF16] = AS_BF16,      [CODE_F32] = AS_F32};
+    bool is_plain = layout->kind == CODE_INTEGER && layout->bits % 4 == 0;
+    return !is_plain ? forms[layout->kind] : layout->bits == 4 ? AS_NIBBLES : AS_BYTES;
 }
 
-INLINE void float_tile(const CodeStrip *strip, const char *block, int64_t row, int64_t column, int bits) {
-    const CodeMatrix b = strip->b;
-    const float *a = (const float *)(strip->a + row * strip->a_step);
-    const Group *group = strip->groups + row * strip->group_step;
-    Floats totals[CODE_VECTORS], sums[2][CODE_VECTORS], scales[CODE_VECTORS], zeros[CODE_VECTORS];
-    FOR_BAND(totals[v] = splat(0))
-    for (int64_t left = b.blocks; left > 0; left--) {
-        const char *words = read_block(&b, block, scales, zeros);
-        for (block += b.block_bytes; words < block; group++) {
-            FOR_BAND(sums[0][v] = zeros[v] * -group->sum, sums[1][v] = splat(0))
-            for (int64_t w = 0; w < b.group_words; w++, a += 32 / bits, words += CODE_VECTORS * sizeof(Floats)) {
-                UNROLLED
-                for (int k = 0; k < 32 / bits; k++)
-                    FOR_BAND(sums[k % 2][v] = multiply_add(code_of((Bits)load(words + v * sizeof(Floats)), bits, k),
-                                                           splat(a[k]), sums[k % 2][v]))
-            }
-            FOR_BAND(totals[v] = multiply_add(sums[0][v] + sums[1][v], scales[v], totals[v]))
-        }
+INLINE Floats from_e4m3(Words bytes) {
+    Words size = bytes & 127;
+    Floats normal = (Floats)(((size << 20) + (120 << 23)) | (size == 127));
+    return with_sign_of(choose(size < 8, to_floats(size) * 0x1p-9f, normal), (Floats)((Bits)bytes << 24));
+}
+
+/* The numbers at depth `k` of a unit, before their zero, scale and minimum. */
+INLINE Floats unit_numbers(const char *unit, int k, int v, FloatForm form) {
+    switch (form) {
+    case AS_NIBBLES:
+        return to_floats((Words)(unit_word(unit, k / 8, v) >> (k % 4 * 8 + k / 4 % 2 * 4) & 15));
+    case AS_E4M3:
+        return from_e4m3((Words)(unit_word(unit, k / 4, v) >> k % 4 * 8));
+    case AS_F16:
+        return load_f16(unit + 2 * (k * BAND + v * LANES));
+    case AS_BF16:
+        return (Floats)(k % 2 ? unit_word(unit, k / 2, v) & 0xffff0000 : unit_word(unit, k / 2, v) << 16);
+    case AS_F32:
+        return (Floats)unit_word(unit, k, v);
+    default:
+        return to_floats((Words)(unit_word(unit, k / 4, v) >> k % 4 * 8 & 255));
     }
+}
+
+/* Of half a unit, which is the smallest group. */
+INLINE ptrdiff_t half_bytes(FloatForm form) {
+    return BAND_BYTES * (form == AS_NIBBLES ? 2 : form == AS_F32 ? 16 : form == AS_F16 || form == AS_BF16 ? 8 : 4);
+}
+
+INLINE void float_row(const CodeStrip *strip, const char *band, int64_t row, int64_t column, FloatForm form) {
+    const PackedCodes b = strip->b->packed;
+    const float *a = (const float *)(strip->a + row * strip->a_step), zero = (float)strip->b->zero;
+    const Group *group = strip->groups + row * strip->group_step;
+    const int size = strip->b->group_size;
+    const bool has_scales = form < AS_F16 || form == AS_UNPACKED;
+    Floats totals[CODE_VECTORS], sums[2][CODE_VECTORS], bytes[UNIT_QUADS * CODE_VECTORS];
+    FOR_BAND(totals[v] = splat(0))
+    FOR_UNITS(&b, band, {
+        if (form == AS_UNPACKED)
+            unpack_unit(bytes, strip->b, unit, 0);
+        const char *half = form == AS_UNPACKED ? (const char *)bytes : unit;
+        for (int first = 0; first < UNIT_VALUES; first += size, group++) {
+            FOR_BAND(sums[0][v] = splat(has_scales ? -zero * group->sum : 0), sums[1][v] = splat(0))
+            for (int done = 0; done < size; done += SMALLEST_GROUP, a += SMALLEST_GROUP, half += half_bytes(form)) {
+                for (int line = 0; line < (form == AS_UNPACKED ? 0 : half_bytes(form)); line += CACHE_LINE)
+                    fetch(half, FETCH_AHEAD + line);
+                UNROLLED
+                for (int k = 0; k < SMALLEST_GROUP; k++)
+                    FOR_BAND(sums[k % 2][v] = multiply_add(unit_numbers(half, k, v, form), splat(a[k]), sums[k % 2][v]))
+            }
+            FOR_BAND(totals[v] =
+                         multiply_add(sums[0][v] + sums[1][v],
+                                      has_scales ? group_scales(&b, chunk, at + first, v) : splat(1), totals[v]))
+            if (has_scales && b.layout.minima)
+                FOR_BAND(totals[v] = multiply_add(group_minima(&b, chunk, at + first, v), splat(group->sum), totals[v]))
+        }
+    });
     store_band(strip, row, column, totals);
 }
 
+#if COMPACT
+#define FOR_FLOAT_FORM(chosen, ...)                                                                                    \
+    do {                                                                                                               \
+        const FloatForm form = (chosen);                                                                               \
+        __VA_ARGS__;                                                                                                   \
+    } while (0)
+#else
+/* Runs the statement with `form` a constant. */
+#define FOR_FLOAT_FORM(chosen, ...)                                                                                    \
+    UNROLLED for (FloatForm form = AS_NIBBLES; form <= AS_UNPACKED; form++) if (form == (chosen)) __VA_ARGS__
+#endif
+
 static void codes_by_floats(const CodeStrip *strip) {
-    const char *band = strip->b.data;
-    for (int64_t column = 0; column < strip->columns; column += BAND, band += strip->b.blocks * strip->b.block_bytes)
+    const FloatForm chosen = float_form(&strip->b->packed.layout);
+    const char *band = strip->bands;
+    for (int64_t column = 0; column < strip->columns; column += BAND, band += strip->b->packed.band_bytes)
         for (int64_t row = 0; row < strip->rows; row++)
-            if (strip->b.bits == 4)
-                float_tile(strip, band, row, column, 4);
-            else
-                float_tile(strip, band, row, column, 8);
+            FOR_FLOAT_FORM(chosen, float_row(strip, band, row, column, form));
 }
 
 /* A vector of a group, from place `at` of a row; zeros past `end`. */
@@ -58,8 +107,8 @@ static void group_floats(void *to, Group *groups, const float *from, int64_t cou
     for (int64_t g = 0, first = 0, size = b->group_size; g < b->groups; g++, first += size) {
         Floats sum = splat(0);
         for (int64_t at = first; at < first + size; at += LANES) {
-            Floats x = load_padded(from, at, min_i64(count, first + size));
-            store_part((float *)to + at, x, min_i64(LANES, first + size - at));
+            Floats x = load_padded(from, at, count);
+            store((float *)to + at, x);
             sum += x;
         }
         groups[g] = (Group){1, lane_sum(sum), 0};
@@ -70,47 +119,51 @@ INLINE Floats most_bits(Floats a, Floats b) {
     return (Floats)most((Words)a, (Words)b);
 }
 
-/* Writes whole vectors of bytes, so `to` needs room for one more. */
 static void group_bytes(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *b) {
     for (int64_t g = 0, first = 0, size = b->group_size; g < b->groups; g++, first += size) {
-        const int64_t end = min_i64(count, first + size);
         Words largest = {0}; /* as bits, by which NaN is the largest of all */
-        for (int64_t at = first; at < end; at += LANES)
-            largest = most(largest, (Words)magnitude(load_padded(from, at, end)));
-        float scale = join_lanes((Floats)largest, most_bits) / 127, inverse = scale > 0 ? 1 / scale : 0;
+        for (int64_t at = first; at < first + size; at += LANES)
+            largest = most(largest, (Words)magnitude(load_padded(from, at, count)));
+        float scale = join_lanes((Floats)largest, most_bits) / 127, inverse = scale > 0x1p-126f ? 1 / scale : 0;
         Floats sum = splat(0);
         for (int64_t at = first; at < first + size; at += LANES) {
-            Floats shifted = multiply_add(load_padded(from, at, end), splat(inverse), splat(ROUNDER));
+            Floats shifted = multiply_add(load_padded(from, at, count), splat(inverse), splat(ROUNDER));
             store_low_bytes((char *)to + at, (Words)shifted);
             sum += shifted - ROUNDER;
         }
         float total = isfinite(scale) ? lane_sum(sum) : 0;
-        groups[g] = (Group){scale, total, b->has_zeros ? 0 : (int32_t)(-b->zero * total)};
+        groups[g] = (Group){scale, scale * total, -b->zero * (int32_t)total};
     }
 }
 
-INLINE void decode_words(float *to, ptrdiff_t step, const CodeMatrix *b, int64_t vector, int64_t first, int64_t depth,
-                         int bits) {
-    const int64_t steps = 32 / bits, own = vector % CODE_VECTORS;
-    const char *block = b->data + (vector / CODE_VECTORS * b->blocks + first / steps / b->block_words) * b->block_bytes;
-    for (int64_t w = first / steps % b->block_words; depth > 0; w = 0, block += b->block_bytes) {
-        Floats scales[CODE_VECTORS], zeros[CODE_VECTORS];
-        const char *words = read_block(b, block, scales, zeros) + own * (int64_t)sizeof(Floats);
-        const Floats scale = scales[own], zero = zeros[own];
-        for (; w < b->block_words && depth > 0; w++, depth -= steps, to += steps * step) {
-            Bits word = (Bits)load(words + w * CODE_VECTORS * (int64_t)sizeof(Floats));
-            UNROLLED
-            for (int k = 0; k < 32 / bits; k++)
-                store(to + k * step, (code_of(word, bits, k) - zero) * scale);
+INLINE void decode_halves(float *to, ptrdiff_t step, const CodeMatrix *matrix, const char *band, int v, int64_t first,
+                          int64_t depth, FloatForm form) {
+    const PackedCodes *b = &matrix->packed;
+    const bool has_scales = form < AS_F16 || form == AS_UNPACKED;
+    Floats bytes[UNIT_QUADS * CODE_VECTORS];
+    for (int64_t k = first; k < first + depth; k += SMALLEST_GROUP) {
+        const int at = (int)(k % BLOCK_CHUNK);
+        const char *chunk = band + k / BLOCK_CHUNK * b->chunk_bytes;
+        const char *unit = chunk + b->units_at + at / UNIT_VALUES * b->unit_bytes;
+        if (form == AS_UNPACKED && (k == first || at % UNIT_VALUES == 0))
+            unpack_unit(bytes, matrix, unit, 0);
+        const char *half =
+            (form == AS_UNPACKED ? (const char *)bytes : unit) + at / SMALLEST_GROUP % 2 * half_bytes(form);
+        const Floats scales = has_scales ? group_scales(b, chunk, at, v) : splat(1);
+        const Floats minima = has_scales && b->layout.minima ? group_minima(b, chunk, at, v) : splat(0);
+        UNROLLED
+        for (int i = 0; i < SMALLEST_GROUP; i++, to += step) {
+            Floats numbers = unit_numbers(half, i, v, form);
+            store(to, has_scales ? multiply_add(numbers - (float)matrix->zero, scales, minima) : numbers);
         }
     }
 }
 
-static void decode_codes(float *to, ptrdiff_t step, const CodeMatrix *b, int64_t vector, int64_t first, int64_t depth) {
-    if (b->bits == 4)
-        decode_words(to, step, b, vector, first, depth, 4);
-    else
-        decode_words(to, step, b, vector, first, depth, 8);
+static void decode_codes(float *to, ptrdiff_t step, const CodeMatrix *b, const char *bands, int64_t vector,
+                         int64_t first, int64_t depth) {
+    const char *band = bands + vector / CODE_VECTORS * b->packed.band_bytes;
+    const FloatForm chosen = float_form(&b->packed.layout);
+    FOR_FLOAT_FORM(chosen, decode_halves(to, step, b, band, (int)(vector % CODE_VECTORS), first, depth, form));
 }
 
 static const CodeKernels code_kernels = {codes_by_floats, codes_by_bytes, group_floats, group_bytes, decode_codes};

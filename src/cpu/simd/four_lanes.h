@@ -55,3 +55,7 @@ INLINE void transpose_square(Floats rows[LANES]) {
 INLINE Halves byte_pair_products(Words codes, Words x) {
     return ((Halves)codes & 0xff) * ((Halves)((Bits)x << 8) >> 8) + ((Halves)codes >> 8) * ((Halves)x >> 8);
 }
+
+INLINE Halves signed_byte_pair_products(Words codes, Words x) {
+    return ((Halves)((Bits)codes << 8) >> 8) * ((Halves)((Bits)x << 8) >> 8) + ((Halves)codes >> 8) * ((Halves)x >> 8);
+}

@@ -25,6 +25,13 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* Keeps the compiler from regrouping a tile's integer additions, which runs it out of registers. */
+#if defined(__x86_64__)
+#define KEEP_IN_ORDER(sum) __asm__("" : "+v"(sum))
+#else
+#define KEEP_IN_ORDER(sum) (void)(sum)
+#endif
+
 /* A compact set leaves out the variants that are only quicker. */
 #ifndef COMPACT
 #define COMPACT 0
@@ -61,7 +68,9 @@ INLINE Words least(Words a, Words b);
 INLINE Words most(Words a, Words b);
 INLINE Words add_pair_products(Words sum, Words a, Words b); /* of the two i16 in each word */
 INLINE Halves byte_pair_products(Words codes, Words x);      /* of bytes below 128 and signed bytes, two to each i16 */
-INLINE Words rounded_high_product(Words a, Words b);         /* (a * b + 2^30) >> 31, in 64 bits */
+INLINE Halves signed_byte_pair_products(Words codes, Words x); /* the same of any signed bytes, and those above -128 */
+INLINE Words look_up_bytes(Words table, Words indices);        /* below 16, in a table that repeats every 16 bytes */
+INLINE Words rounded_high_product(Words a, Words b);           /* (a * b + 2^30) >> 31, in 64 bits */
 INLINE Wides wides_of(Words low, Words high);
 INLINE Words high_words(Words a, Words b, Wides addend); /* (a * b + addend) >> 32 */
 INLINE Floats permute(Floats x, Words lanes);

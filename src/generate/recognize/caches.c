@@ -121,28 +121,33 @@ static bool find_rotation(Builder *b, Value *value, Rotation *rotation) {
     return true;
 }
 
-static void absorb_rotation(Builder *b, DecoderAttention *attention) {
+static void absorb_rotation(Builder *b, CacheAttrs *attrs, Value **inputs) {
     Rotation q, k;
-    if (!find_rotation(b, attention->queries, &q) || !find_rotation(b, attention->keys, &k) ||
+    if (!find_rotation(b, inputs[ATTENTION_Q], &q) || !find_rotation(b, inputs[CACHE_NEW_KEYS], &k) ||
         q.operands[1] != k.operands[1] || q.operands[2] != k.operands[2] || q.interleaved != k.interleaved)
         return;
-    attention->queries = q.operands[0];
-    attention->keys = k.operands[0];
-    attention->cosines = q.operands[1];
-    attention->sines = q.operands[2];
-    attention->interleaved = q.interleaved;
+    inputs[ATTENTION_Q] = q.operands[0];
+    inputs[CACHE_NEW_KEYS] = k.operands[0];
+    inputs[CACHE_COSINES] = q.operands[1];
+    inputs[CACHE_SINES] = q.operands[2];
+    attrs->interleaved = q.interleaved;
 }
 
 Value *build_cached_attention(Rewrite *r, const Decoding *d, const Node *node) {
-    const AttentionAttrs *attrs = node->attrs;
-    DecoderAttention attention = {.queries = rewrite_get(r, node->inputs[ATTENTION_Q]),
-                                  .scale = attrs->scale,
-                                  .softcap = attrs->softcap,
-                                  .window = d->windows[node->id]};
-    attention.keys = build_new_entries(r, d, node, ATTENTION_K);
-    attention.values = build_new_entries(r, d, node, ATTENTION_V);
+    const AttentionAttrs *given = node->attrs;
+    CacheAttrs attrs = {
+        .attention = {
+            .scale = given->scale, .softcap = given->softcap, .window = d->windows[node->id], .causal = true}};
+    Value *inputs[CACHE_INPUTS] = {
+        [ATTENTION_Q] = rewrite_get(r, node->inputs[ATTENTION_Q]), [ATTENTION_LENGTHS] = d->step.lengths};
+    for (int i = 0; i < 2 && (inputs[CACHE_NEW_KEYS + i] = build_new_entries(r, d, node, ATTENTION_K + i)); i++) {
+        Fact cache = inputs[CACHE_NEW_KEYS + i]->fact;
+        cache.shape.at[POSITION] = DIM(d->step.context);
+        inputs[ATTENTION_K + i] =
+            builder_slot(r->b, label_printf("cache.%d", r->b->graph->slots.count).chars, &cache, NULL);
+    }
     if (builder_failed(r->b))
         return NULL;
-    absorb_rotation(r->b, &attention);
-    return decoder_attention(r->b, &d->step, &attention);
+    absorb_rotation(r->b, &attrs, inputs);
+    return builder_op(r->b, &op_cached_attention, &attrs, CACHE_INPUTS, inputs);
 }

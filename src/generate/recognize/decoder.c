@@ -8,17 +8,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { DEFAULT_CONTEXT = 4096, LONGEST_CONTEXT = 1 << 24, SAMPLED_WEIGHTS = 16 };
+enum { SAMPLED_WEIGHTS = 16 };
 
 typedef struct Building {
     Decoding *d;
     bool *is_positions; /* by old value id */
 } Building;
-
-static void add_property(Builder *b, const char *name, int64_t number) {
-    Tensor tensor = tensor_over(FR_I64, 0, NULL, &number);
-    builder_property(b, name, &tensor);
-}
 
 /* Of the graph as loaded, so that saved states outlast changes to the passes. */
 static int64_t fingerprint_of(const Graph *graph) {
@@ -62,12 +57,22 @@ static int64_t digest_of(const Graph *graph) {
     return (int64_t)((digest.lanes[0] ^ digest.lanes[1] ^ digest.lanes[2] ^ digest.lanes[3]) >> 1) | 1;
 }
 
+static void declare_step(Builder *b, RowStep *step) {
+    Fact tokens = {FR_I32, {2, {step->batch, step->count}}, NULL};
+    step->tokens = builder_input(b, "tokens", &tokens);
+    step->lengths = builder_input(b, "lengths", &(Fact){FR_I32, {1, {step->batch}}, NULL});
+    b->name = "positions";
+    Value *ages = build_sub(b, build_dim(b, FR_I32, step->count), build_iota(b, FR_I32, &tokens.shape, 1));
+    step->positions = build_sub(b, build_unsqueeze(b, step->lengths, 1), ages);
+    decoder_set_property(b, DECODER_CONTEXT, step->context);
+}
+
 static void begin(Rewrite *r) {
     Building *building = r->context;
     Decoding *d = building->d;
     Builder *b = r->b;
     const Graph *old = r->old;
-    decoder_begin(b, &d->step);
+    declare_step(b, &d->step);
     for (int i = 0; i < old->inputs.count; i++) {
         const Value *input = old->inputs.at[i];
         rewrite_set(r, input,
@@ -81,8 +86,8 @@ static void begin(Rewrite *r) {
         if (positions)
             building->is_positions[positions->id] = true;
     }
-    add_property(b, DECODER_FINGERPRINT, d->fingerprint);
-    add_property(b, DECODER_DIGEST, d->digest);
+    decoder_set_property(b, DECODER_FINGERPRINT, d->fingerprint);
+    decoder_set_property(b, DECODER_DIGEST, d->digest);
 }
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
@@ -107,7 +112,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 static void end(Rewrite *r) {
     if (!r->b->graph->slots.count)
         builder_fail(r->b, FR_UNSUPPORTED, NO_DECODER "no attention over a past was found in it");
-    decoder_end(r->b, &((Building *)r->context)->d->step, rewrite_get(r, r->old->outputs.at[0].value));
+    builder_output(r->b, "logits", rewrite_get(r, r->old->outputs.at[0].value));
 }
 
 typedef struct Search {
@@ -149,13 +154,18 @@ static void fix_batch(Rewrite *r) {
     rewrite_substitute(r, dim_symbol(((const Decoding *)r->context)->step.batch), DIM(1));
 }
 
+static fr_status check_context(int64_t wanted, int64_t limit, fr_error *error) {
+    if (wanted > limit)
+        return fail(error, FR_LIMIT_EXCEEDED,
+                    "a context of %" PRId64 " tokens is past the model's %" PRId64 " positions", wanted, limit);
+    return FR_OK;
+}
+
 static fr_status choose_context(const Graph *graph, int64_t wanted, Decoding *d, Pool *pool, fr_error *error) {
     int64_t limit = min_i64(position_limit(graph, d, pool), LONGEST_CONTEXT);
     if (limit < 0)
         return fail_memory(error);
-    if (wanted > limit)
-        return fail(error, FR_LIMIT_EXCEEDED,
-                    "a context of %" PRId64 " tokens is past the model's %" PRId64 " positions", wanted, limit);
+    TRY(check_context(wanted, limit, error));
     d->step.context = wanted ? wanted : min_i64(limit, DEFAULT_CONTEXT);
     return FR_OK;
 }
@@ -172,11 +182,25 @@ static fr_status make_decoder(Graph **graph, const DecoderOptions *options, Pool
     TRY(graph_rewrite(graph, &pass, &(Building){.d = &d}, error));
     TRY(check_free_of_past(*graph, &d, error));
     TRY(graph_rewrite(graph, &(Pass){.drops = is_about_past, .skip_subgraphs = true}, &d, error));
-    if (!follows_one_sequence(*graph))
+    if (follows_one_sequence(*graph) && !dim_is_constant(d.step.batch))
+        TRY(graph_rewrite(graph, &(Pass){.begin = fix_batch, .skip_subgraphs = true}, &d, error));
+    return pack_step(graph, error);
+}
+
+static void set_context(Rewrite *r) {
+    decoder_set_property(r->b, DECODER_CONTEXT, *(const int64_t *)r->context);
+}
+
+/* Of a graph that is a decoder already. */
+static fr_status adopt_decoder(Graph **graph, int64_t wanted, fr_error *error) {
+    TRY(is_unpacked_step(*graph) ? pack_step(graph, error) : FR_OK);
+    int64_t own = decoder_property(*graph, DECODER_CONTEXT), longest = decoder_property(*graph, DECODER_LONGEST);
+    if (!wanted || wanted == own)
         return FR_OK;
-    if (dim_is_constant(d.step.batch))
-        return fail(error, FR_UNSUPPORTED, NO_DECODER "its batch is fixed, but its sequences share their positions");
-    return graph_rewrite(graph, &(Pass){.begin = fix_batch, .skip_subgraphs = true}, &d, error);
+    if (!longest)
+        return fail(error, FR_INVALID_ARGUMENT, "the model has a context of %" PRId64 " already", own);
+    TRY(check_context(wanted, min_i64(longest, LONGEST_CONTEXT), error));
+    return graph_rewrite(graph, &(Pass){.end = set_context, .skip_subgraphs = true}, &wanted, error);
 }
 
 static fr_status decode_whole(Source *source, const DecoderOptions *options, Graph **graph, Pool *pool,
@@ -188,13 +212,8 @@ static fr_status decode_whole(Source *source, const DecoderOptions *options, Gra
     TRY(lowering.pins ? source_lower(&lowering, graph, error) : fail_memory(error));
     if (!*graph)
         return fail(error, FR_UNSUPPORTED, NO_DECODER "its shapes are known only once it has its inputs");
-    const Tensor *saved = graph_property(*graph, DECODER_CONTEXT);
-    if (!saved)
-        return make_decoder(graph, options, pool, error);
-    if (options->context && saved->type == FR_I64 && saved->rank == 0 && options->context != tensor_integer(saved, 0))
-        return fail(error, FR_INVALID_ARGUMENT, "the model has a context of %" PRId64 " already",
-                    tensor_integer(saved, 0));
-    return FR_OK;
+    return graph_property(*graph, DECODER_CONTEXT) ? adopt_decoder(graph, options->context, error)
+                                                   : make_decoder(graph, options, pool, error);
 }
 
 fr_status decoder_source(Source *source, const DecoderOptions *options, Source **decoder, fr_error *error) {
@@ -206,5 +225,28 @@ fr_status decoder_source(Source *source, const DecoderOptions *options, Source *
         status = source_of_graph(graph, decoder, error);
     graph_release(graph);
     pool_free(&pool);
+    return status;
+}
+
+static bool is_named(const Port *port, const char *name) {
+    return port->name && strcmp(port->name, name) == 0;
+}
+
+fr_status decoder_migrate(Source **source, fr_error *error) {
+    const Source *old = *source;
+    if (strcmp(old->format, "nnef") != 0 || old->input_count != 2 || old->output_count != 2 ||
+        !is_named(&old->inputs[0], "tokens") || !is_named(&old->inputs[1], "lengths") ||
+        !is_named(&old->outputs[1], "best"))
+        return FR_OK;
+    Graph *graph = NULL;
+    TRY(source_lower(&(Lowering){.source = old, .pins = (unsigned char[2]){0}}, &graph, error));
+    Source *migrated = NULL;
+    fr_status status = FR_OK;
+    if (graph && graph_property(graph, DECODER_CONTEXT) && !(status = adopt_decoder(&graph, 0, error)) &&
+        !(status = source_of_graph(graph, &migrated, error))) {
+        source_release(*source);
+        *source = migrated;
+    }
+    graph_release(graph);
     return status;
 }

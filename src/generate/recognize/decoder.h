@@ -5,9 +5,6 @@
 #include "graph/source.h"
 #include "ops/decoder.h"
 
-#define DECODER_FINGERPRINT "decoder.fingerprint" /* tells models of one shape apart, by a sample of their weights */
-#define DECODER_DIGEST "decoder.digest" /* of every constant; the same model may get another from a later release */
-
 typedef struct DecoderOptions {
     int64_t context; /* the most tokens in a sequence; 0 for the default */
     const SymbolValue *fixed;
@@ -15,3 +12,6 @@ typedef struct DecoderOptions {
 } DecoderOptions;
 
 fr_status decoder_source(Source *source, const DecoderOptions *options, Source **decoder, fr_error *error);
+
+/* Replaces a saved decoder of version 1 by today's form of it, and leaves any other source as it is. */
+fr_status decoder_migrate(Source **source, fr_error *error);

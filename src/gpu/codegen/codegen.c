@@ -1,6 +1,5 @@
 /* Writing a specialization: its conditions and its memory. */
 #include "gpu/codegen/specialization.h"
-#include "tensor/mapped_files.h"
 
 #define SCRATCH_ALIGNMENT 256 /* what vendors' libraries ask for */
 
@@ -171,55 +170,4 @@ Operand codegen_scratch(Codegen *gen, fr_type type, const Shape *shape) {
     Dim rounded = dim_mul(dim_ceil_div(bytes, DIM(SCRATCH_ALIGNMENT)), DIM(SCRATCH_ALIGNMENT));
     gen->specialization->scratch_bytes = dim_add(scratch.shift, rounded);
     return scratch;
-}
-
-static fr_status upload_dense(Device *device, const Tensor *dense, Buffer **buffer, fr_error *error) {
-    const Backend *backend = device->backend;
-    Stream *stream;
-    TRY(backend->open_stream(device, NULL, &stream, error));
-    Buffer *made = NULL;
-    fr_status status = backend->allocate(device, tensor_bytes(dense), MEMORY_DEVICE, &made, error);
-    if (status == FR_OK)
-        status = backend->upload(stream, made, 0, dense->data, tensor_bytes(dense), error);
-    if (status == FR_OK)
-        status = backend->finish(stream, error);
-    backend->close_stream(stream);
-    if (status == FR_OK)
-        *buffer = made;
-    else
-        buffer_release(made);
-    return status;
-}
-
-static fr_status upload_reordered(Device *device, const Tensor *constant, const Operand *order, Buffer **buffer,
-                                  fr_error *error) {
-    Tensor view = *constant, dense;
-    for (int axis = 0; axis < view.rank; axis++) {
-        view.shape[axis] = order->shape.at[axis].value;
-        view.strides[axis] = order->strides[axis].value;
-    }
-    Digest key = weights_key("device dense");
-    weights_key_add(device->weights, &key, &view);
-    if ((*buffer = weights_find(device->weights, &key)))
-        return FR_OK;
-    TRY(tensor_densify(&view, &dense, error));
-    fr_status status = upload_dense(device, &dense, buffer, error);
-    tensor_release(&dense);
-    tensor_drop_pages(constant);
-    return status != FR_OK || weights_keep(device->weights, &key, *buffer) ? status : fail_memory(error);
-}
-
-Operand codegen_repacked(Codegen *gen, const Node *node, int index, int from, int to) {
-    const Value *value = node->inputs[index];
-    Operand input = operand_input(node, index), moved = operand_move_axis(&input, from, to);
-    Repacked *kept = gen->repacked;
-    if (!kept->buffer && gen->has_constants && value->kind == VALUE_CONSTANT && tensor_count(value->constant) > 0 &&
-        gen->error->status == FR_OK) {
-        kept->index = index;
-        (void)upload_reordered(&gen->device->base, value->constant, &moved, &kept->buffer, gen->error);
-    }
-    if (!kept->buffer || kept->index != index)
-        return input;
-    Operand packed = operand_of_buffer(input.type, &moved.shape, kept->buffer);
-    return operand_move_axis(&packed, to, from);
 }

@@ -11,6 +11,7 @@
 
 #include "gpu/codegen/operand.h"
 #include "gpu/driver.h"
+#include "runtime/packed_codes.h"
 
 typedef struct Codegen Codegen;
 typedef void (*Writer)(Codegen *gen, const Node *node, const void *choice);
@@ -62,6 +63,8 @@ Operand codegen_scratch(Codegen *gen, fr_type type, const Shape *shape);
 /* The constant input `index` with axis `from` moved to `to` in memory, still seen with the input's axes. Where the
  * input is not a constant, or the constant is gone, that is the input itself. */
 Operand codegen_repacked(Codegen *gen, const Node *node, int index, int from, int to);
+/* A block op's matrix, with a band for each row. */
+const PackedCodes *codegen_packed_codes(Codegen *gen, const Node *node, Operand *buffer);
 
 /* Declarations for the stage being written. Each name becomes a macro, which needs `env` in scope. */
 

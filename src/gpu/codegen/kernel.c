@@ -229,6 +229,7 @@ fr_status gpu_kernel_new(GpuDevice *device, const Node *node, const KernelOrder 
     self->writer = order->writer;
     mutex_init(&self->lock);
     fr_status status = write_specializations(self, order, hints, error);
+    self->base.absorbed = self->repacked.codes.bytes ? block_matrix_inputs(node) : 0;
     if (status == FR_OK)
         *kernel = &self->base;
     else

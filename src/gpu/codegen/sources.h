@@ -9,4 +9,6 @@ extern const char gpu_tile_h[], gpu_gemm_h[], gpu_gemm_tiles_h[], gpu_gemm_thin_
 extern const char gpu_window_h[], gpu_conv_direct_h[], gpu_pool_h[], gpu_resize_h[];
 extern const char gpu_attention_h[], gpu_attention_tiles_h[], gpu_attention_rows_h[], gpu_attention_merge_h[];
 extern const char gpu_cumulate_h[], gpu_top_k_h[], gpu_fft_h[], gpu_recurrent_h[];
-extern const char gpu_kv_cache_entries_h[], gpu_kv_cache_append_h[];
+extern const char gpu_attention_heads_h[], gpu_attention_pages_h[], gpu_pages_h[], gpu_new_entries_h[];
+extern const char gpu_append_entries_h[], gpu_gated_delta_h[], gpu_route_h[], gpu_sample_h[], gpu_packed_codes_h[],
+    gpu_block_gather_h[];

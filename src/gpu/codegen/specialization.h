@@ -53,6 +53,7 @@ bool specialization_serves(const Specialization *specialization, const int64_t *
 typedef struct Repacked {
     int index;
     Buffer *buffer;
+    PackedCodes codes; /* if it is a block op's matrix, which the kernel then absorbs */
 } Repacked;
 
 /* The stage being written. */

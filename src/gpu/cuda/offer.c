@@ -1,5 +1,5 @@
 /* Gives kernels to the nodes that a tuned op takes. The rest get portable ones. */
-#include "gpu/cuda/gemm/projection.h"
+#include "gpu/cuda/projection/projection.h"
 #include "ops/decoding.h"
 
 static const TunedOp *const tuned_ops[] = {&tuned_gemm, &tuned_attention};
@@ -56,7 +56,5 @@ fr_status cuda_offer(GpuDevice *gpu, int count, const Node *const *nodes, const 
 }
 
 bool cuda_runs(const GpuDevice *gpu, const Node *node) {
-    const CudaDevice *device = (const CudaDevice *)gpu;
-    return (node->op == &op_projection && projection_is_supported(device, node)) ||
-           (node->op == &op_cached_attention && cached_attention_is_supported(device, node));
+    return node->op == &op_projection && projection_is_supported((const CudaDevice *)gpu, node);
 }

@@ -1,37 +1,27 @@
-/* What the attention kernels share: which keys a query sees, and its scores. Q, K and V are factors whose batches are
- * heads. The lines of Q and K are positions, and those of V are features.
+/* What the attention kernels share: which keys a query sees, and its scores. The lines of Q and K are positions, and
+ * those of V are features.
  *
- * Follows: factor.h, status.h
+ * Follows: attention_heads.h, attention_pages.h
  * Parameters:
- *   Q*, K*, V*                                     the three factors
- *   DEPTH, HEADS, HEADS_PER_KEY                    of a query; the last two are divisors
  *   SCALE, [SOFTCAP]                               of the scores
  *   CAUSAL, WINDOW                                 which keys a query sees; a WINDOW of 0 is none
  *   [BIAS, BIAS_ROW(i), BIAS_PITCH, BIAS_IS_MASK]  added to the scores, or a mask of them
  *   [HIDDEN_SCORE, DROPS_HIDDEN]                   the finite score of a hidden key, and whether its weight goes
  *   [RELATIVE, RELATIVE_ROW(i), RELATIVE_PITCH]    scores by distance
- *   [RELATIVE_SCALE, RELATIVE_OFFSET, DISTANCES]   their factor, the place of distance 0, and their number
- *   [LENGTHS, LENGTH_PITCH]                        the keys of each sequence */
+ *   [RELATIVE_SCALE, RELATIVE_OFFSET, DISTANCES]   their factor, the place of distance 0, and their number */
 #define HIDDEN (-F32_INFINITY)
 
-typedef struct {
-    index_t number, key_number; /* among the query heads, and the key heads, of all batch items */
-    index_t keys;
-} Head;
-
-FUNCTION Head head_of(Env env, index_t number) {
-    Head head;
-    head.number = number;
-    head.key_number = HEADS_PER_KEY_div(number);
-    head.keys = K_LINES;
-#ifdef LENGTHS
-    head.keys = checked_length(env, LENGTHS[HEADS_div(number) * LENGTH_PITCH], head.keys);
+/* A softmax begins with its sink, which has a weight of 1 at that peak. */
+#ifdef SINKS
+#define first_peak(head) SINKS_get((head).number)
+#define FIRST_TOTAL 1
+#else
+#define first_peak(head) HIDDEN
+#define FIRST_TOTAL 0
 #endif
-    return head;
-}
 
 FUNCTION index_t end_key(Env env, Head head, index_t query) {
-    return CAUSAL ? MAX(MIN(query + 1 - Q_LINES, 0) + head.keys, 0) : head.keys;
+    return CAUSAL ? MAX(MIN(query + 1 - head.queries, 0) + head.keys, 0) : head.keys;
 }
 
 FUNCTION index_t first_key(Env env, Head head, index_t query) {
@@ -39,7 +29,7 @@ FUNCTION index_t first_key(Env env, Head head, index_t query) {
 }
 
 FUNCTION f32 score_of(Env env, Head head, index_t query, index_t key, f32 product) {
-    const bool visible = query < Q_LINES && key >= first_key(env, head, query) && key < end_key(env, head, query);
+    const bool visible = query < head.queries && key >= first_key(env, head, query) && key < end_key(env, head, query);
     const index_t row = head.number * Q_LINES + query;
 #ifdef SOFTCAP
     f32 score = SOFTCAP * tanh(product * (SCALE / SOFTCAP));
@@ -77,8 +67,4 @@ FUNCTION f32 kept_weight(f32 score, f32 weight) {
 
 FUNCTION f32 normalised(f32 sum, f32 total) {
     return total == 0 ? 0 : sum / total;
-}
-
-FUNCTION index_t result_row(Env env, index_t head, index_t query) {
-    return (HEADS_div(head) * Q_LINES + query) * HEADS + HEADS_mod(head);
 }

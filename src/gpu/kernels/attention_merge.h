@@ -2,7 +2,8 @@
  *
  * Parameters:
  *   PARTIAL, Y              what the parts left, and the result
- *   COUNT, FEATURES, PARTS  the result's elements, those of one query (a divisor), and as above */
+ *   COUNT, FEATURES, PARTS  the elements that it gives, those of one query (a divisor), and as above
+ *   Y_PITCH, FIRST_FEATURE  where those lie in the result */
 KERNEL {
     BEGIN;
     const index_t position = GROUP * THREADS + THREAD;
@@ -19,5 +20,5 @@ KERNEL {
         total += weight * own[FEATURES + 1];
         sum += weight * own[FEATURES_mod(position)];
     }
-    Y_set(position, total == 0 ? 0 : sum / total);
+    Y_set(FEATURES_div(position) * Y_PITCH + FIRST_FEATURE + FEATURES_mod(position), total == 0 ? 0 : sum / total);
 }

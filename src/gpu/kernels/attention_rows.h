@@ -48,13 +48,14 @@ KERNEL {
     SHARED f32 slots[TEAM_SLOTS];
     const index_t part = GROUP % PARTS, query = QUERIES_mod(GROUP / PARTS);
     const int feature = THREAD % ACROSS * V_WIDTH, slice = THREAD / ACROSS;
-    f32 peak = HIDDEN, total = 0, sums[V_WIDTH];
+    f32 sums[V_WIDTH];
     EACH(i, V_WIDTH)
         sums[i] = 0;
     WAIT_FOR_INPUTS();
 
     const Head head = head_of(env, QUERIES_div(GROUP / PARTS));
-    const Q_Line q = Q_line(env, head.number, query);
+    f32 peak = first_peak(head), total = part == 0 && THREAD == 0 ? FIRST_TOTAL : 0;
+    const Q_Line q = Q_line(env, head.number, head.first_line + query);
     const V_Line v = V_line(env, head.key_number, feature);
     const index_t end = end_key(env, head, query);
     for (index_t key = first_key(env, head, query) + part * THREADS; key < end; key += PARTS * THREADS) {
@@ -83,7 +84,7 @@ KERNEL {
     if (THREAD < V_LINES) {
         f32 sum = 0;
         UNROLL_BY_8 for (int i = 0; i < SLICES; i++) sum += weights[i * (ACROSS * V_WIDTH) + THREAD];
-        const index_t row = result_row(env, head.number, query);
+        const index_t row = result_row(env, head, query);
 #if PARTS > 1
         GLOBAL f32 *partial = PARTIAL + (row * PARTS + part) * (V_LINES + 2);
         partial[THREAD] = sum;
@@ -92,7 +93,7 @@ KERNEL {
             partial[V_LINES + 1] = total;
         }
 #else
-        Y_set(row * V_LINES + THREAD, normalised(sum, total));
+        Y_set(row * Y_PITCH + FIRST_FEATURE + THREAD, normalised(sum, total));
 #endif
     }
     REJOIN();

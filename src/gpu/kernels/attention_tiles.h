@@ -26,20 +26,20 @@ KERNEL {
     const int row = THREAD / ACROSS * 4, member = THREAD % ACROSS;
     const index_t first_query = TILES_mod(GROUP) * SIDE;
     f32 peaks[4], totals[4], sums[4 * OWN_FEATURES];
-    EACH(i, 4) {
-        peaks[i] = HIDDEN;
-        totals[i] = 0;
-    }
     EACH(i, 4 * OWN_FEATURES)
         sums[i] = 0;
     WAIT_FOR_INPUTS();
 
     const Head head = head_of(env, TILES_div(GROUP));
+    EACH(i, 4) {
+        peaks[i] = first_peak(head);
+        totals[i] = member == 0 ? FIRST_TOTAL : 0;
+    }
     const index_t end = end_key(env, head, first_query + SIDE - 1);
     Q_Loader q;
     K_Loader k;
     V_Loader v;
-    Q_aim(env, &q, head.number, first_query);
+    Q_aim(env, &q, head.number, head.first_line + first_query);
     V_aim(env, &v, head.key_number, 0);
     for (index_t key = first_key(env, head, first_query); key < end; key += SIDE) {
         f32 scores[4 * 4];
@@ -112,8 +112,9 @@ KERNEL {
         const index_t query = first_query + row + i;
         EACH(j, OWN_FEATURES / Y_WIDTH) {
             const int feature = 4 * member + OWN_LINE(j * Y_WIDTH, OWN_FEATURES, FEATURES);
-            if (query < Q_LINES && feature < V_LINES)
-                Y_store(result_row(env, head.number, query) * V_LINES + feature, sums + i * OWN_FEATURES + j * Y_WIDTH);
+            if (query < head.queries && feature < V_LINES)
+                Y_store(result_row(env, head, query) * Y_PITCH + FIRST_FEATURE + feature,
+                        sums + i * OWN_FEATURES + j * Y_WIDTH);
         }
     }
     REJOIN();

@@ -1,11 +1,10 @@
 /* Fused attention. What these kernels cannot take is expanded into products and a softmax. */
+#include "gpu/ops/attention.h"
+
 #include "base/arithmetic.h"
 #include "gpu/codegen/sources.h"
-#include "gpu/ops/factor.h"
 
-#define MOST_FEATURES 256 /* of the values */
 #define MOST_ROW_QUERIES 4
-#define TILE_SIDE 64
 #define MOST_PARTS 16
 #define WIDEST_READ 8
 
@@ -13,7 +12,8 @@ enum { BATCH, POSITION, HEAD, FEATURE }; /* the axes of q, k, v and the result *
 
 bool attention_has_kernel(const Node *node) {
     Dim features = value_extent(node->inputs[ATTENTION_V], FEATURE);
-    return value_type(node->outputs[0]) != FR_F64 && dim_is_constant(features) && features.value <= MOST_FEATURES;
+    return value_type(node->outputs[0]) != FR_F64 && dim_is_constant(features) &&
+           features.value <= MOST_ATTENTION_FEATURES;
 }
 
 /* [batch, head, lines, depth], with the axis `line_axis` of the input as lines. */
@@ -78,56 +78,63 @@ static int declare_attention(Codegen *gen, const Node *node) {
         stage_constant(gen, "DROPS_HIDDEN", attrs->zero_hidden_rows);
     }
     declare_optional_inputs(gen, node);
+    stage_source(gen, gpu_attention_heads_h);
     stage_source(gen, gpu_attention_h);
     return v.width;
 }
 
-static void write_tiles(Codegen *gen, const Node *node, const Operand *y) {
-    Dim tiles = dim_ceil_div(y->shape.at[POSITION], DIM(TILE_SIDE));
-    (void)declare_attention(gen, node);
-    stage_vectors(gen, "Y", y, codegen_vector_width(gen, y, FEATURE, 4));
-    stage_constant(gen, "FEATURES", round_up(max_i64(y->shape.at[FEATURE].value, 1), TILE_SIDE));
+void end_tiled_attention(Codegen *gen, const Operand *y, int64_t features, Dim heads, Dim tiles) {
+    stage_vectors(gen, "Y", y, codegen_vector_width(gen, y, y->shape.rank - 1, 4));
+    stage_constant(gen, "FEATURES", round_up(max_i64(features, 1), ATTENTION_TILE_SIDE));
     stage_divisor(gen, "TILES", tiles);
     stage_source(gen, gpu_tile_h);
     stage_source(gen, gpu_attention_tiles_h);
     codegen_name(gen, "tiled attention");
-    stage_end(gen, dim_mul(dim_mul(y->shape.at[BATCH], y->shape.at[HEAD]), tiles), GROUP_THREADS);
+    stage_end(gen, dim_mul(heads, tiles), GROUP_THREADS);
 }
 
 /* A cache of unknown length is taken to grow long. */
-static int likely_parts(const Codegen *gen, Dim rows, Dim keys) {
-    int64_t idle = 4 * (int64_t)codegen_device(gen)->limits.units / max_i64(codegen_likely(gen, rows), 1);
-    return (int)clamp_i64(min_i64(idle, dim_highest(keys) / (2 * (int64_t)GROUP_THREADS)), 1, MOST_PARTS);
+RowAttention begin_row_attention(Codegen *gen, const Operand *y, int64_t features, Dim most_keys) {
+    RowAttention a = {.y = *y, .rows = shape_product(&y->shape, 0, y->shape.rank - 1), .features = features};
+    int64_t idle = 4 * (int64_t)codegen_device(gen)->limits.units / max_i64(codegen_likely(gen, a.rows), 1);
+    a.parts = (int)clamp_i64(min_i64(idle, dim_highest(most_keys) / (2 * (int64_t)GROUP_THREADS)), 1, MOST_PARTS);
+    if (a.parts > 1)
+        a.partial = codegen_scratch(gen, FR_F32, &(Shape){3, {a.rows, DIM(a.parts), DIM(features + 2)}});
+    return a;
 }
 
-static void write_rows(Codegen *gen, const Node *node, const Operand *y) {
-    Dim rows = shape_product(&y->shape, 0, FEATURE), features = y->shape.at[FEATURE];
-    int parts = likely_parts(gen, rows, value_extent(node->inputs[ATTENTION_K], POSITION));
-    int width = declare_attention(gen, node);
-    Operand partial = {0};
-    if (parts > 1)
-        partial = codegen_scratch(gen, FR_F32, &(Shape){3, {rows, DIM(parts), dim_add(features, DIM(2))}});
-    stage_operand(gen, parts > 1 ? "PARTIAL" : "Y", parts > 1 ? &partial : y);
-    stage_constant(gen, "PARTS", parts);
-    stage_constant(gen, "ACROSS", power_of_two_above(features.value / width, GROUP_THREADS));
-    stage_divisor(gen, "QUERIES", y->shape.at[POSITION]);
+void end_row_attention(Codegen *gen, const RowAttention *a) {
+    stage_operand(gen, a->parts > 1 ? "PARTIAL" : "Y", a->parts > 1 ? &a->partial : &a->y);
+    stage_constant(gen, "PARTS", a->parts);
+    stage_constant(gen, "ACROSS", power_of_two_above(a->features / a->width, GROUP_THREADS));
+    stage_divisor(gen, "QUERIES", a->queries);
     stage_source(gen, gpu_team_h);
     stage_source(gen, gpu_attention_rows_h);
     codegen_name(gen, "attention by rows");
-    stage_end(gen, dim_mul(rows, DIM(parts)), GROUP_THREADS);
-    if (parts == 1)
+    stage_end(gen, dim_mul(a->rows, DIM(a->parts)), GROUP_THREADS);
+    if (a->parts == 1)
         return;
-    stage_operand(gen, "PARTIAL", &partial);
-    stage_operand(gen, "Y", y);
-    stage_constant(gen, "PARTS", parts);
-    stage_divisor(gen, "FEATURES", features);
-    stage_end_each(gen, gpu_attention_merge_h, shape_count(&y->shape), 1);
+    stage_operand(gen, "PARTIAL", &a->partial);
+    stage_operand(gen, "Y", &a->y);
+    stage_constant(gen, "PARTS", a->parts);
+    stage_divisor(gen, "FEATURES", DIM(a->features));
+    stage_dim(gen, "Y_PITCH", operand_extent(&a->y, -1));
+    stage_constant(gen, "FIRST_FEATURE", a->first_feature);
+    stage_end_each(gen, gpu_attention_merge_h, dim_mul(a->rows, DIM(a->features)), 1);
 }
 
 void write_fused_attention(Codegen *gen, const Node *node) {
     Operand y = operand_output(node, 0);
-    if (codegen_at_most(gen, y.shape.at[POSITION], MOST_ROW_QUERIES))
-        write_rows(gen, node, &y);
-    else
-        write_tiles(gen, node, &y);
+    Dim queries = y.shape.at[POSITION];
+    int64_t features = y.shape.at[FEATURE].value;
+    if (!codegen_at_most(gen, queries, MOST_ROW_QUERIES)) {
+        (void)declare_attention(gen, node);
+        end_tiled_attention(gen, &y, features, dim_mul(y.shape.at[BATCH], y.shape.at[HEAD]),
+                            dim_ceil_div(queries, DIM(ATTENTION_TILE_SIDE)));
+        return;
+    }
+    RowAttention rows = begin_row_attention(gen, &y, features, value_extent(node->inputs[ATTENTION_K], POSITION));
+    rows.queries = queries;
+    rows.width = declare_attention(gen, node);
+    end_row_attention(gen, &rows);
 }

@@ -3,8 +3,6 @@
 #include "base/arithmetic.h"
 #include "gpu/codegen/sources.h"
 
-enum { CODES = 1, SCALES, ZEROS }; /* the inputs of a block product */
-
 static int dividing_width(Codegen *gen, Dim extent, int width) {
     while (width > 1 && !codegen_multiple_of(gen, extent, width))
         width /= 2;
@@ -13,18 +11,19 @@ static int dividing_width(Codegen *gen, Dim extent, int width) {
 
 void factor_read_along_depth(Codegen *gen, Factor *factor, int most) {
     const Operand *x = &factor->operand;
-    int widest = (int)min_i64(most, widest_vector(x->type));
     factor->along_depth = true;
+    if (factor->kind == FACTOR_BLOCKS) {
+        Operand unused;
+        const BlockLayout *layout = &codegen_packed_codes(gen, factor->node, &unused)->layout;
+        factor->width = (int)min_i64(most, layout->bits > 8 ? 8 : layout->group);
+        return;
+    }
+    int widest = (int)min_i64(most, widest_vector(x->type));
     if (factor->kind == FACTOR_STRIDED) {
         factor->width = codegen_pack_width(gen, x, factor->split, widest);
-    } else if (factor->kind == FACTOR_IMAGE) {
+    } else {
         widest = dividing_width(gen, value_extent(factor->node->inputs[1], -1), widest);
         factor->width = codegen_vector_width(gen, x, x->shape.rank - 1, widest);
-    } else {
-        const BlockAttrs *attrs = factor->node->attrs;
-        factor->width = dividing_width(gen, DIM(attrs->block_size), most);
-        if (attrs->split_nibbles && factor->width < attrs->block_size) /* a read takes both halves or lies in one */
-            factor->width = dividing_width(gen, DIM(attrs->block_size / 2), most);
     }
 }
 
@@ -72,24 +71,15 @@ void stage_window(Codegen *gen, const Node *node, const Window *window, const Di
 }
 
 static void declare_blocks(Codegen *gen, const Factor *factor) {
-    const BlockAttrs *attrs = factor->node->attrs;
-    Operand scales = operand_input(factor->node, SCALES);
-    int64_t bytes =
-        attrs->split_nibbles ? min_i64(factor->width, attrs->block_size / 2) : factor->width * attrs->bits / 8;
-    stage_packs(gen, "CODES", &factor->operand, 2, (int)bytes);
-    stage_constant(gen, "READ_BYTES", bytes);
-    stage_operand(gen, "SCALES", &scales);
-    stage_offsets(gen, "SCALE_OFFSET", &scales, 0, 2);
-    if (node_input(factor->node, ZEROS)) {
-        Operand zeros = operand_input(factor->node, ZEROS);
-        stage_operand(gen, "ZEROS", &zeros);
-        stage_offsets(gen, "ZERO_OFFSET", &zeros, 0, 2);
+    const Node *node = factor->node;
+    if (node->op == &op_routed_matmul) {
+        Operand experts = operand_input(node, ROUTED_EXPERTS);
+        stage_operand(gen, "EXPERTS", &experts);
+        stage_offsets(gen, "EXPERT_OFFSET", &experts, 0, 2);
+        stage_constant(gen, "EXPERT_COUNT", ATTRS(node, BlockAttrs)->experts);
+        stage_status(gen, node);
     }
-    stage_constant(gen, "B_WIDTH", factor->width);
-    stage_constant(gen, "BITS", attrs->bits);
-    stage_constant(gen, "SPLIT_NIBBLES", attrs->split_nibbles);
-    stage_divisor(gen, "BLOCK", DIM(attrs->block_size));
-    stage_dim(gen, "BLOCKS", scales.shape.at[1]);
+    stage_packed_codes(gen, node, factor->width);
     stage_source(gen, gpu_factor_blocks_h);
 }
 
@@ -115,6 +105,8 @@ void stage_factor(Codegen *gen, const char *name, const Factor *factor) {
     stage_vectors(gen, name, x, factor->width);
     stage_printf(gen, "#undef %s\n", name); /* so that macros can pass the name on */
     declare_zeros(gen, name, &factor->zeros);
+    if (factor->kind == FACTOR_PAGED)
+        return;
     if (factor->kind == FACTOR_IMAGE) {
         const Value *weights = factor->node->inputs[1];
         stage_window(gen, factor->node, &ATTRS(factor->node, ConvAttrs)->window, weights->fact.shape.at + 1, x);

@@ -3,12 +3,12 @@
 
 #include "gpu/ops/writers.h"
 
-typedef enum FactorKind { FACTOR_STRIDED, FACTOR_IMAGE, FACTOR_BLOCKS } FactorKind;
+/* The kernel itself says where the elements of a paged one lie. */
+typedef enum FactorKind { FACTOR_STRIDED, FACTOR_IMAGE, FACTOR_BLOCKS, FACTOR_PAGED } FactorKind;
 
 typedef struct Factor {
     FactorKind kind;
-    /* Strided: [batch..., lines..., depth...], with the depth from the axis `split`. Otherwise the image or the codes.
-     */
+    /* Strided: [batch..., lines..., depth...], with the depth from the axis `split`. Or the image, or the cache. */
     Operand operand;
     int split;
     Dim lines;
@@ -25,6 +25,10 @@ void factor_read_best(Codegen *gen, Factor *factor, int most);
 
 /* Needs `sum_t`. An image must be named A, and blocks B. */
 void stage_factor(Codegen *gen, const char *name, const Factor *factor);
+
+void stage_packed_codes(Codegen *gen, const Node *node, int run); /* kernels/packed_codes.h */
+/* The part of its parameters that is a BlockLayout. The bias is added to each level, and is then the ZERO. */
+void stage_block_layout(Codegen *gen, const BlockLayout *layout, int level_bias);
 
 /* The declarations of kernels/window.h, for `image` and the node's result. */
 void stage_window(Codegen *gen, const Node *node, const Window *window, const Dim *taps, const Operand *image);

@@ -212,15 +212,3 @@ void write_matmul(Codegen *gen, const Node *node) {
     }
     write_portable_gemm(gen, node, &gemm);
 }
-
-void write_block_matmul(Codegen *gen, const Node *node) {
-    Operand x = operand_input(node, 0), codes = operand_input(node, 1);
-    if (x.shape.rank == 1)
-        x = operand_broadcast(&x, &(Shape){2, {DIM(1), x.shape.at[0]}});
-    int last = x.shape.rank - 1;
-    PortableGemm gemm = {.a = {.operand = x, .split = last, .lines = shape_product(&x.shape, 0, last)},
-                         .b = {FACTOR_BLOCKS, codes, .lines = codes.shape.at[0], .node = node},
-                         .batches = DIM(1),
-                         .depth = x.shape.at[last]};
-    write_portable_gemm(gen, node, &gemm);
-}

@@ -1,8 +1,8 @@
 /* Which ops have a portable kernel, and compiling a graph's nodes. */
 #include "gpu/ops/writers.h"
 
-#include "gpu/ops/kv_cache.h"
 #include "ops/decoding.h"
+#include "ops/sampling.h"
 
 typedef struct WriterEntry {
     const Op *op;
@@ -10,7 +10,13 @@ typedef struct WriterEntry {
     bool (*has_kernel)(const Node *node); /* NULL if the types are the only condition */
     bool moves_bits;                      /* it never looks at an element, so its type does not matter */
     bool takes_epilogue;
+    bool (*takes_layout)(int input); /* NULL takes every one */
 } WriterEntry;
+
+static bool takes_only_dense(int input) {
+    (void)input;
+    return false;
+}
 
 /* The passes turn the other ops into these. */
 static const WriterEntry writers[] = {
@@ -20,13 +26,19 @@ static const WriterEntry writers[] = {
     {&op_top_k, .write = write_top_k},
     {&op_fft, .write = write_fft},
     {&op_matmul, write_matmul, .takes_epilogue = true},
-    {&op_block_matmul, write_block_matmul, .takes_epilogue = true},
+    {&op_block_matmul, write_block_matmul, block_op_has_kernel, .takes_epilogue = true},
+    {&op_routed_matmul, write_block_matmul, block_op_has_kernel, .takes_epilogue = true},
+    {&op_block_gather, write_block_gather, .has_kernel = block_op_has_kernel},
     {&op_conv, write_conv, .takes_epilogue = true},
     {&op_deconv, write_conv, .takes_epilogue = true},
     {&op_pool, .write = write_pool},
     {&op_resize, .write = write_resize},
     {&op_attention, write_fused_attention, .has_kernel = attention_has_kernel},
-    {&op_cache_append, .write = write_cache_append},
+    {&op_paged_attention, write_paged_attention, paged_attention_has_kernel,
+     .takes_layout = paged_attention_takes_layout},
+    {&op_gated_delta, write_gated_delta, gated_delta_has_kernel, .takes_layout = takes_only_dense},
+    {&op_route, write_route, .has_kernel = route_has_kernel},
+    {&op_sample, .write = write_sample},
     {&op_recurrent, .write = write_recurrent},
     {&op_copy, write_copy_node, .moves_bits = true},
     {&op_assign, write_copy_node, .moves_bits = true},
@@ -85,6 +97,9 @@ bool gpu_supports(const Device *device, const Node *node) {
 
 bool gpu_takes_layout(const Device *device, const Node *node, int input) {
     const GpuDevice *gpu = (const GpuDevice *)device;
+    const WriterEntry *entry = entry_of(node);
+    if (entry && entry->takes_layout)
+        return entry->takes_layout(input);
     return gpu->portable_only || !gpu->driver->wants_dense || !gpu->driver->wants_dense(gpu, node, input);
 }
 

@@ -17,14 +17,25 @@ void write_gather(Codegen *gen, const Node *node);
 void write_scatter(Codegen *gen, const Node *node);
 void write_matmul(Codegen *gen, const Node *node);
 void write_block_matmul(Codegen *gen, const Node *node);
+void write_block_gather(Codegen *gen, const Node *node);
 void write_conv(Codegen *gen, const Node *node);
 void write_pool(Codegen *gen, const Node *node);
 void write_resize(Codegen *gen, const Node *node);
 void write_fused_attention(Codegen *gen, const Node *node);
+void write_paged_attention(Codegen *gen, const Node *node);
+void write_gated_delta(Codegen *gen, const Node *node);
+void write_route(Codegen *gen, const Node *node);
+void write_sample(Codegen *gen, const Node *node);
 void write_recurrent(Codegen *gen, const Node *node);
 
 bool region_has_kernel(const Node *node);
 bool attention_has_kernel(const Node *node);
+bool block_op_has_kernel(const Node *node);
+bool paged_attention_has_kernel(const Node *node);
+bool route_has_kernel(const Node *node);
+bool gated_delta_has_kernel(const Node *node);
+
+bool paged_attention_takes_layout(int input);
 
 void write_converted(Codegen *gen, const Operand *to, const Operand *from); /* write_copy, with a cast */
 fr_type anchor_type(const Node *node); /* of the op's result, before any epilogue */

@@ -1,6 +1,6 @@
 /* For a device that has op_projection: a product with block-quantised weights becomes one, and in a decoder so does
- * any with constant weights. There it also takes in the norm or the gate before it, since at one token a run a launch
- * costs more than the work. */
+ * any with constant weights. There it also takes in the norm before it, and a gate on either side, since at one token a
+ * run a launch costs more than the work. */
 #include "ops/decoding.h"
 #include "passes/match/epilogue.h"
 #include "passes/match/match.h"
@@ -9,6 +9,7 @@
 typedef struct Projecting {
     const Capabilities *capabilities;
     bool is_decoder;
+    Users users; /* of a decoder's own graph */
 } Projecting;
 
 typedef struct Match {
@@ -16,9 +17,9 @@ typedef struct Match {
     const Value *x, *factor, *shift;
 } Match;
 
-/* The operand of `x FUNCTION vector`, if nothing else reads the result. */
+/* The operand of `x FUNCTION vector`. */
 static const Value *match_with_vector(const Value *value, MapFunction function, const Value **vector) {
-    const Node *node = value->uses == 1 ? match_map(value, function) : NULL;
+    const Node *node = match_map(value, function);
     for (int side = 0; node && side < 2; side++) {
         const Value *other = node->inputs[side];
         if (other->kind == VALUE_CONSTANT && value_is_per_column(other) && same_shape(node->inputs[1 - side], value)) {
@@ -39,7 +40,7 @@ static bool match_norm(const Value *value, Match *match) {
     const Value *scaled = match_with_vector(value, MAP_ADD, &match->shift);
     const Value *normed = match_with_vector(scaled ? scaled : value, MAP_MUL, &match->factor);
     const Node *norm = normed ? value_made_by(skip_cast(normed), &op_norm) : NULL;
-    if (!norm || normed->uses != 1)
+    if (!norm || normed->uses != 1 || (scaled && scaled->uses != 1))
         return false;
     match->x = value_type(norm->inputs[0]) == value_type(value) ? norm->inputs[0] : skip_cast(norm->inputs[0]);
     match->attrs.prologue = ATTRS(norm, NormAttrs)->rms ? PROLOGUE_RMS_NORM : PROLOGUE_LAYER_NORM;
@@ -49,7 +50,7 @@ static bool match_norm(const Value *value, Match *match) {
 
 static bool match_gate(const Value *value, Match *match) {
     static const MapFunction activations[] = {MAP_SILU, MAP_GELU, MAP_GELU_TANH};
-    const Node *product = value->uses == 1 ? match_map(value, MAP_MUL) : NULL;
+    const Node *product = match_map(value, MAP_MUL);
     for (int i = 0; product && i < 2 * COUNT_OF(activations); i++) {
         const Value *gate = product->inputs[i % 2];
         match->x = match_unary(gate, activations[i / 2]);
@@ -62,9 +63,30 @@ static bool match_gate(const Value *value, Match *match) {
     return false;
 }
 
-static Match match_prologue(const Value *x) {
+/* Each of them can then do the work itself, and the value is never stored. */
+static bool feeds_only_products(const Projecting *p, const Value *x) {
+    for (int i = 0; i < users_count(&p->users, x); i++) {
+        const Node *user = users_at(&p->users, x, i);
+        user = user->op == &op_reshape ? sole_user(user->outputs[0]) : user;
+        if (!user || !node_multiplies_blocks(user))
+            return false;
+    }
+    return users_count(&p->users, x) == x->uses;
+}
+
+static Match match_prologue(Rewrite *r, const Value *x) {
+    const Projecting *p = r->context;
     Match norm = {0}, gate = {0};
-    return match_norm(x, &norm) ? norm : match_gate(x, &gate) ? gate : (Match){.x = x};
+    if (!p->is_decoder || r->b->parent || value_made_by(rewrite_get(r, x), &op_projection))
+        return (Match){.x = x};
+    const Node *reshape = x->uses == 1 ? value_made_by(x, &op_reshape) : NULL; /* as before a routed product */
+    const Value *rows =
+        reshape && value_rank(reshape->inputs[0]) && dim_same(value_extent(reshape->inputs[0], -1), value_extent(x, -1))
+            ? reshape->inputs[0]
+            : x;
+    return (rows->uses == 1 || feeds_only_products(p, rows)) && match_norm(rows, &norm) ? norm
+           : x->uses == 1 && match_gate(x, &gate)                                       ? gate
+                                                                                        : (Match){.x = x};
 }
 
 static Value *build_operand(Rewrite *r, const Match *match, const Value *old) {
@@ -76,30 +98,77 @@ static Value *build_operand(Rewrite *r, const Match *match, const Value *old) {
     return value ? build_broadcast(r->b, build_merge_axes(r->b, value, 0, value_rank(value)), &columns) : NULL;
 }
 
-static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+/* NULL if the device lacks it. `gate` may be NULL. */
+static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) {
     const Projecting *p = r->context;
-    bool is_dense = node->op == &op_matmul && p->is_decoder && node->input_count == 2;
-    if ((!is_dense && node->op != &op_block_matmul) || node->epilogue || inputs[1]->kind != VALUE_CONSTANT)
-        return false;
-    Match match = p->is_decoder ? match_prologue(node->inputs[0]) : (Match){.x = node->inputs[0]};
-    if (!is_dense)
+    Match match = match_prologue(r, node->inputs[0]);
+    int first = node->op == &op_matmul ? 1 : first_part_input(node),
+        count = PROJECTION_WEIGHTS + node->input_count - first;
+    Value **operands = builder_allocate(r->b, (size_t)count, sizeof(Value *));
+    if (!operands || (gate && match.attrs.prologue == PROLOGUE_GATE))
+        return NULL;
+    if (node->op != &op_matmul)
         match.attrs.blocks = *ATTRS(node, BlockAttrs);
-    Value *operands[PROJECTION_INPUTS] = {rewrite_get(r, match.x)};
-    for (int i = PROJECTION_WEIGHTS; i < node->input_count; i++)
-        operands[i] = inputs[i];
+    match.attrs.gates = gate;
+    match.attrs.activation = gate ? gate->attrs.activation : match.attrs.activation;
+    operands[PROJECTION_X] = build_reshape(r->b, rewrite_get(r, match.x), &node->inputs[0]->fact.shape);
     operands[PROJECTION_FACTOR] = build_operand(r, &match, match.factor);
     operands[PROJECTION_SHIFT] = build_operand(r, &match, match.shift);
-    const Node *probe = builder_probe(r->b, &op_projection, &match.attrs, PROJECTION_INPUTS, operands);
-    if (!probe || !device_supports(p->capabilities, probe))
-        return false;
-    rewrite_set(r, node->outputs[0], builder_op(r->b, &op_projection, &match.attrs, PROJECTION_INPUTS, operands));
-    return true;
+    for (int i = 1; i < node->input_count; i++)
+        operands[PROJECTION_WEIGHTS + i - first] = rewrite_get(r, node->inputs[i]);
+    const Node *probe = builder_probe(r->b, &op_projection, &match.attrs, count, operands);
+    return probe && device_supports(p->capabilities, probe)
+               ? builder_op(r->b, &op_projection, &match.attrs, count, operands)
+               : NULL;
+}
+
+static bool is_half_of(const Value *half, const Value *whole, int which) {
+    const Node *slice = value_made_by(half, &op_slice);
+    Dim columns = value_extent(half, -1);
+    return slice && slice->inputs[0] == whole && half->uses == 1 && half->layout.base == whole &&
+           dim_same(dim_mul(columns, DIM(2)), value_extent(whole, -1)) &&
+           dim_is(half->layout.strides[value_rank(half) - 1], 1) &&
+           dim_same(shape_count(&whole->fact.shape), dim_mul(shape_count(&half->fact.shape), DIM(2))) &&
+           dim_same(half->layout.offset, dim_mul(columns, DIM(which)));
+}
+
+/* The product of blocks whose two halves this value gates, or NULL. */
+static const Node *match_gated_product(const Value *value, Match *gate) {
+    const Node *slice = match_gate(value, gate) ? value_made_by(gate->x, &op_slice) : NULL;
+    const Value *whole = slice ? slice->inputs[0] : NULL;
+    return whole && whole->producer && node_multiplies_blocks(whole->producer) && !whole->producer->epilogue &&
+                   whole->uses == 2 && is_half_of(gate->x, whole, 0) && is_half_of(gate->factor, whole, 1)
+               ? whole->producer
+               : NULL;
+}
+
+static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+    const Projecting *p = r->context;
+    bool is_dense =
+        node->op == &op_matmul && p->is_decoder && node->input_count == 2 && inputs[1]->kind == VALUE_CONSTANT;
+    Match gate = {0};
+    const Node *gated = node->op == &op_map && p->is_decoder ? match_gated_product(node->outputs[0], &gate) : NULL;
+    Value *y = NULL;
+    if (gated)
+        y = build_projection(r, gated, &gate);
+    else if ((is_dense || node_multiplies_blocks(node)) && !node->epilogue)
+        y = build_projection(r, node, NULL);
+    if (y)
+        rewrite_set(r, node->outputs[0], y);
+    return y;
+}
+
+static void begin(Rewrite *r) {
+    Projecting *p = r->context;
+    if (p->is_decoder && !r->b->parent)
+        (void)users_find(r->b, r->old, &p->users);
 }
 
 fr_status pass_projections(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    Projecting p = {capabilities, (*graph)->slots.count && (graph_may_have(*graph, &op_cached_attention) ||
-                                                            graph_may_have(*graph, &op_cache_append))};
-    if (!capabilities->traits.fuses_projections || (!p.is_decoder && !graph_may_have(*graph, &op_block_matmul)))
+    Projecting p = {capabilities, .is_decoder = (*graph)->slots.count && graph_may_have(*graph, &op_paged_attention)};
+    bool has_blocks = graph_may_have(*graph, &op_block_matmul) || graph_may_have(*graph, &op_routed_matmul);
+    if (!capabilities->traits.fuses_projections || (!p.is_decoder && !has_blocks))
         return FR_OK;
-    return graph_rewrite(graph, &(Pass){.visit = visit, .keep_constants = capabilities->keep_constants}, &p, error);
+    return graph_rewrite(graph, &(Pass){.begin = begin, .visit = visit, .keep_constants = capabilities->keep_constants},
+                         &p, error);
 }

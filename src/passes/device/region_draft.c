@@ -3,7 +3,7 @@
 #include "passes/match/index_form.h"
 #include "passes/match/match.h"
 
-enum { MAX_ANCHOR_INPUTS = 4 };
+enum { FEW_INPUTS = 16 };
 
 static bool leaf_step(const Value *value, const Shape *shape, Step *step) {
     const Value *base = value->layout.base;
@@ -130,9 +130,12 @@ void draft_output(RegionDraft *draft, const Value *value) {
 bool draft_is_supported(const RegionDraft *draft, const Node *anchor, const Capabilities *capabilities) {
     const Region *region = &draft->region;
     RegionAttrs attrs = {region};
-    Value broadcasts[REGION_MAX_INPUTS], *inputs[MAX_ANCHOR_INPUTS + REGION_MAX_INPUTS];
     Node probe = anchor ? *anchor : (Node){.op = &op_region, .name = "region", .attrs = &attrs};
+    Value broadcasts[REGION_MAX_INPUTS], *few[FEW_INPUTS + REGION_MAX_INPUTS];
     if (draft->overflowed)
+        return false;
+    Value **inputs = probe.input_count <= FEW_INPUTS ? few : NEW_ARRAY(Value *, probe.input_count + REGION_MAX_INPUTS);
+    if (!inputs)
         return false;
     for (int i = 0; i < probe.input_count; i++)
         inputs[i] = probe.inputs[i];
@@ -147,13 +150,18 @@ bool draft_is_supported(const RegionDraft *draft, const Node *anchor, const Capa
     probe.outputs = (Value **)draft->outputs;
     probe.output_count = region->output_count;
     probe.epilogue = anchor ? region : NULL;
-    return capabilities->supports(capabilities->device, &probe);
+    bool is_supported = capabilities->supports(capabilities->device, &probe);
+    memory_free(inputs == few ? NULL : (void *)inputs);
+    return is_supported;
 }
 
 void draft_emit(Rewrite *r, const RegionDraft *draft, const Node *anchor) {
     const Region *region = &draft->region;
-    Value *inputs[MAX_ANCHOR_INPUTS + REGION_MAX_INPUTS];
+    Value **inputs = builder_allocate(r->b, (size_t)(anchor ? anchor->input_count : 0) + (size_t)region->input_count,
+                                      sizeof(Value *));
     int count = 0;
+    if (!inputs)
+        return;
     for (; anchor && count < anchor->input_count; count++)
         inputs[count] = rewrite_get(r, anchor->inputs[count]);
     for (int i = 0; i < region->input_count; i++)

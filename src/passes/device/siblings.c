@@ -1,4 +1,5 @@
 /* Products of one value with several constant matrices become one product, and their results its slices. */
+#include "base/arithmetic.h"
 #include "passes/match/epilogue.h"
 #include "passes/match/match.h"
 #include "passes/match/memory_order.h"
@@ -36,7 +37,7 @@ static bool has_constant_weights(const Node *node) {
 }
 
 static bool are_alike(const Node *a, const Node *b) {
-    for (int i = 1; i < 4; i++) {
+    for (int i = 1; i <= PART_OPERANDS; i++) {
         const Value *x = node_input(a, i), *y = node_input(b, i);
         if (!x != !y || (x && value_type(x) != value_type(y)))
             return false;
@@ -79,8 +80,10 @@ static Siblings find_siblings(const Merging *m, const Node *node) {
         if (user->id <= node->id || m->merged[user->id] || !has_constant_weights(user) || !are_alike(node, user))
             continue;
         Sibling s = describe(user);
-        if (m->merges_gated && (is_gated(&siblings.at[0], &s) || is_gated(&s, &siblings.at[0])))
+        if (m->merges_gated && is_gated(&siblings.at[0], &s))
             return (Siblings){{siblings.at[0], s}, 2};
+        if (m->merges_gated && is_gated(&s, &siblings.at[0]))
+            return (Siblings){{s, siblings.at[0]}, 2};
         if (!is_better_alone(&siblings.at[0]) && !is_better_alone(&s))
             siblings.at[siblings.count++] = s;
     }
@@ -91,21 +94,34 @@ static Shape columns_of(const Sibling *s) {
     return (Shape){1, {value_extent(s->result, -1)}};
 }
 
-/* Joins one operand of each. NULL if a scale cannot be folded. */
-static Value *join_operands(Rewrite *r, const Siblings *siblings, int input) {
+static Value *multiply_parts(Rewrite *r, const Siblings *siblings, Value *x) {
+    int count = 1;
+    for (int i = 0; i < siblings->count; i++)
+        count += (int)round_up(siblings->at[i].product->input_count - 1, PART_OPERANDS);
+    Value **operands = builder_allocate(r->b, (size_t)count, sizeof(Value *));
+    if (!operands)
+        return NULL;
+    count = 0;
+    operands[count++] = x;
+    for (const Sibling *s = siblings->at; s < siblings->at + siblings->count; s++)
+        for (int i = 0; i < round_up(s->product->input_count - 1, PART_OPERANDS); i++)
+            operands[count++] = rewrite_get(r, node_input(s->product, 1 + i));
+    return builder_op(r->b, &op_block_matmul, siblings->at[0].product->attrs, count, operands);
+}
+
+/* NULL if a scale cannot be folded. */
+static Value *join_matrices(Rewrite *r, const Siblings *siblings) {
     Builder *b = r->b;
     Value *parts[MAX_SIBLINGS];
     for (int i = 0; i < siblings->count; i++) {
         const Sibling *s = &siblings->at[i];
         Shape columns = columns_of(s);
-        parts[i] = rewrite_get(r, s->product->inputs[input]);
+        parts[i] = rewrite_get(r, s->product->inputs[1]);
         if (parts[i] && s->scale != 1)
             parts[i] = weights_scale(b, parts[i], 1, build_full(b, FR_F32, &columns, s->scale));
         if (!parts[i])
             return NULL;
     }
-    if (siblings->at[0].product->op == &op_block_matmul)
-        return build_concat(b, 0, siblings->count, parts);
     Order order = order_in_memory(parts[0], NULL);
     for (int i = 0; i < siblings->count; i++)
         parts[i] = build_in_order(b, parts[i], &order);
@@ -133,11 +149,12 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     Siblings siblings = find_siblings(m, node);
     if (siblings.count < 2)
         return false;
-    Value *operands[4] = {inputs[0]};
-    for (int i = 1; i < node->input_count; i++)
-        if (inputs[i] && !(operands[i] = join_operands(r, &siblings, i)))
-            return false;
-    Value *all = add_biases(r, &siblings, builder_op(r->b, node->op, node->attrs, node->input_count, operands));
+    Value *joined = node->op == &op_matmul ? join_matrices(r, &siblings) : NULL;
+    if (node->op == &op_matmul && !joined)
+        return false;
+    Value *all = add_biases(r, &siblings,
+                            joined ? BUILD(r->b, node->op, node->attrs, inputs[0], joined)
+                                   : multiply_parts(r, &siblings, inputs[0]));
     Dim start = DIM(0);
     for (const Sibling *s = siblings.at; s < siblings.at + siblings.count; s++) {
         rewrite_set(r, s->result, build_slice(r->b, all, -1, start, value_extent(s->result, -1), 1));

@@ -127,7 +127,7 @@ static bool advance(Walk *w) {
 /* One number for all channels costs nothing in an epilogue, and saves a copy of the weights. */
 static Value *scaled_weights(const Walk *w, const Node *product, Value *weights) {
     double number = 0;
-    if (!w->scale || product->op == &op_block_matmul || weights->kind != VALUE_CONSTANT ||
+    if (!w->scale || node_multiplies_blocks(product) || weights->kind != VALUE_CONSTANT ||
         product->inputs[1]->uses > 1 || (int64_t)tensor_bytes(weights->constant) > LIMIT_FOLDED_BYTES ||
         value_uniform(w->scale, &number) || value_rank(w->scale) == 0)
         return NULL;

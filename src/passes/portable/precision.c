@@ -100,7 +100,7 @@ typedef enum Choice { AS_SAVED, IN_TARGET, ROUND_RESULT } Choice;
 static Choice choose(Rewrite *r, const Node *node) {
     const Conversion *c = r->context;
     bool widening = c->target == FR_F32, computes = node->op->flags & OP_ARITHMETIC;
-    if (node->op == &op_cached_attention)
+    if (node->op == &op_paged_attention)
         return is_kept(c, node) ? AS_SAVED : IN_TARGET;
     if (is_kept(c, node) || (!widening && (needs_range(c, node) || has_huge_weights(r, node))))
         return AS_SAVED;
@@ -137,6 +137,11 @@ static bool mark_huge(Rewrite *r, const Node *node, Choice choice) {
     return huge;
 }
 
+/* That overrides what a language model's file allows. */
+static bool asks_for_f32(const Conversion *c) {
+    return c->options->precision == PRECISION_F32 || c->options->precision == PRECISION_TF32;
+}
+
 /* The scales of quantised blocks are part of the stored weights, and stay as they are. */
 static void convert_block_op(Rewrite *r, const Node *node, Value **inputs) {
     const Conversion *c = r->context;
@@ -144,6 +149,8 @@ static void convert_block_op(Rewrite *r, const Node *node, Value **inputs) {
     for (int i = 1; i < node->input_count; i++)
         inputs[i] = as_saved(r, node->inputs[i]);
     inputs[0] = in_target(r, node->inputs[0]);
+    if (asks_for_f32(c) && attrs.half_activations)
+        attrs.half_activations = attrs.int8_activations = false;
     attrs.type = is_convertible(c, node->outputs[0]) ? c->target : attrs.type;
     rewrite_set(r, node->outputs[0], builder_op(r->b, node->op, &attrs, node->input_count, inputs));
 }
@@ -160,19 +167,26 @@ static bool visit(Rewrite *r, const Node *node, Value *const *given) {
     Choice choice = choose(r, node);
     bool huge = mark_huge(r, node, choice);
     Value **inputs = builder_allocate(r->b, (size_t)node->input_count, sizeof(Value *));
-    if (inputs && choice == IN_TARGET && (node->op == &op_block_matmul || node->op == &op_block_gather)) {
+    if (inputs && choice == IN_TARGET && (node_multiplies_blocks(node) || node->op == &op_block_gather)) {
         convert_block_op(r, node, inputs);
         return true;
     }
     for (int i = 0; inputs && i < node->input_count; i++)
         inputs[i] = choice == IN_TARGET ? in_target(r, node->inputs[i]) : as_saved(r, node->inputs[i]);
-    if (inputs && rewrite_copy(r, node, inputs) && choice == ROUND_RESULT && !huge)
+    Node copy = *node;
+    PagedAttrs paged;
+    if (node->op == &op_paged_attention && asks_for_f32(r->context)) {
+        paged = *ATTRS(node, PagedAttrs);
+        paged.storage = FR_NO_TYPE;
+        copy.attrs = &paged;
+    }
+    if (inputs && rewrite_copy(r, &copy, inputs) && choice == ROUND_RESULT && !huge)
         rewrite_set(r, node->outputs[0], in_target(r, node->outputs[0]));
     return true;
 }
 
 static bool is_cache(const Conversion *c, const Slot *slot) {
-    const Node *writer = value_made_by(slot->next, &op_cached_attention);
+    const Node *writer = value_made_by(slot->next, &op_paged_attention);
     return writer && !is_kept(c, writer) && slot->current->uses == 1 && !slot->initial;
 }
 
@@ -206,7 +220,7 @@ static void end(Rewrite *r) {
 static fr_status convert(Graph **graph, const PortableOptions *options, fr_type target, fr_error *error) {
     Conversion c = {options, target, NULL};
     Pass pass = {.begin = begin, .visit = visit, .end = end, .keep_constants = options->keep_constants};
-    bool has_work = (*graph)->depth > 0;
+    bool has_work = (*graph)->depth > 0 || (asks_for_f32(&c) && graph_may_have(*graph, &op_paged_attention));
     for (int i = 0; i < (*graph)->values.count; i++)
         has_work |= is_convertible(&c, (*graph)->values.at[i]);
     return has_work ? graph_rewrite(graph, &pass, &c, error) : FR_OK;
@@ -239,4 +253,23 @@ fr_status pass_precision(Graph **graph, const PortableOptions *options, fr_error
 fr_status pass_widen(Graph **graph, const Capabilities *capabilities, fr_error *error) {
     PortableOptions options = {.keep_constants = capabilities->keep_constants};
     return capabilities->traits.widens_halves ? convert(graph, &options, FR_F32, error) : FR_OK;
+}
+
+static void declare_narrow_caches(Rewrite *r) {
+    for (const Slot *slot = r->old->slots.at; slot && slot < r->old->slots.at + r->old->slots.count; slot++) {
+        const Node *writer = value_made_by(slot->next, &op_paged_attention);
+        Fact fact = slot->current->fact;
+        if (writer && ATTRS(writer, PagedAttrs)->storage && fact.type == FR_F32 && slot->current->uses == 1 &&
+            !slot->initial)
+            fact.type = ATTRS(writer, PagedAttrs)->storage;
+        rewrite_set(r, slot->current, builder_slot(r->b, slot->name, &fact, rewrite_get(r, slot->initial)));
+    }
+}
+
+fr_status pass_narrow_caches(Graph **graph, const Capabilities *capabilities, fr_error *error) {
+    Pass pass = {
+        .begin = declare_narrow_caches, .skip_subgraphs = true, .keep_constants = capabilities->keep_constants};
+    bool has_work =
+        capabilities->traits.narrows_caches && (*graph)->slots.count && graph_may_have(*graph, &op_paged_attention);
+    return has_work ? graph_rewrite(graph, &pass, NULL, error) : FR_OK;
 }

@@ -1,85 +1,52 @@
-/* Rounds a float model's matrices to Q4_0: blocks of 32 weights along the depth, each an f16 scale and 4-bit codes. */
+/* Rounds a model's float matrices to a block format. Those that are quantised already stay as they are. */
 #include "base/arithmetic.h"
+#include "base/os/threads.h"
+#include "ops/block_matrix.h"
+#include "ops/decoding.h"
 #include "passes/match/match.h"
 #include "passes/stages.h"
+#include "tensor/mapped_files.h"
+#include "tensor/rounding.h"
 
-#include <math.h>
+#include <string.h>
 
-enum { BLOCK = 32, ZERO = 8, BAND = 32, LEAST_TABLE_RATIO = 4 };
+enum { SMALLEST_BLOCK = 32, BAND = 16, LEAST_TABLE_RATIO = 4, MOST_STEPS_BACK = 8 };
 
-/* A table that is also the last product's matrix is rounded once. */
-typedef struct Matrix {
-    const void *data;
-    int64_t shape[2], strides[2];
-} Matrix;
+/* Rounding errors cost the most in these, so q4_k_m gives some of them six bits. A router stays exact. */
+typedef enum Role { ROLE_OTHER, ROLE_VALUES, ROLE_DOWN, ROLE_LOGITS, ROLE_ROUTER, ROLE_COUNT } Role;
 
 typedef struct Quantizing {
     const PortableOptions *options;
-    Map done; /* a Matrix to its codes and scales */
+    Threads *threads;
+    Map done; /* a Matrix to its blocks: a table that is also the last product's matrix is rounded once */
 } Quantizing;
 
-/* The weight of the greatest magnitude becomes -8, so that the codes' longer side is the one in use. */
-static float round_block(const float *weights, uint8_t *codes) {
-    float extreme = 0;
-    for (int i = 0; i < BLOCK; i++)
-        extreme = fabsf(weights[i]) > fabsf(extreme) || isnan(weights[i]) ? weights[i] : extreme;
-    float scale = extreme / -ZERO, inverse = scale != 0 ? 1 / scale : 0;
-    uint8_t rounded[BLOCK];
-    for (int i = 0; i < BLOCK; i++) {
-        float level = weights[i] * inverse + (ZERO + 0.5F);
-        rounded[i] = (uint8_t)(level < 15 ? level > 0 ? level : 0 : 15);
-    }
-    for (int i = 0; i < BLOCK / 2; i++)
-        codes[i] = (uint8_t)(rounded[i] | rounded[i + BLOCK / 2] << 4);
-    return scale;
-}
+/* For one graph. */
+typedef struct Choices {
+    Quantizing *q;
+    Role *roles; /* by node id, as is the next */
+    bool *is_finer;
+    int64_t values, rounded;
+} Choices;
 
-/* A band of rows at a time, so that a transposed matrix is read through the cache. */
-static fr_status round_matrix(const Tensor *matrix, const Tensor *codes, const Tensor *scales, fr_error *error) {
-    for (int64_t first = 0; first < matrix->shape[0]; first += BAND) {
-        Tensor band = *matrix, dense = {0}, wide = {0};
-        TRY(tensor_slice(&band, 0, first, min_i64(BAND, matrix->shape[0] - first), 1, error));
-        TRY(tensor_densify(&band, &dense, error));
-        fr_status status = tensor_cast(&dense, FR_F32, &wide, error);
-        for (int64_t i = 0, at = first * scales->shape[1]; status == FR_OK && i < tensor_count(&wide) / BLOCK;
-             i++, at++) {
-            float scale = round_block((float *)wide.data + i * BLOCK, (uint8_t *)codes->data + at * (BLOCK / 2));
-            if (!(fabsf(scale) <= type_highest(FR_F16)))
-                status = fail(error, FR_UNSUPPORTED, "Q4_0 cannot hold a weight of %g", (double)scale * -ZERO);
-            scalar_store(FR_F16, (uint16_t *)scales->data + at, (Scalar){.real = scale});
-        }
-        tensor_release(&dense);
-        tensor_release(&wide);
-        TRY(status);
-    }
-    return FR_OK;
-}
+typedef struct Matrix {
+    const void *data;
+    int64_t shape[2], strides[2];
+    const BlockFormat *format;
+} Matrix;
 
-/* The codes and the scales of a constant [N, K]. */
-static Value *const *quantized(Builder *b, Quantizing *q, const Tensor *matrix) {
-    Matrix key = {matrix->data, {matrix->shape[0], matrix->shape[1]}, {matrix->strides[0], matrix->strides[1]}};
-    Value **operands = b->parent ? NULL : map_get(&q->done, &key, sizeof key);
-    if (operands || !(operands = builder_allocate(b, 2, sizeof(Value *))))
-        return operands;
-    int64_t shape[] = {matrix->shape[0], matrix->shape[1] / BLOCK, BLOCK / 2};
-    Tensor codes = {0}, scales = {0};
-    if (!tensor_allocate(FR_U8, 3, shape, &codes, b->error) && !tensor_allocate(FR_F16, 2, shape, &scales, b->error) &&
-        !round_matrix(matrix, &codes, &scales, b->error)) {
-        operands[0] = builder_tensor(b, &codes);
-        operands[1] = builder_tensor(b, &scales);
-    }
-    tensor_release(&codes);
-    tensor_release(&scales);
-    if (!b->parent && !map_put(&q->done, &key, sizeof key, operands))
-        builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");
-    return builder_failed(b) ? NULL : operands;
-}
+/* ---- Which matrices ---- */
 
 static bool is_matrix(const Value *value, int depth_axis) {
     fr_type type = value_type(value);
     return value->kind == VALUE_CONSTANT && value_rank(value) == 2 &&
            (type == FR_F32 || type == FR_F16 || type == FR_BF16) && tensor_count(value->constant) > 0 &&
-           value->constant->shape[depth_axis] % BLOCK == 0;
+           value->constant->shape[depth_axis] % SMALLEST_BLOCK == 0;
+}
+
+static bool has_float_blocks(const Node *node) {
+    return (node_multiplies_blocks(node) || node->op == &op_block_gather) && block_matrix_can_pack(node) &&
+           block_matrix_layout(node).bits > 8 && ATTRS(node, BlockAttrs)->columns % SMALLEST_BLOCK == 0;
 }
 
 static bool multiplies_matrix(const Node *node) {
@@ -98,26 +65,222 @@ static bool gathers_tokens(const Graph *graph, const Node *node) {
     return false;
 }
 
+static bool is_gather(const Node *node) {
+    return node->op == &op_gather || node->op == &op_block_gather;
+}
+
+/* The first part of a matrix that could be rounded, or NULL. */
+static const Tensor *weights_of(const Graph *graph, const Node *node) {
+    if (has_float_blocks(node))
+        return node->inputs[first_part_input(node)]->constant;
+    return multiplies_matrix(node) || gathers_tokens(graph, node) ? node->inputs[!is_gather(node)]->constant : NULL;
+}
+
+/* ---- Which format ---- */
+
+/* The product that a value comes from through views, biases and norms; or NULL. */
+static const Node *product_behind(const Value *value) {
+    for (int step = 0; value && value->producer && step < MOST_STEPS_BACK; step++) {
+        const Node *node = value->producer;
+        if (node_is_product(node))
+            return node;
+        value = node->input_count ? node->inputs[node->op == &op_concat ? node->input_count - 1 : 0] : NULL;
+    }
+    return NULL;
+}
+
+static bool follows_activation(const Value *x) {
+    const Node *node = x->producer && x->producer->op == &op_map ? x->producer : NULL;
+    for (int i = 0; node && i < node->input_count; i++) {
+        const Node *before = product_behind(node->inputs[i]);
+        if (before && value_rank(node->inputs[i]) &&
+            dim_highest(value_extent(before->inputs[0], -1)) < dim_highest(value_extent(x, -1)))
+            return true;
+    }
+    return false;
+}
+
+static void find_roles(const Graph *graph, Role *roles) {
+    for (int i = 0; i < graph->nodes.count; i++) {
+        const Node *node = graph->nodes.at[i], *values = NULL;
+        if (node->op == &op_paged_attention || node->op == &op_attention)
+            values = product_behind(node->inputs[node->op == &op_attention ? ATTENTION_V : PAGED_NEW_VALUES]);
+        if (values)
+            roles[values->id] = ROLE_VALUES;
+        const Node *router = node->op == &op_routed_matmul ? product_behind(node->inputs[ROUTED_EXPERTS]) : NULL;
+        if (router)
+            roles[router->id] = ROLE_ROUTER;
+        if (node_is_product(node) && (follows_activation(node->inputs[0]) ||
+                                      (node->op == &op_routed_matmul && !dim_is(value_extent(node->inputs[0], 1), 1))))
+            roles[i] = ROLE_DOWN;
+    }
+    const Node *last = graph->outputs.count ? product_behind(graph->outputs.at[0].value) : NULL;
+    if (last)
+        roles[last->id] = ROLE_LOGITS;
+    for (int i = 0; last && weights_of(graph, last) && i < graph->nodes.count; i++) {
+        const Tensor *table = is_gather(graph->nodes.at[i]) ? weights_of(graph, graph->nodes.at[i]) : NULL;
+        roles[i] = table && table->data == weights_of(graph, last)->data ? ROLE_LOGITS : roles[i];
+    }
+}
+
+/* llama.cpp's mix of that name: the first and the last eighth of the layers, and every third between. */
+static bool deserves_more(int layer, int layers) {
+    return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+}
+
+static int64_t count_of(const Node *node, const Tensor *first) {
+    BlockMatrix matrix = has_float_blocks(node) ? block_matrix_of(node, NULL) : (BlockMatrix){0};
+    return matrix.rows ? matrix.rows * matrix.depth : tensor_count(first);
+}
+
+static void begin(Rewrite *r) {
+    Choices *c = builder_allocate(r->b, 1, sizeof *c);
+    Role *roles = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof *roles);
+    if (!c || !roles || !(c->is_finer = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof(bool))))
+        return;
+    c->q = r->context;
+    c->roles = roles;
+    r->context = c;
+    find_roles(r->old, roles);
+    int layers[ROLE_COUNT] = {0}, seen[ROLE_COUNT] = {0};
+    for (int i = 0; i < r->old->nodes.count; i++)
+        layers[roles[i]]++;
+    for (int i = 0; i < r->old->nodes.count; i++) {
+        const Tensor *weights = weights_of(r->old, r->old->nodes.at[i]);
+        c->is_finer[i] = roles[i] == ROLE_LOGITS || (roles[i] && deserves_more(seen[roles[i]]++, layers[roles[i]]));
+        c->values += weights && roles[i] != ROLE_ROUTER ? count_of(r->old->nodes.at[i], weights) : 0;
+    }
+}
+
+static const BlockFormat *format_for(Quantization quantization, bool is_finer, int64_t depth) {
+    bool fills_chunks = depth % BLOCK_CHUNK == 0;
+    if (quantization == QUANTIZE_Q4_K_M && !is_finer)
+        return &block_formats[fills_chunks ? BLOCKS_Q4_K : BLOCKS_Q5_0];
+    if (quantization == QUANTIZE_Q4_K_M || quantization == QUANTIZE_Q6_K)
+        return &block_formats[fills_chunks ? BLOCKS_Q6_K : BLOCKS_Q8_0];
+    return &block_formats[quantization == QUANTIZE_Q8_0 ? BLOCKS_Q8_0 : BLOCKS_Q4_0];
+}
+
+/* ---- Rounding ---- */
+
+typedef struct Job {
+    const Tensor *floats; /* [N, K], with any strides */
+    const BlockFormat *format;
+    const Tensor *blocks;
+    atomic_bool *has_failed;
+} Job;
+
+/* A band of rows a chunk at a time, so that a transposed matrix is read through the cache. */
+static void round_band(const void *context, int64_t band, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const Tensor *from = job->floats, *to = job->blocks;
+    int64_t size = (int64_t)type_size(from->type);
+    for (int64_t first = 0; first < from->shape[1]; first += BLOCK_CHUNK) {
+        for (int64_t row = band * BAND; row < min_i64((band + 1) * BAND, from->shape[0]); row++) {
+            float values[BLOCK_CHUNK];
+            int count = (int)min_i64(BLOCK_CHUNK, from->shape[1] - first);
+            const char *at = (const char *)from->data + (row * from->strides[0] + first * from->strides[1]) * size;
+            for (int i = 0; i < count; i++, at += from->strides[1] * size) {
+                uint16_t half;
+                memcpy(size == 2 ? (void *)&half : &values[i], at, size == 2 ? 2 : 4);
+                values[i] = size != 2 ? values[i] : from->type == FR_F16 ? f16_to_f32(half) : bf16_to_f32(half);
+            }
+            unsigned char *block =
+                (unsigned char *)to->data + row * to->strides[0] + first / job->format->values * to->strides[1];
+            for (int i = 0; i < count; i += job->format->values, block += job->format->bytes)
+                if (!round_block(job->format, values + i, block))
+                    atomic_store(job->has_failed, true);
+        }
+    }
+}
+
+static Value *build_rounded(Builder *b, Choices *c, const Tensor *floats, const BlockFormat *format) {
+    Quantizing *q = c->q;
+    Matrix key = {floats->data, {floats->shape[0], floats->shape[1]}, {floats->strides[0], floats->strides[1]}, format};
+    Value *rounded = b->parent ? NULL : map_get(&q->done, &key, sizeof key);
+    int64_t shape[] = {floats->shape[0], floats->shape[1] / format->values, format->bytes};
+    Tensor blocks = {0};
+    atomic_bool has_failed = false;
+    if (!rounded && !builder_failed(b) && tensor_allocate(FR_U8, 3, shape, &blocks, b->error) == FR_OK) {
+        threads_run(q->threads, ceil_div(shape[0], BAND), round_band, &(Job){floats, format, &blocks, &has_failed});
+        rounded = builder_tensor(b, &blocks);
+        tensor_release(&blocks);
+    }
+    if (has_failed)
+        builder_fail(b, FR_UNSUPPORTED, "%s cannot hold a weight that is so large, or not a number",
+                     block_format_names[block_format_id(format)]);
+    if (rounded && !b->parent && !map_put(&q->done, &key, sizeof key, rounded))
+        builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");
+    c->rounded += tensor_count(floats);
+    progress_report(q->options->progress, "rounding", (double)c->rounded / (double)c->values);
+    return rounded;
+}
+
+/* The bytes of a part as the floats that they are. */
+static Value *round_part(Builder *b, Choices *c, BlockFormatId old, const Tensor *part, const BlockFormat *format) {
+    Tensor dense, floats;
+    if (builder_failed(b) || tensor_densify(part, &dense, b->error) != FR_OK)
+        return NULL;
+    floats = tensor_over(old == BLOCKS_F32 ? FR_F32 : old == BLOCKS_F16 ? FR_F16 : FR_BF16, 2, dense.shape, dense.data);
+    Choices unshared = {&(Quantizing){c->q->options, c->q->threads, {0}}, .values = c->values, .rounded = c->rounded};
+    Value *rounded = build_rounded(b, dense.data == part->data ? c : &unshared, &floats, format);
+    map_free(&unshared.q->done);
+    tensor_release(&dense);
+    tensor_drop_pages(part);
+    return rounded;
+}
+
+static Value *round_blocks(Rewrite *r, const Node *node, Value *const *inputs, BlockAttrs attrs) {
+    Value **operands = builder_allocate(r->b, (size_t)node->input_count, sizeof(Value *));
+    for (int i = 0; operands && i < node->input_count; i++)
+        operands[i] = i < first_part_input(node) || !inputs[i]
+                          ? inputs[i]
+                          : round_part(r->b, r->context, ATTRS(node, BlockAttrs)->format, inputs[i]->constant,
+                                       &block_formats[attrs.format]);
+    return builder_op(r->b, node->op, &attrs, operands ? node->input_count : 0, operands);
+}
+
+/* As codes and scales, in which form NNEF saves it for tract to read. */
+static Value *build_q4_0_op(Builder *b, const Op *op, BlockAttrs attrs, Value *x, const Value *blocks) {
+    if (!blocks)
+        return NULL;
+    const BlockFormat *format = &block_formats[attrs.format];
+    Tensor codes = *blocks->constant, scales = codes;
+    (void)tensor_slice(&codes, 2, format->low.offset, format->values / 2, 1, b->error);
+    scales.type = FR_F16;
+    scales.rank = 2;
+    for (int axis = 0; axis < 2; axis++)
+        scales.strides[axis] /= (int64_t)type_size(FR_F16);
+    attrs.format = BLOCKS_NONE;
+    attrs.bits = format->low.bits;
+    attrs.block_size = format->values;
+    attrs.split_nibbles = true;
+    return BUILD(b, op, &attrs, x, builder_tensor(b, &codes), builder_tensor(b, &scales));
+}
+
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
-    Quantizing *q = r->context;
-    bool multiplies = multiplies_matrix(node);
-    if (!multiplies && !gathers_tokens(r->old, node))
+    Choices *c = r->context;
+    const Tensor *weights = weights_of(r->old, node);
+    if (!weights || c->roles[node->id] == ROLE_ROUTER)
         return false;
-    Tensor matrix = *node->inputs[multiplies]->constant;
-    if (multiplies && tensor_permute(&matrix, (int[]){1, 0}, r->b->error) != FR_OK)
+    Quantization quantization = c->q->options->quantization;
+    bool has_blocks = has_float_blocks(node), multiplies = !is_gather(node);
+    Tensor matrix = *weights;
+    if (!has_blocks && multiplies && tensor_permute(&matrix, (int[]){1, 0}, r->b->error) != FR_OK)
         return true;
-    Value *const *operands = quantized(r->b, q, &matrix);
-    BlockAttrs attrs = {.bits = 4,
-                        .block_size = BLOCK,
-                        .columns = matrix.shape[1],
-                        .split_nibbles = true,
-                        .int8_activations = multiplies && q->options->quantization == QUANTIZE_Q4_0_INT8,
-                        .type = matrix.type};
-    if (operands)
-        rewrite_set(r, node->outputs[0],
-                    BUILD(r->b, multiplies ? &op_block_matmul : &op_block_gather, &attrs, inputs[!multiplies],
-                          operands[0], operands[1]));
-    else
+    BlockAttrs attrs =
+        has_blocks ? *ATTRS(node, BlockAttrs) : (BlockAttrs){.columns = matrix.shape[1], .type = matrix.type};
+    const BlockFormat *format = format_for(quantization, c->is_finer[node->id], attrs.columns);
+    attrs.format = block_format_id(format);
+    attrs.int8_activations = multiplies && quantization != QUANTIZE_Q4_0;
+    const Op *op = multiplies ? &op_block_matmul : &op_block_gather;
+    Value *blocks = has_blocks ? NULL : build_rounded(r->b, c, &matrix, format);
+    rewrite_set(r, node->outputs[0],
+                has_blocks                    ? round_blocks(r, node, inputs, attrs)
+                : attrs.format == BLOCKS_Q4_0 ? build_q4_0_op(r->b, op, attrs, inputs[!multiplies], blocks)
+                                              : BUILD(r->b, op, &attrs, inputs[!multiplies], blocks));
+    if (builder_failed(r->b))
         error_context(r->b->error, "%s", node_label(node).chars);
     return true;
 }
@@ -125,9 +288,10 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 fr_status pass_quantize_weights(Graph **graph, const PortableOptions *options, fr_error *error) {
     if (options->quantization == QUANTIZE_NONE)
         return FR_OK;
-    Quantizing q = {.options = options};
-    fr_status status =
-        graph_rewrite(graph, &(Pass){.visit = visit, .keep_constants = options->keep_constants}, &q, error);
+    Quantizing q = {options, threads_new(options->threads ? options->threads : threads_available()), {0}};
+    Pass pass = {.begin = begin, .visit = visit, .keep_constants = options->keep_constants};
+    fr_status status = q.threads ? graph_rewrite(graph, &pass, &q, error) : fail_memory(error);
+    threads_free(q.threads);
     map_free(&q.done);
     return status;
 }

@@ -2,6 +2,7 @@
 #include "runtime/prepare/plan.h"
 
 #include "base/arithmetic.h"
+#include "base/os/system.h"
 #include "runtime/prepare/arena.h"
 #include "runtime/shapes.h"
 #include "tensor/boxed.h"
@@ -23,6 +24,8 @@ static fr_status optimize(const Plan *plan, Graph **graph, fr_error *error) {
         Capabilities capabilities = {.supports = device_supports,
                                      .device = device,
                                      .traits = device->traits,
+                                     .room = plan->room,
+                                     .host_room = system_memory(),
                                      .keep_constants = portable->keep_constants};
         TRY(passes_portable(graph, portable, error));
         TRY(passes_device(graph, &capabilities, error));
@@ -111,6 +114,7 @@ static fr_status compile_variant(Plan *plan, const Tensor *const *inputs, Varian
     bool room = hints && weights_begin(&plan->weights, program->graph) &&
                 charges_list(program, &plan->weights, &variant->charges);
     fr_status status = room ? charge_weights(plan, variant, error) : fail_memory(error);
+    plan->weights.progress = plan->options.portable.progress;
     if (status == FR_OK)
         status = program_compile(program, &plan->devices, hints, &plan->weights, error);
     weights_end(&plan->weights);
@@ -257,6 +261,15 @@ static bool own_options(Pool *pool, PlanOptions *options) {
     return sound;
 }
 
+/* Asked once, so that later variants, which share the weights, put them in the same places. */
+static int64_t room_on(const Device *device, const PlanOptions *options) {
+    int64_t unused = device->backend->free_bytes ? device->backend->free_bytes(device) : -1,
+            limit = options->device_memory;
+    if (device->backend->on_host || options->strict_device)
+        return 0;
+    return unused < 0 ? limit : limit ? min_i64(limit, max_i64(unused, 1)) : max_i64(unused, 1);
+}
+
 /* Sets `*plan` for the caller to release, after a failure too. */
 static fr_status new_plan(Source *source, const PlanOptions *options, Plan **plan, fr_error *error) {
     Plan *made = *plan = NEW(Plan);
@@ -266,6 +279,7 @@ static fr_status new_plan(Source *source, const PlanOptions *options, Plan **pla
     mutex_init(&made->lock);
     made->source = source_retain(source);
     made->options = *options;
+    made->room = room_on(options->device, options);
     made->budget.limit = options->plan_memory_limit;
     made->devices.at[BY_DEVICE] = device_retain(options->device);
     made->devices.at[BY_HOST] = options->device->backend->on_host ? NULL : device_retain(options->host);
@@ -279,6 +293,8 @@ fr_status plan_prepare(Source *source, const PlanOptions *options, Plan **plan, 
     fr_status status = new_plan(source, options, plan, error);
     if (status == FR_OK)
         status = make_variant(*plan, NULL, (Needs){0}, &variant, error);
+    if (status == FR_OK)
+        (*plan)->options.portable.progress = NULL;
     if (status == FR_OK && variant->program)
         (*plan)->variants[0] = variant;
     else

@@ -33,6 +33,7 @@ struct Plan {
     Budget budget;
     Mutex lock; /* guards the rest */
     WeightStore weights;
+    int64_t room;                    /* as in Capabilities */
     size_t weight_bytes;             /* what the budget is charged for them */
     Variant *variants[MAX_VARIANTS]; /* the most recently used first */
 };

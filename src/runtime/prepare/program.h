@@ -99,8 +99,8 @@ static inline bool instruction_ends_phase(const Instruction *instruction) {
 }
 
 static inline bool instruction_absorbed(const Instruction *instruction, int input) {
-    return instruction->kernel && input < 32 && input < instruction->input_count &&
-           (instruction->kernel->absorbed >> input & 1);
+    return instruction->kernel && input < instruction->input_count &&
+           kernel_absorbs(instruction->kernel, instruction->node, input);
 }
 
 /* Fills in the symbols and requirements. `outer` marks those that enclosing graphs bind, and may be NULL. */

@@ -144,6 +144,20 @@ fr_status state_set_slot(State *state, const char *name, const Tensor *value, fr
     return replace(state, slot, place, &given, error);
 }
 
+fr_status state_make_slot(State *state, const char *name, fr_type type, int rank, const int64_t *shape,
+                          fr_error *error) {
+    size_t bytes;
+    int index;
+    TRY(tensor_measure(type, rank, shape, &bytes, error));
+    TRY(find_slot(state, name, &index, error));
+    StoredSlot *slot = &state->slots.at[index];
+    slot->tensor = (Tensor){0};
+    TRY(state_reserve(state, executor_place(&state->plan->devices, BY_DEVICE), bytes, &slot->buffer, error));
+    slot->tensor = tensor_over(type, rank, shape, NULL);
+    tensor_place(&slot->tensor, slot->buffer, 0);
+    return FR_OK;
+}
+
 fr_status state_copy_slots(State *to, State *from, fr_error *error) {
     const Backend *backend = plan_device(from->plan)->backend;
     TRY(backend->on_host ? FR_OK : backend->finish(state_stream(from), error));

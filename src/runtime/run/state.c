@@ -24,6 +24,25 @@ fr_status state_open(Plan *plan, void *native_stream, State **state, fr_error *e
     return FR_OK;
 }
 
+/* A device compiles for one plan at a time, so the other plan's lock is held. */
+fr_status state_open_beside(State *other, Source *source, State **state, fr_error *error) {
+    Plan *plan, *parent = other->plan;
+    PlanOptions options = {.device = parent->options.device, .host = parent->options.host};
+    *state = NULL;
+    mutex_lock(&parent->lock);
+    fr_status status = plan_prepare(source, &options, &plan, error);
+    mutex_unlock(&parent->lock);
+    TRY(status);
+    if (!(*state = NEW(State))) {
+        plan_release(plan);
+        return fail_memory(error);
+    }
+    (*state)->plan = plan;
+    (*state)->borrows_streams = true;
+    memcpy((void *)(*state)->streams, (void *)other->streams, sizeof other->streams);
+    return FR_OK;
+}
+
 static void leave(Visited *visited) {
     frame_close(visited->frame);
     variant_release(visited->variant);
@@ -41,7 +60,7 @@ void state_close(State *state) {
     state_trim(state);
     slots_free(state);
     for (int i = 0; i < EXECUTOR_COUNT; i++)
-        if (state->streams[i])
+        if (state->streams[i] && !state->borrows_streams)
             state->plan->devices.at[i]->backend->close_stream(state->streams[i]);
     plan_release(state->plan);
     memory_free(state);

@@ -53,6 +53,7 @@ typedef struct Visited {
 struct State {
     Plan *plan;
     Stream *streams[EXECUTOR_COUNT];
+    bool borrows_streams;
     Visited visited[MAX_VISITED]; /* the most recently used first */
     VECTOR(StoredSlot) slots;
     size_t bytes; /* in every buffer that it reserved */

@@ -23,6 +23,9 @@ struct __align__(8) uint2 {
 struct __align__(16) uint4 {
     unsigned x, y, z, w;
 };
+struct __align__(16) int4 {
+    int x, y, z, w;
+};
 struct __align__(8) float2 {
     float x, y;
 };
@@ -61,6 +64,30 @@ template <typename T> static T __shfl_sync(unsigned, T value, int lane) {
 
 template <typename T> static T __shfl_xor_sync(unsigned lanes, T value, int mask) {
     return __shfl_sync(lanes, value, threadIdx.x % 32 ^ mask);
+}
+
+/* Only the groups of one cluster take turns, and no kernel with clusters votes. */
+static int __syncthreads_or(int vote) {
+    static int outcome;
+    outcome = 0;
+    __syncthreads();
+    outcome |= vote;
+    __syncthreads();
+    int result = outcome;
+    __syncthreads();
+    return result;
+}
+
+static int atomicAdd(int *sum, int term) {
+    return (*sum += term) - term;
+}
+
+static unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++)
+        result |= (unsigned)(bytes >> (selectors >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return result;
 }
 
 static unsigned __cvta_generic_to_shared(const void *pointer) {

@@ -278,3 +278,9 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap *tensorMap, CUtensorMapDataType ten
 }
 
 /* NOLINTEND(performance-no-int-to-ptr) */
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+    REQUIRE(has_context());
+    *free = *total = (size_t)8 << 30;
+    return CUDA_SUCCESS;
+}

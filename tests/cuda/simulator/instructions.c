@@ -44,6 +44,18 @@ static void narrow(const Instruction *i) {
     memcpy(i->at[0]->at, results, sizeof results[0] * (size_t)(i->count - 1));
 }
 
+/* Doubles hold each result exactly, or so nearly that rounding twice does no harm. */
+static void half_arithmetic(const Instruction *i) {
+    uint16_t results[2];
+    for (int k = 0; k < 2; k++) {
+        double x[3] = {0};
+        for (int n = 1; n < i->count; n++)
+            x[n - 1] = f16_to_f32((uint16_t)(word_of(i->at[n]) >> 16 * k));
+        element_set_real(FR_F16, &results[k], i->text[0] == 's' ? x[0] - x[1] : x[0] * x[1] + x[2]);
+    }
+    memcpy(i->at[0]->at, results, sizeof results);
+}
+
 static void widen(const Instruction *i) {
     *(float *)i->at[0]->at = element_at(ELEMENT_F16, &i->at[1]->bits, 0);
 }
@@ -151,6 +163,9 @@ static void multiply(const Instruction *i) {
 const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {"cvt.rna.tf32", to_tf32},
                                  {"cvt.rn.", narrow},
+                                 {"fma.rn.f16x2", half_arithmetic},
+                                 {"mul.rn.f16x2", half_arithmetic},
+                                 {"sub.rn.f16x2", half_arithmetic},
                                  {"ex2.approx", approximate},
                                  {"rcp.approx", approximate},
                                  {"tanh.approx", approximate},

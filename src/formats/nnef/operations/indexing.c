@@ -10,7 +10,8 @@ static Item lower_gather(const Call *call) {
         return item_of_tensor(build_gather(call->b, x, indices, axis));
     BlockAttrs attrs = *ATTRS(blocks, BlockAttrs);
     attrs.type = arg_type(call, "datum_type", type_of(x));
-    return item_of_tensor(BUILD(call->b, &op_block_gather, &attrs, indices, blocks->inputs[0], blocks->inputs[1]));
+    return item_of_tensor(
+        BUILD(call->b, &op_block_gather, &attrs, indices, blocks->inputs[0], node_input(blocks, PART_SCALES)));
 }
 
 static Item lower_gather_elements(const Call *call) {

@@ -29,7 +29,7 @@ const Node *nnef_blocks_of(const Value *x) {
 static Value *multiply_blocks(Builder *b, Value *x, const Node *blocks) {
     BlockAttrs attrs = *ATTRS(blocks, BlockAttrs);
     attrs.type = type_of(x);
-    return BUILD(b, &op_block_matmul, &attrs, x, blocks->inputs[0], blocks->inputs[1]);
+    return BUILD(b, &op_block_matmul, &attrs, x, blocks->inputs[0], node_input(blocks, PART_SCALES));
 }
 
 /* NNEF has operands of one rank, so weights come with leading axes of extent 1, which kernels do better without. */

@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-/* NULL for a zero or an empty list, which is what the reader takes a missing attribute to be. Leaving those out lets an
- * older reader take a model that does not use what was added since. */
+/* NULL for a zero, an empty list or an empty name, which is what the reader takes a missing attribute to be. Leaving
+ * those out lets an older reader take a model that does not use what was added since. */
 static const char *text_of_field(Sheet *sheet, const Node *node, const Field *field) {
     Writer *writer = sheet->writer;
     const void *member = (const char *)node->attrs + field->offset;
@@ -17,7 +17,7 @@ static const char *text_of_field(Sheet *sheet, const Node *node, const Field *fi
     case FIELD_REAL:
         return *real != 0 || signbit(*real) ? text_of_real(writer, *real) : NULL;
     case FIELD_ENUM:
-        return text_of_string(writer, field->names[*(const int *)member]);
+        return *field->names[*(const int *)member] ? text_of_string(writer, field->names[*(const int *)member]) : NULL;
     case FIELD_TYPE:
         return *(const fr_type *)member ? text_of_type(sheet, *(const fr_type *)member) : NULL;
     case FIELD_INTS:

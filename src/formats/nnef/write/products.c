@@ -23,11 +23,13 @@ static bool write_matmul(Sheet *sheet, const Node *node) {
 /* The matrix whose operands start at input `first`, or NULL unless it is constant and has Q4_0's form. */
 static const char *q4_0_matrix(Sheet *sheet, const Node *node, int first) {
     const BlockAttrs *attrs = node->attrs;
-    const Value *codes = node->inputs[first], *scales = node->inputs[first + 1];
+    const Value *codes = node->inputs[first], *scales = node_input(node, first + PART_SCALES);
     int values = block_format(SAVED_BLOCKS)->values;
-    bool is_q4_0 = attrs->bits == 4 && attrs->block_size == values && attrs->columns % values == 0 &&
-                   attrs->split_nibbles && !attrs->int8_activations && !node_input(node, first + 2) &&
-                   value_type(scales) == FR_F16 && codes->constant && scales->constant && tensor_count(codes->constant);
+    bool is_q4_0 = !attrs->format && !attrs->float_codes && !attrs->half_activations &&
+                   node->input_count <= first + PART_OPERANDS && attrs->bits == 4 && attrs->block_size == values &&
+                   attrs->columns % values == 0 && attrs->split_nibbles && !attrs->int8_activations &&
+                   !node_input(node, first + 2) && value_type(scales) == FR_F16 && codes->constant &&
+                   scales->constant && tensor_count(codes->constant);
     return is_q4_0 ? q4_0_operand(sheet, codes, scales) : NULL;
 }
 

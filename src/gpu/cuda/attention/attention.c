@@ -1,10 +1,12 @@
 /* Flash attention on tensor cores. See attention.cu. */
+#include "gpu/ops/attention.h"
 #include "base/arithmetic.h"
-#include "gpu/cuda/gemm/projection.h"
-#include "gpu/ops/kv_cache.h"
+#include "gpu/cuda/attention/decoding_attention.h"
 #include "ops/decoding.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[], cuda_attention_wgmma_cu[];
 
@@ -33,10 +35,18 @@ typedef struct Attention {
     Dim heads; /* of all batches */
     Dim queries, keys;
     int head_size, value_size;
+    bool is_paged;
 } Attention;
 
 static Attention describe(const Node *node) {
     const Value *q = node->inputs[ATTENTION_Q], *v = node->inputs[ATTENTION_V];
+    if (node->op == &op_paged_attention)
+        return (Attention){value_extent(q, 1),
+                           value_extent(q, 0),
+                           DIM(INT32_MAX),
+                           (int)value_extent(q, 2).value,
+                           (int)value_extent(v, 3).value,
+                           true};
     return (Attention){.heads = dim_mul(value_extent(q, 0), value_extent(q, 2)),
                        .queries = value_extent(q, 1),
                        .keys = value_extent(v, 1),
@@ -113,8 +123,11 @@ static void list_sized(const Chip *chip, const Attention *attention, int64_t hea
 
 static void list_attention(const CudaDevice *device, const Node *node, const int64_t *hints, TileConfigs *configs) {
     Attention attention = describe(node);
-    list_sized(&device->chip, &attention, likely_size(attention.heads, hints), likely_size(attention.queries, hints),
-               likely_size(attention.keys, hints), configs);
+    int64_t queries = likely_size(attention.queries, hints);
+    list_sized(&device->chip, &attention, likely_size(attention.heads, hints), queries,
+               attention.is_paged ? queries : likely_size(attention.keys, hints), configs);
+    if (attention.is_paged) /* made-up tables leave nothing to time */
+        configs->count = 1;
 }
 
 static bool is_head_size(Dim size) {
@@ -122,10 +135,11 @@ static bool is_head_size(Dim size) {
 }
 
 static bool takes_attention(const CudaDevice *device, const Node *node) {
-    if ((node->op != &op_attention && node->op != &op_cached_attention) || node->epilogue ||
-        !chip_multiplies(&device->chip, value_type(node->inputs[0])) ||
-        !is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) ||
-        !is_head_size(value_extent(node->inputs[ATTENTION_V], 3)))
+    bool is_plain = node->op == &op_attention && chip_multiplies(&device->chip, value_type(node->inputs[0])) &&
+                    is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) &&
+                    is_head_size(value_extent(node->inputs[ATTENTION_V], 3));
+    if (node->epilogue ||
+        !(is_plain || (node->op == &op_paged_attention && decoding_attention_takes(&device->chip, node))))
         return false;
     Attention attention = describe(node);
     TileConfigs configs = {0};
@@ -147,10 +161,10 @@ static Operand declare_operand(Codegen *gen, Operand operand, const char *name, 
     return operand;
 }
 
-static void declare_sequences(Codegen *gen, const Node *node, Operand q) {
+static void declare_sequences(Codegen *gen, const Node *node) {
     static const char *const names[] = {"Q", "K", "V"}, *const axes[] = {"BATCH", "ROW", "HEAD", "COLUMN"};
     for (int i = ATTENTION_Q; i <= ATTENTION_V; i++) {
-        Operand operand = declare_operand(gen, i == ATTENTION_Q ? q : operand_input(node, i), names[i], axes);
+        Operand operand = declare_operand(gen, operand_input(node, i), names[i], axes);
         stage_constant(gen, label_printf("%s_IS_ALIGNED", names[i]).chars,
                        codegen_vector_width(gen, &operand, 3, 8) == 8);
     }
@@ -161,11 +175,8 @@ static void declare_sequences(Codegen *gen, const Node *node, Operand q) {
     stage_divisor(gen, "SHARING", dim_div(heads, value_extent(node->inputs[ATTENTION_K], 2)));
 }
 
-static void declare_terms(Codegen *gen, const Node *node) {
-    static const char *const axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
-    const AttentionAttrs *attrs = ATTRS(node, AttentionAttrs);
-    const Value *bias = node_input(node, ATTENTION_BIAS), *relative = node_input(node, ATTENTION_RELATIVE);
-    const Value *lengths = node_input(node, ATTENTION_LENGTHS);
+static void declare_scores(Codegen *gen, const AttentionAttrs *attrs, const Value *bias, bool has_relative,
+                           bool has_lengths) {
     stage_real(gen, "SCALE", attrs->scale);
     stage_real(gen, "SOFTCAP", attrs->softcap);
     stage_constant(gen, "SCALE_IS_POSITIVE", (float)attrs->scale > 0);
@@ -177,8 +188,30 @@ static void declare_terms(Codegen *gen, const Node *node) {
     stage_constant(gen, "WINDOW", min_i64(attrs->window, 1 << 30));
     stage_constant(gen, "HAS_BIAS", bias != NULL);
     stage_constant(gen, "BIAS_IS_MASK", bias && value_type(bias) == FR_BOOL);
-    stage_constant(gen, "HAS_RELATIVE", relative != NULL);
-    stage_constant(gen, "HAS_LENGTHS", lengths != NULL);
+    stage_constant(gen, "HAS_RELATIVE", has_relative);
+    stage_constant(gen, "HAS_LENGTHS", has_lengths);
+}
+
+static void declare_pages(Codegen *gen, const Node *node, const Operand *queries) {
+    const PagedAttrs *attrs = node->attrs;
+    Operand out = operand_output(node, 0);
+    stage_pages(gen, node);
+    stage_operand(gen, "Q", queries);
+    stage_operand(gen, "OUT", &out);
+    for (const char *name = "QKV"; *name; name++)
+        stage_constant(gen, label_printf("%c_IS_ALIGNED", *name).chars, true);
+    stage_divisor(gen, "HEADS", out.shape.at[1]);
+    stage_divisor(gen, "SHARING", dim_div(out.shape.at[1], value_extent(node->inputs[PAGED_KEYS], 1)));
+    AttentionAttrs scores = {.scale = attrs->scale, .softcap = attrs->softcap, .window = attrs->window, .causal = true};
+    declare_scores(gen, &scores, NULL, false, false);
+}
+
+static void declare_terms(Codegen *gen, const Node *node) {
+    static const char *const axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
+    const AttentionAttrs *attrs = ATTRS(node, AttentionAttrs);
+    const Value *bias = node_input(node, ATTENTION_BIAS), *relative = node_input(node, ATTENTION_RELATIVE);
+    const Value *lengths = node_input(node, ATTENTION_LENGTHS);
+    declare_scores(gen, attrs, bias, relative, lengths);
     if (bias)
         declare_operand(gen, operand_input(node, ATTENTION_BIAS), "BIAS", axes);
     if (relative) {
@@ -226,36 +259,42 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
 }
 
 static void write_attention(Codegen *gen, const Node *node, const void *context) {
-    Operand q = operand_input(node, ATTENTION_Q);
-    if (node->op == &op_cached_attention) {
-        if (codegen_at_most(gen, q.shape.at[1], 1)) {
-            write_decoding_attention(gen, node);
-            return;
-        }
-        q = codegen_scratch(gen, q.type, &q.shape);
-        write_cache_append_to(gen, node, &q);
-    }
     const AttentionChoice *choice = context;
-    const TileConfig *config = &choice->configs[codegen_size_class(gen, choice->size)];
     Attention attention = describe(node);
-    Dim tiles_per_head = dim_ceil_div(attention.queries, DIM(config->rows));
-    declare_sequences(gen, node, q);
-    declare_terms(gen, node);
-    stage_dim(gen, "QUERIES", attention.queries);
-    stage_dim(gen, "KEYS", attention.keys);
-    stage_divisor(gen, "TILES", tiles_per_head);
-    add_source(gen, &attention, config, value_type(node->inputs[0]));
+    Dim sequences = attention.is_paged ? value_extent(node->inputs[PAGED_PAGES], 0) : DIM(0);
+    if (attention.is_paged && codegen_at_most(gen, dim_sub(attention.queries, sequences), 0)) {
+        write_decoding_attention(gen, node, true);
+        return;
+    }
+    const TileConfig *config = &choice->configs[codegen_size_class(gen, choice->size)];
+    Dim query_tiles = attention.is_paged ? dim_add(dim_div(attention.queries, DIM(config->rows)), sequences)
+                                         : dim_ceil_div(attention.queries, DIM(config->rows));
+    if (attention.is_paged) {
+        Operand queries = write_appended_entries(gen, node);
+        declare_pages(gen, node, &queries);
+    } else {
+        declare_sequences(gen, node);
+        declare_terms(gen, node);
+        stage_dim(gen, "QUERIES", attention.queries);
+        stage_dim(gen, "KEYS", attention.keys);
+        stage_divisor(gen, "TILES", query_tiles);
+    }
+    stage_constant(gen, "IS_PAGED", attention.is_paged);
+    add_source(gen, &attention, config, value_type(node->inputs[ATTENTION_K]));
     codegen_name(gen, config->name);
-    stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, tiles_per_head), DIM(1), DIM(1)},
+    stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, query_tiles), DIM(1), DIM(1)},
                                          .threads = threads_of(config),
                                          .shared_bytes = shared_bytes_of(&attention, config),
                                          .launch = launch_attention});
+    if (attention.is_paged)
+        write_decoding_attention(gen, node, false);
 }
 
 static TileConfig guess_config(const Chip *chip, const Attention *attention, int number) {
     int64_t all_queries = size_class_typical(number) * QUERIES_PER_SIZE, length = number ? 256 : 128;
     int64_t queries = dim_is_constant(attention->queries) ? max_i64(attention->queries.value, 1) : length;
-    int64_t keys = dim_is_constant(attention->keys) ? max_i64(attention->keys.value, 1) : length;
+    int64_t keys =
+        dim_is_constant(attention->keys) && !attention->is_paged ? max_i64(attention->keys.value, 1) : length;
     TileConfigs configs = {0};
     list_sized(chip, attention, ceil_div(all_queries, queries), queries, keys, &configs);
     return configs.at[0];

@@ -6,9 +6,8 @@
  *
  * Follows: softmax.cu, attention_mma.cu, attention_wgmma.cu
  * Parameters:
- *   Q, K, V, Q_*, K_*, V_*              the operands, their strides, and whether each is aligned to 16 bytes
+ *   Q, [K, V], Q_*, K_*, V_*            the operands, their strides, and whether each is aligned to 16 bytes
  *   HEAD_SIZE, SHARING                  of a query or key; query heads for each key head (a divisor)
- *   TILES                               of queries, in one head (a divisor)
  *   STRIPS, RESIDENT                    as above; groups that a multiprocessor is to hold at once
  *   STAGE_BYTES, VALUES_AT, QUERIES_AT  in shared memory: a round's size, its values' place in it, and the queries'
  *                                       place */
@@ -24,21 +23,36 @@ struct Rows {
     const u16 *first;
     index_t stride, element_stride;
     int count; /* the rest are zeros */
+
+    __device__ const u16 *at(int own, int row) const { return first + own * stride + row * stride; }
 };
+
+#if IS_PAGED
+/* From a key that begins a page. */
+struct PagedRows {
+    Env env;
+    const u16 *cache;
+    int sequence, head, first, count;
+    static constexpr int element_stride = 1;
+
+    __device__ const u16 *at(int own, int row) const {
+        return cache + (i64)cache_row(env, sequence, head, first + own + row) * KEY_SIZE;
+    }
+};
+#endif
 
 /* A thread copies the same chunk of every STEP-th row. With a power of two as the step, the rows of a pass lie a
  * constant apart even when interleaved, so that one address serves all passes. */
-template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS> FUNCTION void copy_rows(int to, Rows rows) {
+template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCTION void copy_rows(int to, From rows) {
     constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * 2, STEP = MIN(power_of_two_within(THREADS / CHUNKS), COUNT & -COUNT);
     int own = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
     if (STEP * CHUNKS < THREADS && own >= STEP)
         return;
-    const u16 *first = rows.first + own_row * rows.stride + chunk * 8 * (ALIGNED ? 1 : rows.element_stride);
 #pragma unroll(ALIGNED ? 32 : 1)
     for (int pass = 0; pass < COUNT; pass += STEP) {
         int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % STEP;
         u8 *target = shared_memory + to + (ARE_KEYS ? key_offset(place, chunk, CHUNKS) : place * PITCH + chunk * 16);
-        const u16 *from = first + row * rows.stride;
+        const u16 *from = rows.at(own_row, row) + chunk * 8 * (ALIGNED ? 1 : rows.element_stride);
         bool exists = row < rows.count - own_row;
         if (ALIGNED) {
             copy_chunk(shared_address(target), from, exists && (SIZE % 16 == 0 || chunk * 8 < SIZE));
@@ -53,13 +67,24 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS> FUNCTION void copy_r
     Rows {                                                                                                             \
         X + head.batch *X##_BATCH + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
     }
+#if IS_PAGED
+#define K_ROWS(number, first) (PagedRows{env, KEY_CACHE, head.batch, number, first, head.keys - (first)})
+#define V_ROWS(number, first) (PagedRows{env, VALUE_CACHE, head.batch, number, first, head.keys - (first)})
+#define QUERY_ROWS                                                                                                     \
+    Rows {                                                                                                             \
+        Q + (head.first_row * HEADS + head.head) * HEAD_SIZE, HEADS *HEAD_SIZE, 1, head.queries                        \
+    }
+#else
+#define K_ROWS(number, first) ROWS_OF(K, number, first, head.keys)
+#define V_ROWS(number, first) ROWS_OF(V, number, first, head.keys)
+#define QUERY_ROWS ROWS_OF(Q, head.head, head.tile_start, QUERIES)
+#endif
 
 FUNCTION void copy_round(Env env, Head head, int first, int end, int stage) {
     int shared_head = SHARING_div(head.head), to = stage * STAGE_BYTES;
     if (first < end) {
-        copy_rows<ROUND_KEYS, HEAD_SIZE, K_IS_ALIGNED, true>(to, ROWS_OF(K, shared_head, first, head.keys));
-        copy_rows<ROUND_KEYS, VALUE_SIZE, V_IS_ALIGNED, true>(to + VALUES_AT,
-                                                              ROWS_OF(V, shared_head, first, head.keys));
+        copy_rows<ROUND_KEYS, HEAD_SIZE, K_IS_ALIGNED, true>(to, K_ROWS(shared_head, first));
+        copy_rows<ROUND_KEYS, VALUE_SIZE, V_IS_ALIGNED, true>(to + VALUES_AT, V_ROWS(shared_head, first));
     }
     commit_copies();
 }
@@ -87,13 +112,14 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
     BEGIN;
     int lane = threadIdx.x % 32, warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0), warp_set = warp / SET_WARPS;
     int part = warp_set % SPLIT, row = warp_set / SPLIT * SET_QUERIES + warp % SET_WARPS * 16;
-    /* Late queries first: they have the most keys when attention is causal. */
-    int tile_start = (TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES, own_query = tile_start + row + lane / 4;
-    int query = tile_start + warp_set / SPLIT * SET_QUERIES, last_query = query + SET_QUERIES - 1;
     WAIT_FOR_INPUTS();
-    Head head = find_head(env, TILES_div(blockIdx.x));
+    Head head = find_head(env);
+    if (IS_PAGED && head.queries <= 0)
+        return;
+    int tile_start = head.tile_start, own_query = tile_start + row + lane / 4;
+    int query = tile_start + warp_set / SPLIT * SET_QUERIES, last_query = query + SET_QUERIES - 1;
     int begin = first_key(head, tile_start) / 32 * 32, end = end_key(head, tile_start + TILE_QUERIES - 1);
-    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, ROWS_OF(Q, head.head, tile_start, QUERIES));
+    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
     copy_round(env, head, begin, end, 0);
 
     Results results = {};
@@ -110,7 +136,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
         publish_keys();
         __syncthreads();
         copy_round(env, head, first + ROUND_KEYS, end, stage ^ 1);
-        if (query >= QUERIES || key >= end_key(head, last_query) || key + WARP_KEYS <= first_key(head, query))
+        if (query >= head.queries || key >= end_key(head, last_query) || key + WARP_KEYS <= first_key(head, query))
             continue;
 
         Scores scores;

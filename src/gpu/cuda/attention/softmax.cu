@@ -3,10 +3,11 @@
  * Keys lie interleaved in shared memory, so that of each run of 32 a thread scores eight adjacent ones, for two queries
  * eight rows apart. `scores` holds runs of 16 values, as the tensor cores give them.
  *
- * Follows: warp.cu
+ * Follows: warp.cu, pages.h
  * Parameters:
  *   OUT                                             the result
- *   HEADS, QUERIES, KEYS                            extents; HEADS is a divisor
+ *   IS_PAGED, [SINKS]                               whether it is op_paged_attention, and its score for each head
+ *   HEADS, [QUERIES, KEYS, TILES]                   extents, and a head's tiles of queries; HEADS and TILES divide
  *   DEPTH, VALUE_DEPTH, VALUE_SIZE                  the heads' padded sizes, and a value's true one
  *   TILE_QUERIES, WARP_KEYS, STRIPS, SPLIT          the tile config, as attention.cu describes it
  *   SCALE, SCALE_IS_POSITIVE, SOFTCAP, HAS_SOFTCAP  of the scores
@@ -29,16 +30,32 @@ typedef f32 Results[STRIPS][VALUE_DEPTH / 2];
 
 struct Head {
     int batch, head;
-    int keys;  /* that exist */
-    int shift; /* from a query's number to its position among the keys */
+    int keys, queries; /* that exist */
+    int shift;         /* from a query's number to its position among the keys */
+    int tile_start;    /* the group's first query */
+    index_t first_row; /* of the result, that query 0 has */
 };
 
-FUNCTION Head find_head(Env env, int number) {
-    int batch = HEADS_div(number), keys = KEYS;
+/* Late queries first: they have the most keys when attention is causal. */
+FUNCTION Head find_head(Env env) {
+#if IS_PAGED
+    TokenTile tile = token_tile(env, HEADS_div(gridDim.x - 1 - blockIdx.x), TILE_QUERIES);
+    int queries = tile.is_alone ? 0 : tile.count;
+    return {(int)tile.sequence, (int)HEADS_mod(blockIdx.x), (int)tile.keys, queries, (int)tile.keys - queries, 0,
+            tile.first};
+#else
+    int number = TILES_div(blockIdx.x), batch = HEADS_div(number), keys = KEYS;
 #if HAS_LENGTHS
     keys = checked_length(env, LENGTHS[batch * LENGTHS_STRIDE], keys);
 #endif
-    return {batch, (int)HEADS_mod(number), keys, keys - (int)QUERIES};
+    return {batch,
+            (int)HEADS_mod(number),
+            keys,
+            (int)QUERIES,
+            keys - (int)QUERIES,
+            (int)(TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES,
+            (index_t)batch * QUERIES};
+#endif
 }
 
 FUNCTION int first_key(Head head, int query) {
@@ -79,7 +96,7 @@ struct Terms {
 FUNCTION Terms load_terms(Env env, Head head, int query, int key) {
     Terms terms;
     UNROLL for (int half = 0; half < 2; half++) {
-        int row = MIN(query + half * 8, QUERIES - 1);
+        int row = MIN(query + half * 8, head.queries - 1);
 #if HAS_BIAS
         terms.biases[half] = load_biases(env, head, row, key);
 #endif
@@ -197,11 +214,19 @@ FUNCTION void leave_results(f32 *lines, const f32 (&results)[VALUE_DEPTH / 2], c
     }
 }
 
-FUNCTION void merge_parts(f32 (&merged)[8], const f32 *line, int column) {
-    f32 peak = -F32_INFINITY, total = 0;
+FUNCTION void merge_parts(Env env, Head head, f32 (&merged)[8], const f32 *line, int column) {
+#ifdef SINKS
+    const f32 sink = SINKS_get(head.head) * (PLAIN_SCORES ? 1 / SCALE : 1);
+#define HAS_SINK 1
+#else
+    const f32 sink = -F32_INFINITY;
+#define HAS_SINK 0
+#endif
+    f32 peak = sink;
     UNROLL for (int part = 0; part < SPLIT; part++) peak = fmaxf(peak, line[part * TILE_QUERIES * LINE + VALUE_DEPTH]);
+    f32 total = HAS_SINK ? weight_of(sink - usable_peak(peak)) : 0;
     UNROLL for (int part = 0; part < SPLIT; part++, line += TILE_QUERIES * LINE) {
-        f32 weight = SPLIT > 1 ? weight_of(line[VALUE_DEPTH] - usable_peak(peak)) : 1;
+        f32 weight = SPLIT > 1 || HAS_SINK ? weight_of(line[VALUE_DEPTH] - usable_peak(peak)) : 1;
         float4 low = *(const float4 *)(line + column), high = *(const float4 *)(line + column + 4);
         f32 values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
         UNROLL for (int i = 0; i < 8; i++) merged[i] = part ? merged[i] + weight * values[i] : weight * values[i];
@@ -216,17 +241,22 @@ FUNCTION void store_results(Env env, Head head, int first_query, const f32 *line
 #pragma unroll 2
     for (u32 item = threadIdx.x; item < TILE_QUERIES * CHUNKS; item += THREADS) {
         int row = item / CHUNKS, column = item % CHUNKS * 8;
-        if (first_query + row >= QUERIES)
+        if (first_query + row >= head.queries)
             break;
         f32 merged[8];
-        merge_parts(merged, lines + row * LINE, column);
-        u16 *to = OUT + (((index_t)head.batch * QUERIES + first_query + row) * HEADS + head.head) * VALUE_SIZE + column;
+        merge_parts(env, head, merged, lines + row * LINE, column);
+        OUT_type *to = OUT + ((head.first_row + first_query + row) * HEADS + head.head) * VALUE_SIZE + column;
 #if VALUE_SIZE % 8 == 0
-        *(u32x4 *)to = narrow_eight(merged);
+        struct __align__(16) {
+            OUT_type at[8];
+        }
+        eight;
+        UNROLL for (int i = 0; i < 8; i++) eight.at[i] = OUT_narrow(merged[i]);
+        *(decltype(eight) *)to = eight;
 #else
         UNROLL for (int i = 0; i < 8; i++) {
             if (column + i < VALUE_SIZE)
-                to[i] = (u16)narrow_pair(merged[i], 0);
+                to[i] = OUT_narrow(merged[i]);
         }
 #endif
     }

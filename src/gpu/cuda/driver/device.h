@@ -65,7 +65,7 @@ typedef struct CudaStream {
     CUstream handle;
     bool is_borrowed;
     CUstream capture; /* where other libraries queue the work that a recording takes; made on first use */
-    CUevent timer[2];
+    CUevent timer[2], marks[2];
     Staging staging;
     Recording *recording; /* while set, launches go into it instead */
     void *cublas, *cudnn; /* their handles, made on first use */
@@ -99,6 +99,7 @@ static inline void *buffer_pointer(const Buffer *buffer, int64_t offset) {
 extern const char cuda_prelude_cu[];
 
 /* memory.c */
+int64_t cuda_free_bytes(const Device *device);
 fr_status cuda_allocate(Device *device, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error);
 fr_status cuda_part_of(Buffer *whole, size_t offset, size_t size, Buffer **part, fr_error *error); /* holds `whole` */
 fr_status cuda_borrow(Device *device, void *handle, size_t size, Buffer **buffer, fr_error *error);
@@ -110,6 +111,8 @@ void staging_free(const CudaApi *api, Staging *staging);
 fr_status cuda_open_stream(Device *device, void *native, Stream **stream, fr_error *error);
 void cuda_close_stream(Stream *stream);
 fr_status cuda_finish(Stream *stream, fr_error *error);
+fr_status cuda_mark(Stream *stream, int number, fr_error *error);
+fr_status cuda_await_mark(Stream *stream, int number, fr_error *error);
 fr_status cuda_start_timer(Stream *stream, fr_error *error);
 fr_status cuda_stop_timer(Stream *stream, double *milliseconds, fr_error *error);
 fr_status cuda_launch(Stream *stream, const Launch *launch, fr_error *error);

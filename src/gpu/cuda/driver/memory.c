@@ -33,6 +33,13 @@ static fr_status reserve(const CudaApi *api, size_t size, MemoryKind kind, void 
     return FR_OK;
 }
 
+int64_t cuda_free_bytes(const Device *base) {
+    const CudaDevice *device = (const CudaDevice *)base;
+    size_t free_bytes = 0, total = 0;
+    fr_error ignored, *error = &ignored;
+    return IN_CONTEXT(device, CUDA(device->api, cuMemGetInfo, &free_bytes, &total)) ? -1 : (int64_t)free_bytes;
+}
+
 fr_status cuda_allocate(Device *base, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error) {
     const CudaDevice *device = (CudaDevice *)base;
     void *address = NULL;

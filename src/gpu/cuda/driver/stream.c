@@ -10,9 +10,12 @@ void cuda_close_stream(Stream *base) {
     if (context_enter(device, &ignored) == FR_OK) {
         vendors_close(stream);
         staging_free(api, &stream->staging);
-        for (int i = 0; i < COUNT_OF(stream->timer); i++)
+        for (int i = 0; i < COUNT_OF(stream->timer); i++) {
             if (stream->timer[i])
                 api->cuEventDestroy(stream->timer[i]);
+            if (stream->marks[i])
+                api->cuEventDestroy(stream->marks[i]);
+        }
         if (stream->capture)
             api->cuStreamDestroy(stream->capture);
         if (stream->handle && !stream->is_borrowed)
@@ -48,6 +51,24 @@ fr_status cuda_open_stream(Device *base, void *native, Stream **opened, fr_error
 fr_status cuda_finish(Stream *stream, fr_error *error) {
     const CudaDevice *device = stream_device(stream);
     return IN_CONTEXT(device, CUDA(device->api, cuStreamSynchronize, ((CudaStream *)stream)->handle));
+}
+
+static fr_status record_mark(const CudaApi *api, CudaStream *stream, int number, fr_error *error) {
+    TRY(stream->marks[number] ? FR_OK : CUDA(api, cuEventCreate, &stream->marks[number], CU_EVENT_DISABLE_TIMING));
+    return CUDA(api, cuEventRecord, stream->marks[number], stream->handle);
+}
+
+fr_status cuda_mark(Stream *stream, int number, fr_error *error) {
+    const CudaDevice *device = stream_device(stream);
+    TRY(gpu_check_process(stream->device, error));
+    return IN_CONTEXT(device, record_mark(device->api, (CudaStream *)stream, number, error));
+}
+
+fr_status cuda_await_mark(Stream *stream, int number, fr_error *error) {
+    const CudaDevice *device = stream_device(stream);
+    TRY(gpu_check_process(stream->device, error));
+    TRY(IN_CONTEXT(device, CUDA(device->api, cuEventSynchronize, ((CudaStream *)stream)->marks[number])));
+    return gpu_check_status(stream, error);
 }
 
 fr_status cuda_start_timer(Stream *base, fr_error *error) {

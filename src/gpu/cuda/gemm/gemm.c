@@ -1,7 +1,7 @@
 #include "gpu/cuda/gemm/gemm.h"
 
 #include "base/arithmetic.h"
-#include "gpu/cuda/gemm/projection.h"
+#include "gpu/cuda/projection/projection.h"
 #include "ops/decoding.h"
 #include "ops/linear.h"
 
@@ -208,7 +208,7 @@ static bool describe_conv(CudaGemm *gemm, const Node *node) {
 bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
     if (node->op != &op_matmul && node->op != &op_conv && node->op != &op_projection)
         return false;
-    fr_type type = value_type(node->inputs[0]);
+    fr_type type = node->op == &op_projection ? projection_operand_type(node) : value_type(node->inputs[0]);
     int architecture = device->chip.architecture;
     if (type != FR_F32 && !chip_multiplies(&device->chip, type))
         return false;

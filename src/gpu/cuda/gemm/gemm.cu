@@ -13,6 +13,7 @@
  *   SPATIAL, BLOCKS_PER_TAP                      a convolution's spatial axes, or 0; the blocks of depth in one tap
  *   OUT_*, TAPS_*, STEP_*, DILATION_*, BEFORE_*  for X, Y and Z: the result's extent and the window
  *   GROUP_COLUMNS, GROUP_CHANNELS                of one group of a grouped convolution, or 0
+ *   [ROW_FACTORS], [GATE(x)]                     that multiply the sums; the function if pairs of columns are gated
  *   STORES_PAIRS                                 whether two threads join their pieces for a wider store
  *   SPARE_REGISTERS                              that the epilogue may use for operands loaded early */
 
@@ -81,28 +82,48 @@ FUNCTION void take_piece(f32 (&piece)[8], const f32 *band, int half) {
     UNROLL for (int i = 0; i < 8; i++) piece[i] = band[i / 2 * 4 + half * 2 + i % 2];
 }
 
+#ifdef GATE
+#define SHARERS 2 /* columns for each of the result's */
+#else
+#define SHARERS 1
+#endif
+#define PIECE_PARTS (8 / SHARERS / WIDTH)
+
 /* What the epilogue reads for one piece. */
 struct Operands {
-    JOIN(Fetched_, WIDTH) parts[8 / WIDTH];
+    JOIN(Fetched_, WIDTH) parts[PIECE_PARTS];
+#ifdef ROW_FACTORS
+    f32 factor;
+#endif
 };
 
 /* A place outside the result reads the nearest inside, which needs no branch. */
 FUNCTION Operands fetch_piece(Env env, Place place) {
     Operands operands;
     index_t row = (index_t)place.batch * ROWS + MIN(place.row, ROWS - 1);
-    UNROLL for (int i = 0; i < 8 / WIDTH; i++) {
-        operands.parts[i] = JOIN(fetch_, WIDTH)(env, row, MIN(place.column + i * WIDTH, COLUMNS - WIDTH));
+    UNROLL for (int i = 0; i < PIECE_PARTS; i++) {
+        operands.parts[i] =
+            JOIN(fetch_, WIDTH)(env, row, MIN(place.column / SHARERS + i * WIDTH, COLUMNS / SHARERS - WIDTH));
     }
+#ifdef ROW_FACTORS
+    operands.factor = ROW_FACTORS[row];
+#endif
     return operands;
 }
 
-FUNCTION void finish_piece(Env env, const Operands &operands, Place place, const f32 (&sums)[8]) {
+FUNCTION void finish_piece(Env env, const Operands &operands, Place place, f32 (&sums)[8]) {
     index_t row = (index_t)place.batch * ROWS + place.row;
-    UNROLL for (int i = 0; i < 8 / WIDTH; i++) {
-        int column = place.column + i * WIDTH;
+#ifdef ROW_FACTORS
+    UNROLL for (int i = 0; i < 8; i++) sums[i] *= operands.factor;
+#endif
+#ifdef GATE
+    UNROLL for (int i = 0; i < 4; i++) sums[i] = GATE(sums[2 * i]) * sums[2 * i + 1];
+#endif
+    UNROLL for (int i = 0; i < PIECE_PARTS; i++) {
+        int column = place.column / SHARERS + i * WIDTH;
         RESULT_value results[WIDTH];
         JOIN(apply_, WIDTH)(env, operands.parts[i], row, column, sums + i * WIDTH, results);
-        bool inside = place.row < ROWS && column < COLUMNS;
+        bool inside = place.row < ROWS && column < COLUMNS / SHARERS;
 #if STORES_PAIRS
         u32x4 bits = narrow_eight(results);
         if (inside)

@@ -1,6 +1,6 @@
 /* Writes and launches the product kernels. */
 #include "base/arithmetic.h"
-#include "gpu/cuda/gemm/projection.h"
+#include "gpu/cuda/projection/projection.h"
 #include "gpu/cuda/vendor/vendor.h"
 #include "ops/decoding.h"
 
@@ -86,13 +86,14 @@ static Dim declare_tiles(Codegen *gen, const CudaGemm *gemm, const TileConfig *c
 }
 
 static void declare_epilogue(Codegen *gen, const CudaGemm *gemm, const Node *node) {
-    int width = 8;
-    while (!codegen_multiple_of(gen, gemm->columns, width))
+    int width = node->op == &op_projection && ATTRS(node, ProjectionAttrs)->gates ? 4 : 8;
+    while (!codegen_multiple_of(gen, value_extent(node->outputs[0], -1), width))
         width /= 2;
     stage_constant(gen, "WIDTH", width);
     stage_constant(gen, "STORES_PAIRS",
                    width == 8 && gemm->type != FR_F32 && value_type(node->outputs[0]) == gemm->type);
     stage_epilogue(gen, node, width);
+    stage_projection_gate(gen, node);
 }
 
 /* Gives the number of groups. */
@@ -119,27 +120,33 @@ static Dim add_mma_source(Codegen *gen, const TileConfig *config, Dim tiles) {
     return tiles;
 }
 
+static ProjectionOperands write_operands(Codegen *gen, const GemmChoice *choice) {
+    Shape packed = gemm_packed_shape(&choice->gemm);
+    ProjectionOperands operands = {.b = choice->weights ? operand_of_buffer(FR_U8, &packed, choice->weights)
+                                                        : codegen_scratch(gen, FR_U8, &packed)};
+    if (!choice->weights)
+        write_packed_columns(gen, &choice->gemm, &operands.b);
+    operands.a = write_fed_rows(gen, &choice->gemm);
+    return operands;
+}
+
 static void write_product(Codegen *gen, const Node *node, const void *context) {
     const GemmChoice *choice = context;
     const CudaGemm *gemm = &choice->gemm;
     bool projects = node->op == &op_projection;
-    if (projects && write_few_rows(gen, node, gemm, choice->weights))
+    if (projects && write_projection(gen, node, gemm, choice->weights))
         return;
     int number = codegen_size_class(gen, choice->size);
     const TileConfig *config = &choice->configs[number];
-    Shape packed = gemm_packed_shape(gemm);
-    Operand b =
-        choice->weights ? operand_of_buffer(FR_U8, &packed, choice->weights) : codegen_scratch(gen, FR_U8, &packed);
-    if (!choice->weights)
-        write_packed_columns(gen, gemm, &b);
-    if (projection_is_quantized(node))
-        b = write_expanded_codes(gen, node, gemm, choice->weights);
-    Operand a = projects ? write_prologue(gen, node, gemm) : write_fed_rows(gen, gemm);
+    ProjectionOperands operands =
+        projects ? write_projection_operands(gen, node, gemm, choice->weights) : write_operands(gen, choice);
 
     Resources resources = gemm_resources(config);
-    stage_operand(gen, "A", &a); /* first, where launch_product looks for it */
-    stage_operand(gen, "B", &b);
-    stage_constant(gen, "B_IS_CONSTANT", b.is_constant);
+    stage_operand(gen, "A", &operands.a); /* first, where launch_product looks for it */
+    stage_operand(gen, "B", &operands.b);
+    if (operands.row_factors.type)
+        stage_operand(gen, "ROW_FACTORS", &operands.row_factors);
+    stage_constant(gen, "B_IS_CONSTANT", operands.b.is_constant);
     stage_constant(gen, "SPARE_REGISTERS", resources.spare_registers);
     declare_image(gen, gemm);
     Dim tiles = declare_tiles(gen, gemm, config, size_class_typical(number));
@@ -166,6 +173,8 @@ static void list_products(const CudaDevice *device, const Node *node, const int6
                       hints, configs);
     if (node->op != &op_projection)
         vendor_list_configs(device, &gemm, node, configs);
+    else if (node->inputs[PROJECTION_EXPERTS]) /* which uses none of them */
+        configs->count = 1;
 }
 
 static TileConfig guess_config(const CudaDevice *device, const CudaGemm *gemm, const Node *node, int number,

@@ -1,7 +1,7 @@
-/* Packs constant operands once. The GPU does it, from the bytes as the model has them. */
+/* Packs constant operands once. The host packs codes, and the GPU floats. */
 #include "base/arithmetic.h"
 #include "base/map.h"
-#include "gpu/cuda/gemm/projection.h"
+#include "gpu/cuda/projection/projection.h"
 #include "ops/decoding.h"
 #include "tensor/mapped_files.h"
 
@@ -12,44 +12,45 @@ typedef struct Packing {
     Buffer *to;
 } Packing;
 
-uint32_t packed_inputs(const Node *node) {
-    if (!projection_is_quantized(node))
-        return 1U << 1;
-    return 1U << PROJECTION_WEIGHTS | 1U << PROJECTION_SCALES |
-           (node->inputs[PROJECTION_ZEROS] ? 1U << PROJECTION_ZEROS : 0);
+static int weights_input(const Node *node) {
+    return node->op == &op_projection ? PROJECTION_WEIGHTS : 1;
 }
 
-static Shape packed_shape(const Node *node, const CudaGemm *gemm) {
-    return projection_is_quantized(node) ? packed_codes_shape(node) : gemm_packed_shape(gemm);
+uint32_t packed_inputs(const Node *node) {
+    return projection_has_blocks(node) ? block_matrix_inputs(node) : 1U << weights_input(node);
 }
 
 static void write_packing(Codegen *gen, const Node *node, const void *context) {
+    (void)node;
     const Packing *packing = context;
-    Shape shape = packed_shape(node, &packing->gemm);
+    Shape shape = gemm_packed_shape(&packing->gemm);
     Operand to = operand_of_buffer(FR_U8, &shape, packing->to);
-    if (projection_is_quantized(node))
-        write_packed_codes(gen, node, &to);
-    else
-        write_packed_columns(gen, &packing->gemm, &to);
+    write_packed_columns(gen, &packing->gemm, &to);
 }
 
 /* Layers that share their constants, and read them alike, share the packed form. */
 static Digest packing_key(WeightStore *store, const Node *node, const CudaGemm *gemm) {
-    Shape shape = packed_shape(node, gemm);
-    int64_t layout[] = {(intptr_t)node->op, value_type(node->inputs[0]), shape_count(&shape).value, gemm->fold,
-                        gemm->groups,       gemm->merged_groups,         gemm->batch_axes};
+    Shape shape = gemm_packed_shape(gemm);
+    bool has_blocks = projection_has_blocks(node);
+    int64_t layout[] = {(intptr_t)node->op,
+                        gemm->type,
+                        shape_count(&shape).value,
+                        gemm->fold,
+                        gemm->groups,
+                        gemm->merged_groups,
+                        gemm->batch_axes,
+                        has_blocks && ATTRS(node, ProjectionAttrs)->gates};
     Digest key = weights_key("cuda gemm");
     digest_add(&key, layout, sizeof layout);
-    for (int i = 1; packed_inputs(node) >> i; i++)
-        weights_key_add(store, &key, node->inputs[i]->constant);
+    if (has_blocks)
+        block_matrix_key(store, &key, node);
+    else
+        weights_key_add(store, &key, node->inputs[weights_input(node)]->constant);
     return key;
 }
 
 static size_t code_bytes(const Node *node) {
-    if (!projection_is_quantized(node))
-        return 0;
-    Shape shape = packed_codes_shape(node);
-    return (size_t)round_up(shape_count(&shape).value, PART_ALIGNMENT);
+    return projection_has_steps(node) ? (size_t)round_up(projection_of(NULL, node).packed.bytes, PART_ALIGNMENT) : 0;
 }
 
 /* What a job's weights need: nothing if `packs` is false, and otherwise a buffer to be filled, unless the plan or an
@@ -87,29 +88,44 @@ static fr_status list_needs(CudaDevice *device, int count, const Job *jobs, Need
 typedef struct CodeBlock {
     Buffer *whole;
     size_t used;
+    Uploader *uploader;
 } CodeBlock;
+
+static fr_status upload_steps(Device *device, Job *job, CodeBlock *codes, fr_error *error) {
+    Steps steps = projection_of(NULL, job->node).packed;
+    TRY(cuda_part_of(codes->whole, codes->used, code_bytes(job->node), &job->weights, error));
+    codes->used += code_bytes(job->node);
+    TRY(steps_upload(codes->uploader, job->node, &steps, job->weights, error));
+    block_matrix_packed(device->weights, job->node);
+    return FR_OK;
+}
 
 static fr_status plan_packing(CudaDevice *device, Job *job, Need *need, CodeBlock *codes, const int64_t *hints,
                               Kernel **kernel, fr_error *error) {
-    WeightStore *store = device->gpu.base.weights;
-    if (!need->packs || (job->weights = weights_find(store, &need->key)))
+    Device *base = &device->gpu.base;
+    if (!need->packs || (job->weights = weights_find(base->weights, &need->key)))
         return FR_OK;
-    Shape shape = packed_shape(job->node, &need->packing.gemm);
-    TRY(projection_is_quantized(job->node)
-            ? cuda_part_of(codes->whole, codes->used, code_bytes(job->node), &job->weights, error)
-            : cuda_allocate(&device->gpu.base, (size_t)shape_count(&shape).value, MEMORY_DEVICE, &job->weights, error));
-    codes->used += code_bytes(job->node);
-    if (!weights_keep(store, &need->key, job->weights))
+    Shape shape = gemm_packed_shape(&need->packing.gemm);
+    TRY(code_bytes(job->node)
+            ? upload_steps(base, job, codes, error)
+            : cuda_allocate(base, (size_t)shape_count(&shape).value, MEMORY_DEVICE, &job->weights, error));
+    if (!weights_keep(base->weights, &need->key, job->weights))
         return fail_memory(error);
+    if (code_bytes(job->node))
+        return FR_OK;
     need->packing.to = job->weights;
+    if (projection_has_blocks(job->node)) { /* its rows come as one dense matrix, in the place of the first part */
+        need->packing.gemm.b.home = HOME_INPUT;
+        need->packing.gemm.b.index = PROJECTION_WEIGHTS;
+    }
     KernelOrder order = {"pack", write_packing, &need->packing, sizeof need->packing, false};
     return gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error);
 }
 
-static fr_status plan_packings(CudaDevice *device, int count, Job *jobs, const int64_t *hints, Kernel **kernels,
-                               fr_error *error) {
+static fr_status plan_packings(CudaDevice *device, Uploader *uploader, int count, Job *jobs, const int64_t *hints,
+                               Kernel **kernels, fr_error *error) {
     Need *needs = NEW_ARRAY(Need, count);
-    CodeBlock codes = {0};
+    CodeBlock codes = {.uploader = uploader};
     size_t new_codes = 0;
     fr_status status = needs ? list_needs(device, count, jobs, needs, &new_codes, error) : fail_memory(error);
     if (status == FR_OK && new_codes)
@@ -121,28 +137,38 @@ static fr_status plan_packings(CudaDevice *device, int count, Job *jobs, const i
     return status;
 }
 
-static fr_status upload_and_pack(Stream *stream, Call *call, Buffer **raw, fr_error *error) {
-    const Backend *backend = stream->device->backend;
-    int64_t firsts[PROJECTION_INPUTS] = {0}, ends[PROJECTION_INPUTS] = {0}, total = 0, at = 0;
-    int end_input = 1;
-    for (; packed_inputs(call->node) >> end_input; end_input++) {
-        const Tensor *constant = call->node->inputs[end_input]->constant;
-        if (!tensor_span(constant, &firsts[end_input], &ends[end_input]))
-            return fail(error, FR_LIMIT_EXCEEDED, "the weights %s are too large", tensor_label(constant).chars);
-        total += round_up(ends[end_input] - firsts[end_input], 16);
-    }
-    TRY(reserve_memory(stream, raw, (size_t)total, error));
-    for (int i = 1; i < end_input; at += round_up(ends[i] - firsts[i], 16), i++) {
-        const char *bytes = (const char *)call->node->inputs[i]->constant->data + firsts[i];
-        TRY(backend->upload(stream, *raw, (size_t)at, bytes, (size_t)(ends[i] - firsts[i]), error));
-        tensor_drop_pages(call->node->inputs[i]->constant);
-        tensor_place(&call->in[i], *raw, at - firsts[i]);
-    }
+static fr_status upload_rows(Stream *stream, Uploader *uploader, Call *call, Buffer **raw, fr_error *error) {
+    BlockMatrix matrix = block_matrix_of(call->node, NULL);
+    TRY(stream->device->backend->finish(stream, error)); /* the last matrix may still be read */
+    TRY(reserve_memory(stream, raw, 2 * (size_t)(matrix.rows * matrix.depth), error));
+    TRY(halves_upload(uploader, call->node, projection_operand_type(call->node), *raw, error));
+    block_matrix_packed(stream->device->weights, call->node);
+    tensor_place(&call->in[PROJECTION_WEIGHTS], *raw, 0);
+    return FR_OK;
+}
+
+static fr_status upload_span(Stream *stream, Call *call, Buffer **raw, fr_error *error) {
+    int input = weights_input(call->node);
+    const Tensor *constant = call->node->inputs[input]->constant;
+    int64_t first, end;
+    if (!tensor_span(constant, &first, &end))
+        return fail(error, FR_LIMIT_EXCEEDED, "the weights %s are too large", tensor_label(constant).chars);
+    TRY(reserve_memory(stream, raw, (size_t)(end - first), error));
+    TRY(stream->device->backend->upload(stream, *raw, 0, (const char *)constant->data + first, (size_t)(end - first),
+                                        error));
+    tensor_drop_pages(constant);
+    tensor_place(&call->in[input], *raw, -first);
+    return FR_OK;
+}
+
+static fr_status upload_and_pack(Stream *stream, Uploader *uploader, Call *call, Buffer **raw, fr_error *error) {
+    TRY(projection_has_blocks(call->node) ? upload_rows(stream, uploader, call, raw, error)
+                                          : upload_span(stream, call, raw, error));
     return call->kernel->launch(stream, call, error);
 }
 
-static fr_status run_packings(Stream *stream, int count, const Job *jobs, Kernel **kernels, const int64_t *hints,
-                              fr_error *error) {
+static fr_status run_packings(Stream *stream, Uploader *uploader, int count, const Job *jobs, Kernel **kernels,
+                              const int64_t *hints, fr_error *error) {
     Buffer *raw = NULL;
     fr_status status = FR_OK;
     for (int i = 0; i < count && status == FR_OK; i++) {
@@ -151,7 +177,7 @@ static fr_status run_packings(Stream *stream, int count, const Job *jobs, Kernel
         Call call;
         status = trial_begin(&call, kernels[i], jobs[i].node, hints, error);
         if (status == FR_OK)
-            status = upload_and_pack(stream, &call, &raw, error);
+            status = upload_and_pack(stream, uploader, &call, &raw, error);
         if (status != FR_OK)
             error_context(error, "%s", node_label(jobs[i].node).chars);
         trial_end(&call);
@@ -167,11 +193,15 @@ fr_status pack_weights(CudaDevice *device, Stream *stream, int count, Job *jobs,
     Kernel **kernels = NEW_ARRAY(Kernel *, count);
     if (!kernels)
         return fail_memory(error);
-    fr_status status = plan_packings(device, count, jobs, hints, kernels, error);
+    Uploader uploader = {.device = &device->gpu.base};
+    fr_status status = plan_packings(device, &uploader, count, jobs, hints, kernels, error);
     if (status == FR_OK) {
+        if (uploader.threads)
+            threads_rest(uploader.threads);
         gpu_build_queued(&device->gpu);
-        status = run_packings(stream, count, jobs, kernels, hints, error);
+        status = run_packings(stream, &uploader, count, jobs, kernels, hints, error);
     }
+    uploader_close(&uploader);
     for (int i = 0; i < count; i++)
         if (kernels[i])
             kernels[i]->destroy(kernels[i]);

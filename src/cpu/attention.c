@@ -1,0 +1,239 @@
+#include "cpu/attention.h"
+
+#include "ops/decoding.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    KEY_BLOCK = 256,
+    SCORE_PITCH = KEY_BLOCK + MAX_LANES,
+    MOST_UNPACKED_QUERIES = 3 /* for which keys and values are read where they lie */
+};
+
+typedef struct Tally {
+    float top, total;
+} Tally;
+
+/* A part at one block of keys. */
+typedef struct Work {
+    const AttentionPart *part;
+    const AttentionAttrs *attrs;
+    const AttentionRoom *p;
+    const Kernels *simd;
+    int64_t first_key, key_count;
+    float *scaled, *sums, *scores, *packed_keys, *packed_values;
+    Tally *tallies;
+} Work;
+
+AttentionRoom attention_room(int64_t queries, int64_t depth, int64_t value_depth, size_t *bytes) {
+    AttentionRoom p = {.depth_pitch = round_up(depth, MAX_LANES), .value_pitch = round_up(value_depth, MAX_LANES)};
+    int64_t packed = queries > MOST_UNPACKED_QUERIES ? KEY_BLOCK : 0;
+    room_take(bytes, queries * p.depth_pitch, sizeof(float));
+    p.sums_at = room_take(bytes, queries * p.value_pitch, sizeof(float));
+    p.tallies_at = room_take(bytes, queries, sizeof(Tally));
+    p.scores_at = room_take(bytes, min_i64(queries, SCORE_ROWS) * SCORE_PITCH, sizeof(float));
+    p.keys_at = room_take(bytes, packed * p.depth_pitch, sizeof(float));
+    p.values_at = room_take(bytes, packed * p.value_pitch, sizeof(float));
+    return p;
+}
+
+/* The keys that a query may see are [*first, *end). */
+static void visible_keys(const Work *t, int64_t query, int64_t *first, int64_t *end) {
+    int64_t own = query + t->part->shift;
+    *first = t->attrs->window ? max_i64(0, own - t->attrs->window + 1) : 0;
+    *end = t->attrs->causal || t->attrs->window ? max_i64(0, own + 1) : t->part->length;
+}
+
+/* How many of the block's keys from `key` on, up to `end`, lie a step apart. */
+static int64_t run_length(const Work *t, int64_t key, int64_t end) {
+    return t->part->pages ? min_i64(end - key, PAGE_TOKENS - (t->first_key + key) % PAGE_TOKENS) : end - key;
+}
+
+static float *block_row(const Work *t, const HeadRows *rows, int64_t key) {
+    const int32_t *pages = t->part->pages;
+    key += t->first_key;
+    return rows->first +
+           (pages ? pages[key / PAGE_TOKENS] * rows->page_step + key % PAGE_TOKENS * rows->step : key * rows->step);
+}
+
+static const void *score_row(const Work *t, const Tensor *tensor, int64_t query, int64_t column) {
+    const int64_t *strides = tensor->strides;
+    int64_t offset =
+        t->part->batch * strides[0] + t->part->head * strides[1] + query * strides[2] + column * strides[3];
+    return (const char *)tensor->data + offset * (tensor->type == FR_BOOL ? 1 : 4);
+}
+
+static void add_bias(const Work *t, const Tensor *bias, int64_t query, int64_t key, float *scores, int64_t count) {
+    const void *row = score_row(t, bias, query, key);
+    const int64_t stride = bias->strides[3];
+    if (stride == 1 && bias->type == FR_BOOL)
+        t->simd->rows->hide(scores, row, count);
+    else if (stride == 1)
+        t->simd->rows->add_scaled(scores, row, 1, count);
+    for (int64_t i = 0; stride != 1 && i < count; i++)
+        if (bias->type != FR_BOOL)
+            scores[i] += ((const float *)row)[i * stride];
+        else if (!((const uint8_t *)row)[i * stride])
+            scores[i] = -INFINITY;
+}
+
+/* `scores` are those of `count` keys from `key` on. */
+static void adjust_scores(const Work *t, int64_t query, int64_t key, float *scores, int64_t count) {
+    const RowKernels *rows = t->simd->rows;
+    const Tensor *relative = t->part->relative;
+    if (t->attrs->softcap > 0) {
+        t->simd->float_maps[MAP_TANH](&(Plane){scores, 0, 4}, &(Plane){scores, 0, 4}, 1, count);
+        rows->scale(scores, scores, (float)t->attrs->softcap, count);
+    }
+    if (relative) {
+        int64_t column = t->part->relative_offset + key - query;
+        int64_t first = max_i64(0, -column), end = min_i64(count, relative->shape[3] - column);
+        if (first < end)
+            rows->add_scaled(scores + first, score_row(t, relative, query, column + first),
+                             (float)t->attrs->relative_scale, end - first);
+    }
+    if (t->part->bias)
+        add_bias(t, t->part->bias, query, key, scores, count);
+}
+
+/* Turns a row's scores for the block's first `count` keys into weights, and brings its sums to the same scale. */
+static void weigh(const Work *t, int64_t row, float *scores, int64_t count) {
+    const RowKernels *rows = t->simd->rows;
+    int64_t first, end;
+    visible_keys(t, t->part->first_query + row, &first, &end);
+    first = clamp_i64(first - t->first_key, 0, count);
+    end = clamp_i64(end - t->first_key, first, count);
+    if (end - first < count) {
+        memset(scores, 0, (size_t)first * sizeof *scores);
+        memset(scores + end, 0, (size_t)(count - end) * sizeof *scores);
+    }
+    if (first == end)
+        return;
+    adjust_scores(t, t->part->first_query + row, t->first_key + first, scores + first, end - first);
+    Tally *tally = &t->tallies[row];
+    /* Keys whose weight is dropped count towards the total alone. */
+    float filler = (float)t->attrs->hidden_score;
+    bool drops = t->attrs->zero_hidden_rows;
+    int64_t hidden = filler != 0 ? rows->fill_hidden(scores + first, drops ? -INFINITY : filler, end - first) : 0;
+    float top = rows->largest(scores + first, end - first);
+    top = hidden && filler > top ? filler : top;
+    if (top > tally->top && tally->total != 0) {
+        float shrink = expf(tally->top - top), *sums = t->sums + row * t->p->value_pitch;
+        tally->total *= shrink;
+        rows->scale(sums, sums, shrink, t->part->value_depth);
+    }
+    tally->top = top > tally->top ? top : tally->top;
+    tally->total += rows->exponentiate(scores + first, tally->top == -INFINITY ? 0 : tally->top, end - first);
+    if (hidden && drops)
+        tally->total += (float)hidden * expf(filler - tally->top);
+}
+
+static void attend_in_place(const Work *t) {
+    const AttentionPart *part = t->part;
+    for (int64_t row = 0; row < part->query_count; row++) {
+        for (int64_t key = 0, run; key < t->key_count; key += run)
+            t->simd->rows->dots(t->scores + key, t->scaled + row * t->p->depth_pitch, block_row(t, &part->keys, key),
+                                part->keys.step, run = run_length(t, key, t->key_count), part->depth);
+        weigh(t, row, t->scores, t->key_count);
+        for (int64_t key = 0, run; key < t->key_count; key += run)
+            t->simd->rows->mix(t->sums + row * t->p->value_pitch, t->scores + key, block_row(t, &part->values, key),
+                               part->values.step, run = run_length(t, key, t->key_count), part->value_depth);
+    }
+}
+
+static void pack_block(const Work *t) {
+    const AttentionPart *part = t->part;
+    const int64_t panel = t->simd->floats.panel, lanes = t->simd->lanes;
+    for (int64_t first = 0; first < t->key_count; first += panel) {
+        int64_t end = min_i64(first + panel, t->key_count);
+        for (int64_t key = first, run; key < end; key += run)
+            t->simd->rows->transpose(t->packed_keys + first * part->depth + (key - first),
+                                     (ptrdiff_t)round_up(end - first, lanes), block_row(t, &part->keys, key),
+                                     part->keys.step, part->depth, run = run_length(t, key, end));
+    }
+    for (int64_t feature = 0; feature < part->value_depth; feature += panel) {
+        int64_t count = min_i64(panel, part->value_depth - feature), pitch = round_up(count, lanes);
+        for (int64_t key = 0, run; key < t->key_count; key += run) {
+            Plane to = {t->packed_values + feature * t->key_count + key * pitch, (ptrdiff_t)pitch * 4, 4};
+            Plane from = {block_row(t, &part->values, key) + feature, part->values.step * 4, 4};
+            t->simd->copy(&to, &from, run = run_length(t, key, t->key_count), count);
+        }
+    }
+}
+
+/* Some rows against the packed block's first `count` keys, which fill whole panels or end the block. */
+static void attend_packed(const Work *t, int64_t row, int64_t rows, int64_t count) {
+    const Multiplier *m = &t->simd->floats;
+    const AttentionRoom *p = t->p;
+    Strip strip = {.a = t->scaled + row * p->depth_pitch,
+                   .a_step = (ptrdiff_t)p->depth_pitch * 4,
+                   .c_step = SCORE_PITCH,
+                   .rows = rows,
+                   .depth = t->part->depth};
+    for (int64_t key = 0; key < count; key += m->panel) {
+        strip.ahead = (uintptr_t)(strip.b = t->packed_keys + key * t->part->depth);
+        strip.c = t->scores + key;
+        strip.columns = min_i64(m->panel, count - key);
+        m->multiply(&strip);
+    }
+    for (int64_t r = 0; r < rows; r++)
+        weigh(t, row + r, t->scores + r * SCORE_PITCH, count);
+    strip = (Strip){.a = t->scores, .a_step = sizeof(float[SCORE_PITCH]), .rows = rows, .depth = count};
+    strip.start_step = strip.c_step = (ptrdiff_t)p->value_pitch;
+    for (int64_t feature = 0; feature < t->part->value_depth; feature += m->panel) {
+        strip.ahead = (uintptr_t)(strip.b = t->packed_values + feature * t->key_count);
+        strip.start = strip.c = t->sums + row * p->value_pitch + feature;
+        strip.columns = min_i64(m->panel, t->part->value_depth - feature);
+        m->multiply(&strip);
+    }
+}
+
+static void attend_to_block(const Work *t) {
+    if (t->part->query_count <= MOST_UNPACKED_QUERIES) {
+        attend_in_place(t);
+        return;
+    }
+    pack_block(t);
+    for (int64_t row = 0, rows; row < t->part->query_count; row += rows) {
+        int64_t first, end, unused;
+        rows = min_i64(SCORE_ROWS, t->part->query_count - row);
+        visible_keys(t, t->part->first_query + row, &first, &unused);
+        visible_keys(t, t->part->first_query + row + rows - 1, &unused, &end);
+        if (end > t->first_key && first < t->first_key + t->key_count)
+            attend_packed(t, row, rows, min_i64(t->key_count, round_up(end - t->first_key, t->simd->floats.panel)));
+    }
+}
+
+void attention_run(const AttentionPart *part, const AttentionRoom *p, char *room) {
+    Work t = {.part = part,
+              .attrs = &part->attrs,
+              .p = p,
+              .simd = part->simd,
+              .scaled = (float *)room,
+              .sums = (float *)(room + p->sums_at),
+              .scores = (float *)(room + p->scores_at),
+              .packed_keys = (float *)(room + p->keys_at),
+              .packed_values = (float *)(room + p->values_at),
+              .tallies = (Tally *)(room + p->tallies_at)};
+    const RowKernels *rows = part->simd->rows;
+    float scale = (float)(t.attrs->softcap > 0 ? t.attrs->scale / t.attrs->softcap : t.attrs->scale);
+    for (int64_t row = 0; row < part->query_count; row++) {
+        rows->scale(t.scaled + row * p->depth_pitch, part->queries.first + row * part->queries.step, scale,
+                    part->depth);
+        t.tallies[row] = part->sink ? (Tally){*part->sink, 1} : (Tally){-INFINITY, 0};
+    }
+    memset(t.sums, 0, (size_t)(part->query_count * p->value_pitch) * sizeof(float));
+    int64_t end, unused;
+    visible_keys(&t, part->first_query, &t.first_key, &unused);
+    visible_keys(&t, part->first_query + part->query_count - 1, &unused, &end);
+    for (; t.first_key < end; t.first_key += t.key_count) {
+        t.key_count = min_i64(KEY_BLOCK, end - t.first_key);
+        attend_to_block(&t);
+    }
+    for (int64_t row = 0; row < part->query_count; row++) {
+        float total = t.tallies[row].total;
+        rows->scale(part->results.first + row * part->results.step, t.sums + row * p->value_pitch,
+                    total != 0 ? 1 / total : 0, part->value_depth);
+    }
+}
