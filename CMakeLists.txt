@@ -25,6 +25,18 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${FERRULE_TESTS}>:-Werror> -Wshadow -Wvla -ffunction-sections -fdata-sections)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 
+# A build that is made small takes these where the tools have them.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-Oz FERRULE_HAS_OZ)
+if(FERRULE_HAS_OZ)
+  add_compile_options($<$<CONFIG:MinSizeRel>:-Oz>)
+endif()
+include(CheckLinkerFlag)
+check_linker_flag(C "-Wl,--fatal-warnings,-z,pack-relative-relocs" FERRULE_CAN_PACK_RELOCATIONS)
+if(FERRULE_CAN_PACK_RELOCATIONS)
+  add_link_options($<$<CONFIG:MinSizeRel>:LINKER:-z,pack-relative-relocs,-Bsymbolic-functions>)
+endif()
+
 find_package(Threads REQUIRED)
 if(FERRULE_PYTHON)
   include(cmake/python.cmake)

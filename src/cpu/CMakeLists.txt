@@ -12,7 +12,7 @@ function(add_instruction_set source)
     list(APPEND ARGN -fno-sanitize=fuzzer-no-link,undefined)
   endif()
   target_sources(ferrule_objects PRIVATE ${source})
-  set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:MinSizeRel>:-O2>;${ARGN}")
+  set_source_files_properties(${source} TARGET_DIRECTORY ferrule_objects PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:MinSizeRel>:-O2;-falign-functions=1;-falign-jumps=1;-falign-loops=1;-DFEW_LOOPS>;${ARGN}")
 endfunction()
 
 # The last resort is kept small.

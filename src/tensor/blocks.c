@@ -93,12 +93,14 @@ float code_number(const BlockLayout *layout, const uint8_t *codes, int index) {
 
 float chunk_scale(const BlockLayout *layout, const BlockChunk *chunk, int index) {
     float scale = layout->scales ? chunk->scales[index / layout->span] : 1;
-    return layout->has_subscales ? scale * (float)chunk->subscales[index / layout->group] : scale;
+    int group = index / layout->group;
+    return layout->has_subscales ? scale * (float)chunk->subscales[group] : scale;
 }
 
 float chunk_minimum(const BlockLayout *layout, const BlockChunk *chunk, int index) {
     float minimum = layout->minima ? chunk->minima[index / layout->span] : 0;
-    return layout->has_subscales ? minimum * (float)chunk->subminima[index / layout->group] : minimum;
+    int group = index / layout->group;
+    return layout->has_subscales ? minimum * (float)chunk->subminima[group] : minimum;
 }
 
 void chunk_decode(const BlockLayout *layout, const BlockChunk *chunk, int count, float *values) {

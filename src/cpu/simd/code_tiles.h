@@ -73,6 +73,8 @@ INLINE bool multiply_row_directly(const CodeStrip *strip, const char *band, int6
     const int bits = b->packed.layout.kind == CODE_LEVEL ? 0 : b->packed.layout.bits, quads = b->group_size / 4;
     if (bits == 4 && quads == 8)
         multiply_code_row(strip, band, row, column, (CodeForm){4, 0, false}, 8, 8, how);
+    else if (FEW_LOOPS)
+        return false;
     else if (bits == 6 && quads == 4)
         multiply_code_row(strip, band, row, column, (CodeForm){4, 2, false}, 4, 2, how);
     else if (bits == 8 && quads == 8)
@@ -161,11 +163,11 @@ INLINE void multiply_codes(const CodeStrip *strip, ByteProducts how) {
             multiply_code_panel(strip, column, 8, 1, how);
         else if (are_signed(how, run))
             multiply_code_panel(strip, column, 4, 1, how);
-        else if (quads == 8 && (how.add_quads || run == 8))
+        else if (!FEW_LOOPS && quads == 8 && (how.add_quads || run == 8))
             multiply_code_panel(strip, column, 8, 8, how);
         else if (quads == 8)
             multiply_code_panel(strip, column, 8, 4, how);
-        else if (how.add_quads || run >= 4)
+        else if (!FEW_LOOPS && (how.add_quads || run >= 4))
             multiply_code_panel(strip, column, 4, 4, how);
         else
             multiply_code_panel(strip, column, 4, 2, how);

@@ -64,7 +64,7 @@ INLINE void float_row(const CodeStrip *strip, const char *band, int64_t row, int
             for (int done = 0; done < size; done += SMALLEST_GROUP, a += SMALLEST_GROUP, half += half_bytes(form)) {
                 for (int line = 0; line < (form == AS_UNPACKED ? 0 : half_bytes(form)); line += CACHE_LINE)
                     fetch(half, FETCH_AHEAD + line);
-                UNROLLED
+                UNROLLED_IF_ROOM
                 for (int k = 0; k < SMALLEST_GROUP; k++)
                     FOR_BAND(sums[k % 2][v] = multiply_add(unit_numbers(half, k, v, form), splat(a[k]), sums[k % 2][v]))
             }
@@ -151,7 +151,7 @@ INLINE void decode_halves(float *to, ptrdiff_t step, const CodeMatrix *matrix, c
             (form == AS_UNPACKED ? (const char *)bytes : unit) + at / SMALLEST_GROUP % 2 * half_bytes(form);
         const Floats scales = has_scales ? group_scales(b, chunk, at, v) : splat(1);
         const Floats minima = has_scales && b->layout.minima ? group_minima(b, chunk, at, v) : splat(0);
-        UNROLLED
+        UNROLLED_IF_ROOM
         for (int i = 0; i < SMALLEST_GROUP; i++, to += step) {
             Floats numbers = unit_numbers(half, i, v, form);
             store(to, has_scales ? multiply_add(numbers - (float)matrix->zero, scales, minima) : numbers);

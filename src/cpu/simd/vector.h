@@ -25,6 +25,14 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* A build that is made small has fewer and shorter loops over packed weights. */
+#ifdef FEW_LOOPS
+#define UNROLLED_IF_ROOM _Pragma("GCC unroll 2")
+#else
+#define FEW_LOOPS 0
+#define UNROLLED_IF_ROOM UNROLLED
+#endif
+
 /* Keeps the compiler from regrouping a tile's integer additions, which runs it out of registers. */
 #if defined(__x86_64__)
 #define KEEP_IN_ORDER(sum) __asm__("" : "+v"(sum))

@@ -33,13 +33,35 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
     X(cuMemAlloc)                                                                                                      \
     X(cuMemFree)                                                                                                       \
     X(cuMemGetInfo)                                                                                                    \
-    X(cuMemHostAlloc) X(cuMemFreeHost) X(cuPointerGetAttribute) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync)              \
-        X(cuMemsetD32Async) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamBeginCapture)        \
-            X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)            \
-                X(cuEventElapsedTime) X(cuLaunchKernelEx) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode)   \
-                    X(cuGraphAddChildGraphNode) X(cuGraphAddDependencies_v2) X(cuGraphInstantiateWithFlags)            \
-                        X(cuGraphExecKernelNodeSetParams) X(cuGraphExecChildGraphNodeSetParams) X(cuGraphExecDestroy)  \
-                            X(cuGraphLaunch) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+    X(cuMemHostAlloc)                                                                                                  \
+    X(cuMemFreeHost)                                                                                                   \
+    X(cuPointerGetAttribute)                                                                                           \
+    X(cuMemcpyHtoDAsync)                                                                                               \
+    X(cuMemcpyDtoHAsync)                                                                                               \
+    X(cuMemsetD32Async)                                                                                                \
+    X(cuStreamCreate)                                                                                                  \
+    X(cuStreamDestroy)                                                                                                 \
+    X(cuStreamSynchronize)                                                                                             \
+    X(cuStreamBeginCapture)                                                                                            \
+    X(cuStreamEndCapture)                                                                                              \
+    X(cuEventCreate)                                                                                                   \
+    X(cuEventDestroy)                                                                                                  \
+    X(cuEventRecord)                                                                                                   \
+    X(cuEventSynchronize)                                                                                              \
+    X(cuEventElapsedTime)                                                                                              \
+    X(cuLaunchKernelEx)                                                                                                \
+    X(cuGraphCreate)                                                                                                   \
+    X(cuGraphDestroy)                                                                                                  \
+    X(cuGraphAddKernelNode)                                                                                            \
+    X(cuGraphAddChildGraphNode)                                                                                        \
+    X(cuGraphAddDependencies_v2)                                                                                       \
+    X(cuGraphInstantiateWithFlags)                                                                                     \
+    X(cuGraphExecKernelNodeSetParams)                                                                                  \
+    X(cuGraphExecChildGraphNodeSetParams)                                                                              \
+    X(cuGraphExecDestroy)                                                                                              \
+    X(cuGraphLaunch)                                                                                                   \
+    X(cuTensorMapEncodeTiled)                                                                                          \
+    X(cuTensorMapEncodeIm2col)
 
 typedef struct CudaApi {
     DRIVER_FUNCTIONS(DECLARE_FUNCTION)
