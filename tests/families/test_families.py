@@ -91,13 +91,14 @@ def test_it_saves_to_nnef(name, tmp_path):
 
 
 @pytest.mark.parametrize("gpu", ["opencl", "cuda", "metal"])
-@pytest.mark.parametrize("name", ["qwen3_moe/bf16", "qwen3/f16.gguf"][: 2 if FULL else 1])
-def test_what_the_gpu_has_no_room_for_runs_on_the_cpu(gpu, name):
+@pytest.mark.parametrize(("name", "room"), [("qwen3_moe/bf16", 900_000), ("qwen3/f16.gguf", 500_000)])
+def test_what_the_gpu_has_no_room_for_runs_on_the_cpu(gpu, name, room):
     model = ferrule.load(checkpoints() / name).decoder(96)
-    spilled = [node["op"] for node in model.outline(gpu, device_memory=900_000)["nodes"] if node["placement"] == "host"]
+    spilled = [node["op"] for node in model.outline(gpu, device_memory=room)["nodes"] if node["placement"] == "host"]
     assert ("routed_matmul" if "moe" in name else "block_matmul") in spilled
+    assert "block_dequantize" not in spilled
     assert not any(node["placement"] == "host" for node in model.outline(gpu)["nodes"])
-    found = generated_logits(model.prepare(gpu, device_memory=900_000).generator())
+    found = generated_logits(model.prepare(gpu, device_memory=room).generator())
     assert error_but_for_flips(found, expected_of(name)) < 4e-2
 
 

@@ -168,9 +168,10 @@ static bool read_type(const char *name, Weight *weight) {
 
 static fr_status add_tensor(const Folder *f, const char *name, json_t *entry, Blob data, size_t *unclaimed) {
     Weight weight = {.name = name, .bytes = data};
-    json_t *shape = json_object_get(entry, "shape");
-    json_int_t first, end;
-    if (json_unpack(entry, "{s[II!]}", "data_offsets", &first, &end) || first < 0 || end < first ||
+    json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
+    json_t *from = json_array_get(offsets, 0), *to = json_array_get(offsets, 1);
+    const json_int_t first = json_integer_value(from), end = json_integer_value(to);
+    if (json_array_size(offsets) != 2 || !json_is_integer(from) || !json_is_integer(to) || first < 0 || end < first ||
         !json_is_array(shape) || json_array_size(shape) > MOST_WEIGHT_AXES)
         return fail(f->error, FR_INVALID_MODEL, "tensor '%s' has no sound place and shape", name);
     if (!read_type(json_string_value(json_object_get(entry, "dtype")), &weight))

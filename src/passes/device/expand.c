@@ -10,8 +10,13 @@ typedef struct Expansion {
     bool rows; /* OP_ROW_WISE ops too */
 } Expansion;
 
+/* Expanded, a spilled matrix would be decoded and sent to the GPU at every step. */
+static bool is_spilled(const Node *node) {
+    return (node_multiplies_blocks(node) || node->op == &op_block_gather) && ATTRS(node, BlockAttrs)->stays_on_host;
+}
+
 static bool needs_expanding(const Expansion *e, const Node *node) {
-    if (!node->op->expand || node_is_view(node) || (node->op->flags & OP_ROW_WISE && !e->rows))
+    if (!node->op->expand || node_is_view(node) || is_spilled(node) || (node->op->flags & OP_ROW_WISE && !e->rows))
         return false;
     return node->op->flags & OP_ALWAYS_EXPANDED || !device_supports(e->capabilities, node);
 }
