@@ -231,6 +231,15 @@ def check(model, feed, expected):
         np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=5e-5, strict=True)
 
 
+@pytest.mark.parametrize("bits", [2, 4])
+def test_activations_of_few_bits_are_rounded_and_saturate(bits):
+    d = Draw([bits])
+    with tf.Graph().as_default(), v1.Session() as session:
+        y = tf.quantization.fake_quant_with_min_max_args(d.x(4, 16) * 2, -1.3, 0.9, bits)
+        data, expected = in_tflite(session, d, [y])
+    check(ferrule.load(data), d.feed, expected)
+
+
 @pytest.mark.parametrize("name", sample(CASES, 40, sweep_seed()))
 def test_agrees(name):
     print(f"FERRULE_TEST_SEED={sweep_seed()}")

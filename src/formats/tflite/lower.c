@@ -134,6 +134,11 @@ static void lower_call(TfCall *c) {
         (takes_codes(c) ? lower_on_codes : lower_on_reals)(c);
 }
 
+static Value *saturated(Builder *b, const LiteTensor *tensor, Value *codes) {
+    const int count = 1 << tensor->packed_bits, low = tensor->port.type == FR_I8 ? -count / 2 : 0;
+    return build_clamp(b, codes, build_like(b, codes, low), build_like(b, codes, low + count - 1));
+}
+
 /* The file's type for a result decides it, as it does for CAST and ARG_MAX. */
 static void define_results(const TfCall *c, TfValue *values) {
     const LiteNode *node = lite_call(c)->node;
@@ -146,6 +151,8 @@ static void define_results(const TfCall *c, TfValue *values) {
         bool is_plain = result.kind == TF_TENSOR || result.kind == TF_COMPLEX;
         if (is_plain && tensor->port.type && (result.kind == TF_COMPLEX || type_of(result.tensor) != tensor->port.type))
             result = (TfValue){.tensor = build_cast(c->b, result.tensor, tensor->port.type)};
+        if (is_plain && tensor->packed_bits && holds_codes(tensor))
+            result.tensor = saturated(c->b, tensor, result.tensor);
         if (tensor->is_complex && result.kind == TF_TENSOR)
             result = (TfValue){.kind = TF_COMPLEX,
                                result.tensor,

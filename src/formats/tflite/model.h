@@ -15,8 +15,9 @@ typedef struct LiteQuantization {
 typedef struct LiteTensor {
     FlatTable table; /* while the model is opened, as are a node's and a graph's */
     bool is_loaded;
-    Port port;  /* its type is FR_NO_TYPE for a resource, a list or complex numbers */
-    Ints shape; /* as it was converted, without the extents that may vary */
+    Port port;       /* its type is FR_NO_TYPE for a resource, a list or complex numbers */
+    Ints shape;      /* as it was converted, without the extents that may vary */
+    int packed_bits; /* 2 or 4 for a type narrower than the bytes that hold it here; otherwise 0 */
     LiteQuantization quantization;
     Tensor constant;     /* its buffer is the model's. Complex numbers are pairs along one more axis */
     Tensor block_scales; /* [rows, blocks] if it is quantised in blocks. `constant` is then as op_block_dequantize's

@@ -9,13 +9,13 @@ enum { TENSOR_SHAPE, TENSOR_TYPE, TENSOR_BUFFER, TENSOR_QUANTIZATION = 4, TENSOR
 enum { TENSOR_SHAPE_SIGNATURE = 7, TENSOR_EXTERNAL_BUFFER = 10, BUFFER_DATA = 0, BUFFER_OFFSET, BUFFER_SIZE };
 enum { QUANTIZATION_SCALE = 2, QUANTIZATION_ZERO, QUANTIZATION_DETAILS_TYPE, QUANTIZATION_DETAILS, QUANTIZATION_AXIS };
 enum { DETAILS_BLOCKWISE = 2, BLOCKWISE_SCALES = 0, BLOCKWISE_ZEROS, BLOCKWISE_SIZE };
-enum { TYPE_INT4 = 17, TYPE_INT2 = 19, MOST_SPARSE_GROWTH = 1024 };
+enum { TYPE_INT4 = 17, TYPE_INT2 = 19, TYPE_UINT4 = 20, MOST_SPARSE_GROWTH = 1024 };
 
 static fr_type element_type(int64_t number) {
     static const fr_type types[] = {
-        [0] = FR_F32,  [1] = FR_F16,  [2] = FR_I32,        [3] = FR_U8,    [4] = FR_I64,
-        [6] = FR_BOOL, [7] = FR_I16,  [9] = FR_I8,         [10] = FR_F64,  [12] = FR_U64,
-        [15] = FR_U32, [16] = FR_U16, [TYPE_INT4] = FR_I8, [18] = FR_BF16, [TYPE_INT2] = FR_I8};
+        [0] = FR_F32,        [1] = FR_F16,   [2] = FR_I32,        [3] = FR_U8,         [4] = FR_I64,  [6] = FR_BOOL,
+        [7] = FR_I16,        [9] = FR_I8,    [10] = FR_F64,       [12] = FR_U64,       [15] = FR_U32, [16] = FR_U16,
+        [TYPE_INT4] = FR_I8, [18] = FR_BF16, [TYPE_INT2] = FR_I8, [TYPE_UINT4] = FR_U8};
     return number >= 0 && number < COUNT_OF(types) ? types[number] : FR_NO_TYPE;
 }
 
@@ -88,10 +88,10 @@ static bool give_storage(LiteReader *r, Tensor *tensor, size_t bytes) {
 }
 
 /* Low bits first. */
-static void unpack(int8_t *codes, size_t count, const unsigned char *packed, size_t bits) {
-    int sign = 1 << (bits - 1);
+static void unpack(int8_t *codes, size_t count, const unsigned char *packed, size_t bits, bool is_signed) {
+    int mask = (1 << bits) - 1, sign = is_signed << (bits - 1);
     for (size_t i = 0; i < count; i++)
-        codes[i] = (int8_t)(((packed[i * bits / 8] >> (i * bits % 8) & (2 * sign - 1)) ^ sign) - sign);
+        codes[i] = (int8_t)(((packed[i * bits / 8] >> (i * bits % 8) & mask) ^ sign) - sign);
 }
 
 static void fill_dense(LiteReader *r, Tensor *contents, size_t bytes, Bytes stored, size_t packed_bits) {
@@ -105,19 +105,19 @@ static void fill_dense(LiteReader *r, Tensor *contents, size_t bytes, Bytes stor
     else if (!give_storage(r, contents, bytes) || !bytes)
         return;
     else if (packed_bits)
-        unpack(contents->data, bytes, stored.at, packed_bits);
+        unpack(contents->data, bytes, stored.at, packed_bits, contents->type == FR_I8);
     else
         for (size_t i = 0; i < bytes; i++)
             ((unsigned char *)contents->data)[i] = contents->type == FR_BOOL ? stored.at[i] != 0 : stored.at[i];
 }
 
-static void read_contents(LiteReader *r, LiteTensor *tensor, int64_t type_number) {
+static void read_contents(LiteReader *r, LiteTensor *tensor) {
     Bytes stored = stored_bytes(r, tensor);
     bool is_empty = false;
     for (int axis = 0; axis < tensor->shape.count; axis++)
         is_empty |= tensor->port.extents[axis] == 0;
     FlatTable sparsity = flat_table(tensor->table, TENSOR_SPARSITY);
-    size_t bytes = 0, packed_bits = type_number == TYPE_INT4 ? 4 : type_number == TYPE_INT2 ? 2 : 0;
+    size_t bytes = 0, packed_bits = (size_t)tensor->packed_bits;
     if ((!stored.size && !is_empty && !sparsity.at) || !tensor->port.type || reader_failed(r) ||
         tensor_measure(tensor->port.type, tensor->shape.count, tensor->shape.at, &bytes, r->file.error) != FR_OK)
         return;
@@ -181,6 +181,7 @@ void lite_load_tensor(LiteReader *r, LiteGraph *graph, LiteTensor *tensor) {
     tensor->is_loaded = true;
     int64_t type_number = flat_integer(tensor->table, TENSOR_TYPE, 1, 0);
     tensor->port.type = element_type(type_number);
+    tensor->packed_bits = type_number == TYPE_INT4 || type_number == TYPE_UINT4 ? 4 : type_number == TYPE_INT2 ? 2 : 0;
     tensor->is_complex = type_number == TYPE_COMPLEX64 || type_number == TYPE_COMPLEX128;
     tensor->is_variable = flat_integer(tensor->table, TENSOR_IS_VARIABLE, 1, 0);
     read_shape(r, tensor);
@@ -191,7 +192,9 @@ void lite_load_tensor(LiteReader *r, LiteGraph *graph, LiteTensor *tensor) {
         read_complex(r, tensor, type_number == TYPE_COMPLEX64 ? FR_F32 : FR_F64);
     } else {
         read_quantization(r, tensor);
-        read_contents(r, tensor, type_number);
+        if (tensor->quantization.count && !tensor->port.type)
+            reader_fail(r, FR_UNSUPPORTED, "its codes have type %lld, which is not supported", (long long)type_number);
+        read_contents(r, tensor);
     }
     if (reader_failed(r))
         error_context(r->file.error, "tensor '%s'", tensor->port.name);
