@@ -92,8 +92,18 @@ static int32_t pages_for(int32_t positions) {
     return (int32_t)ceil_div(positions, PAGE_TOKENS);
 }
 
-int32_t cache_window_start(const Cache *cache, int32_t position) {
+/* The first page that a token there reads. */
+static int32_t window_start(const Cache *cache, int32_t position) {
     return (int32_t)max_i64(position - cache->facts.window + 1, 0) / PAGE_TOKENS;
+}
+
+int32_t cache_first_kept_page(const Cache *cache, int32_t cached) {
+    return window_start(cache, (int32_t)max_i64(cached - 1, 0) / PAGE_TOKENS * PAGE_TOKENS);
+}
+
+/* The first of a window's pages that a holding needs to go on from there. */
+static int32_t first_needed_page(const Cache *cache, int32_t position) {
+    return (int32_t)min_i64(window_start(cache, position), pages_for(position) - 1);
 }
 
 fr_status holding_reserve(Holding *holding, int32_t positions, fr_error *error) {
@@ -128,10 +138,9 @@ void holding_extend(Cache *cache, Holding *holding, int32_t end) {
     holding->cached = end;
 }
 
-/* It keeps enough to run the last page's tokens again. */
 void holding_slide(Cache *cache, Holding *holding) {
     int32_t *pages = holding->pages[SLOT_WINDOW_PAGES];
-    int32_t kept = cache_window_start(cache, (int32_t)max_i64(holding->cached - 1, 0) / PAGE_TOKENS * PAGE_TOKENS);
+    int32_t kept = cache_first_kept_page(cache, holding->cached);
     for (int32_t page = kept - 1; page >= 0 && pages[page]; page--)
         give_back(&cache->pools[SLOT_WINDOW_PAGES], &pages[page]);
 }
@@ -179,7 +188,7 @@ int32_t holding_resumes_at(const Cache *cache, const Holding *holding, int32_t m
         position -= position % PAGE_TOKENS;
     if (position == 0 || (cache->facts.bytes[SLOT_CELLS] && position != holding->cached))
         return 0;
-    int32_t oldest = (int32_t)min_i64(cache_window_start(cache, position), pages_for(position) - 1);
+    int32_t oldest = first_needed_page(cache, position);
     return !cache->facts.bytes[SLOT_WINDOW_PAGES] || holding->pages[SLOT_WINDOW_PAGES][oldest] ? position : 0;
 }
 
@@ -203,7 +212,7 @@ fr_status holding_share(Cache *cache, Holding *to, const Holding *from, int32_t 
             return error->status;
         }
     }
-    int32_t oldest = (int32_t)min_i64(cache_window_start(cache, position), pages_for(position) - 1);
+    int32_t oldest = first_needed_page(cache, position);
     for (int kind = 0; kind < SLOT_CELLS; kind++)
         for (int32_t page = kind == SLOT_WINDOW_PAGES ? oldest : 0;
              cache->facts.bytes[kind] && page < pages_for(position); page++)

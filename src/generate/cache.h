@@ -40,7 +40,8 @@ static inline bool cache_needs_checkpoints(const Cache *cache) {
     return cache->facts.bytes[SLOT_WINDOW_PAGES] || cache->facts.bytes[SLOT_CELLS];
 }
 
-int32_t cache_window_start(const Cache *cache, int32_t position); /* the first page that a token there reads */
+/* Of a window, with so many positions cached: enough is kept to run the last page's tokens again. */
+int32_t cache_first_kept_page(const Cache *cache, int32_t cached);
 
 /* Of a slot: one page as [PAGE_TOKENS, heads, features], or one cell. It holds no reference. */
 Tensor cache_unit(const Cache *cache, int slot, int32_t unit);

@@ -33,8 +33,7 @@ static SavedCache describe_slot(const Cache *cache, int slot) {
 
 /* The positions that a cache of that kind has of a sequence are [first, end). A cell counts as one. */
 static void saved_positions(const Cache *cache, uint32_t kind, int32_t cached, int64_t *first, int64_t *end) {
-    int32_t last_page = (int32_t)max_i64(cached - 1, 0) / PAGE_TOKENS * PAGE_TOKENS;
-    *first = kind == SLOT_WINDOW_PAGES ? cache_window_start(cache, last_page) * PAGE_TOKENS : 0;
+    *first = kind == SLOT_WINDOW_PAGES ? cache_first_kept_page(cache, cached) * PAGE_TOKENS : 0;
     *end = kind == SLOT_CELLS ? cached > 0 : cached;
 }
 

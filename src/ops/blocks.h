@@ -50,6 +50,11 @@ static inline bool node_multiplies_blocks(const Node *node) {
     return node->op == &op_block_matmul || node->op == &op_routed_matmul;
 }
 
+/* As a product's matrix, or as a table of rows. */
+static inline bool node_reads_blocks(const Node *node) {
+    return node_multiplies_blocks(node) || node->op == &op_block_gather;
+}
+
 /* The input at which the parts begin, for these four ops and op_projection. */
 int first_part_input(const Node *node);
 

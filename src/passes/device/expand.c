@@ -12,7 +12,7 @@ typedef struct Expansion {
 
 /* Expanded, a spilled matrix would be decoded and sent to the GPU at every step. */
 static bool is_spilled(const Node *node) {
-    return (node_multiplies_blocks(node) || node->op == &op_block_gather) && ATTRS(node, BlockAttrs)->stays_on_host;
+    return node_reads_blocks(node) && ATTRS(node, BlockAttrs)->stays_on_host;
 }
 
 static bool needs_expanding(const Expansion *e, const Node *node) {

@@ -16,7 +16,7 @@ static int64_t bytes_of(const Tensor *constant) {
 }
 
 static int64_t matrix_bytes(const Node *node) {
-    if ((!node_multiplies_blocks(node) && node->op != &op_block_gather) || !block_matrix_can_pack(node))
+    if (!node_reads_blocks(node) || !block_matrix_can_pack(node))
         return 0;
     int64_t bytes = 0;
     for (int i = first_part_input(node); i < node->input_count; i++)

@@ -167,7 +167,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *given) {
     Choice choice = choose(r, node);
     bool huge = mark_huge(r, node, choice);
     Value **inputs = builder_allocate(r->b, (size_t)node->input_count, sizeof(Value *));
-    if (inputs && choice == IN_TARGET && (node_multiplies_blocks(node) || node->op == &op_block_gather)) {
+    if (inputs && choice == IN_TARGET && node_reads_blocks(node)) {
         convert_block_op(r, node, inputs);
         return true;
     }

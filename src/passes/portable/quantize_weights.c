@@ -45,8 +45,8 @@ static bool is_matrix(const Value *value, int depth_axis) {
 }
 
 static bool has_float_blocks(const Node *node) {
-    return (node_multiplies_blocks(node) || node->op == &op_block_gather) && block_matrix_can_pack(node) &&
-           block_matrix_layout(node).bits > 8 && ATTRS(node, BlockAttrs)->columns % SMALLEST_BLOCK == 0;
+    return node_reads_blocks(node) && block_matrix_can_pack(node) && block_matrix_layout(node).bits > 8 &&
+           ATTRS(node, BlockAttrs)->columns % SMALLEST_BLOCK == 0;
 }
 
 static bool multiplies_matrix(const Node *node) {
