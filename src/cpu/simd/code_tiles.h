@@ -71,10 +71,11 @@ INLINE bool multiply_row_directly(const CodeStrip *strip, const char *band, int6
                                   ByteProducts how) {
     const CodeMatrix *b = strip->b;
     const int bits = b->packed.layout.kind == CODE_LEVEL ? 0 : b->packed.layout.bits, quads = b->group_size / 4;
-    if (bits == 4 && quads == 8)
-        multiply_code_row(strip, band, row, column, (CodeForm){4, 0, false}, 8, 8, how);
-    else if (FEW_LOOPS)
+    const bool is_commonest = bits == 4 && quads == 8;
+    if (FEW_LOOPS && !is_commonest)
         return false;
+    if (is_commonest)
+        multiply_code_row(strip, band, row, column, (CodeForm){4, 0, false}, 8, 8, how);
     else if (bits == 6 && quads == 4)
         multiply_code_row(strip, band, row, column, (CodeForm){4, 2, false}, 4, 2, how);
     else if (bits == 8 && quads == 8)
