@@ -33,6 +33,13 @@ static const Flag flags[] = {
     {"labels", "FILE", SETS(FLAGS_RUN, FLAG_TEXT, labels), "class names for --top, one on each line"},
     {"prompt", "N", SETS(FLAGS_BENCH, FLAG_NUMBER, prompt), "time a language model, on a prompt of N tokens"},
     {"generate", "N", SETS(FLAGS_BENCH, FLAG_NUMBER, generate), "and on generating N more (both default to 128)"},
+    {"batch", "N", SETS(FLAGS_BENCH, FLAG_NUMBER, batch), "for N sequences at once, each with a prompt of its own"},
+    {"requests", "N", SETS(FLAGS_BENCH, FLAG_NUMBER, requests),
+     "offer N requests at once to an engine, and time them all"},
+    {"temperature", "T", FLAGS_BENCH, FLAG_LIST, offsetof(Arguments, sampling),
+     "temperature=", "sample, and not greedily"},
+    {"top-p", "P", FLAGS_BENCH, FLAG_LIST, offsetof(Arguments, sampling),
+     "top_p=", "from the likeliest tokens that have this share"},
     {"seconds", "S", SETS(FLAGS_BENCH, FLAG_NUMBER, seconds), "how long to measure (default 1)"},
     {"dot", NULL, SETS(FLAGS_DUMP, FLAG_SWITCH, dot), "print the graph for Graphviz"},
     {"trace", "FILE", SETS(FLAGS_PROFILE, FLAG_TEXT, trace), "save a trace for Perfetto"},
@@ -131,6 +138,7 @@ void arguments_free(Arguments *arguments) {
     strings_free(&arguments->load_options);
     strings_free(&arguments->plan_options);
     strings_free(&arguments->report_options);
+    strings_free(&arguments->sampling);
     strings_free(&arguments->archives);
     strings_free(&arguments->named_inputs);
 }

@@ -18,14 +18,14 @@ enum {
 };
 
 typedef struct Arguments {
-    Strings operands;                                   /* what follows the command and is no flag */
-    Strings load_options, plan_options, report_options; /* for the library */
+    Strings operands;                                             /* what follows the command and is no flag */
+    Strings load_options, plan_options, report_options, sampling; /* for the library */
     Strings archives, named_inputs;
     const char *resize, *crop, *mean, *std;
     const char *pulse, *pulse_length;
     const char *output, *expect, *labels, *trace;
-    double context, prompt, generate; /* 0 unless given */
-    double top, seconds, tolerance;   /* 0 unless given */
+    double context, prompt, generate, batch, requests; /* 0 unless given */
+    double top, seconds, tolerance;                    /* 0 unless given */
     bool bgr, json, dot, help;
 } Arguments;
 

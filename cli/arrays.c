@@ -3,6 +3,7 @@
 #include "dat.h"
 #include "npy.h"
 #include "npz.h"
+#include "system.h"
 #include "tensor_proto.h"
 
 #include <errno.h>

@@ -1,11 +1,14 @@
 /* libsndfile has no static build, so it is opened when a sound is read, and the command stays one file. */
 #include "audio.h"
 
-#include <dlfcn.h>
+#include "system.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __APPLE__
+#if defined(_WIN32)
+#define LIBRARY "sndfile.dll"
+#elif defined(__APPLE__)
 #define LIBRARY "libsndfile.1.dylib"
 #else
 #define LIBRARY "libsndfile.so.1"
@@ -37,11 +40,11 @@ bool is_audio(const Bytes *head) {
 }
 
 static fr_status decode(const char *path, Sound *sound, fr_error *error) {
-    void *library = dlopen(LIBRARY, RTLD_NOW);
+    void *library = open_library(LIBRARY);
     if (!library)
-        return fail(error, FR_UNSUPPORTED, "reading sound needs libsndfile: %s", dlerror());
-    const Sndfile sndfile = {dlsym(library, "sf_open"), dlsym(library, "sf_readf_float"), dlsym(library, "sf_strerror"),
-                             dlsym(library, "sf_close")};
+        return fail(error, FR_UNSUPPORTED, "reading sound needs libsndfile, and " LIBRARY " cannot be loaded");
+    const Sndfile sndfile = {find_function(library, "sf_open"), find_function(library, "sf_readf_float"),
+                             find_function(library, "sf_strerror"), find_function(library, "sf_close")};
     SoundInfo info = {0};
     void *file = sndfile.open(path, MODE_READ, &info);
     if (!file)

@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "generation.h"
 #include "json.h"
+#include "system.h"
 
 #include <stdlib.h>
 
@@ -93,6 +94,10 @@ static fr_status bench_generation(Session *session, double budget_ms, fr_error *
     fr_status status = time_generation(session, budget_ms, figures, error);
     if (status == FR_OK && session->arguments.json) {
         json_print(figures);
+    } else if (status == FR_OK && session->arguments.requests > 0) {
+        printf("device      %s\n", json_text(figures, "device"));
+        printf("output      %.1f tokens/s, with the prompts' time, %.0f requests at a time\n",
+               json_figure(figures, "output_tokens_per_s"), json_figure(figures, "batch"));
     } else if (status == FR_OK) {
         printf("device      %s\n", json_text(figures, "device"));
         printf("prompt      %.1f tokens/s\n", json_figure(figures, "prompt_tokens_per_s"));

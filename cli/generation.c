@@ -1,11 +1,13 @@
 #include "generation.h"
 
 #include "inputs.h"
+#include "system.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { DEFAULT_PROMPT = 128, DEFAULT_GENERATED = 128, MOST_ROUNDS = 101, PAGE_TOKENS = 32 };
+enum { GPU_BATCH = 512, OTHER_BATCH = 16 }; /* of an engine, unless --batch says */
 
 static long long prompt_length(const Arguments *arguments) {
     return arguments->prompt >= 1 ? (long long)arguments->prompt : DEFAULT_PROMPT;
@@ -64,50 +66,125 @@ fr_status session_invent_step(Session *session, fr_error *error) {
     return FR_OK;
 }
 
+/* No two rows or rounds begin alike, so no prefix is shared. The tokens are the caller's to free. */
+static int32_t *invent_prompt(const Session *session, long long number) {
+    long long length = prompt_length(&session->arguments);
+    int64_t vocabulary = fr_model_output(session->model, 0)->shape[1];
+    int32_t *tokens = allocate((size_t)length, sizeof *tokens);
+    for (long long i = 0; i < length; i++)
+        tokens[i] = (int32_t)(((i + 1) * 7919 + (i % 2 ? number / vocabulary : number)) % vocabulary);
+    return tokens;
+}
+
+static Strings sampling_options(const Arguments *arguments, long long max_tokens, long long seed) {
+    Strings options = {0};
+    for (int i = 0; i < arguments->sampling.count; i++)
+        strings_take(&options, format_text("%s", arguments->sampling.at[i]));
+    strings_take(&options, format_text("max_tokens=%lld", max_tokens));
+    strings_take(&options, format_text("seed=%lld", seed));
+    return options;
+}
+
 typedef struct Rounds {
+    const Session *session;
     fr_generator *generator;
-    long long prompt, generated;
+    int rows;
     double prompt_ms[MOST_ROUNDS], generate_ms[MOST_ROUNDS];
 } Rounds;
 
-static fr_status time_tokens(fr_generator *generator, long long count, double *milliseconds, fr_error *error) {
-    char option[40];
-    (void)snprintf(option, sizeof option, "max_tokens=%lld", count);
+static fr_status time_tokens(const Rounds *rounds, long long count, double *milliseconds, fr_error *error) {
+    Strings options = sampling_options(&rounds->session->arguments, count, 0);
     double start = now_ms();
-    TRY(fr_generator_generate(generator, (const char *[]){option, NULL}, NULL, NULL, error));
+    fr_status status = fr_generator_generate(rounds->generator, strings_view(&options), NULL, NULL, error);
     *milliseconds = now_ms() - start;
-    return FR_OK;
+    strings_free(&options);
+    return status;
 }
 
 /* The prompt's time runs until its first token is known, and each generated token is one more run of the model. */
-static fr_status run_round(Rounds *rounds, int round, int64_t vocabulary, fr_error *error) {
-    TRY(fr_generator_truncate(rounds->generator, 0, 0, error));
-    for (long long i = 0; i < rounds->prompt; i++)
-        TRY(fr_generator_append(rounds->generator, 0, 1, &(int32_t){(int32_t)((i + 1) * 7919 % vocabulary)}, error));
-    TRY(time_tokens(rounds->generator, 1, &rounds->prompt_ms[round], error));
-    return time_tokens(rounds->generator, rounds->generated, &rounds->generate_ms[round], error);
+static fr_status run_round(Rounds *rounds, int round, fr_error *error) {
+    const Arguments *arguments = &rounds->session->arguments;
+    for (int row = 0; row < rounds->rows; row++) {
+        TRY(fr_generator_truncate(rounds->generator, row, 0, error));
+        int32_t *prompt = invent_prompt(rounds->session, row);
+        fr_status status = fr_generator_append(rounds->generator, row, prompt_length(arguments), prompt, error);
+        free(prompt);
+        TRY(status);
+    }
+    TRY(time_tokens(rounds, 1, &rounds->prompt_ms[round], error));
+    return time_tokens(rounds, generated_length(arguments), &rounds->generate_ms[round], error);
 }
 
-fr_status time_generation(const Session *session, double budget_ms, json_t *figures, fr_error *error) {
-    Rounds rounds = {.prompt = prompt_length(&session->arguments), .generated = generated_length(&session->arguments)};
-    TRY(fr_generator_new(session->plan, NULL, &rounds.generator, error));
-    int64_t vocabulary = fr_model_output(session->model, 0)->shape[1];
-    fr_status status = run_round(&rounds, 0, vocabulary, error); /* to warm up */
+static fr_status time_rows(const Session *session, double budget_ms, json_t *figures, fr_error *error) {
+    const Arguments *arguments = &session->arguments;
+    Rounds rounds = {.session = session, .rows = arguments->batch >= 1 ? (int)arguments->batch : 1};
+    char batch[32];
+    (void)snprintf(batch, sizeof batch, "batch=%d", rounds.rows);
+    TRY(fr_generator_new(session->plan, (const char *[]){batch, NULL}, &rounds.generator, error));
+    fr_status status = run_round(&rounds, 0, error); /* to warm up */
     int count = 0;
     for (double end = now_ms() + budget_ms; status == FR_OK && count < MOST_ROUNDS && (!count || now_ms() < end);)
-        status = run_round(&rounds, count++, vocabulary, error);
+        status = run_round(&rounds, count++, error);
     const fr_state *state = fr_generator_state(rounds.generator);
     if (status == FR_OK) {
-        double prompt_ms = median_of(rounds.prompt_ms, count), generate_ms = median_of(rounds.generate_ms, count);
-        json_object_update_new(figures,
-                               json_pack("{sf sf sf sf sI sI sI}", "median_ms", generate_ms / (double)rounds.generated,
-                                         "prompt_tokens_per_s", 1e3 * (double)rounds.prompt / prompt_ms,
-                                         "generate_tokens_per_s", 1e3 * (double)rounds.generated / generate_ms,
-                                         "host_ms", generate_ms / (double)rounds.generated, "kernels",
-                                         (json_int_t)fr_state_figure(state, "kernels"), "host_nodes",
-                                         (json_int_t)fr_state_figure(state, "host_nodes"), "arena_bytes",
-                                         (json_int_t)fr_state_figure(state, "arena_bytes")));
+        double step_ms = median_of(rounds.generate_ms, count) / (double)generated_length(arguments);
+        double token_ms = median_of(rounds.prompt_ms, count) / (double)prompt_length(arguments);
+        json_object_update_new(figures, json_pack("{sf sf sf sf sI sI sI}", "median_ms", step_ms, "prompt_tokens_per_s",
+                                                  1e3 * rounds.rows / token_ms, "generate_tokens_per_s",
+                                                  1e3 * rounds.rows / step_ms, "host_ms", step_ms, "kernels",
+                                                  (json_int_t)fr_state_figure(state, "kernels"), "host_nodes",
+                                                  (json_int_t)fr_state_figure(state, "host_nodes"), "arena_bytes",
+                                                  (json_int_t)fr_state_figure(state, "arena_bytes")));
     }
     fr_generator_free(rounds.generator);
     return status;
+}
+
+/* Submits so many requests, numbered from `first`, and steps until all have ended. */
+static fr_status serve_requests(const Session *session, fr_engine *engine, long long first, long long count,
+                                long long *tokens, fr_error *error) {
+    for (long long number = first; number < first + count; number++) {
+        Strings options = sampling_options(&session->arguments, generated_length(&session->arguments), number);
+        int32_t *prompt = invent_prompt(session, number);
+        fr_status status = fr_engine_submit(engine, prompt_length(&session->arguments), prompt, strings_view(&options),
+                                            &(int64_t){0}, error);
+        free(prompt);
+        strings_free(&options);
+        TRY(status);
+    }
+    for (*tokens = 0; count > 0;) {
+        TRY(fr_engine_step(engine, error));
+        for (fr_event event; fr_engine_collect(engine, &event, 1, false); count -= event.ending != FR_GOES_ON) {
+            if (event.token < 0)
+                return fail(error, FR_INVALID_INPUT, "a request ended without a token: the logits hold NaN");
+            ++*tokens;
+        }
+    }
+    return FR_OK;
+}
+
+/* A first batch warms up, and is not timed. */
+static fr_status time_requests(const Session *session, json_t *figures, fr_error *error) {
+    const Arguments *arguments = &session->arguments;
+    long long requests = arguments->requests >= 1 ? (long long)arguments->requests : 1, tokens;
+    long long most = strncmp(fr_device_name(fr_plan_device(session->plan)), "cuda", 4) == 0 ? GPU_BATCH : OTHER_BATCH;
+    long long batch = arguments->batch >= 1 ? (long long)arguments->batch : requests < most ? requests : most;
+    char option[32];
+    (void)snprintf(option, sizeof option, "batch=%lld", batch);
+    fr_engine *engine;
+    TRY(fr_engine_new(session->plan, NULL, (const char *[]){option, "memory_share=0.8", NULL}, &engine, error));
+    fr_status status = serve_requests(session, engine, requests, batch < requests ? batch : requests, &tokens, error);
+    double start = now_ms();
+    if (status == FR_OK && (status = serve_requests(session, engine, 0, requests, &tokens, error)) == FR_OK)
+        json_object_update_new(figures,
+                               json_pack("{sf sI sI}", "output_tokens_per_s", 1e3 * (double)tokens / (now_ms() - start),
+                                         "batch", (json_int_t)fr_engine_figure(engine, "batch"), "preemptions",
+                                         (json_int_t)fr_engine_figure(engine, "preemptions")));
+    fr_engine_free(engine);
+    return status;
+}
+
+fr_status time_generation(const Session *session, double budget_ms, json_t *figures, fr_error *error) {
+    return session->arguments.requests > 0 ? time_requests(session, figures, error)
+                                           : time_rows(session, budget_ms, figures, error);
 }

@@ -14,5 +14,5 @@ fr_status session_invent_step(Session *session, fr_error *error);
 fr_status time_generation(const Session *session, double budget_ms, json_t *figures, fr_error *error);
 
 static inline bool times_generation(const Arguments *arguments) {
-    return arguments->prompt > 0 || arguments->generate > 0;
+    return arguments->prompt > 0 || arguments->generate > 0 || arguments->batch > 0 || arguments->requests > 0;
 }

@@ -230,10 +230,12 @@ fr_status input_invent(const fr_model *model, int index, const Strings *plan_opt
     if (fr_tensor_new(NULL, FR_F32, rank, shape, 0, &noise, error) != FR_OK)
         return fail(error, error->status, "input '%s': %s", port->name, error->message);
     float *values = fr_tensor_data(noise);
-    unsigned short seed[3] = {1, 2, 3};
+    uint64_t state = 1;
     bool is_real = type_is_real(port->type);
-    for (int64_t i = 0, count = fr_tensor_count(noise); i < count; i++)
-        values[i] = is_real ? (float)(2 * erand48(seed) - 1) : 1;
+    for (int64_t i = 0, count = fr_tensor_count(noise); i < count; i++) {
+        state = state * 6364136223846793005u + 1; /* Knuth's linear congruence, whose high bits are good */
+        values[i] = is_real ? (float)(state >> 40) * 0x1p-23f - 1 : 1;
+    }
     fr_status status = fr_tensor_convert(noise, port->type, &inputs[index], error);
     fr_tensor_free(noise);
     return status;

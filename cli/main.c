@@ -1,5 +1,6 @@
 /* The ferrule command: picks a command, and turns its outcome into an exit status. */
 #include "commands.h"
+#include "system.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -48,7 +49,7 @@ static void print_overview(FILE *stream) {
     fputs("Ferrule runs neural networks on GPUs and CPUs.\n\nusage: ferrule COMMAND [MODEL] [FLAGS]\n\n", stream);
     for (int i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
-    fputs("\nThe Python package adds `ferrule chat MODEL`, and models by name as hf:OWNER/NAME[/FILE].\n"
+    fputs("\nThe Python package adds `chat` and `serve`, and models by name as hf:OWNER/NAME[/FILE].\n"
           "\nexamples:\n"
           "  ferrule dump model.onnx\n"
           "  ferrule run model.onnx --inputs x.npz --output y.npz\n"
@@ -106,6 +107,7 @@ static int execute(const Command *command, int count, char **words) {
 }
 
 int main(int count, char **words) {
+    system_begin();
     const char *name = count > 1 ? words[1] : "";
     for (int i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)

@@ -1,13 +1,13 @@
 #include "npz.h"
 
 #include "npy.h"
+#include "system.h"
 
 #include <errno.h>
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define SUFFIX ".npy"
 #define FINDER_FOLDER "__MACOSX/" /* which macOS adds to what it zips */
@@ -76,18 +76,19 @@ static Ending ending_of(const char *path) {
     FILE *file = fopen(path, "rb");
     if (!file)
         return ENDS_OTHERWISE;
-    bool has_tail = fseeko(file, -(off_t)sizeof tail, SEEK_END) == 0 && fread(tail, sizeof tail, 1, file) == 1;
-    bool is_all = ftello(file) == sizeof tail;
+    bool has_tail = fseek(file, -(long)sizeof tail, SEEK_END) == 0 && fread(tail, sizeof tail, 1, file) == 1;
+    bool is_all = ftell(file) == sizeof tail;
     (void)fclose(file);
-    const char *signature = has_tail ? memmem(tail, sizeof tail, record, strlen(record)) : NULL;
-    if (!has_tail || (signature && signature != tail))
+    size_t start = 0, last = sizeof tail - strlen(record);
+    while (has_tail && start <= last && memcmp(tail + start, record, strlen(record)) != 0)
+        start++;
+    if (!has_tail || (start > 0 && start <= last))
         return ENDS_CUT;
     return is_all && memcmp(tail, record, sizeof tail) == 0 ? IS_EMPTY : ENDS_OTHERWISE;
 }
 
 fr_status npz_read(const char *path, Arrays *arrays, fr_error *error) {
-    struct stat file;
-    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
+    if (is_special_file(path))
         return fail(error, FR_INVALID_INPUT, "an npz cannot be read from a pipe: save it as a file");
     Ending ending = ending_of(path);
     unzFile archive = ending == ENDS_OTHERWISE ? unzOpen64(path) : NULL;

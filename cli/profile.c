@@ -1,6 +1,7 @@
 /* ferrule profile */
 #include "commands.h"
 #include "json.h"
+#include "system.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -5,6 +5,7 @@
 #include "inputs.h"
 #include "progress.h"
 #include "pulse.h"
+#include "system.h"
 
 #include <stdlib.h>
 #include <string.h>

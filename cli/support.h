@@ -15,8 +15,14 @@
             return tried_;                                                                                             \
     } while (0)
 
+#if defined(__MINGW32__) && !defined(__clang__)
+#define PRINTF_LIKE(at) __attribute__((format(gnu_printf, at, at + 1)))
+#else
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, at + 1)))
+#endif
+
 /* The old message may be among the arguments. */
-void set_message(fr_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void set_message(fr_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 #define fail(error, code, ...) (set_message(error, __VA_ARGS__), (error)->status = (code))
 #define fail_within(error, context) fail(error, (error)->status, "%s: %s", context, (error)->message)
@@ -24,7 +30,7 @@ void set_message(fr_error *error, const char *format, ...) __attribute__((format
 /* These end the process if memory runs out. */
 void *allocate(size_t count, size_t size); /* zeroed */
 void *reallocate(void *memory, size_t count, size_t size);
-char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *format_text(const char *format, ...) PRINTF_LIKE(1);
 
 /* A list that owns its strings. Unless it is empty, `at` ends with NULL, as options do. */
 typedef struct Strings {
@@ -47,15 +53,8 @@ fr_status read_text_file(const char *path, Bytes *utf8, fr_error *error); /* UTF
 size_t read_start(const char *path, void *bytes, size_t size);            /* nothing of a pipe, which it would use up */
 bool bytes_start_with(const Bytes *bytes, const char *prefix);
 
-bool is_same_file(const char *path, const char *other);
-
-/* Calls `write` with a temporary path, and gives that file its real name only once it is whole. */
-typedef fr_status (*FileWriter)(const char *path, const void *context, fr_error *error);
-fr_status write_whole_file(const char *path, FileWriter write, const void *context, fr_error *error);
-
 /* Names come from files, so control characters are kept from the terminal. */
 void print_plain(FILE *stream, const char *text);
-void printf_plain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void printf_plain(const char *format, ...) PRINTF_LIKE(1);
 
-double now_ms(void);
 double median_of(double *numbers, int count); /* sorts them */

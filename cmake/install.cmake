@@ -17,6 +17,19 @@ install(FILES cmake/ferrule-config.cmake ${PROJECT_BINARY_DIR}/ferrule-config-ve
 
 # The file finds its prefix from its own place, so `cmake --install --prefix` and moving the tree both work.
 file(RELATIVE_PATH pkgconfig_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+if(WIN32)
+  set(private_libraries "-ladvapi32 -lbcrypt")
+else()
+  set(private_libraries "-lm -ldl -pthread")
+endif()
+if(FERRULE_ZLIB)
+  string(PREPEND private_libraries "-lz ")
+endif()
+foreach(archive IN LISTS beside_static)
+  get_filename_component(name ${archive} NAME_WE)
+  string(REGEX REPLACE "^lib" "" name ${name})
+  string(PREPEND private_libraries "-l${name} ")
+endforeach()
 configure_file(cmake/ferrule.pc.in ferrule.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/ferrule.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 

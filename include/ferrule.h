@@ -15,6 +15,8 @@
  * Options are a list of "key=value" strings that ends with NULL; NULL is the empty list. A switch takes "on" or "off".
  * An unknown key is refused, and the last of a repeated key holds unless the key is marked "repeatable".
  *
+ * Paths are UTF-8 on Windows.
+ *
  * The library never prints, aborts or installs a signal handler. */
 #ifndef FERRULE_H
 #define FERRULE_H
@@ -26,7 +28,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define FR_API /* the DLL lists its exports, so that one header serves it and the static library */
+#else
 #define FR_API __attribute__((visibility("default")))
+#endif
 
 /* The most axes that a tensor can have. */
 #define FR_MAX_RANK 8
@@ -96,6 +102,7 @@ typedef struct fr_plan fr_plan;
 typedef struct fr_state fr_state;
 typedef struct fr_stream fr_stream;
 typedef struct fr_generator fr_generator;
+typedef struct fr_engine fr_engine;
 
 FR_API const char *fr_version(void);           /* "MAJOR.MINOR.PATCH" */
 FR_API const char *fr_type_name(fr_type type); /* "f32"; NULL if it is no type */
@@ -292,8 +299,9 @@ FR_API fr_tensor *fr_builder_attribute(fr_builder *builder, const char *name);
  *     device=NAME           as for fr_device_open; "auto" by default
  *     threads=N             on the CPU; by default as many as the process may use
  *     precision=P           compute in f32, tf32, f16 or bf16; by default as saved. Inputs and outputs keep their types
- *     quantize=Q            round float matrices to q4_k_m, q6_k, q8_0, q4_0_int8 or q4_0. All but the last also let a
- * CPU round their other operand to 8 bits keep_f32=NODE         leave this node out of `precision`; repeatable
+ *     quantize=Q            round float matrices to q4_k_m, q6_k, q8_0, q4_0_int8 or q4_0. All but the last also
+ *                           let a CPU round their other operand to 8 bits
+ *     keep_f32=NODE         leave this node out of `precision`; repeatable
  *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
  *     set=SYMBOL=N          fix a symbolic extent; repeatable
  *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable
@@ -461,6 +469,85 @@ FR_API fr_status fr_generator_generate(fr_generator *generator, const char *cons
  * any device, at any precision. A file that is refused changes nothing. */
 FR_API fr_status fr_generator_save(fr_generator *generator, const char *path, fr_error *error);
 FR_API fr_status fr_generator_restore(fr_generator *generator, const char *path, fr_error *error);
+
+/* ---- Many requests at once ----
+ * An engine runs requests as they come, in shared steps, on one paged KV cache (docs/serving.md). One thread at a time
+ * may be in fr_engine_step or fr_engine_run, and any number in the other calls meanwhile, fr_engine_free aside. */
+
+/* `plan` is a decoder's. `draft` is NULL, or that of a smaller model with the same tokens, to guess ahead. Options:
+ *
+ *     batch=N            the most requests that run at once, while others wait; 16 by default
+ *     chunk=N            the most tokens in one step; by default what suits the device
+ *     cache_tokens=N     the room in the KV cache, and at least one context; by default the context for each of the
+ * batch memory_share=X     make that less, if it would take more than this share of the device's free memory
+ *     share_prefixes=SWITCH   a prompt takes over what another that begins alike has computed; on by default
+ *     drafts=N           guess up to 15 tokens ahead: 4 by default with a draft model, and without one none, or else
+ *                        from the request's own tokens. The model checks each guess, so they change no token */
+FR_API fr_status fr_engine_new(const fr_plan *plan, const fr_plan *draft, const char *const *options,
+                               fr_engine **engine, fr_error *error);
+FR_API void fr_engine_free(fr_engine *engine);
+
+/* Queues a prompt, and stores the request's number, which is above 0 and never used again. The engine holds up to
+ * 65,536. It takes the options of fr_generator_generate, draws as that does for row 0, and also takes:
+ *
+ *     presence_penalty=X    is taken from the logit of each token that the request has drawn
+ *     frequency_penalty=X   likewise, for each time that it has
+ *     bias=TOKEN=X          is added to that token's logit; repeatable
+ *     logprobs=SWITCH       give each event its log-probabilities
+ *     masked=SWITCH         each draw waits for fr_engine_allow */
+FR_API fr_status fr_engine_submit(fr_engine *engine, int64_t count, const int32_t *tokens, const char *const *options,
+                                  int64_t *request, fr_error *error);
+
+/* Says which tokens a masked request may draw next: token t is bit t % 8 of byte t / 8. Call it after submitting, and
+ * after each token. It does nothing for any other request. */
+FR_API fr_status fr_engine_allow(fr_engine *engine, int64_t request, const uint8_t *mask, size_t size, fr_error *error);
+FR_API void fr_engine_cancel(fr_engine *engine, int64_t request); /* ends it at the next step, unless it has ended */
+
+/* Runs one step, if any request can go on. After a failure the engine is usable: the step is tried again, and if that
+ * fails too, it costs the newest request. FR_DEVICE_LOST ends them all. */
+FR_API fr_status fr_engine_step(fr_engine *engine, fr_error *error);
+
+/* Steps, and sleeps while there is no work, until fr_engine_stop or FR_DEVICE_LOST. */
+FR_API fr_status fr_engine_run(fr_engine *engine, fr_error *error);
+FR_API void fr_engine_stop(fr_engine *engine); /* for good: it also ends every wait in fr_engine_collect */
+
+typedef enum fr_ending {
+    FR_GOES_ON = 0,
+    FR_ENDS_AT_STOP = 1,       /* the token is a stop token */
+    FR_ENDS_AT_LIMIT = 2,      /* max_tokens */
+    FR_ENDS_AT_CONTEXT = 3,    /* the context is full */
+    FR_ENDS_WITHOUT_TOKEN = 4, /* the logits hold NaN, or every token is masked or biased away */
+    FR_ENDS_CANCELLED = 5,
+    FR_ENDS_FAILED = 6 /* fr_engine_failure has the cause */
+} fr_ending;
+
+#define FR_MOST_BEST 20
+
+/* A request's events come in order, and exactly the last has an ending. */
+typedef struct fr_event {
+    int64_t request;
+    int32_t token; /* -1 if it ends without one */
+    fr_ending ending;
+    int32_t cached_tokens; /* of the prompt, which another request had computed */
+    /* With `logprobs`: the token's and the likeliest tokens' under the model alone, before any option of the draw. */
+    float logprob;
+    int32_t best_count, best_tokens[FR_MOST_BEST];
+    float best_logprobs[FR_MOST_BEST];
+} fr_event;
+
+/* Takes up to `room` of the oldest events, and returns how many. With `wait`, that is 0 only after fr_engine_stop. */
+FR_API int fr_engine_collect(fr_engine *engine, fr_event *events, int room, int wait);
+FR_API fr_status fr_engine_failure(fr_engine *engine, fr_error *error); /* of the last step that failed, or FR_OK */
+
+/* A count as of the last step, or -1 if there is none of that name:
+ *
+ *     running, waiting    requests that hold part of the KV cache, and the others
+ *     batch               as given, unless memory_share made it less
+ *     steps, preemptions  so far. A preempted request gave up its pages to older ones, and is computed again
+ *     guessed, accepted   tokens, so far
+ *     cache_tokens        the room; cache_free_tokens hold nothing, and cache_live_tokens are those of running requests
+ */
+FR_API double fr_engine_figure(fr_engine *engine, const char *name);
 
 /* ---- Reports ----
  * Each stores a JSON object. docs/reports.md gives the keys, to which later releases may add. */

@@ -7,7 +7,7 @@ target_link_libraries(ferrule_python PRIVATE ferrule_static Python::Module Pytho
 set_target_properties(ferrule_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
 ferrule_find_nvidia_wheels(ferrule_python ..)
 
-file(GLOB_RECURSE modules RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule CONFIGURE_DEPENDS ferrule/*.py ferrule/*.pyi)
+file(GLOB_RECURSE modules RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule CONFIGURE_DEPENDS ferrule/*.py ferrule/*.pyi ferrule/*.html ferrule/*.js)
 foreach(module IN LISTS modules)
   add_custom_command(
     OUTPUT ${package}/${module}
@@ -18,6 +18,9 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS ferrule_python DESTINATION ferrule COMPONENT wheel)
+  if(FERRULE_NOTICES) # a folder of those of the libraries that are linked in
+    install(DIRECTORY ${FERRULE_NOTICES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT wheel)
+  endif()
   if(TARGET ferrule)
     install(TARGETS ferrule DESTINATION ferrule/bin COMPONENT wheel)
   endif()

@@ -12,6 +12,11 @@ debian_packages() {
         libjansson-dev libstb-dev libcmocka-dev opencl-c-headers ;;
     test) echo git ocl-icd-libopencl1 pocl-opencl-icd && sed 's/#.*//' tests/**/packages.txt /dev/null ;;
     fuzz) echo clang-14 libclang-rt-14-dev llvm-14 ;;
+    wasm) echo chromium ;;
+    windows) echo dpkg-dev gcc-mingw-w64-x86-64-win32 wine wine64 ;;
+    armv7) echo dpkg-dev gcc-arm-linux-gnueabihf libc6-dev-armhf-cross qemu-user ;;
+    arm64) echo dpkg-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    musl | wheel) echo dpkg-dev binutils-aarch64-linux-gnu binutils-x86-64-linux-gnu libc6-arm64-cross qemu-user ;;
     lint) echo git clang-format-14 clang-tidy-14 shellcheck ;;
     esac
 }
@@ -43,6 +48,18 @@ install_python_group() {
     cp pyproject.toml "$stamp"
 }
 
+# use_program NAME PACKAGE: the one on the PATH, or else conda-forge's, in build/programs. It fails without micromamba.
+use_program() {
+    local own=$PWD/build/programs/$1
+    command -v "$1" >/dev/null && return
+    if [[ ! -x $own/bin/$1 ]]; then
+        command -v micromamba >/dev/null || return
+        step "Installing $2"
+        micromamba create --yes --quiet --prefix "$own" --channel conda-forge "$2" || return
+    fi
+    PATH=$own/bin:$PATH
+}
+
 # With NVIDIA's driver but no toolkit, the headers and libraries come from NVIDIA's wheels.
 needs_cuda_wheels() {
     command -v nvidia-smi >/dev/null && [[ ! -f "${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h" ]]
@@ -55,7 +72,7 @@ setup() {
     done
     install_debian_packages "${packages[@]}"
     for job in "$@"; do
-        [[ $job == fuzz ]] || install_python_group "$job"
+        ! grep -q "^$job = " <(sed -n '/^\[dependency-groups/,/^\[tool/p' pyproject.toml) || install_python_group "$job"
     done
     if needs_cuda_wheels; then
         install_python_group cuda

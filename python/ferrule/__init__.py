@@ -5,6 +5,8 @@ outputs = plan.run({"input": array})
 """
 
 from ._chat_format import ChatFormat
+from ._encoder_decoder import EncoderDecoder
+from ._engine import Engine, Event
 from ._errors import (
     ArgumentError,
     CancelledError,
@@ -44,7 +46,10 @@ __all__ = [
     "ChatFormat",
     "DeviceError",
     "DeviceUnavailableError",
+    "EncoderDecoder",
+    "Engine",
     "Error",
+    "Event",
     "ExecutionMode",
     "FileError",
     "Generator",

@@ -1,4 +1,4 @@
-"""The ferrule command. Text and downloads are Python's; the rest goes to the C program that the package carries."""
+"""The ferrule command. Text, serving and downloads are Python's; the rest goes to the package's C program."""
 
 import os
 import signal
@@ -21,6 +21,10 @@ def main() -> None:
     try:
         if words[:1] == ["chat"]:
             _chat.main(words[1:])
+        elif words[:1] == ["serve"]:
+            from ._serve import command
+
+            command.main(words[1:])
         else:
             _hand_over(words)
     except Error as error:
@@ -28,7 +32,10 @@ def main() -> None:
         is_failure = isinstance(error, DeviceError | DeviceUnavailableError | OutOfMemoryError)
         sys.exit(2 if isinstance(error, ArgumentError) else 4 if is_failure else 3)
     except ModuleNotFoundError as error:
-        print(f"ferrule: this needs the package {error.name}, which Ferrule's extra `text` installs", file=sys.stderr)
+        extra = "serve" if words[:1] == ["serve"] else "text"
+        print(
+            f"ferrule: this needs the package {error.name}, which Ferrule's extra `{extra}` installs", file=sys.stderr
+        )
         sys.exit(2)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)

@@ -101,6 +101,22 @@ def _converse(conversation: Conversation, most: int | None, sampling: dict[str, 
             return
 
 
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", metavar="NAME")
+    parser.add_argument("--threads", type=int, metavar="N")
+    parser.add_argument("--precision", metavar="P", help="f32, f16 or bf16")
+    parser.add_argument("--quantize", metavar="Q", help="round float matrices to q4_k_m, q6_k, q8_0 or q4_0")
+    parser.add_argument("--tokenizer", metavar="SOURCE", help="a folder or hf:OWNER/NAME, in place of the model's own")
+    parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="any other option of a plan")
+
+
+def plan_arguments(given: argparse.Namespace) -> dict[str, Any]:
+    others: dict[str, list[str]] = {}
+    for key, _, value in (option.partition("=") for option in given.option):
+        others.setdefault(key, []).append(value)
+    return {name: getattr(given, name) for name in ("device", "threads", "precision", "quantize")} | others
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ferrule chat",
@@ -113,11 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, kind in _SAMPLING_FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="X", help="default: the model's own")
     parser.add_argument("--seed", type=int, metavar="N", help="default: a new one")
-    parser.add_argument("--device", default="auto", metavar="NAME")
-    parser.add_argument("--threads", type=int, metavar="N")
-    parser.add_argument("--precision", metavar="P", help="f32, f16 or bf16")
-    parser.add_argument("--quantize", metavar="Q", help="round float matrices to q4_k_m, q6_k, q8_0 or q4_0")
-    parser.add_argument("--tokenizer", metavar="SOURCE", help="a folder or hf:OWNER/NAME, in place of the model's own")
+    add_model_flags(parser)
     return parser
 
 
@@ -125,13 +137,7 @@ def main(words: list[str]) -> None:
     given = _parser().parse_args(words)
     model, shows = load(given.model), sys.stderr.isatty()
     chat, decoder = ChatFormat(given.tokenizer or model), model.decoder(given.context)
-    plan = decoder.prepare(
-        given.device,
-        threads=given.threads,
-        precision=given.precision,
-        quantize=given.quantize,
-        progress=_show_progress if shows else None,
-    )
+    plan = decoder.prepare(**plan_arguments(given), progress=_show_progress if shows else None)
     print("\r\033[K" * shows, end="", file=sys.stderr)
     if chat.template is None:
         _note("the model has no chat template, so it continues your text")

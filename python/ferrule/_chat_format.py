@@ -48,15 +48,16 @@ def _refuse(message: str) -> NoReturn:
     raise InputError(f"the chat template refuses the conversation: {message}")
 
 
-def _files_beside(path: Path) -> dict[str, str]:
+def text_folder(path: Path) -> Path | None:
     """An export often lies in a folder below its tokenizer."""
     first = path if path.is_dir() else path.parent
-    for folder in (first, first.parent):
-        if (folder / "tokenizer.json").exists():
-            return {
-                name: (folder / name).read_text("utf-8-sig") for name in _hub.TEXT_FILES if (folder / name).exists()
-            }
-    raise FileError(f"{path} has no tokenizer, and no tokenizer.json lies beside it")
+    return next((folder for folder in (first, first.parent) if (folder / "tokenizer.json").exists()), None)
+
+
+def _files_beside(path: Path) -> dict[str, str]:
+    if (folder := text_folder(path)) is None:
+        raise FileError(f"{path} has no tokenizer, and no tokenizer.json lies beside it")
+    return {name: (folder / name).read_text("utf-8-sig") for name in _hub.TEXT_FILES if (folder / name).exists()}
 
 
 class ChatFormat:
@@ -194,4 +195,4 @@ class ChatFormat:
             text = self._compiled.render(self._marks | given)
         except (TemplateError, TypeError, OverflowError) as error:
             raise ModelError(f"the model's chat template failed: {error}") from error
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        return list(self.tokenizer.encode_batch([text], add_special_tokens=False)[0].ids)  # lets other threads run

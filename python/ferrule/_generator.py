@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from ._native import GeneratorHandle
 
 
+def packed_tokens(tokens: Iterable[int]) -> bytes:
+    try:
+        return array("i", iter(tokens)).tobytes()
+    except OverflowError:
+        raise InputError("a token is outside the vocabulary") from None
+
+
 class Generator:
     """Sequences of tokens, called rows, with their caches. `Plan.generator` makes one.
 
@@ -36,10 +43,7 @@ class Generator:
 
     def append(self, tokens: Iterable[int], row: int = 0) -> None:
         """Adds tokens, which are run when they are first needed. Past the context it adds none: `LimitError`."""
-        try:
-            packed = array("i", iter(tokens)).tobytes()
-        except OverflowError:
-            raise InputError("a token is outside the vocabulary") from None
+        packed = packed_tokens(tokens)
         with self._lock:
             _native.generator_append(self._handle, row, packed)
 

@@ -1,7 +1,9 @@
 """Models by name: hf:OWNER/NAME, or hf:OWNER/NAME/FILE."""
 
+import contextlib
 import glob
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._errors import ArgumentError, FileError
@@ -22,6 +24,7 @@ _CHECKPOINT_FILES = (
     "model-*-of-*.safetensors",
     "model.safetensors-*-of-*.safetensors",
 )
+_POOLING_FILES = ("modules.json", "*_Pooling/config.json", "sentence_bert_config.json")
 _PART = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf$)")
 
 
@@ -50,23 +53,37 @@ def _download(repository: str, file: str, weights: bool) -> Path:
             return folder
         file = _choose(repository, huggingface_hub.list_repo_files(repository))
     own = glob.escape(file)
-    wanted = [_PART.sub("-*", own), f"{own}_data*", f"{own}.data", *TEXT_FILES]
+    wanted = [_PART.sub("-*", own), f"{own}_data*", f"{own}.data", *TEXT_FILES, *_POOLING_FILES]
     path = Path(huggingface_hub.snapshot_download(repository, allow_patterns=wanted), file)
     if not path.exists():
         raise FileError(f"{repository} has no file {file}")
     return path
 
 
-def fetch(name: str, *, weights: bool = True) -> str:
-    """Its path in huggingface_hub's cache, downloaded if need be. That library reads HF_TOKEN and HF_HUB_OFFLINE."""
+@contextlib.contextmanager
+def _reaching(name: str) -> Iterator[tuple[str, str]]:
+    """Gives the repository, and the file or nothing."""
     parts = name.removeprefix(PREFIX).split("/")
     if len(parts) < 2 or any(part in ("", ".", "..") for part in parts):
         raise ArgumentError(f"expected hf:OWNER/NAME or hf:OWNER/NAME/FILE, not {name!r}")
     try:
-        return str(_download("/".join(parts[:2]), "/".join(parts[2:]), weights))
+        yield "/".join(parts[:2]), "/".join(parts[2:])
     except ImportError as error:
         raise FileError(f"{name} needs the package huggingface_hub, which Ferrule's extra `text` installs") from error
     except (ArgumentError, FileError):
         raise
     except Exception as error:  # its network errors have no common base
         raise FileError(f"cannot fetch {name}: {error}") from error
+
+
+def fetch(name: str, *, weights: bool = True) -> str:
+    """Its path in huggingface_hub's cache, downloaded if need be. That library reads HF_TOKEN and HF_HUB_OFFLINE."""
+    with _reaching(name) as (repository, file):
+        return str(_download(repository, file, weights))
+
+
+def list_files(name: str) -> list[str]:
+    with _reaching(name) as (repository, _):
+        import huggingface_hub
+
+        return huggingface_hub.list_repo_files(repository)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._engine import Engine
 from ._generator import Generator
 from ._options import encode_options
 from ._ports import Port
@@ -99,6 +100,38 @@ class Plan:
         """
         handle = _native.new_generator(self._handle, encode_options(batch=batch, chunk=chunk))
         return Generator(handle, batch, self.device)
+
+    def engine(
+        self,
+        batch: int | None = None,
+        *,
+        chunk: int | None = None,
+        cache_tokens: int | None = None,
+        memory_share: float | None = None,
+        share_prefixes: bool = True,
+        draft: Plan | None = None,
+        drafts: int | None = None,
+    ) -> Engine:
+        """A new engine, for many requests at once, if the model is a decoder.
+
+        Args:
+            batch: The most requests that run at once, while others wait; 16 by default.
+            chunk: The most tokens in one step.
+            cache_tokens: The room in the KV cache; by default the context for each of the batch.
+            memory_share: Make that less, if it would take more than this share of the device's free memory.
+            share_prefixes: A prompt takes over what another that begins alike has computed.
+            draft: The plan of a smaller decoder with the same tokens, to guess ahead. Guesses change no token.
+            drafts: How many tokens to guess: 4 by default with `draft`. Without it, from the request's own tokens.
+        """
+        options = encode_options(
+            batch=batch,
+            chunk=chunk,
+            cache_tokens=cache_tokens,
+            memory_share=memory_share,
+            share_prefixes=share_prefixes,
+            drafts=drafts,
+        )
+        return Engine(_native.new_engine(self._handle, draft._handle if draft else None, options), self.device)
 
     def trim(self) -> None:
         """Gives back the working memory of `run`."""

@@ -33,20 +33,40 @@ def _stop_token(tokenizer: Tokenizer, stop: int | str) -> int:
     return int(token)
 
 
+class Detokenizer:
+    """The text of tokens as they come, in whole characters. Of the special tokens, only `marks` are spelt out."""
+
+    def __init__(self, tokenizer: Tokenizer, prompt: list[int], marks: Collection[int] = ()) -> None:
+        self._tokenizer, self._marks = tokenizer, marks
+        self._begin(prompt)
+
+    def _begin(self, before: list[int]) -> None:
+        self._window = before[-_LOOK_BEHIND:]
+        self._told = len(self._tokenizer.decode(self._window))
+
+    def _untold(self, is_all: bool) -> str:
+        text: str = self._tokenizer.decode(self._window)[self._told :]
+        if text.endswith(_UNFINISHED) and not is_all:
+            return ""
+        if text:
+            self._begin(self._window)
+        return text
+
+    def add(self, tokens: Iterable[int], ends: bool = False) -> str:
+        text = ""
+        for token in tokens:
+            if token in self._marks:
+                text += self._untold(True) + str(self._tokenizer.id_to_token(token))
+                self._begin([])
+            else:
+                self._window.append(token)
+        return text + self._untold(ends)
+
+
 def as_text(tokenizer: Tokenizer, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
-    window, told = prompt[-_LOOK_BEHIND:], min(len(prompt), _LOOK_BEHIND)
-
-    def untold() -> str:
-        return str(tokenizer.decode(window)[len(tokenizer.decode(window[:told])) :])
-
-    for token in tokens:
-        window.append(token)
-        if (piece := untold()) and not piece.endswith(_UNFINISHED):
-            yield piece
-            window = window[-_LOOK_BEHIND:]
-            told = len(window)
-    if piece := untold():
-        yield piece
+    text = Detokenizer(tokenizer, prompt)
+    yield from filter(None, (text.add([token]) for token in tokens))
+    yield from filter(None, [text.add([], ends=True)])
 
 
 def new_tokens(generator: Generator, most: int, stops: Collection[int], **sampling: Any) -> Iterator[int]:

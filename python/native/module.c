@@ -77,9 +77,9 @@ const fr_tensor **borrow_tensors(PyObject *tuple_of_capsules) {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ferrule._native", .m_size = -1};
 
 PyMODINIT_FUNC PyInit__native(void) {
-    PyMethodDef *const tables[] = {model_functions,     saving_functions, stream_functions,
-                                   generator_functions, run_functions,    tensor_functions,
-                                   array_functions,     dlpack_functions, operator_functions};
+    PyMethodDef *const tables[] = {model_functions,  saving_functions,  stream_functions, generator_functions,
+                                   engine_functions, run_functions,     tensor_functions, array_functions,
+                                   dlpack_functions, operator_functions};
     PyObject *module = arrays_import() && interrupts_init() ? PyModule_Create(&definition) : NULL;
     bool is_whole = module && PyModule_AddStringConstant(module, "version", fr_version()) == 0;
     for (size_t i = 0; is_whole && i < sizeof tables / sizeof(PyMethodDef *); i++)

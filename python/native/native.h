@@ -20,8 +20,8 @@
 /* Each file's functions, for the module. _native.pyi gives their signatures. */
 #define FUNCTION(name, convention)                                                                                     \
     { #name, (PyCFunction)(void (*)(void))(name), convention, NULL }
-extern PyMethodDef model_functions[], saving_functions[], stream_functions[], generator_functions[], run_functions[],
-    tensor_functions[], array_functions[], dlpack_functions[], operator_functions[];
+extern PyMethodDef model_functions[], saving_functions[], stream_functions[], generator_functions[], engine_functions[],
+    run_functions[], tensor_functions[], array_functions[], dlpack_functions[], operator_functions[];
 
 /* Raises the package's exception for the status. Returns NULL. */
 PyObject *raise_error(const fr_error *error);

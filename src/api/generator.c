@@ -1,10 +1,9 @@
 /* Decoders, and generator handles. */
 #include "generate/generator.h"
 
+#include "api/goal.h"
 #include "api/plan_request.h"
 #include "generate/recognize/decoder.h"
-
-#include <math.h>
 
 struct fr_generator {
     fr_state *state;
@@ -126,68 +125,17 @@ fr_status fr_generator_logits(fr_generator *generator, fr_tensor **logits, fr_er
     return api_tensor_adopt(&core, NULL, logits, error);
 }
 
-typedef struct GenerateSettings {
-    int64_t max_tokens, top_k, seed;
-    double temperature, top_p, min_p, repetition_penalty;
-    TextList stop;
-} GenerateSettings;
-
-static const Option generate_options[] = {
-    OPTION(GenerateSettings, max_tokens, OPTION_COUNT),
-    OPTION(GenerateSettings, temperature, OPTION_REAL),
-    OPTION(GenerateSettings, top_k, OPTION_COUNT),
-    OPTION(GenerateSettings, top_p, OPTION_REAL),
-    OPTION(GenerateSettings, min_p, OPTION_REAL),
-    OPTION(GenerateSettings, repetition_penalty, OPTION_REAL),
-    OPTION(GenerateSettings, seed, OPTION_COUNT),
-    OPTION(GenerateSettings, stop, OPTION_LIST),
-    {0},
-};
-
-static fr_status read_generation(const GenerateSettings *settings, Pool *pool, Generation *generation,
-                                 fr_error *error) {
-    if (!(settings->temperature >= 0 && isfinite(settings->temperature)))
-        return fail(error, FR_INVALID_ARGUMENT, "option 'temperature' must be 0 or more");
-    if (!(settings->top_p > 0 && settings->top_p <= 1))
-        return fail(error, FR_INVALID_ARGUMENT, "option 'top_p' must be above 0, and at most 1");
-    if (!(settings->min_p >= 0 && settings->min_p <= 1))
-        return fail(error, FR_INVALID_ARGUMENT, "option 'min_p' must be from 0 to 1");
-    if (!(settings->repetition_penalty > 0 && isfinite(settings->repetition_penalty)))
-        return fail(error, FR_INVALID_ARGUMENT, "option 'repetition_penalty' must be above 0");
-    int64_t *stops = POOL_ARRAY(pool, int64_t, settings->stop.count);
-    if (!stops)
-        return fail_memory(error);
-    for (int i = 0; i < settings->stop.count; i++) {
-        const char *text = settings->stop.at[i];
-        if (!read_count(&text, &stops[i]) || *text)
-            return fail(error, FR_INVALID_ARGUMENT, "option 'stop' takes a token, not '%s'", settings->stop.at[i]);
-    }
-    generation->goal = (Goal){.sampling = {.temperature = settings->temperature,
-                                           .top_p = settings->top_p,
-                                           .min_p = settings->min_p,
-                                           .top_k = settings->top_k,
-                                           .seed = (uint64_t)settings->seed,
-                                           .repetition_penalty = settings->repetition_penalty},
-                              .max_tokens = settings->max_tokens,
-                              .stops = stops,
-                              .stop_count = settings->stop.count};
-    return FR_OK;
-}
-
 fr_status fr_generator_generate(fr_generator *generator, const char *const *options,
                                 int (*on_token)(void *context, int row, int32_t token), void *context,
                                 fr_error *error) {
     ENTER();
     REQUIRE(generator);
-    GenerateSettings settings = {.max_tokens = INT64_MAX, .top_p = 1, .repetition_penalty = 1};
     Generation generation = {.on_token = on_token, .context = context};
     Pool pool = {0};
-    fr_status status = options_read(options, generate_options, &settings, error);
-    if (status == FR_OK)
-        status = read_generation(&settings, &pool, &generation, error);
+    fr_status status =
+        read_goal(options, false, generator->core->scheduler.cache.facts.vocabulary, &pool, &generation.goal, error);
     if (status == FR_OK)
         status = generator_generate(generator->core, &generation, error);
-    options_free(generate_options, &settings);
     pool_free(&pool);
     return status;
 }

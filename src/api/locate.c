@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #ifdef FERRULE_HAS_ARCHIVES
+#include "base/os/file.h"
 #include "formats/archives/gzip.h"
 #include "formats/archives/limits.h"
 #include "formats/archives/tar.h"
@@ -69,8 +70,7 @@ typedef struct Search {
 
 /* With or without an archive's suffix after it. */
 static bool has_suffix(const char *path, const char *const *suffixes) {
-    const char *slash = strrchr(path, '/');
-    for (const char *dot = slash ? slash : path; (dot = strchr(dot, '.')); dot++)
+    for (const char *dot = path + path_folder_length(path); (dot = strchr(dot, '.')); dot++)
         for (const char *const *suffix = suffixes; *suffix; suffix++)
             if (starts_ignoring_case(dot, *suffix) && strchr(".", dot[strlen(*suffix)]))
                 return true;
@@ -83,8 +83,8 @@ static Likeness likeness_of(const LoadRequest *file) {
     bool is_archive = is_packed(file->bytes) && has_suffix(file->path, archives);
     const char *last = strrchr(file->path, '.');
     bool is_pointer = blob_is_pointer(blob_of(file->bytes)) && last && has_suffix(last, models);
-    const char *slash = strrchr(file->path, '/');
-    if (name_part(file->path, ".gguf").number > 1 || starts_ignoring_case(slash ? slash + 1 : file->path, "mmproj"))
+    const char *name = file->path + path_folder_length(file->path);
+    if (name_part(file->path, ".gguf").number > 1 || starts_ignoring_case(name, "mmproj"))
         return UNLIKE; /* these go with another file */
     if (is_pointer || is_archive || format_of(file))
         return has_suffix(file->path, models) ? HAS_NAME : is_archive ? IS_ARCHIVE : HAS_CONTENTS;

@@ -6,7 +6,11 @@
 #include <stdarg.h>
 #include <stdbool.h>
 
+#if defined(__MINGW32__) && !defined(__clang__) /* where `printf` names the system's own, which is older than C99 */
+#define PRINTF_LIKE(format_index) __attribute__((format(gnu_printf, format_index, format_index + 1)))
+#else
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#endif
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 #define TRY(call)                                                                                                      \

@@ -40,6 +40,10 @@ void *memory_aligned(size_t bytes) {
     return bytes > PTRDIFF_MAX / 2 ? NULL : pages_allocate(bytes ? bytes : 1, MEMORY_ALIGNMENT);
 }
 
+void memory_free_aligned(void *memory) {
+    pages_free(memory);
+}
+
 char *memory_copy_text(const char *text) {
     size_t size = strlen(text) + 1;
     char *copy = memory_zeroed(size, 1);

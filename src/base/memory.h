@@ -10,9 +10,11 @@
 /* Each returns NULL only on failure, which includes a size that overflows. */
 void *memory_zeroed(size_t count, size_t size);
 void *memory_resize(void *memory, size_t count, size_t size);
-void *memory_aligned(size_t bytes); /* not zeroed; large blocks ask for huge pages */
 char *memory_copy_text(const char *text);
 void memory_free(void *memory);
+
+void *memory_aligned(size_t bytes); /* not zeroed; large blocks ask for huge pages */
+void memory_free_aligned(void *memory);
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed((size_t)(count), sizeof(type)))

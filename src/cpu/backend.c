@@ -1,4 +1,5 @@
 /* The back-end table. What no CpuOp supports is expanded into ops that one does, or left to the reference loops. */
+#include "base/os/processor.h"
 #include "cpu/cpu.h"
 #include "cpu/ops/ops.h"
 

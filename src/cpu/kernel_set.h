@@ -223,7 +223,7 @@ typedef struct Kernels {
 
 typedef struct KernelSet {
     const char *name;
-    bool (*runs_here)(void);
+    unsigned needs; /* ProcessorFeatures */
     const Kernels *kernels;
     const Multiplier *quads, *bf16; /* NULL without the instructions */
 } KernelSet;
@@ -231,5 +231,5 @@ typedef struct KernelSet {
 /* Those that this processor runs, best first; NULL past the last. */
 const KernelSet *kernel_set_at(int index);
 
-extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels;
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels, simd128_kernels;
 extern const Multiplier avx512_quads, avx512_bf16, neon_quads;

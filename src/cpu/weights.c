@@ -2,6 +2,7 @@
  *
  * The new ones go into one block in the order of their use. So small ones get huge pages too, and a product that
  * fetches ahead past its own weights fetches those of the next. */
+#include "base/os/processor.h"
 #include "cpu/codes.h"
 #include "ops/linear.h"
 

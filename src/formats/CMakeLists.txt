@@ -1,5 +1,5 @@
 option(FERRULE_NNEF "Load and save NNEF models" ON)
-option(FERRULE_ARCHIVES "Load models from tar, gzip and zip files, with zlib; NNEF needs it" ${FERRULE_NNEF})
+option(FERRULE_ARCHIVES "Load models from tar, gzip and zip files; NNEF needs it" ${FERRULE_NNEF})
 if(FERRULE_NNEF)
   set(FERRULE_ARCHIVES ON)
 endif()

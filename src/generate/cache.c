@@ -51,13 +51,13 @@ Tensor cache_unit(const Cache *cache, int slot, int32_t unit) {
     return one;
 }
 
-static fr_status finish(const Cache *cache, fr_error *error) {
+fr_status cache_finish(const Cache *cache, fr_error *error) {
     Stream *stream = state_stream(cache->state);
     return stream->device->backend->on_host ? FR_OK : stream->device->backend->finish(stream, error);
 }
 
 fr_status cache_copy(Cache *to, const Cache *from, fr_error *error) {
-    TRY(finish(from, error));
+    TRY(cache_finish(from, error));
     for (int slot = 0; slot < from->graph->slots.count; slot++) {
         const UnitPool *pool = &from->pools[decoder_slot_kind(from->graph, slot)];
         int32_t used = pool->count;
@@ -73,7 +73,7 @@ fr_status cache_copy(Cache *to, const Cache *from, fr_error *error) {
         memcpy(to->pools[kind].references, from->pools[kind].references, bytes);
         memcpy(to->pools[kind].free, from->pools[kind].free, bytes);
     }
-    return finish(to, error);
+    return cache_finish(to, error);
 }
 
 static int32_t take(UnitPool *pool) {

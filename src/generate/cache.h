@@ -33,6 +33,7 @@ typedef struct Holding {
 fr_status cache_open(Cache *cache, State *state, Graph *graph, fr_error *error);
 fr_status cache_allocate(Cache *cache, const int64_t counts[SLOT_KINDS], fr_error *error);
 void cache_close(Cache *cache);
+fr_status cache_finish(const Cache *cache, fr_error *error);         /* waits for its stream */
 fr_status cache_copy(Cache *to, const Cache *from, fr_error *error); /* of the same counts */
 
 /* Whether a holding can only go back to where a checkpoint was taken. */

@@ -147,6 +147,8 @@ static bool has_room_for_prompt(Planner *p, const Sequence *s) {
 
 static fr_status add_turn(Planner *p, Sequence *s, int64_t later, fr_error *error) {
     bool is_new = s->held.cached == 0;
+    if (!VECTOR_RESERVE(&p->step->turns, p->step->turns.count + 1)) /* before it shares what this step is to write */
+        return fail_memory(error);
     TRY(prepare(p, s, error));
     Turn turn = cut_turn(p, s, max_i64(p->budget - later, 1));
     if ((is_new && !has_room_for_prompt(p, s)) || !make_room(p, s, turn.first + turn.count, !is_new || !p->started)) {
@@ -155,8 +157,8 @@ static fr_status add_turn(Planner *p, Sequence *s, int64_t later, fr_error *erro
             holding_clear(p->cache, &s->held);
         return FR_OK;
     }
-    if (!VECTOR_PUSH(&p->step->turns, turn))
-        return fail_memory(error);
+    turn.is_first = is_new;
+    p->step->turns.at[p->step->turns.count++] = turn;
     holding_extend(p->cache, &s->held, turn.first + turn.count);
     s->has_started = true;
     p->budget -= turn.count;

@@ -4,6 +4,8 @@
 #include "generate/generator.h"
 
 #include <string.h>
+
+#ifdef FERRULE_HAS_ZLIB
 #include <zlib.h>
 
 #define MAGIC "FRLSTATE"
@@ -264,3 +266,13 @@ fr_status generator_restore(Generator *g, const char *path, fr_error *error) {
     file_unmap(&file);
     return status == FR_OK ? FR_OK : error_context(error, "cannot restore %s", path);
 }
+#else
+fr_status generator_save(Generator *g, const char *path, fr_error *error) {
+    (void)g, (void)path;
+    return fail(error, FR_UNSUPPORTED, "this build was made without zlib, which a saved state needs for its checksum");
+}
+
+fr_status generator_restore(Generator *g, const char *path, fr_error *error) {
+    return generator_save(g, path, error);
+}
+#endif

@@ -9,15 +9,22 @@
 enum { GPU_CHUNK = 2048, HOST_CHUNK = 512, MOST_IDLE = 256 };
 
 /* A window's pages are held twice where there is a checkpoint, and a cell too. */
-static void count_units(const Scheduler *scheduler, int64_t counts[SLOT_KINDS]) {
-    const SchedulerOptions *options = &scheduler->options;
-    const DecoderFacts *facts = &scheduler->cache.facts;
+static void count_units(const DecoderFacts *facts, const SchedulerOptions *options, int64_t counts[SLOT_KINDS]) {
     int64_t each = ceil_div(facts->context, PAGE_TOKENS), window = ceil_div(facts->window, PAGE_TOKENS) + 3;
     counts[SLOT_PAGES] =
         options->positions ? max_i64(ceil_div(options->positions, PAGE_TOKENS), each) : each * options->sequences;
     counts[SLOT_WINDOW_PAGES] =
         min_i64(counts[SLOT_PAGES], 2 * window * options->sequences + ceil_div(options->chunk, PAGE_TOKENS));
     counts[SLOT_CELLS] = 2 * options->sequences;
+}
+
+double scheduler_cache_bytes(const DecoderFacts *facts, const SchedulerOptions *options) {
+    int64_t counts[SLOT_KINDS];
+    double bytes = 0;
+    count_units(facts, options, counts);
+    for (int kind = 0; kind < SLOT_KINDS; kind++)
+        bytes += (double)counts[kind] * (double)facts->bytes[kind];
+    return bytes;
 }
 
 fr_status scheduler_open(Scheduler *scheduler, Plan *plan, State *state, const SchedulerOptions *given,
@@ -42,7 +49,7 @@ fr_status scheduler_open(Scheduler *scheduler, Plan *plan, State *state, const S
         clamp_i64(options->chunk, options->sequences, min_i64(options->sequences * facts->context, 1 << 20));
     int64_t counts[SLOT_KINDS],
         picks = step_padded(min_i64(options->sequences * (1 + options->drafts), options->chunk));
-    count_units(scheduler, counts);
+    count_units(facts, options, counts);
     TRY(cache_allocate(&scheduler->cache, counts, error));
     TRY(step_allocate(scheduler, picks, error));
     return sampler_open(&scheduler->sampler, &scheduler->cache, picks, error);
@@ -68,7 +75,7 @@ void scheduler_close(Scheduler *scheduler) {
         VECTOR_FREE(&scheduler->steps[ticket].turns);
     tensor_release(&scheduler->logits);
     tensor_release(&scheduler->tables);
-    memory_free(scheduler->staged);
+    memory_free_aligned(scheduler->staged);
     memory_free(scheduler->draws);
     sampler_close(&scheduler->sampler);
     cache_close(&scheduler->cache);
@@ -135,6 +142,7 @@ static void take_tokens(Scheduler *scheduler, const Turn *turn, int ticket) {
     Sequence *s = turn->sequence;
     s->awaited--;
     s->has_mask = false;
+    scheduler->guessed += turn->draft_count;
     for (int i = 0; turn->sequence && i <= turn->draft_count; i++) {
         int32_t token = sampler_token(&scheduler->sampler, ticket, turn->pick + i);
         bool is_token = token >= 0 && token < scheduler->cache.facts.vocabulary;
@@ -142,6 +150,7 @@ static void take_tokens(Scheduler *scheduler, const Turn *turn, int ticket) {
             s->tokens[s->length++] = token;
         Ending ending = is_token ? ending_after(scheduler, s, token) : ENDS_WITHOUT_TOKEN;
         bool is_wrong = i < turn->draft_count && token != turn->drafts[i];
+        scheduler->accepted += i < turn->draft_count && !is_wrong;
         if (is_wrong)
             sequence_rewind(&scheduler->cache, s, s->length - is_token);
         if (ending)
@@ -174,9 +183,7 @@ static fr_status collect(Scheduler *scheduler, int ticket, fr_error *error) {
     StepPlan *step = &scheduler->steps[ticket];
     Stream *stream = state_stream(scheduler->cache.state);
     const Backend *backend = stream->device->backend;
-    TRY(backend->mark      ? backend->await_mark(stream, ticket, error)
-        : backend->on_host ? FR_OK
-                           : backend->finish(stream, error));
+    TRY(backend->mark ? backend->await_mark(stream, ticket, error) : cache_finish(&scheduler->cache, error));
     for (const Turn *turn = step->turns.at; turn < step->turns.at + step->turns.count; turn++) {
         if (turn->sequence && turn->pick >= 0 && turn->sequence->goal.logits)
             TRY(take_logits(scheduler, turn, error));
@@ -196,14 +203,17 @@ static fr_status queue(Scheduler *scheduler, int ticket, fr_error *error) {
     return take_checkpoints(scheduler, step, error);
 }
 
-/* Nothing that a failed step wrote is trusted, nor what the step after it did. */
+/* Nothing that a failed step wrote is trusted, nor what the step after it did. Others may have come to share that. */
 static void abandon(Scheduler *scheduler, StepPlan *step) {
+    while (scheduler->idle.count)
+        forget_idle(scheduler, scheduler->idle.count - 1);
     for (int i = 0; step->is_queued && i < step->turns.count; i++) {
         Sequence *s = step->turns.at[i].sequence;
         if (!s)
             continue;
         s->awaited = 0;
-        sequence_rewind(&scheduler->cache, s, step->turns.at[i].first);
+        bool may_share = scheduler->options.shares_prefixes && step->turns.at[i].is_first;
+        sequence_rewind(&scheduler->cache, s, may_share ? 0 : step->turns.at[i].first);
     }
     step->is_queued = false;
 }

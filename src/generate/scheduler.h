@@ -8,7 +8,7 @@
 
 #include "generate/sampler.h"
 
-enum { MOST_SEQUENCES = 1 << 12, MOST_DRAFTS = 15 };
+enum { MOST_SEQUENCES = 1 << 12 };
 
 typedef struct SchedulerOptions {
     int64_t sequences; /* that hold pages and run at once */
@@ -28,6 +28,7 @@ typedef struct Turn {
     int32_t first, count; /* positions, drafts included */
     int32_t pick;         /* its first row of the logits, or -1 */
     int32_t draft_count, drafts[MOST_DRAFTS];
+    bool is_first; /* all that it holds before `first`, it shares */
 } Turn;
 
 typedef struct StepPlan {
@@ -48,7 +49,7 @@ typedef struct Scheduler {
     Sequences idle;      /* its own, kept for their prefixes; the least recently used first */
     StepPlan steps[SAMPLER_TICKETS];
     int ticket; /* of the step that is queued, or is next */
-    int64_t preemptions;
+    int64_t preemptions, guessed, accepted;
 
     /* step.c */
     Tensor logits, tables; /* on the device */
@@ -60,7 +61,8 @@ typedef struct Scheduler {
 /* `state` is one of a decoder's plan, and outlives the scheduler. That must be closed after a failure too. */
 fr_status scheduler_open(Scheduler *scheduler, Plan *plan, State *state, const SchedulerOptions *options,
                          fr_error *error);
-void scheduler_close(Scheduler *scheduler);
+void scheduler_close(Scheduler *scheduler);                                               /* takes a zeroed one too */
+double scheduler_cache_bytes(const DecoderFacts *facts, const SchedulerOptions *options); /* about */
 
 /* The sequence has a token, and room for another in the context unless it only wants logits. */
 fr_status scheduler_add(Scheduler *scheduler, Sequence *s, const Goal *goal, fr_error *error);

@@ -48,6 +48,11 @@ void sequence_uncache(Cache *cache, Sequence *s) {
 }
 
 int sequence_draft(const Sequence *s, int most, int32_t *drafts) {
+    if (s->shadow) {
+        int count = s->guesses.after == s->length ? (int)min_i64(s->guesses.count, most) : 0;
+        memcpy(drafts, s->guesses.tokens, (size_t)count * sizeof *drafts);
+        return count;
+    }
     const int32_t *end = s->tokens + s->length, *best = NULL;
     int longest = SHORTEST_MATCH - 1;
     for (const int32_t *at = end - 1; at > s->tokens && end - at < SEARCHED_TOKENS && longest < LONGEST_MATCH; at--) {

@@ -3,7 +3,7 @@
 
 #include "generate/cache.h"
 
-enum { MOST_ALTERNATIVES = 20 };
+enum { MOST_ALTERNATIVES = FR_MOST_BEST, MOST_DRAFTS = 15 };
 
 typedef struct TokenBias {
     int32_t token;
@@ -34,6 +34,12 @@ typedef struct Goal {
 
 typedef enum Ending { GOES_ON, ENDS_AT_STOP, ENDS_AT_LIMIT, ENDS_AT_CONTEXT, ENDS_WITHOUT_TOKEN } Ending;
 
+/* A draft model's. */
+typedef struct Draft {
+    int32_t after; /* the length of the sequence that they follow */
+    int32_t count, tokens[MOST_DRAFTS];
+} Draft;
+
 /* A zeroed one is empty. */
 typedef struct Sequence {
     int32_t *tokens;
@@ -50,6 +56,8 @@ typedef struct Sequence {
     uint8_t *mask;              /* a bit for each token that may come next */
     bool has_mask;
     void *owner;
+    struct Sequence *shadow; /* on a draft model, if there is one */
+    Draft guesses;
 } Sequence;
 
 fr_status sequence_reserve(Sequence *s, int32_t length, fr_error *error);
@@ -60,5 +68,5 @@ void sequence_free(Cache *cache, Sequence *s);
 void sequence_rewind(Cache *cache, Sequence *s, int32_t position);
 void sequence_uncache(Cache *cache, Sequence *s);
 
-/* Up to `most` tokens that followed the latest earlier match of its last few. */
+/* Up to `most` tokens: its shadow's guesses, or else what followed the latest earlier match of its last few. */
 int sequence_draft(const Sequence *s, int most, int32_t *drafts);

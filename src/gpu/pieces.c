@@ -1,6 +1,7 @@
 #include "gpu/pieces.h"
 
 #include "base/arithmetic.h"
+#include "base/os/processor.h"
 
 enum { BATCH_BYTES = 16 << 20, BYTES_WORTH_THREADS = 1 << 20 };
 
@@ -44,7 +45,7 @@ static fr_status make_ready(Uploader *u, size_t bytes, fr_error *error) {
     int count = u->device->options.threads ? u->device->options.threads : threads_available();
     TRY(u->stream ? FR_OK : u->device->backend->open_stream(u->device, NULL, &u->stream, error));
     if (bytes > u->room_bytes) {
-        memory_free(u->room);
+        memory_free_aligned(u->room);
         u->room_bytes = (u->room = memory_aligned(bytes)) ? bytes : 0;
     }
     if (!u->threads && bytes >= BYTES_WORTH_THREADS)
@@ -66,7 +67,7 @@ fr_status upload_pieces(Uploader *uploader, const Pieces *pieces, Buffer *to, fr
 
 void uploader_close(Uploader *uploader) {
     threads_free(uploader->threads);
-    memory_free(uploader->room);
+    memory_free_aligned(uploader->room);
     if (uploader->stream)
         uploader->device->backend->close_stream(uploader->stream);
 }

@@ -121,7 +121,7 @@ static fr_status evaluate_sample(Evaluation *e) {
                               .count = (int32_t)logits.shape[1],
                               .weights = weights});
     tensor_release(&logits);
-    memory_free(weights);
+    memory_free_aligned(weights);
     return weights ? FR_OK : fail_memory(e->error);
 }
 

@@ -33,9 +33,9 @@ fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error) {
     *buffer = NULL;
     if (!bytes)
         return fail(error, FR_OUT_OF_MEMORY, "out of host memory for %zu bytes", size);
-    fr_status status = buffer_borrow(bytes, size, memory_free, bytes, buffer, error);
+    fr_status status = buffer_borrow(bytes, size, memory_free_aligned, bytes, buffer, error);
     if (status != FR_OK)
-        memory_free(bytes);
+        memory_free_aligned(bytes);
     return status;
 }
 
@@ -58,10 +58,10 @@ Buffer *buffer_whole(const Buffer *buffer) {
 }
 
 void buffer_discard(Buffer *buffer) {
-    if (!is_released_by(buffer, memory_free))
+    if (!is_released_by(buffer, memory_free_aligned))
         return;
     pages_discard(buffer->host, buffer->size);
-    memory_free(buffer->host);
+    memory_free_aligned(buffer->host);
     buffer->host = NULL;
     ((HostBuffer *)buffer)->release = NULL;
 }

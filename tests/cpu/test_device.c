@@ -1,4 +1,6 @@
 /* The CPU as a device: its options, its threads and the floating-point mode. */
+#include "base/os/clock.h"
+#include "base/os/native.h"
 #include "base/os/threads.h"
 #include "cpu/cpu.h"
 #include "support/graphs.h"
@@ -6,10 +8,13 @@
 
 #include <fenv.h>
 #include <float.h>
-#include <sched.h>
 #include <stdlib.h>
+#if defined(__linux__) || defined(__APPLE__)
+#define CAN_FORK
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 enum { POOL_SIZE = 4, MOST_TASKS = 40 };
 
@@ -36,7 +41,7 @@ TEST(bad_options_are_refused_by_name) {
     fr_error error;
     Device *device;
     ASSERT_FAILS(device_open(&cpu_backend, &(DeviceOptions){.kernels = "mmx"}, &device, &error), FR_DEVICE_UNAVAILABLE,
-                 "portable");
+                 cpu_kernel_set_name(0));
     ASSERT_FAILS(device_open(&cpu_backend, &(DeviceOptions){.threads = -1}, &device, &error), FR_INVALID_ARGUMENT,
                  "threads");
     ASSERT_FAILS(device_open(&cpu_backend, &(DeviceOptions){.index = 1}, &device, &error), FR_DEVICE_UNAVAILABLE,
@@ -64,7 +69,8 @@ TEST(each_task_runs_once_and_alone_on_its_thread) {
         assert_int_equal(ledger.clashes, 0);
         if (job % 500 == 0) {
             threads_rest(pool);
-            usleep(2000); /* so that the next job finds the threads asleep */
+            for (double end = clock_ms() + 2; clock_ms() < end;) /* so that the next job finds the threads asleep */
+                thread_yield();
         }
     }
     threads_free(pool);
@@ -102,6 +108,9 @@ TEST(the_number_of_threads_changes_no_bit) {
 }
 
 TEST(a_state_survives_fork) {
+#ifndef CAN_FORK
+    SKIP("this system has no fork");
+#else
     if (getenv("FERRULE_TEST_EMULATED"))
         SKIP("qemu-user cannot start threads after a fork");
     fr_error error;
@@ -125,8 +134,10 @@ TEST(a_state_survives_fork) {
     tensor_release(&before);
     tensor_release(&x);
     graph_release(graph);
+#endif
 }
 
+#ifndef __wasm__
 /* There are enough elements for the pool's threads to take some. */
 static void check_denormals(bool flush) {
     fr_error error;
@@ -154,6 +165,11 @@ TEST(a_run_flushes_denormals_only_if_asked_and_restores_the_callers_mode) {
     check_denormals(false);
     check_denormals(true);
 }
+#else
+TEST(a_run_flushes_denormals_only_if_asked_and_restores_the_callers_mode) {
+    SKIP("WebAssembly has one mode");
+}
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {

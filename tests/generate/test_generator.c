@@ -1,11 +1,11 @@
-/* The generator through the C API: its callback, cancelling, and running out of memory. */
+/* The generator and the engine through the C API: callbacks, cancelling, threads, and running out of memory. */
 #include "api/checks.h"
+#include "base/os/native.h"
 #include "support/heap.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { VOCABULARY = 128, WIDTH = 32, GENERATED = 6 };
 
@@ -126,8 +126,11 @@ static void a_start_without_memory_fails_cleanly(void **state) {
 }
 
 static void a_call_without_memory_loses_nothing(void **state) {
-    char path[] = "/tmp/ferrule-state-XXXXXX";
-    assert_int_equal(close(mkstemp(path)), 0);
+#ifndef FERRULE_HAS_ZLIB
+    SKIP("this build has no zlib, and so saves no state");
+#endif
+    Label scratch = scratch_path("state");
+    const char *path = scratch.chars;
     bool failed = true;
     for (long index = 0; failed; index++) {
         fr_error error;
@@ -143,12 +146,139 @@ static void a_call_without_memory_loses_nothing(void **state) {
         ASSERT_OK(fr_generator_truncate(generator, 1, COUNT_OF(prompt) + 1, &error));
         expect_usual_end(*state, generator);
     }
-    unlink(path);
+    remove(path);
+}
+
+enum { REQUESTS = 3, LONG_PROMPT = 40 };
+
+typedef struct Replies {
+    int32_t tokens[REQUESTS][GENERATED];
+    int counts[REQUESTS], ended, failed;
+} Replies;
+
+static fr_plan *plan_for_engine(const fr_model *model) {
+    fr_error error;
+    fr_model *decoder;
+    fr_plan *plan;
+    ASSERT_OK(fr_model_decoder(model, OPTIONS("context=64"), &decoder, &error));
+    ASSERT_OK(fr_plan_new(decoder, OPTIONS("device=cpu", "threads=1"), &plan, &error));
+    fr_model_free(decoder);
+    return plan;
+}
+
+/* The prompts share a page, which one step writes for them all. A submission that fails is made again. */
+static void submit_requests(fr_engine *engine) {
+    int32_t tokens[LONG_PROMPT];
+    for (int number = 0; number < REQUESTS;) {
+        for (int i = 0; i < LONG_PROMPT; i++)
+            tokens[i] = i < LONG_PROMPT - 1 ? i * 7 % VOCABULARY : number;
+        number += !fr_engine_submit(engine, LONG_PROMPT, tokens, OPTIONS("max_tokens=6", "temperature=3", "bias=1=2"),
+                                    &(int64_t){0}, NULL);
+    }
+}
+
+static void take_replies(fr_engine *engine, Replies *replies, bool waits) {
+    for (fr_event event; replies->ended < REQUESTS && fr_engine_collect(engine, &event, 1, waits);) {
+        if (event.token >= 0)
+            replies->tokens[event.request - 1][replies->counts[event.request - 1]++] = event.token;
+        replies->ended += event.ending != FR_GOES_ON;
+        replies->failed += event.ending == FR_ENDS_FAILED;
+    }
+}
+
+static Replies step_to_the_end(fr_engine *engine) {
+    Replies replies = {0};
+    while (replies.ended < REQUESTS) {
+        (void)fr_engine_step(engine, NULL);
+        take_replies(engine, &replies, false);
+    }
+    return replies;
+}
+
+static Replies usual_replies(const fr_plan *plan) {
+    fr_error error;
+    fr_engine *engine;
+    ASSERT_OK(fr_engine_new(plan, NULL, OPTIONS("batch=1", "share_prefixes=off"), &engine, &error));
+    submit_requests(engine);
+    Replies replies = step_to_the_end(engine);
+    fr_engine_free(engine);
+    return replies;
+}
+
+static void an_engine_loses_no_token_to_one_failed_allocation(void **state) {
+    fr_plan *plan = plan_for_engine(*state);
+    Replies usual = usual_replies(plan);
+    bool failed = true;
+    for (long index = 0; failed; index += test_cases(7, 1)) {
+        fr_error error;
+        fr_engine *engine;
+        heap_fail_at(index, false);
+        if (fr_engine_new(plan, plan, OPTIONS("batch=3", "drafts=2"), &engine, &error) == FR_OK) {
+            submit_requests(engine);
+            Replies replies = step_to_the_end(engine);
+            assert_memory_equal(&replies, &usual, sizeof usual);
+        } else {
+            assert_int_equal(error.status, FR_OUT_OF_MEMORY);
+        }
+        failed = heap_failed();
+        heap_fail_at(-1, false);
+        fr_engine_free(engine);
+    }
+    fr_plan_free(plan);
+}
+
+static void an_engine_without_memory_ends_its_requests_and_goes_on(void **state) {
+    fr_error error;
+    fr_plan *plan = plan_for_engine(*state);
+    fr_engine *engine;
+    ASSERT_OK(fr_engine_new(plan, NULL, NULL, &engine, &error));
+    submit_requests(engine);
+    heap_fail_at(0, true);
+    assert_int_equal(step_to_the_end(engine).failed, REQUESTS);
+    heap_fail_at(-1, false);
+    assert_int_equal(fr_engine_failure(engine, &error), FR_OUT_OF_MEMORY);
+    fr_event event;
+    ASSERT_OK(fr_engine_submit(engine, 1, prompt, OPTIONS("max_tokens=1"), &(int64_t){0}, &error));
+    ASSERT_OK(fr_engine_step(engine, &error));
+    assert_true(fr_engine_collect(engine, &event, 1, false) && event.ending == FR_ENDS_AT_LIMIT);
+    fr_engine_free(engine);
+    fr_plan_free(plan);
+}
+
+static void *run_engine(void *engine) {
+    (void)fr_engine_run(engine, NULL);
+    return NULL;
+}
+
+static void an_engine_runs_on_one_thread_while_another_submits(void **state) {
+    fr_plan *plan = plan_for_engine(*state);
+    Replies usual = usual_replies(plan);
+    for (int round = 0; round < 20; round++) {
+        fr_error error;
+        fr_engine *engine;
+        ASSERT_OK(fr_engine_new(plan, NULL, NULL, &engine, &error));
+        Thread runner = {.main = run_engine, .context = engine};
+        assert_true(thread_start(&runner, 1 << 20));
+        Replies replies = {0};
+        submit_requests(engine);
+        take_replies(engine, &replies, true);
+        assert_memory_equal(&replies, &usual, sizeof usual);
+        submit_requests(engine); /* it is stopped, and then freed, with these in hand */
+        fr_engine_cancel(engine, REQUESTS + 1);
+        assert_true(fr_engine_figure(engine, "steps") >= GENERATED);
+        fr_engine_stop(engine);
+        thread_join(&runner);
+        fr_engine_free(engine);
+    }
+    fr_plan_free(plan);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_callback_ends_or_cancels),
                                        cmocka_unit_test(a_start_without_memory_fails_cleanly),
-                                       cmocka_unit_test(a_call_without_memory_loses_nothing)};
+                                       cmocka_unit_test(a_call_without_memory_loses_nothing),
+                                       cmocka_unit_test(an_engine_loses_no_token_to_one_failed_allocation),
+                                       cmocka_unit_test(an_engine_without_memory_ends_its_requests_and_goes_on),
+                                       cmocka_unit_test(an_engine_runs_on_one_thread_while_another_submits)};
     return cmocka_run_group_tests(tests, make_model, free_model);
 }

@@ -9,10 +9,7 @@ import onnxruntime
 import pytest
 
 import ferrule
-from support.harness import COMMAND, SHARED, sample
-
-# Its expected values cap the scores after the mask. The standard and ONNX Runtime cap them first.
-DISPUTED = "burn-attention_qk_output_2"
+from support.harness import COMMAND, DISPUTED, SHARED, sample
 
 
 def judge(cases: list[Path], *options: str) -> None:

@@ -1,14 +1,15 @@
 /* Loading and saving with damaged files and with allocations that fail: an error, and never a crash or a leak. */
+#include "base/os/file.h"
+#include "base/os/native.h"
 #include "support/heap.h"
 #include "support/test.h"
 
-#ifdef FERRULE_HAS_NNEF
+#if defined(FERRULE_HAS_NNEF) && defined(FERRULE_HAS_ZLIB)
 #include "formats/archives/tar.h"
 #include "formats/nnef/files/archive.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char many_operations[] =
     "version 1.0; extension tract_registry tract_core; extension tract_symbol S; extension tract_assert S>=2;\n"
@@ -31,17 +32,18 @@ static const char many_operations[] =
     "}\n";
 
 typedef struct Scratch {
-    char folder[32], path[64];
+    Label folder, path;
     Bundle fixture;
 } Scratch;
 
 static int open_scratch(void **state) {
-    static Scratch scratch = {.folder = "/tmp/ferrule-nnef-XXXXXX"};
+    static Scratch scratch;
     fr_error error;
     Buffer *file;
     int64_t budget = INT32_MAX;
-    assert_non_null(mkdtemp(scratch.folder));
-    stpcpy(stpcpy(scratch.path, scratch.folder), "/model.nnef.tar");
+    scratch.folder = scratch_path("nnef");
+    assert_true(native_make_folder(scratch.folder.chars, true));
+    scratch.path = label_printf("%s/model.nnef.tar", scratch.folder.chars);
     ASSERT_OK(buffer_map_file(FIXTURE, &file, &error));
     ASSERT_OK(tar_read(blob_of(file), &budget, &scratch.fixture, &error));
     buffer_release(file);
@@ -53,8 +55,9 @@ static int open_scratch(void **state) {
 static int close_scratch(void **state) {
     Scratch *scratch = *state;
     bundle_free(&scratch->fixture);
-    unlink(scratch->path);
-    return rmdir(scratch->folder);
+    native_remove(scratch->path.chars);
+    native_remove(scratch->folder.chars);
+    return file_is_folder(scratch->folder.chars);
 }
 
 static fr_status load_and_save(const char *from, const char *to) {
@@ -88,7 +91,7 @@ static void write_model(Scratch *scratch, const char *document, Random *random) 
     int64_t victim = !random                                    ? -1
                      : document || random_between(random, 0, 3) ? 0
                                                                 : random_between(random, 0, names->count - 1);
-    ASSERT_OK(archive_begin(scratch->path, &archive, &error));
+    ASSERT_OK(archive_begin(scratch->path.chars, &archive, &error));
     for (int i = 0; i < names->count; i++) {
         Blob file;
         ASSERT_OK(bundle_find(&scratch->fixture, names->at[i], &file, &error));
@@ -108,11 +111,11 @@ static void damaged_models_are_refused_or_saved(void **state) {
     int accepted = 0, cases = test_cases(600, 20000);
     for (int i = 0; i < cases; i++) {
         write_model(scratch, i % 2 ? many_operations : NULL, &random);
-        if (load_and_save(scratch->path, scratch->path) != FR_OK)
+        if (load_and_save(scratch->path.chars, scratch->path.chars) != FR_OK)
             continue;
         fr_error error;
         fr_model *model;
-        ASSERT_OK(fr_model_load(scratch->path, NULL, &model, &error));
+        ASSERT_OK(fr_model_load(scratch->path.chars, NULL, &model, &error));
         fr_model_free(model);
         accepted++;
     }
@@ -134,12 +137,11 @@ static void sweep_allocations(const char *from, const char *to) {
 
 static void any_allocation_may_fail(void **state) {
     Scratch *scratch = *state;
-    char compressed[sizeof scratch->path + 4];
-    stpcpy(stpcpy(compressed, scratch->path), ".gz");
+    Label compressed = label_printf("%s.gz", scratch->path.chars);
     write_model(scratch, many_operations, NULL);
-    sweep_allocations(scratch->path, compressed);
-    sweep_allocations(FIXTURE, compressed);
-    unlink(compressed);
+    sweep_allocations(scratch->path.chars, compressed.chars);
+    sweep_allocations(FIXTURE, compressed.chars);
+    native_remove(compressed.chars);
 }
 
 int main(void) {
@@ -149,7 +151,7 @@ int main(void) {
 }
 #else
 int main(void) {
-    print_message("skipped: this build leaves NNEF out\n");
+    print_message("skipped: this build leaves NNEF or zlib out\n");
     return 0;
 }
 #endif

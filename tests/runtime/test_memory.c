@@ -1,10 +1,10 @@
 /* What a run allocates and compiles, and whose memory it uses. */
+#include "base/os/native.h"
 #include "runtime/fixture.h"
 #include "runtime/prepare/plan.h"
 #include "support/heap.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 
 enum { WIDTH = 32, HEADS = 2, MOST_ROWS = 8, MOST_LENGTH = 96 };
@@ -202,7 +202,7 @@ TEST(states_share_what_the_weights_leave_of_the_plans_cap) {
 }
 
 typedef struct Worker {
-    pthread_t thread;
+    Thread thread;
     Runner runner;
     const Tensor *expected;
     bool agreed;
@@ -233,10 +233,11 @@ TEST(eight_states_on_one_plan_give_the_same_bits) {
     for (Worker *worker = workers; worker < workers + COUNT_OF(workers); worker++) {
         worker->expected = expected;
         ASSERT_OK(state_open(runner.plan, NULL, &worker->runner.state, &error));
-        assert_int_equal(pthread_create(&worker->thread, NULL, work, worker), 0);
+        worker->thread = (Thread){.main = work, .context = worker};
+        assert_true(thread_start(&worker->thread, 1 << 20));
     }
     for (Worker *worker = workers; worker < workers + COUNT_OF(workers); worker++) {
-        pthread_join(worker->thread, NULL);
+        thread_join(&worker->thread);
         state_close(worker->runner.state);
         assert_true(worker->agreed);
     }

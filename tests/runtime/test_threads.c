@@ -1,9 +1,8 @@
 /* Threads with their own states on one plan, which is fresh so that they race to fill its caches. */
+#include "base/os/native.h"
 #include "cpu/cpu.h"
 #include "runtime/fixture.h"
 #include "support/graphs.h"
-
-#include <pthread.h>
 
 enum { THREADS = 8, WIDTH = 64, MOST_ROWS = 48 };
 
@@ -30,7 +29,7 @@ static fr_status run_rows(State *state, int64_t rows, Tensor *result, fr_error *
 }
 
 typedef struct Worker {
-    pthread_t thread;
+    Thread thread;
     Plan *plan;
     int first, same;
     const Tensor *expected; /* by rows */
@@ -72,10 +71,11 @@ static void race(bool pins_rows) {
     ASSERT_OK(plan_prepare(&model.source, &options, &plan, &error));
     for (int i = 0; i < THREADS; i++) {
         workers[i] = (Worker){.plan = plan, .first = i / 2 * 5, .expected = expected};
-        assert_int_equal(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
+        workers[i].thread = (Thread){.main = work, .context = &workers[i]};
+        assert_true(thread_start(&workers[i].thread, 1 << 20));
     }
     for (int i = 0; i < THREADS; i++)
-        pthread_join(workers[i].thread, NULL);
+        thread_join(&workers[i].thread);
     for (int i = 0; i < THREADS; i++)
         assert_int_equal(workers[i].same, MOST_ROWS);
     release_tensors(expected, MOST_ROWS);

@@ -1,25 +1,27 @@
 /* Delays, refusals and the stream's own rules. */
+#include "base/os/mutex.h"
 #include "runtime/fixture.h"
 #include "streaming/layers.h"
 #include "streaming/streaming.h"
 #include "support/heap.h"
 
+#ifdef __linux__
 #include <linux/seccomp.h>
-#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 static Random seeded = {1};
 static atomic_long locks;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
-int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
+void __real_mutex_lock(Mutex *mutex);
 
-int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex) {
+void __wrap_mutex_lock(Mutex *mutex) {
     locks++;
-    return __real_pthread_mutex_lock(mutex);
+    __real_mutex_lock(mutex);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -191,6 +193,9 @@ TEST(a_pulse_into_the_callers_buffers_allocates_nothing_and_is_one_replay) {
 
 /* In seccomp's strict mode, the kernel ends a process that does anything but read, write and exit. */
 TEST(a_pulse_on_one_thread_takes_no_lock_and_makes_no_system_call) {
+#ifndef __linux__
+    SKIP("only Linux has seccomp");
+#else
     enum { CLEAN, FAULTY, NO_SECCOMP };
     if (strcmp(OPTIONS.device->backend->name, "cpu") != 0)
         SKIP("it is promised of the CPU alone");
@@ -208,6 +213,7 @@ TEST(a_pulse_on_one_thread_takes_no_lock_and_makes_no_system_call) {
     if (WIFEXITED(status) && WEXITSTATUS(status) == NO_SECCOMP)
         SKIP("this process cannot enter seccomp's strict mode");
     assert_int_equal(status, CLEAN);
+#endif
 }
 
 int main(void) {

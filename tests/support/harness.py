@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FERRULE_BUILD", ROOT / "build" / "release")).resolve()
 COMMAND = BUILD / "ferrule"
 SHARED = ROOT.parent / "shared"  # third-party cases, which a checkout may lack
+# A shared case whose expected values cap the scores after the mask. The standard and ONNX Runtime cap them first.
+DISPUTED = "burn-attention_qk_output_2"
 SEED = os.environ.get("FERRULE_TEST_SEED", "")
 FULL = "FERRULE_TEST_FULL" in os.environ
 

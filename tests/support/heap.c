@@ -1,7 +1,6 @@
 /* A test that is linked with ferrule_watch_heap has its calls of the allocator sent through these wrappers. */
 #include "support/heap.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 #include <stddef.h>
 
@@ -37,7 +36,7 @@ static bool granted(void) {
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker sets these names. */
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
-int __real_posix_memalign(void **memory, size_t alignment, size_t size);
+void *__real_pages_allocate(size_t bytes, size_t alignment);
 void __real_free(void *memory);
 
 void *__wrap_calloc(size_t count, size_t size) {
@@ -53,11 +52,20 @@ void *__wrap_realloc(void *memory, size_t size) {
     return made;
 }
 
-int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
-    int failure = granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
-    blocks += !failure;
-    return failure;
+void *__wrap_pages_allocate(size_t bytes, size_t alignment) {
+    void *made = granted() ? __real_pages_allocate(bytes, alignment) : NULL;
+    blocks += made != NULL;
+    return made;
 }
+
+#ifdef _WIN32 /* elsewhere it calls free */
+void __real_pages_free(void *memory);
+
+void __wrap_pages_free(void *memory) {
+    blocks -= memory != NULL;
+    __real_pages_free(memory);
+}
+#endif
 
 void __wrap_free(void *memory) {
     blocks -= memory != NULL;

@@ -1,8 +1,8 @@
 #include "support/test.h"
 
 #include "base/arithmetic.h"
-
 #include "base/map.h"
+#include "base/os/system.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +33,13 @@ double random_real(Random *random, double low, double high) {
     return low + (high - low) * (double)(random_bits(random) >> 11) * 0x1p-53;
 }
 
+Label scratch_path(const char *name) {
+    static uint32_t own;
+    if (!own)
+        assert_true(system_entropy(&own, sizeof own));
+    return label_printf("%s/ferrule-%x-%s", getenv("TEMP") ? getenv("TEMP") : "/tmp", (unsigned)own, name);
+}
+
 int test_share(int cases) {
     return (int)min_i64(cases, max_i64(20, cases / 5));
 }
@@ -46,6 +53,7 @@ int test_cases(int quick, int full) {
     return getenv("FERRULE_TEST_FULL") ? full : quick;
 }
 
+#ifdef __linux__
 /* PoCL and its compiler keep memory to the end of the process. */
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
     return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\nleak:libOpenCL\n";
@@ -56,3 +64,4 @@ __attribute__((visibility("default"))) const char *__lsan_default_suppressions(v
 __attribute__((visibility("default"))) const char *__lsan_default_options(void) {
     return "intercept_tls_get_addr=0";
 }
+#endif

@@ -6,10 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define _UINTPTR_T /* NOLINT(bugprone-reserved-identifier): or cmocka 1 defines that type again on musl */
 #include <cmocka.h>
 #undef fail /* the library's own macro takes the name; tests fail through FAIL */
 
-#include "base/error.h"
+#include "base/text.h"
 
 #define FAIL(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__), __builtin_unreachable())
 #define TEST(name) static void name(void **cmocka_state __attribute__((unused)))
@@ -34,6 +35,9 @@ Random random_seeded(uint64_t seed);
 uint64_t random_bits(Random *random);
 int64_t random_between(Random *random, int64_t low, int64_t high); /* both included */
 double random_real(Random *random, double low, double high);
+
+/* A path in the system's temporary folder that is this process's own. */
+Label scratch_path(const char *name);
 
 /* How many cases a property test tries: `full` when FERRULE_TEST_FULL is set. With FERRULE_TEST_SLOW_DEVICE, that
  * gives `quick`, and the default is one. */

@@ -1,4 +1,5 @@
-/* Reading files by mapping them, and writing files and folders so that they appear whole or not at all. */
+/* Reading files by mapping them, and writing files and folders so that they appear whole or not at all.
+ * On Windows a path is UTF-8. */
 #pragma once
 
 #include "base/error.h"
@@ -11,9 +12,9 @@
 typedef struct MappedFile {
     const unsigned char *bytes; /* never NULL once mapped, for an empty file too */
     size_t size;
-    int descriptor;
-    int64_t modified_ns;
-    struct MappedRange *range;
+    int64_t modified;
+    int descriptor; /* POSIX's */
+    void *handle;   /* Windows' of the file; elsewhere, its MappedRange */
 } MappedFile;
 
 fr_status file_map(const char *path, MappedFile *file, fr_error *error); /* regular files only */
@@ -21,6 +22,15 @@ void file_unmap(MappedFile *file);
 bool file_has_changed(const MappedFile *file);     /* renaming or removing it is no change */
 bool file_may_stay_mapped(const MappedFile *file); /* false if the process is running short of descriptors */
 void file_drop_pages(const MappedFile *file, size_t offset, size_t size); /* they are read again if they are touched */
+
+#ifdef _WIN32
+#define PATH_SEPARATORS "/\\"
+#else
+#define PATH_SEPARATORS "/"
+#endif
+
+size_t path_folder_length(const char *path);           /* up to its last part, with the separator */
+const char *path_folder(Pool *pool, const char *path); /* that folder, or "."; NULL if out of memory */
 
 bool file_is_folder(const char *path);
 bool folder_has(const char *folder, const char *name); /* allocates nothing, so that the answer can be trusted */

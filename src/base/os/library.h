@@ -7,7 +7,7 @@ typedef struct Library Library;
 
 /* By path, or by a name that the system's loader looks for. On failure it gives NULL, and `why` has the cause. */
 Library *library_open(const char *file, Label *why);
-/* The first whose path is `root`, which is absolute or else finds nothing, and then the shell pattern `pattern`. */
+/* The first whose path is `root`, which is absolute or else finds nothing, and then `pattern`, which may hold stars. */
 Library *library_open_matching(const char *root, const char *pattern);
 
 typedef struct Import {
@@ -26,5 +26,6 @@ const char *library_import(Library *library, const Import *imports, void *table)
 /* Adds the absolute path of the folder whose program or library holds `address`. False if there is none. */
 bool library_folder(const void *address, Text *folder);
 
-/* An environment variable that says where code is: NULL if unset, or if the process has more rights than its user. */
-const char *library_variable(const char *name);
+/* Adds an environment variable that says where code is. False if it is unset, or if the process has more rights than
+ * its user. */
+bool library_variable(const char *name, Text *value);

@@ -1,10 +1,11 @@
-/* Aligned blocks of the heap, which free() gives back. */
+/* Aligned blocks of the heap. */
 #pragma once
 
 #include <stddef.h>
 
 /* NULL on failure. `alignment` is a power of two. A block of 2 MiB or more asks for huge pages. */
 void *pages_allocate(size_t bytes, size_t alignment);
+void pages_free(void *memory);
 
-/* Gives the system the whole pages of a block that is about to be freed, which free() may keep for reuse. */
+/* Gives the system the whole pages of a block that is about to be freed, which the heap may keep for reuse. */
 void pages_discard(void *memory, size_t bytes);

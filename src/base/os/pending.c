@@ -1,16 +1,12 @@
 /* file.h's files and folders that appear whole or not at all. */
 #include "base/os/file.h"
+#include "base/os/native.h"
+#include "base/os/system.h"
 #include "base/text.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#define DESCRIPTORS "/proc/self/fd"
 
 typedef struct PendingEntry {
     FILE *stream;
@@ -18,45 +14,21 @@ typedef struct PendingEntry {
     bool is_named;
 } PendingEntry;
 
-static int folder_length(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash + 1 - path) : 0;
-}
-
 /* Beside `path`, whose own name may be too long to add to. The process, a count and an address, which differs between
  * containers, tell concurrent writers apart. NULL if out of memory. */
 static char *temporary_path(const char *path) {
     static atomic_uint count;
     Text text = {0};
-    text_printf(&text, "%.*s.ferrule-%ld-%u-%jx.part", folder_length(path), path, (long)getpid(), count++,
-                (uintmax_t)(uintptr_t)&text);
+    text_printf(&text, "%.*s.ferrule-%" PRId64 "-%u-%" PRIxPTR ".part", (int)path_folder_length(path), path,
+                process_id(), count++, (uintptr_t)&text);
     return text.chars;
-}
-
-/* On the file system that holds `path`. NULL if that has no such files. */
-static FILE *open_unnamed(const char *path) {
-#ifdef O_TMPFILE
-    char folder[PATH_MAX];
-    if (snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path) >= PATH_MAX || access(DESCRIPTORS, X_OK))
-        return NULL;
-    int descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE);
-    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
-    if (!stream && descriptor >= 0)
-        close(descriptor);
-    return stream;
-#else
-    (void)path;
-    return NULL;
-#endif
 }
 
 /* Gives the file its name, if it has none yet, and closes it. False, with errno, if that or any write failed. */
 static bool close_as(FILE **stream, const char *path, bool *is_named) {
     bool written = fflush(*stream) == 0 && !ferror(*stream);
-    if (written && !*is_named) {
-        Label source = label_printf(DESCRIPTORS "/%d", fileno(*stream));
-        written = *is_named = linkat(AT_FDCWD, source.chars, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
-    }
+    if (written && !*is_named)
+        written = *is_named = native_give_name(*stream, path);
     written &= fclose(*stream) == 0;
     *stream = NULL;
     return written;
@@ -65,20 +37,19 @@ static bool close_as(FILE **stream, const char *path, bool *is_named) {
 fr_status file_begin(const char *path, PendingFile *file, fr_error *error) {
     *file = (PendingFile){.path = memory_copy_text(path), .temporary = temporary_path(path)};
     fr_status status = file->path && file->temporary ? FR_OK : fail_memory(error);
-    if (status == FR_OK && !(file->stream = open_unnamed(path))) {
-        file->is_named = (file->stream = fopen(file->temporary, "wbxe"));
+    if (status == FR_OK && !(file->stream = native_create_unnamed(path))) {
+        file->is_named = (file->stream = native_create(file->temporary));
         status = file->stream ? FR_OK : fail_system(error, "write", path);
     }
-    struct stat replaced;
     if (status != FR_OK)
         file_abandon(file);
-    else if (stat(path, &replaced) == 0) /* a private file stays private */
-        (void)fchmod(fileno(file->stream), replaced.st_mode & ACCESSPERMS);
+    else
+        native_inherit_access(file->stream, path); /* a private file stays private */
     return status;
 }
 
 fr_status file_commit(PendingFile *file, fr_error *error) {
-    bool done = close_as(&file->stream, file->temporary, &file->is_named) && rename(file->temporary, file->path) == 0;
+    bool done = close_as(&file->stream, file->temporary, &file->is_named) && native_rename(file->temporary, file->path);
     fr_status status = done ? FR_OK : fail_system(error, "write", file->path);
     file->is_named &= !done;
     file_abandon(file);
@@ -89,7 +60,7 @@ void file_abandon(PendingFile *file) {
     if (file->stream)
         fclose(file->stream);
     if (file->is_named)
-        unlink(file->temporary);
+        native_remove(file->temporary);
     memory_free(file->path);
     memory_free(file->temporary);
     *file = (PendingFile){0};
@@ -105,14 +76,14 @@ fr_status file_write(const char *path, const void *bytes, size_t size, fr_error 
 
 fr_status folder_begin(const char *path, PendingFolder *folder, fr_error *error) {
     *folder = (PendingFolder){.path = memory_copy_text(path)};
-    for (size_t end = strlen(path); folder->path && end > 1 && path[end - 1] == '/';)
+    for (size_t end = strlen(path); folder->path && end > 1 && strchr(PATH_SEPARATORS, path[end - 1]);)
         folder->path[--end] = '\0';
     folder->temporary = folder->path ? temporary_path(folder->path) : NULL;
     return folder->temporary ? FR_OK : fail_memory(error);
 }
 
 static bool place_entries(PendingFolder *folder) {
-    bool placed = folder->exists = folder->exists || mkdir(folder->temporary, ACCESSPERMS) == 0;
+    bool placed = folder->exists = folder->exists || native_make_folder(folder->temporary, false);
     while (placed && folder->placed < folder->entries.count) {
         PendingEntry *entry = &folder->entries.at[folder->placed++];
         placed = close_as(&entry->stream, entry->path, &entry->is_named);
@@ -120,10 +91,9 @@ static bool place_entries(PendingFolder *folder) {
     return placed;
 }
 
-/* Descriptors are given out lowest first, so the newest tells how many the process has in use. */
 static bool can_keep_open(const PendingFolder *folder) {
     const PendingEntry *last = folder->entries.count ? &folder->entries.at[folder->entries.count - 1] : NULL;
-    return !folder->exists && (!last || fileno(last->stream) < sysconf(_SC_OPEN_MAX) / 2);
+    return !folder->exists && (!last || native_may_stay_open(last->stream));
 }
 
 fr_status folder_add(PendingFolder *folder, const char *name, FILE **stream, fr_error *error) {
@@ -133,27 +103,27 @@ fr_status folder_add(PendingFolder *folder, const char *name, FILE **stream, fr_
         text_free(&path);
         return fail_memory(error);
     }
-    PendingEntry entry = {can_keep_open(folder) ? open_unnamed(folder->path) : NULL, path.chars, false};
+    PendingEntry entry = {can_keep_open(folder) ? native_create_unnamed(folder->path) : NULL, path.chars, false};
     if (!entry.stream && place_entries(folder))
-        entry.is_named = (entry.stream = fopen(entry.path, "wbxe"));
+        entry.is_named = (entry.stream = native_create(entry.path));
     folder->entries.at[folder->entries.count++] = entry;
     *stream = entry.stream;
     return entry.stream ? FR_OK : fail_system(error, "write", folder->path);
 }
 
 fr_status folder_finish(PendingFolder *folder, fr_status status, fr_error *error) {
-    if (status == FR_OK && !(place_entries(folder) && rename(folder->temporary, folder->path) == 0))
+    if (status == FR_OK && !(place_entries(folder) && native_rename(folder->temporary, folder->path)))
         status = fail_system(error, "write", folder->path);
     for (int i = 0; i < folder->entries.count; i++) {
         const PendingEntry *entry = &folder->entries.at[i];
         if (entry->stream)
             fclose(entry->stream);
         if (status != FR_OK && entry->is_named)
-            unlink(entry->path);
+            native_remove(entry->path);
         memory_free(entry->path);
     }
     if (status != FR_OK && folder->exists)
-        rmdir(folder->temporary);
+        native_remove(folder->temporary);
     VECTOR_FREE(&folder->entries);
     memory_free(folder->path);
     memory_free(folder->temporary);

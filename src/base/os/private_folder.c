@@ -2,50 +2,42 @@
 
 #include "base/memory.h"
 #include "base/os/file.h"
+#include "base/os/native.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#ifdef __APPLE__
-#define HOME_CACHES "Library/Caches"
-#else
-#define HOME_CACHES ".cache"
-#endif
-
-bool user_cache_folder(Text *path) {
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (caches && caches[0] == '/')
-        text_printf(path, "%s/", caches);
-    else if (home && home[0] == '/')
-        text_printf(path, "%s/" HOME_CACHES "/", home);
-    else
-        return false;
-    return true;
-}
-
-static bool is_private(const struct stat *facts) {
-    return (facts->st_uid == geteuid() || facts->st_uid == 0) && !(facts->st_mode & (S_IWGRP | S_IWOTH));
-}
 
 bool private_folder_open(char *folder, bool make) {
-    for (char *slash = strchr(folder + 1, '/'); make && slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        (void)mkdir(folder, S_IRWXU);
-        *slash = '/';
+    for (char *end = folder + 1; make && (end = strpbrk(end, PATH_SEPARATORS)); end++) {
+        char separator = *end;
+        *end = '\0';
+        (void)native_make_folder(folder, true);
+        *end = separator;
     }
-    struct stat facts;
-    return stat(folder, &facts) == 0 && is_private(&facts);
+    return native_is_private_folder(folder);
 }
 
 typedef struct Entry {
-    char name[64];
-    time_t used;
-    int64_t bytes;
+    const char *path;
+    int64_t used, bytes;
 } Entry;
+
+typedef struct Listing {
+    const char *folder;
+    Pool paths;
+    VECTOR(Entry) entries;
+} Listing;
+
+static bool list_entry(void *context, const char *name) {
+    Listing *listing = context;
+    size_t size = strlen(listing->folder) + strlen(name) + 1;
+    char *path = pool_zeroed(&listing->paths, size, 1);
+    Entry entry = {.path = path};
+    if (!path)
+        return false;
+    snprintf(path, size, "%s%s", listing->folder, name);
+    return !native_measure_file(path, &entry.bytes, &entry.used) || VECTOR_PUSH(&listing->entries, entry);
+}
 
 static int newer_first(const void *left, const void *right) {
     const Entry *a = left, *b = right;
@@ -54,50 +46,31 @@ static int newer_first(const void *left, const void *right) {
 
 /* What an interrupted writer left behind ages and goes like any other file. */
 void private_folder_trim(const char *folder, int64_t bytes) {
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return;
-    VECTOR(Entry) entries = {0};
-    for (const struct dirent *found; (found = readdir(listing));) {
-        struct stat facts;
-        Entry entry;
-        if (snprintf(entry.name, sizeof entry.name, "%s", found->d_name) >= (int)sizeof entry.name ||
-            fstatat(dirfd(listing), entry.name, &facts, AT_SYMLINK_NOFOLLOW) || !S_ISREG(facts.st_mode))
-            continue;
-        entry.used = facts.st_mtime;
-        entry.bytes = facts.st_size < FILE_BLOCK_BYTES ? FILE_BLOCK_BYTES : facts.st_size;
-        (void)VECTOR_PUSH(&entries, entry);
-    }
-    if (entries.count)
-        qsort(entries.at, (size_t)entries.count, sizeof(Entry), newer_first);
-    for (int i = 0; i < entries.count; i++)
-        if ((bytes -= entries.at[i].bytes) < 0)
-            (void)unlinkat(dirfd(listing), entries.at[i].name, 0);
-    VECTOR_FREE(&entries);
-    closedir(listing);
+    Listing listing = {.folder = folder};
+    (void)folder_visit(folder, list_entry, &listing);
+    Entry *entries = listing.entries.at;
+    if (listing.entries.count)
+        qsort(entries, (size_t)listing.entries.count, sizeof(Entry), newer_first);
+    for (int i = 0; i < listing.entries.count; i++)
+        if ((bytes -= entries[i].bytes < FILE_BLOCK_BYTES ? FILE_BLOCK_BYTES : entries[i].bytes) < 0)
+            native_remove(entries[i].path);
+    VECTOR_FREE(&listing.entries);
+    pool_free(&listing.paths);
 }
 
 /* Read rather than mapped: a mapped file that someone truncates would end the process. */
-static unsigned char *read_whole(int descriptor, int64_t limit, size_t *size) {
-    struct stat facts;
-    if (fstat(descriptor, &facts) || !S_ISREG(facts.st_mode) || !is_private(&facts) || facts.st_size > limit)
-        return NULL;
-    *size = (size_t)facts.st_size;
-    unsigned char *bytes = memory_resize(NULL, *size + 1, 1);
-    if (bytes && read(descriptor, bytes, *size) == facts.st_size)
-        return bytes;
-    memory_free(bytes);
-    return NULL;
-}
-
 unsigned char *private_file_read(const char *path, int64_t limit, bool mark_used, size_t *size) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    if (descriptor < 0)
+    int64_t length;
+    FILE *file = native_open_private(path, mark_used, &length);
+    if (!file)
         return NULL;
-    unsigned char *bytes = read_whole(descriptor, limit, size);
-    if (bytes && mark_used)
-        (void)futimens(descriptor, NULL);
-    close(descriptor);
+    *size = (size_t)length;
+    unsigned char *bytes = length <= limit && length < PTRDIFF_MAX ? memory_resize(NULL, *size + 1, 1) : NULL;
+    if (bytes && fread(bytes, 1, *size, file) != *size) {
+        memory_free(bytes);
+        bytes = NULL;
+    }
+    fclose(file);
     return bytes;
 }
 
@@ -106,7 +79,7 @@ bool private_file_write(const char *path, int count, const void *const *parts, c
     fr_error ignored;
     if (file_begin(path, &file, &ignored) != FR_OK)
         return false;
-    (void)fchmod(fileno(file.stream), S_IRUSR | S_IWUSR);
+    native_make_private(file.stream);
     for (int i = 0; i < count; i++)
         (void)fwrite(parts[i], 1, sizes[i], file.stream);
     return file_commit(&file, &ignored) == FR_OK;

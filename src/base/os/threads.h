@@ -27,7 +27,3 @@ void threads_rest(Threads *threads); /* the run is over */
 /* For work that blocks or needs a deep stack, such as a compiler's: calls `work_on` on the caller's thread and on up to
  * `count` - 1 new ones, and returns when all are done. */
 void threads_run_each(int count, size_t stack_bytes, void *(*work_on)(void *context), void *context);
-
-/* Makes this thread round to nearest, and returns the old mode. A pool's threads keep the mode of its first job. */
-uint64_t float_mode_enter(bool flush_denormals);
-void float_mode_restore(uint64_t mode);

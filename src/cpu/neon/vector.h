@@ -1,11 +1,53 @@
-/* The vector layer on 64-bit ARM. */
+/* The vector layer on ARM. The 32-bit form has half the registers and fewer instructions, and they take denormal floats
+ * for zero. */
 #pragma once
 
 #define LANES 4
+#ifdef __aarch64__
 #define TILE_VECTORS 4
+#else
+#define TILE_VECTORS 2
+#endif
 #include "cpu/simd/four_lanes.h"
 
 #include <arm_neon.h>
+
+#ifdef __aarch64__
+INLINE Floats square_root(Floats x) {
+    return vsqrtq_f32(x);
+}
+
+INLINE Floats round_even(Floats x) {
+    return vrndnq_f32(x);
+}
+
+INLINE Words add_neighbours(Words low, Words high) {
+    return vpaddq_s32(low, high);
+}
+
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return (Words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+#else
+INLINE Floats square_root(Floats x) {
+    return square_root_by_lane(x);
+}
+
+INLINE Floats round_even(Floats x) {
+    return round_by_adding(x);
+}
+
+INLINE Words add_neighbours(Words low, Words high) {
+    return vcombine_s32(vpadd_s32(vget_low_s32(low), vget_high_s32(low)),
+                        vpadd_s32(vget_low_s32(high), vget_high_s32(high)));
+}
+
+INLINE Words look_up_bytes(Words table, Words indices) {
+    uint8x8x2_t halves = {{vget_low_u8((uint8x16_t)table), vget_high_u8((uint8x16_t)table)}};
+    return (Words)vcombine_u8(vtbl2_u8(halves, vget_low_u8((uint8x16_t)indices)),
+                              vtbl2_u8(halves, vget_high_u8((uint8x16_t)indices)));
+}
+#endif
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
     return vfmaq_f32(c, a, b);
@@ -19,14 +61,6 @@ INLINE Floats greater(Floats a, Floats b) {
     return vmaxq_f32(a, b);
 }
 
-INLINE Floats square_root(Floats x) {
-    return vsqrtq_f32(x);
-}
-
-INLINE Floats round_even(Floats x) {
-    return vrndnq_f32(x);
-}
-
 INLINE Words least(Words a, Words b) {
     return vminq_s32(a, b);
 }
@@ -37,11 +71,8 @@ INLINE Words most(Words a, Words b) {
 
 INLINE Words add_pair_products(Words sum, Words a, Words b) {
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
-    return (Words)((Bits)sum + (Bits)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b)));
-}
-
-INLINE Words look_up_bytes(Words table, Words indices) {
-    return (Words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+    int32x4_t high = vmull_s16(vget_high_s16((int16x8_t)a), vget_high_s16((int16x8_t)b));
+    return (Words)((Bits)sum + (Bits)add_neighbours(low, high));
 }
 
 INLINE Words rounded_high_product(Words a, Words b) {
@@ -49,16 +80,18 @@ INLINE Words rounded_high_product(Words a, Words b) {
 }
 
 INLINE Wides wides_of(Words low, Words high) {
-    return (Wides){{vzip1q_s32(low, high), vzip2q_s32(low, high)}};
+    int32x4x2_t pairs = vzipq_s32(low, high);
+    return (Wides){{pairs.val[0], pairs.val[1]}};
 }
 
 INLINE Words high_words(Words a, Words b, Wides addend) {
-    return vuzp2q_s32((Words)vmlal_s32((int64x2_t)addend.parts[0], vget_low_s32(a), vget_low_s32(b)),
-                      (Words)vmlal_high_s32((int64x2_t)addend.parts[1], a, b));
+    return vuzpq_s32((int32x4_t)vmlal_s32((int64x2_t)addend.parts[0], vget_low_s32(a), vget_low_s32(b)),
+                     (int32x4_t)vmlal_s32((int64x2_t)addend.parts[1], vget_high_s32(a), vget_high_s32(b)))
+        .val[1];
 }
 
 INLINE Floats permute(Floats x, Words lanes) {
-    return (Floats)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
+    return (Floats)look_up_bytes((Words)x, bytes_of_lanes(lanes));
 }
 
 INLINE Words load_u8(const void *from) {
@@ -70,7 +103,7 @@ INLINE Words load_i8(const void *from) {
 }
 
 INLINE void store_low_bytes(void *to, Words x) {
-    int32_t word = ((Words)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)splat_word(0x0c080400)))[0];
+    int32_t word = look_up_bytes(x, splat_word(0x0c080400))[0];
     memcpy(to, &word, sizeof word);
 }
 

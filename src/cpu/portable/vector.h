@@ -4,6 +4,7 @@
 #define LANES 4
 #define TILE_VECTORS 2
 #define COMPACT 1
+#define FUSES 0
 #include "cpu/simd/four_lanes.h"
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
@@ -19,12 +20,11 @@ INLINE Floats greater(Floats a, Floats b) {
 }
 
 INLINE Floats square_root(Floats x) {
-    return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+    return square_root_by_lane(x);
 }
 
 INLINE Floats round_even(Floats x) {
-    Floats size = magnitude(x);
-    return choose(size < 0x1p23f, with_sign_of(size + 0x1p23f - 0x1p23f, x), x);
+    return round_by_adding(x);
 }
 
 INLINE Words least(Words a, Words b) {
@@ -94,6 +94,5 @@ INLINE Floats load_f16(const void *from) {
 }
 
 INLINE void store_f16(void *to, Floats x) {
-    for (int lane = 0; lane < LANES; lane++)
-        ((uint16_t *)to)[lane] = f32_to_f16(x[lane]);
+    store_f16_by_lane(to, x);
 }

@@ -59,3 +59,24 @@ INLINE Halves byte_pair_products(Words codes, Words x) {
 INLINE Halves signed_byte_pair_products(Words codes, Words x) {
     return ((Halves)((Bits)codes << 8) >> 8) * ((Halves)((Bits)x << 8) >> 8) + ((Halves)codes >> 8) * ((Halves)x >> 8);
 }
+
+/* Turns the indices of lanes into those of their bytes, for look_up_bytes. */
+INLINE Words bytes_of_lanes(Words lanes) {
+    return lanes * 0x04040404 + 0x03020100;
+}
+
+/* The rest are for sets that lack an instruction. */
+
+INLINE Floats square_root_by_lane(Floats x) {
+    return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+
+INLINE Floats round_by_adding(Floats x) {
+    Floats size = magnitude(x);
+    return choose(size < 0x1p23f, with_sign_of(size + 0x1p23f - 0x1p23f, x), x);
+}
+
+INLINE void store_f16_by_lane(void *to, Floats x) {
+    for (int lane = 0; lane < LANES; lane++)
+        ((uint16_t *)to)[lane] = f32_to_f16(x[lane]);
+}

@@ -5,19 +5,21 @@
 #include "cpu/simd/vector.h"
 
 enum {
-    DEPTH_UNROLL = COMPACT ? 1 : 8 / TILE_VECTORS,
+    DEPTH_UNROLL = COMPACT || COMPILED_AGAIN ? 1 : 8 / TILE_VECTORS,
+    POINTER_ROWS = COMPILED_AGAIN ? 1 : 3, /* that are reached from one pointer, by the processor's own addressing */
+    POINTERS = TILE_ROWS / POINTER_ROWS,
     ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
 };
 
-INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[2], ptrdiff_t a_step, const float *b,
-                      int k, int height, int width, Accumulate *accumulate) {
+INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[POINTERS], ptrdiff_t a_step,
+                      const float *b, int k, int height, int width, Accumulate *accumulate) {
     Floats columns[TILE_VECTORS];
     UNROLLED
     for (int v = 0; v < width; v++)
         columns[v] = load(b + (k * width + v) * LANES);
     UNROLLED
     for (int r = 0; r < height; r++) {
-        Floats x = splat_bits(a[r / 3] + r % 3 * a_step + 4 * k);
+        Floats x = splat_bits(a[r / POINTER_ROWS] + r % POINTER_ROWS * a_step + 4 * k);
         UNROLLED
         for (int v = 0; v < width; v++)
             sums[r][v] = accumulate(x, columns[v], sums[r][v]);
@@ -29,7 +31,12 @@ INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[
         __VA_ARGS__;                                                                                                   \
     }
 
-/* The same, with `at` the place of each vector in a matrix and `n` its length. One pointer steps from row to row,
+#define FOR_POINTERS(...)                                                                                              \
+    UNROLLED for (int i = 0; i * POINTER_ROWS < height; i++) {                                                         \
+        __VA_ARGS__;                                                                                                   \
+    }
+
+/* As FOR_TILE, with `at` the place of each vector in a matrix and `n` its length. One pointer steps from row to row,
  * hidden from the compiler, which would work out every address beforehand and spill them. */
 #define FOR_TILE_IN(matrix, step, ...)                                                                                 \
     {                                                                                                                  \
@@ -65,18 +72,22 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
     const char *first = (const char *)strip->a + row * a_step;
     const float *b = strip->b;
     for (int64_t segments = strip->more_segments;; first += strip->segment_step) {
-        const char *a[2] = {first, height > 3 ? first + 3 * a_step : first};
-        int64_t left = strip->depth;
-        for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL, ahead += ahead_step) {
+        const char *a[POINTERS];
+        FOR_POINTERS(a[i] = first + i * POINTER_ROWS * a_step)
+        const float *end = b + (ptrdiff_t)strip->depth * width * LANES;
+        for (const float *whole = end - strip->depth % DEPTH_UNROLL * width * LANES; b != whole; ahead += ahead_step) {
             __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): may be no object */
             UNROLLED
             for (int k = 0; k < DEPTH_UNROLL; k++)
                 tile_step(sums, a, a_step, b, k, height, width, accumulate);
-            a[0] += 4 * DEPTH_UNROLL, a[1] += 4 * DEPTH_UNROLL, b += DEPTH_UNROLL * width * LANES;
-            __asm__("" : "+r"(a[0]), "+r"(a[1]), "+r"(b));
+            FOR_POINTERS(a[i] += 4 * DEPTH_UNROLL; __asm__("" : "+r"(a[i])))
+            b += DEPTH_UNROLL * width * LANES;
+            __asm__("" : "+r"(b));
         }
-        for (; left > 0; left--, a[0] += 4, a[1] += 4, b += width * LANES)
+        for (; DEPTH_UNROLL > 1 && b != end; b += width * LANES) {
             tile_step(sums, a, a_step, b, 0, height, width, accumulate);
+            FOR_POINTERS(a[i] += 4)
+        }
         if (segments-- == 0)
             break;
     }
@@ -109,6 +120,25 @@ INLINE void multiply_row(const Strip *strip, Accumulate *accumulate, bool finish
               finishes ? finish_lanes(&strip->finish, sums[v], v * LANES, LANES) : sums[v]);
 }
 
+#if COMPILED_AGAIN
+enum { FEW_ROWS = 64 }; /* with more, the first pass over a panel is too small a part to be worth it */
+
+/* Its tiles are small and its calls dear, so one call takes all that have this height. It has no instruction to fetch
+ * ahead, but a load that nothing uses does as well between tiles. */
+INLINE void multiply_tiles(const Strip *shared, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height,
+                           int width, Accumulate *accumulate, bool finishes) {
+    const Strip strip = *shared;
+    const uintptr_t each = ahead_step * (uintptr_t)strip.depth, end = (__builtin_wasm_memory_size(0) - 1) << 16;
+    for (; row + height <= strip.rows; row += height, ahead += each) {
+        for (uintptr_t at = ahead; strip.rows <= FEW_ROWS && ahead && at < ahead + each && at < end; at += 64)
+            (void)*(const volatile char *)at; /* NOLINT(performance-no-int-to-ptr): all of its memory can be read */
+        multiply_tile(&strip, row, 0, 0, height, width, accumulate, finishes);
+    }
+}
+#else
+#define multiply_tiles multiply_tile
+#endif
+
 typedef void TileKernel(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step);
 
 static void strip_skip_panels(Strip *strip, int panels) {
@@ -122,13 +152,13 @@ static void strip_skip_panels(Strip *strip, int panels) {
 
 static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_ROWS]) {
     uintptr_t width = (uintptr_t)(strip->columns + LANES - 1) / LANES, ahead = strip->ahead;
-    uint32_t count = (uint32_t)(strip->rows + TILE_ROWS - 1) / TILE_ROWS;
+    uint32_t count = (uint32_t)(strip->rows + TILE_HEIGHT - 1) / TILE_HEIGHT;
     uintptr_t step = (uintptr_t)min_i64(64, ((uint32_t)(DEPTH_UNROLL * width * sizeof(Floats)) + count - 1) / count);
     for (int64_t row = 0; row < strip->rows; ahead += step * (uintptr_t)(strip->depth / DEPTH_UNROLL)) {
         /* A short tile has too few sums to hide their latency, so the last two share their rows evenly. */
-        int64_t left = strip->rows - row, height = left <= TILE_ROWS ? left : min_i64(TILE_ROWS, (left + 1) / 2);
+        int64_t left = strip->rows - row, height = left <= TILE_HEIGHT ? left : min_i64(TILE_HEIGHT, (left + 1) / 2);
         tiles[width - 1][height - 1](strip, row, ahead, step);
-        row += height;
+        row += COMPILED_AGAIN ? left - left % height : height;
     }
 }
 
@@ -158,7 +188,8 @@ static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_RO
 
 #define DEFINE_TILE(height, width, name, accumulate, finishes)                                                         \
     static void name##_##height##x##width(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step) {    \
-        multiply_tile(strip, row, ahead, ahead_step, height, width, accumulate, finishes);                             \
+        if ((height) <= TILE_HEIGHT)                                                                                   \
+            multiply_tiles(strip, row, ahead, ahead_step, height, width, accumulate, finishes);                        \
     }
 #define LIST_TILE(height, width, name) [(width)-1][(height)-1] = name##_##height##x##width,
 

@@ -15,7 +15,7 @@ INLINE Divisor divisor_of(float value) {
 
 INLINE Floats bounded_quotient(Floats x, const Divisor *by) {
     x = clamp(x, -by->limit, by->limit);
-    if (COMPACT) /* it has no fused multiply-add */
+    if (!FUSES)
         return x / by->value;
     Floats guess = x * by->reciprocal;
     return multiply_add(multiply_add(-guess, by->value, x), by->reciprocal, guess);

@@ -45,6 +45,23 @@
 #define COMPACT 0
 #endif
 
+/* Whether multiply_add rounds once. */
+#ifndef FUSES
+#define FUSES 1
+#endif
+
+/* WebAssembly's engines compile it again. They issue all of a block's loads first, so an unrolled loop spills. */
+#ifdef __wasm__
+#define COMPILED_AGAIN 1
+#else
+#define COMPILED_AGAIN 0
+#endif
+
+/* A set that is short of registers takes fewer than TILE_ROWS at a time. */
+#ifndef TILE_HEIGHT
+#define TILE_HEIGHT TILE_ROWS
+#endif
+
 enum { PANEL = LANES * TILE_VECTORS };
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));

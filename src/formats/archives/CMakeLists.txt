@@ -1,13 +1,11 @@
 ferrule_add_sources()
 ferrule_provide(ARCHIVES)
-find_package(ZLIB REQUIRED)
-target_link_libraries(ferrule_objects PUBLIC ZLIB::ZLIB)
 
 # minizip goes into the library, so that a program needs nothing more at run time.
 option(FERRULE_ZIP "Load models from zip files, if minizip is installed" ON)
 find_path(MINIZIP_INCLUDE minizip/unzip.h)
-find_library(MINIZIP_ARCHIVE libminizip.a)
-if(FERRULE_ZIP AND MINIZIP_INCLUDE AND MINIZIP_ARCHIVE)
+find_library(MINIZIP_ARCHIVE ${CMAKE_STATIC_LIBRARY_PREFIX}minizip${CMAKE_STATIC_LIBRARY_SUFFIX})
+if(FERRULE_ZIP AND FERRULE_ZLIB AND MINIZIP_INCLUDE AND MINIZIP_ARCHIVE)
   ferrule_absorb(${MINIZIP_ARCHIVE})
   set_source_files_properties(
     zip.c TARGET_DIRECTORY ferrule_objects

@@ -5,56 +5,8 @@
 
 #include <string.h>
 
-enum { ZLIB_LARGEST_STEP = 1 << 30 };
-
-static void *zlib_allocate(void *unused, unsigned count, unsigned size) {
-    (void)unused;
-    return memory_zeroed(count, size);
-}
-
-static void zlib_free(void *unused, void *memory) {
-    (void)unused;
-    memory_free(memory);
-}
-
-z_stream zlib_stream(void) {
-    return (z_stream){.zalloc = zlib_allocate, .zfree = zlib_free};
-}
-
 bool gzip_recognises(Blob file) {
     return blob_starts_with(file, "\x1f\x8b");
-}
-
-fr_status gzip_begin(GzipReader *reader, Blob file, fr_error *error) {
-    *reader = (GzipReader){.rest = file, .zlib = zlib_stream()};
-    return inflateInit2(&reader->zlib, GZIP_WINDOW_BITS) == Z_OK ? FR_OK : fail_memory(error);
-}
-
-void gzip_end(GzipReader *reader) {
-    inflateEnd(&reader->zlib);
-}
-
-fr_status gzip_read(GzipReader *reader, void *to, size_t size, size_t *filled, fr_error *error) {
-    z_stream *zlib = &reader->zlib;
-    for (*filled = 0; *filled < size && (!reader->ended || gzip_recognises(reader->rest));) {
-        if (reader->ended)
-            inflateReset(zlib);
-        zlib->next_in = (Bytef *)blob_bytes(reader->rest);
-        zlib->next_out = (Bytef *)to + *filled;
-        uInt offered = zlib->avail_in = (uInt)min_i64((int64_t)reader->rest.size, ZLIB_LARGEST_STEP);
-        uInt room = zlib->avail_out = (uInt)min_i64((int64_t)(size - *filled), ZLIB_LARGEST_STEP);
-        int result = inflate(zlib, Z_NO_FLUSH);
-        blob_skip(&reader->rest, offered - zlib->avail_in);
-        *filled += room - zlib->avail_out;
-        reader->ended = result == Z_STREAM_END;
-        if (result == Z_MEM_ERROR)
-            return fail_memory(error);
-        if (result == Z_BUF_ERROR)
-            return fail_truncated(error);
-        if (result != Z_OK && !reader->ended)
-            return fail(error, FR_INVALID_MODEL, "the archive is damaged: %s", zlib->msg ? zlib->msg : "gzip");
-    }
-    return FR_OK;
 }
 
 /* Fills the buffer, and counts what does not fit. */

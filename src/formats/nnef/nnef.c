@@ -1,4 +1,5 @@
 /* Opening an NNEF model. No operation of NNEF waits for an input's value, so it becomes a graph at once. */
+#include "base/os/file.h"
 #include "formats/format.h"
 #include "formats/nnef/deferred.h"
 #include "formats/nnef/read/model.h"
@@ -45,9 +46,8 @@ static fr_status open_bundle(Opening *opening, fr_error *error) {
     bundle->opening = &files->mapped;
     if (!request->bytes)
         return FR_OK;
-    const char *slash = path ? strrchr(path, '/') : NULL;
-    bundle->folder = path ? "." : NULL;
-    if (slash && !(bundle->folder = pool_text(&bundle->pool, path, (size_t)(slash - path))))
+    bundle->folder = path ? path_folder(&bundle->pool, path) : NULL;
+    if (path && !bundle->folder)
         return fail_memory(error);
     return bundle_add(bundle, "graph.nnef", blob_of(request->bytes), error);
 }

@@ -1,4 +1,5 @@
 /* Tensors stored in files beside the model. */
+#include "base/os/file.h"
 #include "formats/model_files.h"
 #include "formats/onnx/model.h"
 
@@ -27,9 +28,8 @@ static fr_status map_data_file(OnnxModel *model, const char *location, Buffer **
                     location);
     if (!stays_in_folder(location))
         return fail(error, FR_INVALID_MODEL, "its external data '%s' is not inside the model's folder", location);
-    const char *slash = strrchr(model->path, '/');
     Text path = {0};
-    text_printf(&path, "%.*s%s", slash ? (int)(slash + 1 - model->path) : 0, model->path, location);
+    text_printf(&path, "%.*s%s", (int)path_folder_length(model->path), model->path, location);
     fr_status status = text_status(&path, error);
     if (status == FR_OK)
         status = model_files_open(model->files, text_view(&path), file, error);

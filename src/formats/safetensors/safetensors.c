@@ -1,6 +1,7 @@
 /* A folder as transformers saves it: config.json, and the weights in one or more safetensors files. Each of those is a
  * length, a JSON header of tensors' places, and the tensors. */
 #include "base/arithmetic.h"
+#include "base/os/file.h"
 #include "formats/families/checkpoint.h"
 #include "formats/format.h"
 #include "tensor/boxed.h"
@@ -271,11 +272,8 @@ static fr_status open_model(const LoadRequest *request, Source **source, fr_erro
     Folder f = {NULL, request->files, request->path, error};
     TRY(checkpoint_check_request(request, error));
     TRY(checkpoint_new(IN_TRANSFORMERS, request->path, &f.checkpoint, error));
-    const char *slash = strrchr(request->path, '/');
     if (request->bytes)
-        f.path = slash ? pool_text(&f.checkpoint->pool, request->path,
-                                   (size_t)(slash - request->path) + (slash == request->path))
-                       : ".";
+        f.path = path_folder(&f.checkpoint->pool, request->path);
     return checkpoint_finish(f.checkpoint, f.path ? read_folder(&f) : fail_memory(error), source, error);
 }
 

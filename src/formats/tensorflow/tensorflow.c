@@ -1,6 +1,7 @@
 /* Telling TensorFlow's files apart, and opening those that hold a whole model. */
 #include "formats/tensorflow/tensorflow.h"
 
+#include "base/os/file.h"
 #include "formats/tensorflow/model.h"
 
 #include <ctype.h>
@@ -84,9 +85,9 @@ static void map_model_file(Loader *l, const LoadRequest *request) {
 }
 
 static void note_paths(Loader *l, const LoadRequest *request) {
-    const char *path = request->path ? request->path : "the model", *slash = strrchr(path, '/');
+    const char *path = request->path ? request->path : "the model";
     l->model->source.origin = pool_text(&l->model->pool, path, strlen(path));
-    const char *beside = slash ? pool_text(&l->model->pool, path, (size_t)(slash - path)) : ".";
+    const char *beside = path_folder(&l->model->pool, path);
     loader_stored(l, l->model->source.origin && beside);
     l->checkpoint.files = request->files;
     if (request->path)

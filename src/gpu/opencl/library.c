@@ -6,7 +6,11 @@
 #define MOST_PLATFORMS 16
 #define MOST_DEVICES 64
 
-#ifdef __APPLE__
+#if defined(_WIN32)
+#define LOADER "OpenCL.dll"
+#elif defined(__ANDROID__)
+#define LOADER "libOpenCL.so"
+#elif defined(__APPLE__)
 #define LOADER "/System/Library/Frameworks/OpenCL.framework/OpenCL"
 #else
 #define LOADER "libOpenCL.so.1"

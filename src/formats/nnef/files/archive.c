@@ -7,17 +7,11 @@
 #include "formats/archives/tar.h"
 
 #include <string.h>
-#include <zlib.h>
-
-enum { ZLIB_MEMORY_LEVEL = 8, ZLIB_STEP = 1 << 16, GZIP_UNKNOWN_SYSTEM = 255 };
 
 struct Archive {
     PendingFile file; /* one of these two is in use */
     PendingFolder folder;
-    bool compresses;
-    z_stream zlib;
-    gz_header gzip;
-    unsigned char compressed[ZLIB_STEP];
+    GzipWriter *gzip; /* if the file is compressed */
 };
 
 fr_status archive_begin(const char *path, Archive **result, fr_error *error) {
@@ -30,53 +24,16 @@ fr_status archive_begin(const char *path, Archive **result, fr_error *error) {
     if (!compresses && !name_ends_with(path, ".tar"))
         return fail(error, FR_INVALID_ARGUMENT, "%s: the name must end in .nnef.tgz, .nnef.tar or, for a folder, .nnef",
                     path);
-    if (compresses) {
-        archive->zlib = zlib_stream();
-        if (deflateInit2(&archive->zlib, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, ZLIB_MEMORY_LEVEL,
-                         Z_DEFAULT_STRATEGY) != Z_OK)
-            return fail_memory(error);
-        archive->compresses = true;
-        archive->gzip.os = GZIP_UNKNOWN_SYSTEM;
-        deflateSetHeader(&archive->zlib, &archive->gzip);
-    }
+    TRY(compresses ? gzip_writer_new(&archive->gzip, error) : FR_OK);
     return file_begin(path, &archive->file, error);
-}
-
-static void make_room(Archive *archive) {
-    archive->zlib.next_out = archive->compressed;
-    archive->zlib.avail_out = ZLIB_STEP;
-}
-
-static void write_compressed(Archive *archive) {
-    fwrite(archive->compressed, 1, ZLIB_STEP - archive->zlib.avail_out, archive->file.stream);
-}
-
-static void compress_input(Archive *archive, int flush) {
-    do {
-        make_room(archive);
-        deflate(&archive->zlib, flush);
-        write_compressed(archive);
-    } while (archive->zlib.avail_out == 0);
 }
 
 /* A failed write shows in the stream. */
 static void put(Archive *archive, Piece piece) {
-    for (size_t done = 0, step; done < piece.size && !ferror(archive->file.stream); done += step) {
-        step = (size_t)min_i64((int64_t)(piece.size - done), ZLIB_STEP);
-        archive->zlib.next_in = (Bytef *)piece.bytes + done;
-        archive->zlib.avail_in = archive->compresses ? (uInt)step : 0;
-        if (archive->compresses)
-            compress_input(archive, Z_NO_FLUSH);
-        else
-            fwrite(archive->zlib.next_in, 1, step, archive->file.stream);
-    }
-}
-
-static void choose_strategy(Archive *archive, int strategy) {
-    compress_input(archive, Z_BLOCK);
-    make_room(archive);
-    deflateParams(&archive->zlib, Z_DEFAULT_COMPRESSION, strategy);
-    write_compressed(archive);
+    if (archive->gzip)
+        gzip_write(archive->gzip, piece.bytes, piece.size, archive->file.stream);
+    else if (piece.size)
+        fwrite(piece.bytes, 1, piece.size, archive->file.stream);
 }
 
 /* Octal with a terminator where that fits, and otherwise base 256. */
@@ -99,8 +56,8 @@ static fr_status add_to_tar(Archive *archive, const char *name, Piece header, Pi
     memcpy(entry.name, name, (size_t)min_i64((int64_t)strlen(name), ARCHIVE_LONGEST_NAME));
     write_number(entry.size, sizeof entry.size, size);
     write_number(entry.checksum, sizeof entry.checksum, (uint64_t)tar_checksum(&entry));
-    if (archive->compresses)
-        choose_strategy(archive, is_text ? Z_DEFAULT_STRATEGY : Z_RLE);
+    if (archive->gzip)
+        gzip_expect(archive->gzip, is_text, archive->file.stream);
     Piece pieces[] = {{&entry, sizeof entry}, header, contents, {zeros, (TAR_BLOCK - size % TAR_BLOCK) % TAR_BLOCK}};
     for (int i = 0; i < COUNT_OF(pieces); i++)
         put(archive, pieces[i]);
@@ -128,13 +85,12 @@ fr_status archive_finish(Archive *archive, fr_status status, fr_error *error) {
         status = folder_finish(&archive->folder, status, error);
     } else if (status == FR_OK) {
         put(archive, (Piece){end_of_archive, sizeof end_of_archive});
-        if (archive->compresses)
-            compress_input(archive, Z_FINISH);
+        if (archive->gzip)
+            gzip_finish(archive->gzip, archive->file.stream);
         status = file_commit(&archive->file, error);
     }
     file_abandon(&archive->file);
-    if (archive->compresses)
-        deflateEnd(&archive->zlib);
+    gzip_writer_free(archive->gzip);
     memory_free(archive);
     return status;
 }

@@ -27,7 +27,7 @@ static bool load(Compiler *compiler, int major, Label *why) {
 #define NVRTC_IMPORT(name) IMPORT(Compiler, name)
     static const Import imports[] = {NVRTC_FUNCTIONS(NVRTC_IMPORT){0}};
     int minor = 0;
-    if (!compiler->version && nvidia_import(label_printf("libnvrtc.so.%d", major).chars, imports, compiler, why) &&
+    if (!compiler->version && nvidia_import("nvrtc", major, imports, compiler, why) &&
         compiler->nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
         compiler->version = major * 1000 + minor * 10;
     return compiler->version != 0;

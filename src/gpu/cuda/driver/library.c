@@ -5,39 +5,72 @@
 
 #include <string.h>
 
-static Library *open_under(const char *root, const char *folder, const char *file) {
-    Library *library = library_open_matching(root, label_printf("%s/%s", folder, file).chars);
-    /* NVRTC opens its other half by name alone, which finds only what is loaded or on the loader's path. */
-    if (library && strncmp(file, "libnvrtc.", 9) == 0)
-        (void)library_open_matching(root, label_printf("%s/libnvrtc-builtins.%s.*", folder, file + 9).chars);
+/* A place is a folder, or an environment variable that holds one, or with neither this library's own folder; and a
+ * pattern under that. */
+typedef struct Place {
+    const char *folder, *variable, *pattern;
+} Place;
+
+#ifdef _WIN32
+#define DRIVER "nvcuda.dll"
+#define NVRTC_BUILTINS "nvrtc-builtins64_%d*.dll"
+
+/* CUDA 13 moved its libraries a folder down. */
+static const Place places[] = {{NULL, "CUDA_PATH", "bin/x64"},
+                               {NULL, "CUDA_PATH", "bin"},
+                               {NULL, NULL, "../nvidia/*/bin/x86_64"},
+                               {NULL, NULL, "../nvidia/*/bin"},
+                               {NULL, "VIRTUAL_ENV", "Lib/site-packages/nvidia/*/bin/x86_64"},
+                               {NULL, "VIRTUAL_ENV", "Lib/site-packages/nvidia/*/bin"},
+                               {NULL, "CONDA_PREFIX", "Library/bin"}};
+
+static Label file_name(const char *name, int major) {
+    return label_printf(strcmp(name, "nvrtc") == 0 ? "%s64_%d0_0.dll" : "%s64_%d.dll", name, major);
+}
+#else
+#define DRIVER "libcuda.so.1"
+#define NVRTC_BUILTINS "libnvrtc-builtins.so.%d.*"
+
+static const Place places[] = {{NULL, "CUDA_HOME", "lib64"},
+                               {NULL, "CUDA_PATH", "lib64"},
+                               {"/usr/local/cuda", NULL, "lib64"},
+                               {"/opt/cuda", NULL, "lib64"},
+                               {NULL, NULL, "../nvidia/*/lib"}, /* the Python extension lies beside NVIDIA's wheels */
+                               {NULL, "VIRTUAL_ENV", "lib/python3*/site-packages/nvidia/*/lib"},
+                               {NULL, "CONDA_PREFIX", "lib/python3*/site-packages/nvidia/*/lib"}};
+
+static Label file_name(const char *name, int major) {
+    return label_printf("lib%s.so.%d", name, major);
+}
+#endif
+
+static Library *open_in(const Place *place, const char *file) {
+    Text root = {0};
+    bool is_known =
+        place->folder || (place->variable ? library_variable(place->variable, &root) : library_folder(places, &root));
+    Label pattern = label_printf("%s/%s", place->pattern, file);
+    Library *library =
+        is_known ? library_open_matching(place->folder ? place->folder : root.chars, pattern.chars) : NULL;
+    text_free(&root);
     return library;
 }
 
-static Library *open_installed(const char *file) {
-    const char *toolkits[] = {library_variable("CUDA_HOME"), library_variable("CUDA_PATH"), "/usr/local/cuda",
-                              "/opt/cuda"};
-    Library *library = NULL;
-    for (int i = 0; i < COUNT_OF(toolkits) && !library; i++)
-        library = open_under(toolkits[i], "lib64", file);
-
-    Text package = {0}; /* which lies beside NVIDIA's wheels, when this is the Python extension */
-    if (!library && library_folder((const void *)&nvidia_import, &package))
-        library = open_under(package.chars, "../nvidia/*/lib", file);
-    text_free(&package);
-    const char *environments[] = {library_variable("VIRTUAL_ENV"), library_variable("CONDA_PREFIX")};
-    for (int i = 0; i < COUNT_OF(environments) && !library; i++)
-        library = open_under(environments[i], "lib/python3*/site-packages/nvidia/*/lib", file);
-    return library;
-}
-
-bool nvidia_import(const char *file, const Import *imports, void *table, Label *why) {
-    Library *library = library_open(file, why);
-    if (!library && !(library = open_installed(file)))
-        return false;
-    const char *missing = library_import(library, imports, table);
+static bool import_all(Library *library, const char *file, const Import *imports, void *table, Label *why) {
+    const char *missing = library ? library_import(library, imports, table) : NULL;
     if (missing)
         *why = label_printf("%s is too old to have %s", file, missing);
-    return !missing;
+    return library && !missing;
+}
+
+bool nvidia_import(const char *name, int major, const Import *imports, void *table, Label *why) {
+    Label file = file_name(name, major);
+    Library *library = library_open(file.chars, why);
+    for (int i = 0; i < COUNT_OF(places) && !library; i++) {
+        /* NVRTC opens its other half by name alone, which finds only what is loaded or on the loader's path. */
+        if ((library = open_in(&places[i], file.chars)) && strcmp(name, "nvrtc") == 0)
+            (void)open_in(&places[i], label_printf(NVRTC_BUILTINS, major).chars);
+    }
+    return import_all(library, file.chars, imports, table, why);
 }
 
 static CudaApi driver;
@@ -49,7 +82,7 @@ static fr_status start_driver(fr_error *error) {
     static const Import imports[] = {DRIVER_FUNCTIONS(DRIVER_IMPORT){0}};
     Label why;
     sees_gpu = folder_has("/dev", "nvidiactl");
-    if (!nvidia_import("libcuda.so.1", imports, &driver, &why))
+    if (!import_all(library_open(DRIVER, &why), DRIVER, imports, &driver, &why))
         return fail(error, FR_DEVICE_UNAVAILABLE,
                     "cannot load NVIDIA's driver (%s); install one for CUDA 12.3 or later, or choose another device",
                     why.chars);

@@ -5,9 +5,9 @@
 
 #include <cuda.h>
 
-/* Looks where the loader does, then in the toolkit and among NVIDIA's Python wheels. `imports` ends with a NULL symbol.
- * On failure `why` has the cause. */
-bool nvidia_import(const char *file, const Import *imports, void *table, Label *why);
+/* `name` is as "nvrtc". Looks where the loader does, then in the toolkit and among NVIDIA's Python wheels. `imports`
+ * ends with a NULL symbol. On failure `why` has the cause. */
+bool nvidia_import(const char *name, int major, const Import *imports, void *table, Label *why);
 
 /* The forms that every driver since CUDA 12.3 has, whichever header this is built with. */
 #undef cuEventElapsedTime

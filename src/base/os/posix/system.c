@@ -1,12 +1,18 @@
 #include "base/os/system.h"
 
+#include "base/os/clock.h"
+
 #include <pthread.h>
 #include <string.h>
 #include <sys/random.h>
+#include <time.h>
 #include <unistd.h>
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
+
+double clock_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
 
 int64_t process_id(void) {
     return getpid();
@@ -32,21 +38,11 @@ bool system_entropy(void *bytes, size_t size) {
     return getentropy(bytes, size) == 0;
 }
 
-bool system_has_arm_dot_product(void) {
-#if defined(__aarch64__) && defined(__linux__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#elif defined(__aarch64__) && defined(__APPLE__)
-    return true; /* every Mac with an ARM processor */
-#else
-    return false;
-#endif
+int64_t system_memory(void) {
+    int64_t pages = sysconf(_SC_PHYS_PAGES);
+    return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : 0;
 }
 
 const void *system_find_bytes(const void *bytes, size_t size, const void *wanted, size_t wanted_size) {
     return memmem(bytes, size, wanted, wanted_size);
-}
-
-int64_t system_memory(void) {
-    int64_t pages = sysconf(_SC_PHYS_PAGES);
-    return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : 0;
 }

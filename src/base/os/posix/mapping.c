@@ -100,8 +100,8 @@ static fr_status map_descriptor(int descriptor, const char *path, MappedFile *fi
     void *bytes = mmap(NULL, size ? size : 1, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (bytes == MAP_FAILED)
         return fail_system(error, "map", path);
-    *file = (MappedFile){bytes, size, descriptor, modified_ns(&facts), watch(bytes, size)};
-    if (file->range)
+    *file = (MappedFile){bytes, size, modified_ns(&facts), descriptor, watch(bytes, size)};
+    if (file->handle)
         return FR_OK;
     munmap(bytes, size ? size : 1);
     *file = (MappedFile){0};
@@ -120,8 +120,8 @@ fr_status file_map(const char *path, MappedFile *file, fr_error *error) {
 }
 
 void file_unmap(MappedFile *file) {
-    if (file->range) {
-        unwatch(file->range);
+    if (file->handle) {
+        unwatch(file->handle);
         munmap((void *)file->bytes, file->size ? file->size : 1);
         close(file->descriptor);
     }
@@ -130,12 +130,13 @@ void file_unmap(MappedFile *file) {
 
 bool file_has_changed(const MappedFile *file) {
     struct stat facts;
-    return file->range->is_lost || fstat(file->descriptor, &facts) || (uint64_t)facts.st_size != file->size ||
-           modified_ns(&facts) != file->modified_ns;
+    const MappedRange *range = file->handle;
+    return range->is_lost || fstat(file->descriptor, &facts) || (uint64_t)facts.st_size != file->size ||
+           modified_ns(&facts) != file->modified;
 }
 
 bool file_may_stay_mapped(const MappedFile *file) {
-    return file->descriptor < sysconf(_SC_OPEN_MAX) / 2 && file->range < ranges + MOST_MAPPINGS / 2;
+    return file->descriptor < sysconf(_SC_OPEN_MAX) / 2 && (MappedRange *)file->handle < ranges + MOST_MAPPINGS / 2;
 }
 
 void file_drop_pages(const MappedFile *file, size_t offset, size_t size) {

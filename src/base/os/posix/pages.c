@@ -20,6 +20,10 @@ void *pages_allocate(size_t bytes, size_t alignment) {
     return memory;
 }
 
+void pages_free(void *memory) {
+    free(memory);
+}
+
 void pages_discard(void *memory, size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)memory % page;
     if (bytes >= lead + page)

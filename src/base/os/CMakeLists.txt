@@ -1,0 +1,10 @@
+# The files here serve every system, and stand on those of one folder below.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+if(WIN32)
+  file(GLOB native CONFIGURE_DEPENDS windows/*.c)
+  target_link_libraries(ferrule_objects PUBLIC advapi32 bcrypt)
+else()
+  file(GLOB native CONFIGURE_DEPENDS posix/*.c)
+  target_link_libraries(ferrule_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+endif()
+target_sources(ferrule_objects PRIVATE ${sources} ${native})
