@@ -191,7 +191,7 @@ function allocateWorker() {
   try {
     if (isNode) {
       globalThis.Worker = class extends Usual {
-        constructor(/** @type {URL} */ script, /** @type {any} */ options) {
+        constructor(/** @type {string | URL} */ script, /** @type {any} */ options) {
           super(script, { ...options, execArgv: [] });
         }
       };

@@ -1,5 +1,6 @@
 """The programs in examples/. run_model.c is run against the installed package."""
 
+import json
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from support import models
 from support.harness import BUILD, ROOT
+from support.servers import CHAT_MODEL
 
 
 def run_script(name, *words):
@@ -26,6 +28,18 @@ def test_score_on_dask(tmp_path, rng):
     np.save(tmp_path / "rows.npy", rows)
     assert "on 2 workers" in run_script("score_on_dask.py", model, tmp_path / "rows.npy", tmp_path / "scores.npy")
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), models.dense_result(rows), atol=1e-5)
+
+
+@pytest.mark.full
+def test_generate_on_dask(tmp_path):
+    capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo"}
+    (tmp_path / "in.txt").write_text("".join(f"What is the capital of {land}?\r\n" for land in capitals), "utf-8-sig")
+    printed = run_script(
+        "generate_on_dask.py", CHAT_MODEL, tmp_path / "in.txt", tmp_path / "out", "--part=2", "--max-tokens=12"
+    )
+    assert "3 lines on 2 workers" in printed
+    for line, capital in zip((tmp_path / "out").read_text().splitlines(), capitals.values(), strict=True):
+        assert capital in json.loads(line)["reply"]
 
 
 def test_rank_sentences():

@@ -89,6 +89,13 @@ def test_sigterm_lets_replies_end(babbler):
         assert server.process.wait() == 0
 
 
+def test_a_draft_model_changes_no_reply(server, babbler):
+    body = SHORT | {"max_tokens": 20, "seed": 3}
+    with serve(babbler, *FLAGS, "--draft", babbler, "--drafts", 3, "--option", "flush_denormals=off") as drafting:
+        assert drafting.call(PATH, body)[1]["choices"] == server.call(PATH, body)[1]["choices"]
+        assert drafting.metric("ferrule_accepted_draft_tokens_total") > 10
+
+
 @pytest.mark.parametrize(("flags", "words"), [(["--host", "0.0.0.0"], "--api-key"), (["--api-key", ""], "empty")])
 def test_it_will_not_listen_unguarded(babbler, flags, words):
     done = subprocess.run(

@@ -7,6 +7,7 @@ import secrets
 from typing import Any
 
 from .._chat_format import ChatFormat
+from .._errors import ModelError
 from .._text import Detokenizer
 from . import bodies
 from .grammar import Grammars, call_grammar, json_grammar
@@ -161,7 +162,10 @@ class Prompts:
             messages = _with_tools_as_text(messages, tools)
         elif tools:
             variables["tools"] = tools
-        return self._chat.encode(messages, **variables)
+        try:
+            return self._chat.encode(messages, **variables)
+        except ModelError as error:  # most often at a message or a tool of a form that it does not expect
+            raise Refusal(400, str(error), "messages") from None
 
     def chat(self, body: bodies.Chat) -> list[Choice]:
         tools: Tools = {tool.function.name: tool.function.parameters or {} for tool in body.tools or ()}
