@@ -57,11 +57,13 @@ search_flags() {
 
 # The GPUs' headers are the same on every platform, so the host's serve. Its other headers must stay out of sight.
 lend_gpu_headers() {
-    local include=$PWD/build/$1/dependencies/include folder
+    local include=$PWD/build/$1/dependencies/include folders=("${CUDA_HOME:-/usr/local/cuda}/include/")
     ln -sfn /usr/include/CL "$include/CL"
-    for folder in "${CUDA_HOME:-/usr/local/cuda}/include" .venv/lib/python3*/site-packages/nvidia/{cu13,cudnn}/include; do
-        [[ ! -d $folder ]] || find "$(realpath "$folder")" -mindepth 1 -maxdepth 1 -exec ln -sfn -t "$include" {} +
-    done
+    if [[ ! -f ${folders[0]}/cudnn.h ]]; then
+        install_python_group cuda
+        folders=("$PWD"/.venv/lib/python3*/site-packages/nvidia/{cu13,cudnn}/include/)
+    fi
+    find "${folders[@]}" -mindepth 1 -maxdepth 1 -exec ln -sfn -t "$include" {} +
 }
 
 # configure PLATFORM TOOLCHAIN [FLAG...]

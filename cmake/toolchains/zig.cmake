@@ -3,6 +3,7 @@ set(triple $ENV{ZIG_TARGET})
 string(REGEX MATCH "^[^-]+" CMAKE_SYSTEM_PROCESSOR "${triple}")
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_C_COMPILER ${CMAKE_CURRENT_LIST_DIR}/zig-cc)
+set(CMAKE_C_FLAGS_INIT --target=${triple}) # the script says so too, but a compiler cache cannot see that
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF) # zig's lacks --dependency-file
 foreach(tool ar ranlib objcopy strip)
   string(TOUPPER ${tool} name)

@@ -1,9 +1,9 @@
 #include "api/locate.h"
 
+#include "base/os/file.h"
 #include "base/text.h"
 
 #ifdef FERRULE_HAS_ARCHIVES
-#include "base/os/file.h"
 #include "formats/archives/gzip.h"
 #include "formats/archives/limits.h"
 #include "formats/archives/tar.h"

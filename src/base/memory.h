@@ -16,8 +16,13 @@ void memory_free(void *memory);
 void *memory_aligned(size_t bytes); /* not zeroed; large blocks ask for huge pages */
 void memory_free_aligned(void *memory);
 
+/* A count that a 32-bit size would wrap stays too large. */
+static inline size_t as_size(uint64_t count) {
+    return count > SIZE_MAX ? SIZE_MAX : (size_t)count;
+}
+
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
-#define NEW_ARRAY(type, count) ((type *)memory_zeroed((size_t)(count), sizeof(type)))
+#define NEW_ARRAY(type, count) ((type *)memory_zeroed(as_size((uint64_t)(count)), sizeof(type)))
 
 /* Many small objects that are freed together. A zeroed Pool is empty and ready. */
 typedef struct Pool {
@@ -30,7 +35,7 @@ char *pool_text(Pool *pool, const char *text, size_t length); /* adds the termin
 void pool_free(Pool *pool);                                   /* and leaves it empty and ready */
 
 #define POOL_NEW(pool, type) ((type *)pool_zeroed(pool, 1, sizeof(type)))
-#define POOL_ARRAY(pool, type, count) ((type *)pool_zeroed(pool, (size_t)(count), sizeof(type)))
+#define POOL_ARRAY(pool, type, count) ((type *)pool_zeroed(pool, as_size((uint64_t)(count)), sizeof(type)))
 
 /* A growable array: `VECTOR(int) numbers = {0}; if (!VECTOR_PUSH(&numbers, 1)) ...; VECTOR_FREE(&numbers);` */
 #define VECTOR(type)                                                                                                   \

@@ -48,11 +48,19 @@ TEST(reals_read_back_exactly) {
     }
 }
 
+TEST(a_count_past_32_bits_does_not_wrap) {
+    Pool pool = {0};
+    const int64_t count = (INT64_C(1) << 62) + 1;
+    assert_null(NEW_ARRAY(int16_t, count));
+    assert_null(POOL_ARRAY(&pool, int16_t, count));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(map_keeps_every_key_as_it_grows),
         cmocka_unit_test(pool_blocks_are_aligned_zeroed_and_apart),
         cmocka_unit_test(json_strings_are_escaped_and_valid),
+        cmocka_unit_test(a_count_past_32_bits_does_not_wrap),
         cmocka_unit_test(reals_read_back_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

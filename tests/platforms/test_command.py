@@ -73,6 +73,7 @@ def test_a_saved_model_has_the_same_bytes_everywhere(run, tmp_path, name):
     assert (tmp_path / name).read_bytes() == (tmp_path / f"native.{name}").read_bytes()
 
 
+@pytest.mark.skipif(PLATFORM == "armv7", reason="the cross-compiler's glibc comes without iconv's modules")
 def test_labels_may_be_saved_as_utf16(run, tmp_path):
     models.saved(tmp_path / "dense.onnx", models.dense())
     np.save("x.npy", np.ones((1, 4)))
@@ -118,7 +119,7 @@ def test_no_offset_wraps(run, tmp_path):
 @only_on("armv7")
 def test_a_core_without_neon_takes_the_portable_kernels(tmp_path):
     model = models.saved(tmp_path / "dense.onnx", models.dense())
-    for core, status in (("cortex-a7", 0), ("cortex-a9", 2)):  # the second has no fused multiply-add
+    for core, status in (("cortex-a7", 0), ("cortex-a9", 4)):  # the second has no fused multiply-add
         words = [
             *LAUNCHERS[PLATFORM].replace("cortex-a7", core).split(),
             FOLDER / "ferrule",

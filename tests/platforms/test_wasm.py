@@ -34,6 +34,8 @@ ARRAYS |= {f"{kind}{bits}": f"{kind.title()}{bits}Array" for kind in ("int", "ui
 
 
 def encode(array):
+    if array.dtype.kind == "S" and array.size == 1:  # a whole file, whose last zeros NumPy would drop
+        return {"kind": "string", "data": [list(array.tobytes())], "shape": array.shape}
     if array.dtype.kind in "SU":
         return {
             "kind": "string",

@@ -32,7 +32,9 @@ def outside_the_checkout(tmp_path, monkeypatch):
 def check_command(*command):
     subprocess.run([*command, "run", "dense.onnx", "--input", "x.npy", "--output", "y.npy"], check=True)
     np.testing.assert_allclose(np.load("y.npy")[0], models.dense_result(np.ones(4)), atol=1e-6)
-    missing = json.loads(subprocess.check_output([*command, "devices", "--json"]))["missing"]
+    devices = json.loads(subprocess.check_output([*command, "devices", "--json"]))
+    found, missing = devices["found"], devices["missing"]
+    assert "portable" not in str(found)
     assert not [device for device in missing if device["name"] != "metal" and "this build" in device["reason"]]
 
 

@@ -66,7 +66,7 @@ static Tensor listed_tensor(Loader *l, Bytes message, Tensor tensor, size_t byte
     WireType wire = tensor.type == FR_F32 ? WIRE_FIXED32 : tensor.type == FR_F64 ? WIRE_FIXED64 : WIRE_VARINT;
     uint32_t field = !is_complex ? fields[tensor.type] : tensor.type == FR_F32 ? COMPLEX64_VALUES : COMPLEX128_VALUES;
     size_t part = type_size(tensor.type), size = part << is_complex;
-    size_t listed = (size_t)proto_repeated(message, field, wire, part, NULL, l->error) * part;
+    size_t listed = as_size((uint64_t)proto_repeated(message, field, wire, part, NULL, l->error) * part);
     if (listed % size)
         loader_fail(l, FR_INVALID_MODEL, "%s lists half a number", tensor_label(&tensor).chars);
     if (listed > bytes && bytes)

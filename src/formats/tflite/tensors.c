@@ -160,7 +160,7 @@ static void read_blocks(LiteReader *r, LiteGraph *graph, LiteTensor *tensor, Fla
     lite_load_tensor(r, graph, &graph->tensors[index]);
     const Tensor *scales = &graph->tensors[index].constant;
     int64_t shape[] = {tensor->shape.at[0], tensor->shape.at[1] / size, size / 2};
-    size_t bytes = (size_t)(shape[0] * shape[1] * shape[2]);
+    size_t bytes = as_size((uint64_t)(shape[0] * shape[1] * shape[2]));
     Bytes stored = stored_bytes(r, tensor);
     if (!type_is_float(scales->type) || tensor_count(scales) != shape[0] * shape[1] || stored.size < bytes)
         reader_fail(r, FR_INVALID_MODEL, "it lacks codes or scales");
