@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from ._ports import Port
 
 
-def _encode(string: object) -> bytes:
-    if not isinstance(string, str | bytes):
-        raise InputError(f"an array of objects must hold strings, not {type(string).__name__}")
-    return string.encode(errors="surrogateescape") if isinstance(string, str) else bytes(string)
+def _handle_of_strings(array: NDArray[Any]) -> TensorHandle:
+    try:
+        return _native.from_strings(array.ravel().tolist(), array.shape)
+    except TypeError:
+        stray = next(item for item in array.flat if not isinstance(item, str | bytes))
+        raise InputError(f"an array of objects must hold strings, not {type(stray).__name__}") from None
 
 
 def _array_of(value: object, type_name: str | None = None) -> NDArray[Any]:
@@ -51,7 +53,7 @@ def _tensor_handle(value: Any, type_name: str | None, stream: int) -> TensorHand
     if handle is None:
         array = _array_of(value, type_name)
         if array.dtype.kind in "OSUT" or (type_name == "string" and array.size == 0):
-            handle = _native.from_strings(tuple(map(_encode, array.ravel().tolist())), array.shape)
+            handle = _handle_of_strings(array)
         else:
             handle = handle_of_array(array)
     device, found, _ = _native.describe(handle)

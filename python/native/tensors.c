@@ -55,9 +55,14 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return tensor_capsule(status, converted, &error);
 }
 
-static bool view_strings(PyObject *tuple, char **strings, size_t *lengths) {
-    for (Py_ssize_t i = 0, length; i < PyTuple_Size(tuple); i++) {
-        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &strings[i], &length) != 0)
+/* Each str in the list is replaced by its bytes. */
+static bool view_strings(PyObject *list, char **strings, size_t *lengths) {
+    for (Py_ssize_t i = 0, length, count = PyList_Size(list); i < count; i++) {
+        PyObject *item = PyList_GetItem(list, i);
+        if (PyUnicode_Check(item) &&
+            (!(item = PyUnicode_AsEncodedString(item, NULL, "surrogateescape")) || PyList_SetItem(list, i, item) != 0))
+            return false;
+        if (PyBytes_AsStringAndSize(item, &strings[i], &length) != 0)
             return false;
         lengths[i] = (size_t)length;
     }
@@ -81,14 +86,14 @@ static PyObject *reshaped_strings(int64_t count, char **strings, const size_t *l
 }
 
 static PyObject *from_strings(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *tuple, *shape, *result = NULL;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &tuple, &PyTuple_Type, &shape))
+    PyObject *list, *shape, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &list, &PyTuple_Type, &shape))
         return NULL;
-    size_t count = (size_t)PyTuple_Size(tuple), *lengths = PyMem_Calloc(count, sizeof *lengths);
+    size_t count = (size_t)PyList_Size(list), *lengths = PyMem_Calloc(count, sizeof *lengths);
     char **strings = PyMem_Calloc(count, sizeof *strings);
     if (!strings || !lengths)
         PyErr_NoMemory();
-    else if (view_strings(tuple, strings, lengths))
+    else if (view_strings(list, strings, lengths))
         result = reshaped_strings((int64_t)count, strings, lengths, shape);
     PyMem_Free(strings);
     PyMem_Free(lengths);

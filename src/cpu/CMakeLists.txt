@@ -2,6 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c interpreter/*.c ops/*.c)
 target_sources(ferrule_objects PRIVATE ${sources})
 ferrule_provide(CPU)
+set_property(SOURCE backend.c interpreter/scalar_maps.c TARGET_DIRECTORY ferrule_objects PROPERTY COMPILE_DEFINITIONS $<$<CONFIG:MinSizeRel>:FEW_LOOPS>)
 
 option(FERRULE_AVX512 "Build the AVX-512 kernels; without them, processors that have it run the AVX2 ones" ON)
 

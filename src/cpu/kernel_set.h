@@ -219,6 +219,9 @@ typedef struct Kernels {
     const WinogradKernels *winograd;        /* for sizes 2 and 4 */
     const RowKernels *rows;
     const CodeKernels *codes;
+    /* sums[TILE_ROWS][lanes] = rows, whose elements are `step` apart, by panel[depth][lanes]. */
+    void (*multiply_doubles)(double *sums, const double *const rows[TILE_ROWS], ptrdiff_t step, const double *panel,
+                             int64_t depth);
 } Kernels;
 
 typedef struct KernelSet {

@@ -19,7 +19,9 @@ static void write_scalars(const TypedPlane *to, int64_t row, int64_t column, int
 }
 
 static void gather_words(const Plane *to, const Plane *from, int64_t rows, int64_t columns) {
-    const ptrdiff_t step = from->step;
+    ptrdiff_t step = from->step;
+    if (columns == 1 && to->row_step == 4) /* as a reduction's results are */
+        step = from->row_step, columns = rows, rows = 1;
     for (int64_t r = 0; r < rows; r++) {
         char *restrict target = plane_element(to, r, 0);
         const char *restrict source = plane_element(from, r, 0);

@@ -2,8 +2,6 @@
 #include "ops/loops.h"
 #include "ops/rules.h"
 
-#include <string.h>
-
 static void infer_bind_dims(Builder *b, const Node *node) {
     const Value *x = node->inputs[0];
     fr_type type = value_type(x);
@@ -42,15 +40,25 @@ static void infer_nonzero(Builder *b, const Node *node) {
 
 /* Counts the elements that are not zero, and lists their positions unless `positions` is NULL. */
 static int64_t find_nonzero(const Tensor *x, int64_t *positions) {
-    int64_t count = 0, position[FR_MAX_RANK] = {0};
+    const int last = x->rank - 1;
+    const uint64_t magnitude = UINT64_MAX >> type_is_float(x->type); /* leaves out a float's sign */
+    int64_t count = 0, done = 0, line = 0, position[FR_MAX_RANK] = {0};
     Scalar values[RUN_LENGTH];
     Runs runs;
-    for (runs_begin(&runs, 1, x); runs_next(&runs);) {
-        runs_load_reals(&runs, 0, values);
-        for (int64_t i = 0; i < runs.length; i++, next_position(x->rank, x->shape, position)) {
-            if (values[i].real != 0 && positions)
-                memcpy(positions + count * x->rank, position, (size_t)x->rank * sizeof *position);
-            count += values[i].real != 0;
+    for (runs_begin(&runs, 1, x); runs_next(&runs); done += runs.length) {
+        runs_load(&runs, 0, values);
+        int64_t found = 0, places[RUN_LENGTH];
+        for (int64_t i = 0; i < runs.length; i++) { /* without a branch, which masks would defeat */
+            places[found] = done + i;
+            found += ((uint64_t)values[i].integer & magnitude) != 0;
+        }
+        count += found;
+        for (int64_t i = 0; positions && last >= 0 && i < found; i++) {
+            for (; places[i] - line >= x->shape[last]; line += x->shape[last])
+                next_position(last, x->shape, position);
+            for (int axis = 0; axis < last; axis++)
+                *positions++ = position[axis];
+            *positions++ = places[i] - line;
         }
     }
     return count;

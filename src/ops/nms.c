@@ -1,9 +1,9 @@
 /* Non-maximum suppression, greedy and soft. */
 #include "ops/loops.h"
+#include "ops/ranking.h"
 #include "ops/rules.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static void check_operands(Builder *b, const Node *node) {
@@ -23,11 +23,12 @@ static void infer_nms(Builder *b, const Node *node) {
     builder_result(b, FR_I64, &(Shape){2, {builder_fresh(b), DIM(3)}});
 }
 
-typedef struct Candidate {
-    float score, low[2], high[2];
-    int64_t box;
+typedef struct Box {
+    float low[2], high[2], area;
+    float score;
+    int64_t index;
     int64_t rivals; /* how many of the kept boxes have lowered its score */
-} Candidate;
+} Box;
 
 typedef struct Selection {
     int64_t batch, label, box;
@@ -35,20 +36,23 @@ typedef struct Selection {
 
 typedef VECTOR(Selection) Selections;
 
-static int by_falling_score(const void *first, const void *second) {
-    const Candidate *x = first, *y = second;
-    return x->score != y->score ? (x->score < y->score ? 1 : -1) : (x->box > y->box) - (x->box < y->box);
-}
-
 static float read_float(const Tensor *tensor, int64_t i, int64_t j, int64_t k) {
     return ((const float *)tensor->data)[i * tensor->strides[0] + j * tensor->strides[1] + k * tensor->strides[2]];
 }
 
-static float area(const Candidate *box) {
-    return (box->high[0] - box->low[0]) * (box->high[1] - box->low[1]);
+static Box read_box(const Evaluation *e, int64_t batch, int64_t index) {
+    const Tensor *boxes = &e->in[NMS_BOXES];
+    Box box = {.area = 1, .index = index};
+    for (int axis = 0; axis < 2; axis++) {
+        float one = read_float(boxes, batch, index, axis), other = read_float(boxes, batch, index, axis + 2);
+        box.low[axis] = fminf(one, other);
+        box.high[axis] = fmaxf(one, other);
+        box.area *= box.high[axis] - box.low[axis];
+    }
+    return box;
 }
 
-static float overlap(const Candidate *x, const Candidate *y) {
+static float overlap(const Box *x, const Box *y) {
     float shared = 1;
     for (int axis = 0; axis < 2; axis++) {
         float low = x->low[axis] > y->low[axis] ? x->low[axis] : y->low[axis];
@@ -57,48 +61,52 @@ static float overlap(const Candidate *x, const Candidate *y) {
             return 0;
         shared *= high - low;
     }
-    return shared / (area(x) + area(y) - shared);
+    return shared / (x->area + y->area - shared);
 }
 
-static int64_t list_candidates(const Evaluation *e, int64_t batch, int64_t label, Candidate *candidates) {
-    const Tensor *boxes = &e->in[NMS_BOXES], *threshold = optional_input(e, NMS_SCORE_THRESHOLD);
+static Ranked by_falling_score(float score, int64_t index) {
+    return (Ranked){~real_key(score), index};
+}
+
+static int64_t list_candidates(const Evaluation *e, int64_t batch, int64_t label, Ranked *candidates) {
+    const Tensor scores = e->in[NMS_SCORES], *threshold = optional_input(e, NMS_SCORE_THRESHOLD);
+    const float bar = threshold ? *(const float *)threshold->data : NAN;
     int64_t count = 0;
-    for (int64_t box = 0; box < boxes->shape[1]; box++) {
-        Candidate candidate = {.score = read_float(&e->in[NMS_SCORES], batch, label, box), .box = box};
-        if (threshold ? !(candidate.score > *(const float *)threshold->data) : isnan(candidate.score))
-            continue;
-        for (int axis = 0; axis < 2; axis++) {
-            float one = read_float(boxes, batch, box, axis), other = read_float(boxes, batch, box, axis + 2);
-            candidate.low[axis] = fminf(one, other);
-            candidate.high[axis] = fmaxf(one, other);
-        }
-        candidates[count++] = candidate;
+    for (int64_t box = 0; box < scores.shape[2]; box++) {
+        float score = read_float(&scores, batch, label, box);
+        if (threshold ? score > bar : !isnan(score))
+            candidates[count++] = by_falling_score(score, box);
     }
-    qsort(candidates, (size_t)count, sizeof *candidates, by_falling_score);
     return count;
 }
 
-/* Moves the boxes that stay to the front, and returns their number. */
-static int64_t suppress(Candidate *candidates, int64_t count, int64_t most, float threshold) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < count && kept < most; i++) {
+/* Few candidates are ever reached, so they are put in order only a growing stretch at a time. */
+static int64_t suppress(const Evaluation *e, int64_t batch, Ranked *candidates, int64_t count, Box *kept) {
+    const int64_t most = min_i64(count, tensor_integer(&e->in[NMS_MOST], 0));
+    const float threshold = *(const float *)e->in[NMS_OVERLAP].data;
+    int64_t kept_count = 0;
+    for (int64_t i = 0, ordered = 0; i < count && kept_count < most; i++) {
+        if (i == ordered) {
+            ordered = min_i64(count, 4 * i + most + most / 2);
+            ranked_select(candidates + i, count - i, ordered - i);
+        }
+        Box box = read_box(e, batch, candidates[i].index);
         int64_t rival = 0;
-        while (rival < kept && !(overlap(&candidates[rival], &candidates[i]) > threshold))
+        while (rival < kept_count && !(overlap(&kept[rival], &box) > threshold))
             rival++;
-        if (rival == kept)
-            candidates[kept++] = candidates[i];
+        if (rival == kept_count)
+            kept[kept_count++] = box;
     }
-    return kept;
+    return kept_count;
 }
 
-static fr_status select_boxes(Evaluation *e, Candidate *candidates, Selections *selected) {
+static fr_status select_boxes(Evaluation *e, Ranked *candidates, Box *kept, Selections *selected) {
     const Tensor *scores = &e->in[NMS_SCORES];
     for (int64_t batch = 0; scores->shape[2] && batch < scores->shape[0]; batch++) {
         for (int64_t label = 0; label < scores->shape[1]; label++) {
-            int64_t kept = suppress(candidates, list_candidates(e, batch, label, candidates),
-                                    tensor_integer(&e->in[NMS_MOST], 0), *(const float *)e->in[NMS_OVERLAP].data);
-            for (int64_t i = 0; i < kept; i++)
-                if (!VECTOR_PUSH(selected, (Selection){batch, label, candidates[i].box}))
+            int64_t count = suppress(e, batch, candidates, list_candidates(e, batch, label, candidates), kept);
+            for (int64_t i = 0; i < count; i++)
+                if (!VECTOR_PUSH(selected, (Selection){batch, label, kept[i].index}))
                     return fail_memory(e->error);
         }
     }
@@ -109,10 +117,13 @@ static fr_status select_boxes(Evaluation *e, Candidate *candidates, Selections *
 }
 
 static fr_status evaluate_nms(Evaluation *e) {
-    Candidate *candidates = NEW_ARRAY(Candidate, e->in[NMS_BOXES].shape[1] + 1);
+    int64_t boxes = e->in[NMS_BOXES].shape[1];
+    Ranked *candidates = NEW_ARRAY(Ranked, boxes + 1);
+    Box *kept = NEW_ARRAY(Box, clamp_i64(tensor_integer(&e->in[NMS_MOST], 0), 0, boxes) + 1);
     Selections selected = {0};
-    fr_status status = candidates ? select_boxes(e, candidates, &selected) : fail_memory(e->error);
+    fr_status status = candidates && kept ? select_boxes(e, candidates, kept, &selected) : fail_memory(e->error);
     VECTOR_FREE(&selected);
+    memory_free(kept);
     memory_free(candidates);
     return status;
 }
@@ -137,54 +148,61 @@ static void infer_soft_nms(Builder *b, const Node *node) {
     builder_result(b, FR_F32, &kept);
 }
 
-/* Restores a heap by falling score after its top has changed. */
-static void sift_down(Candidate *heap, int64_t count) {
-    for (int64_t at = 0, child = 1; child < count; at = child, child = 2 * at + 1) {
-        child += child + 1 < count && by_falling_score(&heap[child + 1], &heap[child]) < 0;
-        if (by_falling_score(&heap[at], &heap[child]) < 0)
-            return;
-        Candidate swapped = heap[at];
-        heap[at] = heap[child];
-        heap[child] = swapped;
-    }
+/* A heap's root ranks last, and here that must be the best. */
+static Ranked reversed(Ranked x) {
+    return (Ranked){~x.key, ~x.index};
 }
 
-/* A score is brought up to date only when its box is the best, and the box is kept if that changes nothing. */
-static int64_t suppress_softly(const Evaluation *e, Candidate *heap, Candidate *kept) {
-    float limit = *(const float *)e->in[NMS_OVERLAP].data, sigma = *(const float *)e->in[NMS_INPUTS].data;
-    float threshold = *(const float *)e->in[NMS_SCORE_THRESHOLD].data;
-    int64_t left = list_candidates(e, 0, 0, heap), most = tensor_integer(&e->in[NMS_MOST], 0), count = 0;
-    while (left && count < most) {
-        float before = heap->score;
-        for (int64_t rival = count - 1; rival >= heap->rivals && heap->score > threshold; rival--) {
-            float shared = overlap(&kept[rival], heap);
-            heap->score = shared >= limit ? -INFINITY : heap->score * expf(-0.5F / sigma * shared * shared);
-        }
-        heap->rivals = count;
-        if (heap->score == before)
-            kept[count++] = *heap;
-        if (heap->score == before || !(heap->score > threshold))
-            *heap = heap[--left];
-        sift_down(heap, left);
+static int64_t heap_candidates(const Evaluation *e, Ranked *heap, Box *boxes) {
+    int64_t count = list_candidates(e, 0, 0, heap);
+    for (int64_t i = count - 1; i >= 0; i--) {
+        int64_t index = heap[i].index;
+        boxes[index] = read_box(e, 0, index);
+        boxes[index].score = read_float(&e->in[NMS_SCORES], 0, 0, index);
+        ranked_sift_down(heap, count, i, reversed(heap[i]));
     }
     return count;
 }
 
-static fr_status give_kept(Evaluation *e, const Candidate *kept, int64_t count) {
+/* A score is brought up to date only when its box is the best, and the box is kept if that changes nothing. */
+static int64_t suppress_softly(const Evaluation *e, Ranked *heap, Box *boxes, Box *kept) {
+    float limit = *(const float *)e->in[NMS_OVERLAP].data, sigma = *(const float *)e->in[NMS_INPUTS].data;
+    float threshold = *(const float *)e->in[NMS_SCORE_THRESHOLD].data;
+    int64_t left = heap_candidates(e, heap, boxes), most = tensor_integer(&e->in[NMS_MOST], 0), count = 0;
+    while (left && count < most) {
+        Box *best = &boxes[reversed(heap[0]).index];
+        float before = best->score;
+        for (int64_t rival = count - 1; rival >= best->rivals && best->score > threshold; rival--) {
+            float shared = overlap(&kept[rival], best);
+            best->score = shared >= limit ? -INFINITY : best->score * expf(-0.5F / sigma * shared * shared);
+        }
+        best->rivals = count;
+        if (best->score == before)
+            kept[count++] = *best;
+        bool leaves = best->score == before || !(best->score > threshold);
+        Ranked next = leaves ? heap[--left] : reversed(by_falling_score(best->score, best->index));
+        ranked_sift_down(heap, left, 0, next);
+    }
+    return count;
+}
+
+static fr_status give_kept(Evaluation *e, const Box *kept, int64_t count) {
     TRY(e->allocate(e, 0, &count));
     TRY(e->allocate(e, 1, &count));
     for (int64_t i = 0; i < count; i++) {
-        ((int64_t *)e->out[0].data)[i] = kept[i].box;
+        ((int64_t *)e->out[0].data)[i] = kept[i].index;
         ((float *)e->out[1].data)[i] = kept[i].score;
     }
     return FR_OK;
 }
 
 static fr_status evaluate_soft_nms(Evaluation *e) {
-    int64_t boxes = e->in[NMS_BOXES].shape[1];
-    Candidate *heap = NEW_ARRAY(Candidate, 2 * boxes + 1);
-    fr_status status =
-        heap ? give_kept(e, heap + boxes, suppress_softly(e, heap, heap + boxes)) : fail_memory(e->error);
+    int64_t count = e->in[NMS_BOXES].shape[1];
+    Ranked *heap = NEW_ARRAY(Ranked, count + 1);
+    Box *boxes = NEW_ARRAY(Box, 2 * count + 1);
+    fr_status status = heap && boxes ? give_kept(e, boxes + count, suppress_softly(e, heap, boxes, boxes + count))
+                                     : fail_memory(e->error);
+    memory_free(boxes);
     memory_free(heap);
     return status;
 }

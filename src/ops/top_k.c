@@ -1,8 +1,7 @@
 #include "ops/loops.h"
+#include "ops/ranking.h"
 #include "ops/rules.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static void infer_top_k(Builder *b, const Node *node) {
@@ -17,78 +16,43 @@ static void infer_top_k(Builder *b, const Node *node) {
     builder_result(b, FR_I64, &shape);
 }
 
-/* The least key comes first. */
-typedef struct Candidate {
-    uint64_t key;
-    int64_t index;
-} Candidate;
-
-/* Bits whose unsigned order is that of the numbers. */
-static uint64_t ascending_key(fr_type type, Scalar value) {
-    const uint64_t sign = UINT64_C(1) << 63;
-    uint64_t bits = (uint64_t)value.integer;
-    if (!type_is_float(type))
-        return type == FR_U64 ? bits : bits ^ sign;
-    if (isnan(value.real))
-        return UINT64_MAX;
-    return value.real < 0 ? ~bits : bits | sign;
-}
-
-static int compare_candidates(const void *left, const void *right) {
-    const Candidate *x = left, *y = right;
-    if (x->key != y->key)
-        return x->key < y->key ? -1 : 1;
-    return (x->index > y->index) - (x->index < y->index);
-}
-
-static Candidate candidate_at(const Evaluation *e, Lines lines, int64_t start, int64_t index) {
+static Ranked ranked_at(const Evaluation *e, Lines lines, int64_t start, int64_t index) {
     const Tensor *x = &e->in[0];
     uint64_t key = ascending_key(x->type, scalar_load(x->type, element_at(x, start + index * lines.stride)));
-    return (Candidate){ATTRS(e->node, TopKAttrs)->largest ? ~key : key, index};
+    return (Ranked){ATTRS(e->node, TopKAttrs)->largest ? ~key : key, index};
 }
 
 /* Leaves the best k sorted at the front. Whenever the room for 2k is full, the worse half goes and sets the bar. */
-static void select_best(const Evaluation *e, Lines lines, int64_t start, int64_t k, Candidate *best) {
+static void select_best(const Evaluation *e, Lines lines, int64_t start, int64_t k, Ranked *best) {
     uint64_t bar = UINT64_MAX;
     int64_t count = 0;
     for (int64_t i = 0; i < lines.length; i++) {
-        Candidate next = candidate_at(e, lines, start, i);
+        Ranked next = ranked_at(e, lines, start, i);
         if (next.key <= bar)
             best[count++] = next;
         if (count == 2 * k || i == lines.length - 1) {
-            qsort(best, (size_t)count, sizeof *best, compare_candidates);
+            ranked_select(best, count, k);
             count = k;
             bar = best[k - 1].key;
         }
     }
 }
 
-/* Puts `item` at `hole` or below it, in a binary heap whose root is the worst. */
-static void sift_down(Candidate *heap, int64_t count, int64_t hole, Candidate item) {
-    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
-        child += child + 1 < count && compare_candidates(&heap[child + 1], &heap[child]) > 0;
-        if (compare_candidates(&heap[child], &item) < 0)
-            break;
-        heap[hole] = heap[child];
-    }
-    heap[hole] = item;
-}
-
-static void sift_up(Candidate *heap, int64_t hole, Candidate item) {
-    for (; hole > 0 && compare_candidates(&heap[(hole - 1) / 2], &item) < 0; hole = (hole - 1) / 2)
+static void sift_up(Ranked *heap, int64_t hole, Ranked item) {
+    for (; hole > 0 && ranks_before(heap[(hole - 1) / 2], item); hole = (hole - 1) / 2)
         heap[hole] = heap[(hole - 1) / 2];
     heap[hole] = item;
 }
 
 /* The first k + 1 make a heap, from which the worst goes. It goes again before each later one that is better. */
-static void select_by_heap(const Evaluation *e, Lines lines, int64_t start, int64_t k, Candidate *heap) {
+static void select_by_heap(const Evaluation *e, Lines lines, int64_t start, int64_t k, Ranked *heap) {
     for (int64_t i = k; i >= 0; i--)
-        sift_down(heap, k + 1, i, candidate_at(e, lines, start, i));
-    sift_down(heap, k, 0, heap[k]);
+        ranked_sift_down(heap, k + 1, i, ranked_at(e, lines, start, i));
+    ranked_sift_down(heap, k, 0, heap[k]);
     for (int64_t i = k + 1; i < lines.length; i++) {
-        Candidate next = candidate_at(e, lines, start, i);
-        if (compare_candidates(&next, &heap[0]) < 0) {
-            sift_down(heap, k - 1, 0, heap[k - 1]);
+        Ranked next = ranked_at(e, lines, start, i);
+        if (ranks_before(next, heap[0])) {
+            ranked_sift_down(heap, k - 1, 0, heap[k - 1]);
             sift_up(heap, k - 1, next);
         }
     }
@@ -97,7 +61,7 @@ static void select_by_heap(const Evaluation *e, Lines lines, int64_t start, int6
 static fr_status evaluate_top_k(Evaluation *e) {
     int axis = (int)ATTRS(e->node, TopKAttrs)->axis;
     Lines from = lines_along(&e->in[0], axis), to = lines_along(&e->out[0], axis);
-    Candidate *best = NEW_ARRAY(Candidate, to.count ? min_i64(2 * to.length, from.length) : 0);
+    Ranked *best = NEW_ARRAY(Ranked, to.count ? min_i64(2 * to.length, from.length) : 0);
     if (!best)
         return fail_memory(e->error);
     for (int64_t line = 0; line < to.count; line++) {

@@ -1,8 +1,8 @@
 /* Ensembles of decision trees. The tables come from files, so each link is checked as it is followed. */
+#include "ops/trees.h"
+
 #include "ops/loops.h"
 #include "ops/rules.h"
-
-#include <math.h>
 
 /* Rows that go down one tree before the next, so that the tree stays in the cache. */
 enum { ROW_BLOCK = 64 };
@@ -30,6 +30,10 @@ static bool passes(const TreeBranch *branch, double x, double threshold) {
     return (passing[branch->test & 7] | (branch->missing_is_true != 0)) >> outcome & 1;
 }
 
+fr_status fail_leafless_path(fr_error *error) {
+    return fail(error, FR_INVALID_MODEL, "a path through a tree reaches no leaf");
+}
+
 static fr_status find_leaf(const Evaluation *e, const double *features, int32_t link, int32_t *leaf) {
     const TreeBranch *branches = e->in[TREES_BRANCHES].data;
     const double *thresholds = e->in[TREES_THRESHOLDS].data;
@@ -42,12 +46,19 @@ static fr_status find_leaf(const Evaluation *e, const double *features, int32_t 
         link = passes(branch, features[branch->feature], thresholds[link]) ? branch->if_true : branch->if_false;
     }
     *leaf = ~link;
-    if (*leaf < 0 || *leaf >= e->in[TREES_LEAF_STARTS].shape[0] - 1)
-        return fail(e->error, FR_INVALID_MODEL, "a path through a tree reaches no leaf");
-    return FR_OK;
+    return *leaf < 0 || *leaf >= e->in[TREES_LEAF_STARTS].shape[0] - 1 ? fail_leafless_path(e->error) : FR_OK;
 }
 
-/* NaN in `scores` stands for no vote so far. */
+void trees_open_vote(TreeAggregate aggregate, double *scores, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        scores[i] = aggregate == TREES_SUM ? 0 : NAN;
+}
+
+void trees_close_vote(TreeAggregate aggregate, double *scores, int64_t count) {
+    for (int64_t i = 0; aggregate != TREES_SUM && i < count; i++)
+        scores[i] = isnan(scores[i]) ? 0 : scores[i];
+}
+
 static fr_status add_votes(const Evaluation *e, int32_t leaf, double *scores) {
     const TreesAttrs *attrs = e->node->attrs;
     const int32_t *starts = e->in[TREES_LEAF_STARTS].data, *targets = e->in[TREES_TARGETS].data;
@@ -55,10 +66,7 @@ static fr_status add_votes(const Evaluation *e, int32_t leaf, double *scores) {
     for (int32_t vote = starts[leaf]; vote < starts[leaf + 1]; vote++) {
         if (vote < 0 || vote >= e->in[TREES_TARGETS].shape[0] || targets[vote] < 0 || targets[vote] >= attrs->targets)
             return fail(e->error, FR_INVALID_MODEL, "a leaf votes for a target that does not exist");
-        double *score = &scores[targets[vote]];
-        *score = attrs->aggregate == TREES_SUM   ? *score + weights[vote]
-                 : attrs->aggregate == TREES_MIN ? fmin(*score, weights[vote])
-                                                 : fmax(*score, weights[vote]);
+        trees_vote(attrs->aggregate, &scores[targets[vote]], weights[vote]);
     }
     return FR_OK;
 }
@@ -67,9 +75,7 @@ static fr_status evaluate_trees(Evaluation *e) {
     const TreesAttrs *attrs = e->node->attrs;
     const Tensor *x = &e->in[TREES_X], *roots = &e->in[TREES_ROOTS];
     double *scores = e->out[0].data;
-    int64_t count = tensor_count(&e->out[0]);
-    for (int64_t i = 0; i < count; i++)
-        scores[i] = attrs->aggregate == TREES_SUM ? 0 : NAN;
+    trees_open_vote(attrs->aggregate, scores, tensor_count(&e->out[0]));
     for (int64_t first = 0; first < x->shape[0]; first += ROW_BLOCK) {
         for (int64_t tree = 0; tree < roots->shape[0]; tree++) {
             for (int64_t row = first; row < min_i64(first + ROW_BLOCK, x->shape[0]); row++) {
@@ -79,8 +85,7 @@ static fr_status evaluate_trees(Evaluation *e) {
             }
         }
     }
-    for (int64_t i = 0; attrs->aggregate != TREES_SUM && i < count; i++)
-        scores[i] = isnan(scores[i]) ? 0 : scores[i];
+    trees_close_vote(attrs->aggregate, scores, tensor_count(&e->out[0]));
     return FR_OK;
 }
 

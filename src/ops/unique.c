@@ -1,10 +1,9 @@
 /* Distinct rows, and look-ups among them. */
 #include "ops/loops.h"
+#include "ops/ranking.h"
 #include "ops/rules.h"
 #include "tensor/boxed.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define ORDER_OF(x, y) (((x) > (y)) - ((x) < (y)))
@@ -16,12 +15,8 @@ static int compare_elements(fr_type type, const void *first, const void *second)
         int order = memcmp(x->chars, y->chars, x->length < y->length ? x->length : y->length);
         return order ? order : ORDER_OF(x->length, y->length);
     }
-    if (type == FR_I64) /* as most keys are */
-        return ORDER_OF(*(const int64_t *)first, *(const int64_t *)second);
-    Scalar x = scalar_load(type, first), y = scalar_load(type, second);
-    if (type_is_float(type))
-        return isnan(x.real) || isnan(y.real) ? ORDER_OF(!isnan(y.real), !isnan(x.real)) : ORDER_OF(x.real, y.real);
-    return type == FR_U64 ? ORDER_OF((uint64_t)x.integer, (uint64_t)y.integer) : ORDER_OF(x.integer, y.integer);
+    uint64_t x = ascending_key(type, scalar_load(type, first)), y = ascending_key(type, scalar_load(type, second));
+    return ORDER_OF(x, y);
 }
 
 static bool check_comparable(Builder *b, const Value *x) {
@@ -38,37 +33,80 @@ static void infer_unique(Builder *b, const Node *node) {
     builder_result(b, FR_I64, &distinct);
 }
 
-typedef struct Row {
-    const Tensor *of;
-    int64_t index;
-} Row;
+/* A string has a key for each 7 bytes and one more. The key's last byte says how many of them it has. */
+enum { STRING_KEY_BYTES = 7 };
 
-static int compare_contents(const Row *x, const Row *y) {
-    const Tensor *of = x->of;
-    int order = 0;
-    for (int64_t i = 0; i < of->shape[1] && !order; i++)
-        order = compare_elements(of->type, element_at(of, offset_of(of, 2, (int64_t[]){x->index, i})),
-                                 element_at(of, offset_of(of, 2, (int64_t[]){y->index, i})));
-    return order;
+/* A place in a row: its element, and which key of that. */
+typedef struct Place {
+    int64_t column;
+    size_t byte;
+} Place;
+
+static uint64_t key_at(const Tensor *x, int64_t row, Place place) {
+    const void *element = element_at(x, row * x->strides[0] + place.column * x->strides[1]);
+    if (x->type != FR_STRING)
+        return ascending_key(x->type, scalar_load(x->type, element));
+    const String *string = *(const String *const *)element;
+    uint64_t key = 0,
+             length = string->length - place.byte < STRING_KEY_BYTES ? string->length - place.byte : STRING_KEY_BYTES;
+    for (size_t i = 0; i < length; i++)
+        key |= (uint64_t)(uint8_t)string->chars[place.byte + i] << (56 - 8 * i);
+    return key | length;
 }
 
-static int compare_rows(const void *first, const void *second) {
-    const Row *x = first, *y = second;
-    int order = compare_contents(x, y);
-    return order ? order : ORDER_OF(x->index, y->index);
+/* Rows that are equal up to a place. */
+typedef struct Tie {
+    int64_t first, count;
+    Place place;
+} Tie;
+
+typedef VECTOR(Tie) Ties;
+
+/* Sorts them by the key at their place, and lists those that tie on that too. Once rows are known to be equal, their
+ * keys are the index of the first. */
+static bool break_tie(const Tensor *x, Tie tie, Ranked *rows, Ranked *spare, Ties *ties) {
+    enum { WORTH_RADIX = 128 };
+    for (int64_t i = 0; i < tie.count; i++)
+        rows[i].key = x->shape[1] ? key_at(x, rows[i].index, tie.place) : 0;
+    if (tie.count < WORTH_RADIX)
+        ranked_select(rows, tie.count, tie.count);
+    else
+        ranked_sort(rows, spare, tie.count);
+    for (int64_t first = 0, end = 0; first < tie.count; first = end) {
+        while (end < tie.count && rows[end].key == rows[first].key)
+            end++;
+        bool goes_on = x->type == FR_STRING && (uint8_t)rows[first].key == STRING_KEY_BYTES;
+        Place next =
+            goes_on ? (Place){tie.place.column, tie.place.byte + STRING_KEY_BYTES} : (Place){tie.place.column + 1, 0};
+        if (end - first > 1 && next.column < x->shape[1] &&
+            !VECTOR_PUSH(ties, (Tie){tie.first + first, end - first, next}))
+            return false;
+        for (int64_t i = first; i < end; i++)
+            rows[i].key = (uint64_t)rows[first].index;
+    }
+    return true;
 }
 
-static fr_status list_distinct(Evaluation *e, Row *rows, int64_t count) {
+static bool sort_rows(const Tensor *x, Ranked *rows, int64_t count) {
     for (int64_t i = 0; i < count; i++)
-        rows[i] = (Row){&e->in[0], i};
-    qsort(rows, (size_t)count, sizeof *rows, compare_rows);
+        rows[i].index = i;
+    Ties ties = {0};
+    bool fits = VECTOR_PUSH(&ties, (Tie){.count = count});
+    while (fits && ties.count) {
+        Tie tie = ties.at[--ties.count];
+        fits = break_tie(x, tie, rows + tie.first, rows + count, &ties);
+    }
+    VECTOR_FREE(&ties);
+    return fits;
+}
+
+static fr_status list_distinct(Evaluation *e, const Ranked *rows, int64_t count) {
     TRY(e->allocate(e, 1, &count));
     int64_t *inverse = e->out[1].data, distinct = 0;
     /* At first, `inverse` gives the first row that equals each. */
     for (int64_t i = 0; i < count; i++) {
-        bool repeats = i > 0 && compare_contents(&rows[i - 1], &rows[i]) == 0;
-        inverse[rows[i].index] = repeats ? inverse[rows[i - 1].index] : rows[i].index;
-        distinct += !repeats;
+        inverse[rows[i].index] = (int64_t)rows[i].key;
+        distinct += (int64_t)rows[i].key == rows[i].index;
     }
     TRY(e->allocate(e, 0, &distinct));
     TRY(e->allocate(e, 2, &distinct));
@@ -88,8 +126,10 @@ static fr_status list_distinct(Evaluation *e, Row *rows, int64_t count) {
 }
 
 static fr_status evaluate_unique(Evaluation *e) {
-    Row *rows = NEW_ARRAY(Row, e->in[0].shape[0] + 1);
-    fr_status status = rows ? list_distinct(e, rows, e->in[0].shape[0]) : fail_memory(e->error);
+    int64_t count = e->in[0].shape[0];
+    Ranked *rows = NEW_ARRAY(Ranked, 2 * count + 1);
+    fr_status status =
+        rows && sort_rows(&e->in[0], rows, count) ? list_distinct(e, rows, count) : fail_memory(e->error);
     memory_free(rows);
     return status;
 }

@@ -4,20 +4,29 @@
 
 #include <math.h>
 
-static Value *float_product(Case *t, int64_t rows, int64_t depth, int64_t columns, bool constant) {
+static Value *float_product(Case *t, fr_type type, int64_t rows, int64_t depth, int64_t columns, bool constant) {
     int64_t left[4] = {pick(t, 1, 2), pick(t, 1, 3), rows, depth}, right[4] = {left[0], left[1], depth, columns};
     int left_rank = rows * depth * columns > 20000 ? 2 : (int)pick(t, 2, 4);
     int right_rank = left_rank == 2 || one_in(t, 2) ? 2 : (int)pick(t, 2, 4);
     (one_in(t, 2) ? left : right)[pick(t, 0, 1)] = 1;
-    Value *x = viewed_operand(t, FR_F32, left_rank, left + 4 - left_rank, false);
-    Value *y = viewed_operand(t, FR_F32, right_rank, right + 4 - right_rank, constant);
+    Value *x = viewed_operand(t, type, left_rank, left + 4 - left_rank, false);
+    Value *y = viewed_operand(t, type, right_rank, right + 4 - right_rank, constant);
+    if (type == FR_F64) {
+        t->tolerance = 1e-12;
+        return build_matmul(t->b, x, y);
+    }
     t->tolerance = 1e-5 * sqrt(1 + (double)depth / 16);
     return with_epilogue(t, build_matmul(t->b, x, y));
 }
 
 static Value *any_product(Case *t) {
     int64_t rows = pick_extent(t, 40), depth = one_in(t, 30) ? 0 : pick_extent(t, 70);
-    return float_product(t, rows, depth, pick_extent(t, 200), one_in(t, 2));
+    return float_product(t, FR_F32, rows, depth, pick_extent(t, 200), one_in(t, 2));
+}
+
+static Value *double_product(Case *t) {
+    int64_t rows = pick_extent(t, 250), depth = one_in(t, 30) ? 0 : pick_extent(t, 70);
+    return float_product(t, FR_F64, rows, depth, pick_extent(t, 70), one_in(t, 2));
 }
 
 /* One extent is past its block, and the work is enough for threads. */
@@ -25,7 +34,7 @@ static Value *blocked_product(Case *t) {
     int64_t extents[3] = {pick(t, 1, 14), pick(t, 20, 40), pick(t, 30, 140)};
     int axis = (int)pick(t, 0, 2);
     extents[axis] = pick(t, 400, axis ? 1300 : 600);
-    return float_product(t, extents[0], extents[1], extents[2], !one_in(t, 3));
+    return float_product(t, FR_F32, extents[0], extents[1], extents[2], !one_in(t, 3));
 }
 
 static Value *rounded_to_bf16(Case *t, int64_t rows, int64_t columns, bool constant) {
@@ -109,6 +118,7 @@ TEST(every_block_format_is_gathered_multiplied_and_routed) {
 
 TEST(products_take_any_layout_and_epilogue) {
     run_cases(any_product, 150, "matmul ");
+    run_cases(double_product, 60, "matmul_f64 ");
 }
 
 TEST(large_products_are_cut_into_blocks) {

@@ -174,6 +174,32 @@ static Value *any_element_scatter(Case *t) {
     return BUILD(t->b, &op_scatter_elements, &attrs, data, case_given(t, indices), updates);
 }
 
+static Value *any_slices(Case *t) {
+    int64_t shape[FR_MAX_RANK];
+    const int rank = (int)pick(t, 1, 3), length = (int)pick(t, 1, rank);
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = pick(t, 3, 9);
+    const fr_type type = one_in(t, 2) ? FR_F32 : types[pick(t, 1, COUNT_OF(types) - 1)];
+    Value *data = viewed_operand(t, type, rank, shape, false);
+    const int64_t tuples = shape[length - 1] = one_in(t, 10) ? 0 : pick_extent(t, 700);
+    Value *indices =
+        case_given(t, random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, EXTENTS(tuples, length), -3, 2));
+    if (one_in(t, 2))
+        return BUILD(t->b, &op_gather_nd, &(GatherNdAttrs){0}, data, indices);
+    ScatterAttrs attrs = {.mode = type == FR_F32 && one_in(t, 2) ? SCATTER_ADD : SCATTER_REPLACE};
+    return BUILD(t->b, &op_scatter_nd, &attrs, data, indices,
+                 viewed_operand(t, type, rank - length + 1, shape + length - 1, false));
+}
+
+static Value *short_row_reduction(Case *t) {
+    const int64_t columns = pick(t, 1, 17), rows = pick(t, 1, SAMPLES / columns);
+    const ReduceFunction function = (ReduceFunction)pick(t, REDUCE_SUM, REDUCE_MEAN_SQUARE);
+    if (function != REDUCE_MIN && function != REDUCE_MAX)
+        return build_reduce_axis(t->b, function, viewed_operand(t, FR_F32, EXTENTS(rows, columns), false), -1);
+    Value *x = build_slice(t->b, hard_values(t, FR_F32), 0, DIM(0), DIM(rows * columns), 1);
+    return build_reduce_axis(t->b, function, build_split_axis(t->b, x, 0, DIM(rows), DIM(columns)), -1);
+}
+
 static Value *any_top_k(Case *t) {
     static const Shape shapes[] = {{2, {{.value = 13}, {.value = 31}}}, {1, {{.value = SAMPLES}}}};
     const Shape *shape = &shapes[one_in(t, 2)];
@@ -208,6 +234,7 @@ TEST(regions_take_broadcasts_transposes_and_reductions) {
 TEST(reductions_take_any_axes) {
     run_cases(any_reduction, 100, "reduce region ");
     run_cases(any_extreme, 24, "arg_reduce ");
+    run_cases(short_row_reduction, 60, "region ");
     run_cases(long_row_reduction, 2, "reduce ");
 }
 
@@ -216,6 +243,7 @@ TEST(copies_take_any_layout) {
     run_cases(any_gather, 40, "gather ");
     run_cases(any_element_gather, 40, "gather_elements ");
     run_cases(any_element_scatter, 40, "scatter_elements ");
+    run_cases(any_slices, 60, "gather_nd scatter_nd ");
 }
 
 TEST(top_k_orders_ties_infinities_and_nan) {

@@ -114,7 +114,9 @@ static int compile_reduction(Compiler *c, const Step *step) {
     command.reduces = c->script->reduces = true;
     command.kernel = command.held == FR_F32 ? c->script->simd->reductions[step->index] : NULL;
     c->script->commands[command.args[0]].spread |= VARIES_BY_COLUMN;
-    return emit(c->script, command);
+    return command.kernel
+               ? emit(c->script, command)
+               : emit_plain(c->script, command, scalar_reduction_loop((ReduceFunction)step->index, command.held));
 }
 
 static int compile_source(Script *script, const Step *step) {

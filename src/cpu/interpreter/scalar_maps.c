@@ -5,17 +5,34 @@
 #include <math.h>
 
 #define ELEMENT(type, plane) (*(type *)((char *)(plane).data + r * (plane).row_step + i * (plane).step))
+#define IS_DENSE(type, plane) ((plane).step == (ptrdiff_t)sizeof(type))
+
+/* Dense rows go this many elements at a time, which compilers turn into vector instructions. */
+#ifdef FEW_LOOPS
+enum { GROUP = 1 };
+#else
+enum { GROUP = 4 };
+#endif
 
 /* Defines a PlaneKernel from an expression of x, y and z. The last two have one type. */
 #define DEFINE_LOOP(name, result, first, others, arity, expression)                                                    \
+    static inline result name##_of(first x, __attribute__((unused)) others y, __attribute__((unused)) others z) {      \
+        return (result)(expression);                                                                                   \
+    }                                                                                                                  \
     static void name(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {                               \
         const Plane to = *out, xs = in[0], ys = in[(arity) > 1], zs = in[(arity)-1];                                   \
-        for (int64_t r = 0; r < rows; r++)                                                                             \
-            for (int64_t i = 0; i < columns; i++) {                                                                    \
-                first x = ELEMENT(first, xs);                                                                          \
-                __attribute__((unused)) others y = ELEMENT(others, ys), z = ELEMENT(others, zs);                       \
-                ELEMENT(result, to) = (result)(expression);                                                            \
+        const bool dense =                                                                                             \
+            GROUP > 1 && IS_DENSE(result, to) && IS_DENSE(first, xs) && IS_DENSE(others, ys) && IS_DENSE(others, zs);  \
+        for (int64_t r = 0, i = 0; r < rows; r++, i = 0) {                                                             \
+            for (; dense && i + GROUP <= columns; i += GROUP) {                                                        \
+                result group[GROUP];                                                                                   \
+                _Pragma("GCC unroll 4") for (int j = 0; j < GROUP; j++) group[j] =                                     \
+                    name##_of((&ELEMENT(first, xs))[j], (&ELEMENT(others, ys))[j], (&ELEMENT(others, zs))[j]);         \
+                _Pragma("GCC unroll 4") for (int j = 0; j < GROUP; j++)(&ELEMENT(result, to))[j] = group[j];           \
             }                                                                                                          \
+            for (; i < columns; i++)                                                                                   \
+                ELEMENT(result, to) = name##_of(ELEMENT(first, xs), ELEMENT(others, ys), ELEMENT(others, zs));         \
+        }                                                                                                              \
     }
 
 /* Each row has the function, the types of its result and of its first operand, its arity and its expression. */
@@ -94,4 +111,19 @@ PlaneKernel *scalar_cast_loop(fr_type from, fr_type to) {
         if (casts[i].from == from && casts[i].to == to)
             return casts[i].kernel;
     return NULL;
+}
+
+/* In doubles and in order, as the reference has it: apart, one lane could overflow while another holds a zero. */
+static void multiply_rows(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        double product = 1;
+        for (int64_t i = 0; i < columns; i++)
+            product *= ELEMENT(float, *in);
+        for (int64_t i = 0; i < MAX_LANES; i++)
+            ELEMENT(float, *out) = (float)product;
+    }
+}
+
+PlaneKernel *scalar_reduction_loop(ReduceFunction function, fr_type type) {
+    return function == REDUCE_PRODUCT && type == FR_F32 ? multiply_rows : NULL;
 }

@@ -6,3 +6,4 @@
 
 PlaneKernel *scalar_map_loop(MapFunction function, fr_type type);
 PlaneKernel *scalar_cast_loop(fr_type from, fr_type to);
+PlaneKernel *scalar_reduction_loop(ReduceFunction function, fr_type type);

@@ -36,7 +36,6 @@ static bool plainly_takes_layout(const Node *node, int input) {
 /* For ops whose own loops already copy whole runs, and beat what they would expand to. */
 #define PLAINLY .supports = supports, .takes_layout = plainly_takes_layout, .launch = launch_plainly
 
-const CpuOp cpu_gather_nd = {.name = "gather_nd", .op = &op_gather_nd, PLAINLY};
 const CpuOp cpu_diag_gather = {.name = "diag_gather", .op = &op_diag_gather, PLAINLY};
 const CpuOp cpu_pad = {.name = "pad", .op = &op_pad, PLAINLY};
 const CpuOp cpu_copy = {.name = "copy", .op = &op_copy, .supports = supports, .launch = launch_copy};

@@ -58,6 +58,8 @@ static void run_task(const void *context, int64_t task, int thread) {
         copy_pieces(call, first, end, 2);
     else if (p->bytes == 4)
         copy_pieces(call, first, end, 4);
+    else if (p->bytes == 8)
+        copy_pieces(call, first, end, 8);
     else
         copy_pieces(call, first, end, p->bytes);
 }
@@ -66,7 +68,7 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     const GatherParams *p = call->params;
     for (int64_t i = 0; i < p->indices; i++) {
         int64_t index = index_at(&call->in[1], i);
-        if (index >= p->extent || index < -p->extent)
+        if ((uint64_t)index + (uint64_t)p->extent >= 2 * (uint64_t)p->extent)
             return read_index(&call->in[1], i, p->extent, &index, error);
     }
     return run_tasks(stream, p->tasks, run_task, call);

@@ -4,6 +4,7 @@
 #include "cpu/simd/casts.h"
 #include "cpu/simd/codes.h"
 #include "cpu/simd/depthwise_3x3.h"
+#include "cpu/simd/doubles.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/reductions.h"
@@ -43,5 +44,6 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .requantize = requantize, .taps = tap_kernels,                       \
-        .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels                                     \
+        .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels,                                    \
+        .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles                                                        \
     }

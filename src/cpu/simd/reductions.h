@@ -41,21 +41,56 @@ INLINE double sum_row(const float *row, int64_t count, Fold *fold) {
     return sum;
 }
 
-#define DEFINE_REDUCTION(name, expression)                                                                             \
+INLINE const float *row_of(const Plane *plane, int64_t row) {
+    return (const float *)((char *)plane->data + row * plane->row_step);
+}
+
+INLINE void store_row_result(const Plane *out, int64_t row, float result) {
+    for (int lane = 0; lane < MAX_LANES; lane += LANES)
+        store((float *)row_of(out, row) + lane, splat(result));
+}
+
+/* Rows of at most a vector each are turned on their side, so that each lane folds one. */
+INLINE void fold_short_rows(const Plane *out, const Plane *in, int64_t rows, int64_t count, float identity, Fold *fold,
+                            bool averages) {
+    const Plane to = *out, from = *in;
+    for (int64_t first = 0; first < rows; first += LANES) {
+        Floats square[LANES], folded = splat(identity);
+        UNROLLED
+        for (int r = 0; r < LANES; r++)
+            square[r] = load_part(row_of(&from, min_i64(first + r, rows - 1)), count);
+        transpose_square(square);
+        for (int64_t i = 0; i < count; i++)
+            folded = fold(square[i], folded);
+        float results[LANES];
+        store(results, averages ? folded / (float)count : folded);
+        for (int64_t r = 0; r < min_i64(LANES, rows - first); r++)
+            store_row_result(&to, first + r, results[r]);
+    }
+}
+
+#define DEFINE_REDUCTION(name, identity, fold, averages, expression)                                                   \
     static void name(const Plane *out, const Plane *in, int64_t rows, int64_t count) {                                 \
+        if (!COMPACT && !FEW_LOOPS && count > 0 && count <= LANES) {                                                   \
+            fold_short_rows(out, in, rows, count, identity, fold, averages);                                           \
+            return;                                                                                                    \
+        }                                                                                                              \
         for (int64_t r = 0; r < rows; r++) {                                                                           \
-            const float *row = (const float *)((char *)in->data + r * in->row_step);                                   \
-            Floats result = splat((float)(expression));                                                                \
-            for (int lane = 0; lane < MAX_LANES; lane += LANES)                                                        \
-                store((float *)((char *)out->data + r * out->row_step) + lane, result);                                \
+            const float *row = row_of(in, r);                                                                          \
+            store_row_result(out, r, (float)(expression));                                                             \
         }                                                                                                              \
     }
 
-DEFINE_REDUCTION(reduce_sum, sum_row(row, count, fold_sum))
-DEFINE_REDUCTION(reduce_mean, sum_row(row, count, fold_sum) / (double)count)
-DEFINE_REDUCTION(reduce_mean_square, sum_row(row, count, fold_square) / (double)count)
-DEFINE_REDUCTION(reduce_min, join_lanes(fold_row(row, count, INFINITY, minimum, minimum), minimum))
-DEFINE_REDUCTION(reduce_max, join_lanes(fold_row(row, count, -INFINITY, maximum, maximum), maximum))
+#define DEFINE_SUM(name, fold, averages)                                                                               \
+    DEFINE_REDUCTION(name, 0, fold, averages, sum_row(row, count, fold) / ((averages) ? (double)count : 1))
+#define DEFINE_EXTREME(name, identity, fold)                                                                           \
+    DEFINE_REDUCTION(name, identity, fold, false, join_lanes(fold_row(row, count, identity, fold, fold), fold))
+
+DEFINE_SUM(reduce_sum, fold_sum, false)
+DEFINE_SUM(reduce_mean, fold_sum, true)
+DEFINE_SUM(reduce_mean_square, fold_square, true)
+DEFINE_EXTREME(reduce_min, INFINITY, minimum)
+DEFINE_EXTREME(reduce_max, -INFINITY, maximum)
 
 static PlaneKernel *const reductions[REDUCE_FUNCTION_COUNT] = {[REDUCE_SUM] = reduce_sum,
                                                                [REDUCE_MEAN] = reduce_mean,
