@@ -9,8 +9,6 @@ done
 # zig carries macOS's C library but not its zlib, so a library with the same names stands in.
 nm -D --defined-only "$(cc -print-file-name=libz.so)" |
     awk '$2 == "T" { sub(/@.*/, "", $3); print "void " $3 "(void) {}" }' >"$top/zlib/names.c"
-# Nor does it carry the tables behind __builtin_cpu_supports, which Apple's compiler links by itself.
-echo 'unsigned __cpu_model[4], __cpu_features2[3];' >"$top/features.c"
 
 zig=$(python -c 'import ziglang; print(ziglang.__path__[0])')/zig
 for processor in aarch64 x86_64; do
@@ -20,11 +18,9 @@ for processor in aarch64 x86_64; do
     printf '#!/bin/sh\nexec "%s" cc %s "$@"\n' "$zig" "$flags" >"$compiler"
     chmod +x "$compiler"
     "$compiler" -shared "$top/zlib/names.c" -o "$top/zlib/libz-$processor.dylib"
-    "$compiler" -c "$top/features.c" -o "$top/features-$processor.o"
     cmake -S . -B "$top/$processor" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Darwin \
         -DCMAKE_SYSTEM_PROCESSOR="$processor" -DCMAKE_C_COMPILER="$compiler" -DCMAKE_C_FLAGS_RELEASE='-O0 -Werror' \
         -DCMAKE_INSTALL_NAME_TOOL=true -DFERRULE_COMMAND=OFF -DFERRULE_CUDA=OFF -DFERRULE_OPENCL=OFF \
-        -DCMAKE_SHARED_LINKER_FLAGS="$top/features-$processor.o" \
         -DZLIB_INCLUDE_DIR="$top/zlib" -DZLIB_LIBRARY="$top/zlib/libz-$processor.dylib" >/dev/null
     cmake --build "$top/$processor" --target ferrule_shared -- --quiet -k 0
     grep -q MTLCreateSystemDefaultDevice "$top/$processor/libferrule.dylib"

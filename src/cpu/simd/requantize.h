@@ -92,7 +92,7 @@ static void requantize(const Requantizer *q, const Plane *out, const Plane *in, 
     const int64_t end = column + columns;
     while (!COMPACT && end - c.column >= BYTE_VECTORS * LANES)
         requantize_columns(q, &c, BYTE_VECTORS, LANES);
-    if (!COMPACT && !FEW_LOOPS && end - c.column >= 2 * LANES)
+    if (ROOMY && end - c.column >= 2 * LANES)
         requantize_columns(q, &c, 2, LANES);
     while (c.column < end)
         requantize_columns(q, &c, 1, min_i64(LANES, end - c.column));

@@ -45,6 +45,12 @@
 #define COMPACT 0
 #endif
 
+#if COMPACT || FEW_LOOPS
+#define ROOMY 0
+#else
+#define ROOMY 1
+#endif
+
 /* Whether multiply_add rounds once. */
 #ifndef FUSES
 #define FUSES 1
