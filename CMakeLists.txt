@@ -10,6 +10,7 @@ option(FERRULE_FUZZERS "With the tests, link the fuzz targets to libFuzzer" OFF)
 # Each is named for its folder under src/, which OFF leaves out. The other loaders' options are in their folders.
 option(FERRULE_GGUF "Load GGUF files" ON)
 option(FERRULE_SAFETENSORS "Load transformers' checkpoints, if Jansson is installed" ON)
+option(FERRULE_CALIBRATE "Quantise float models to int8, with or without samples" ON)
 option(FERRULE_CPU "Build the CPU back end" ON)
 option(FERRULE_CUDA "Build the CUDA back end, where its headers are found" ON)
 option(FERRULE_METAL "Build the Metal back end, on macOS" ON)

@@ -69,8 +69,10 @@ static const Flag flags[] = {
     {"strict-device", NULL, PLAN_OPTION("strict_device=on"), "refuse to leave any node on the host"},
     {"threads", "N", PLAN_OPTION("threads="), "CPU threads (default: all)"},
     {"precision", "P", TRANSFORM_OPTION("precision="), "f32, tf32, f16 or bf16 (default: as saved)"},
-    {"quantize", "Q", TRANSFORM_OPTION("quantize="), "round float matrices to q4_k_m, q6_k, q8_0, q4_0 or q4_0_int8"},
-    {"keep-f32", "NODE", TRANSFORM_OPTION("keep_f32="), "leave this node out of --precision; repeatable"},
+    {"quantize", "Q", TRANSFORM_OPTION("quantize="),
+     "round float matrices to int8, q4_k_m, q6_k, q8_0, q4_0 or q4_0_int8"},
+    {"calibrate", "X.npz", SETS(FLAGS_TRANSFORM, FLAG_LIST, calibrate), "samples of the inputs, for static int8"},
+    {"keep-f32", "NODE", TRANSFORM_OPTION("keep_f32="), "leave this node out of --precision and int8; repeatable"},
     {"set", "SYMBOL=N", TRANSFORM_OPTION("set="), "fix a symbolic extent; repeatable"},
     {"shape", "INPUT=N,...", PLAN_OPTION("shape="), "the shape to prepare for, and of an input not given; repeatable"},
     {"fold", "on|off", TRANSFORM_OPTION("fold="), "compute constants while preparing (default on)"},
@@ -140,6 +142,7 @@ void arguments_free(Arguments *arguments) {
     strings_free(&arguments->report_options);
     strings_free(&arguments->sampling);
     strings_free(&arguments->archives);
+    strings_free(&arguments->calibrate);
     strings_free(&arguments->named_inputs);
 }
 

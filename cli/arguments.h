@@ -20,7 +20,7 @@ enum {
 typedef struct Arguments {
     Strings operands;                                             /* what follows the command and is no flag */
     Strings load_options, plan_options, report_options, sampling; /* for the library */
-    Strings archives, named_inputs;
+    Strings archives, named_inputs, calibrate;
     const char *resize, *crop, *mean, *std;
     const char *pulse, *pulse_length;
     const char *output, *expect, *labels, *trace;

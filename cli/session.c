@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include "arrays.h"
+#include "calibrate.h"
 #include "generation.h"
 #include "inputs.h"
 #include "progress.h"
@@ -28,6 +29,8 @@ static fr_status refuse_to_replace(const Session *session, const char *path, fr_
     bool is_read = names_file(arguments->expect, path) || names_file(arguments->labels, path);
     for (int i = 0; i < arguments->archives.count; i++)
         is_read |= is_same_file(arguments->archives.at[i], path);
+    for (int i = 0; i < arguments->calibrate.count; i++)
+        is_read |= is_same_file(arguments->calibrate.at[i], path);
     for (int i = 0; i < arguments->named_inputs.count; i++)
         is_read |= names_file(arguments->named_inputs.at[i], path);
     return is_read ? fail(error, FR_INVALID_ARGUMENT, "will not write over %s, which this command reads", path) : FR_OK;
@@ -40,6 +43,7 @@ fr_status session_load(Session *session, fr_error *error) {
     TRY(fr_model_load(arguments->operands.at[0], strings_view(&arguments->load_options), &session->model, error));
     TRY(refuse_to_replace(session, arguments->output, error));
     TRY(refuse_to_replace(session, arguments->trace, error));
+    TRY(session_calibrate(session, error));
     TRY(session_make_decoder(session, error));
     session->input_count = fr_model_input_count(session->model);
     session->output_count = fr_model_output_count(session->model);

@@ -18,7 +18,7 @@ typedef struct Session {
     bool differs; /* the command worked, and found a difference */
 } Session;
 
-/* Loads the model, reads the inputs that were given, and applies --pulse. */
+/* Loads the model, reads the inputs that were given, and applies --calibrate and --pulse. */
 fr_status session_load(Session *session, fr_error *error);
 
 /* For the inputs that were not given, one of these two. */

@@ -240,6 +240,15 @@ FR_API fr_status fr_model_property(const fr_model *model, const char *name, fr_t
  * fr_plan_new: those that change the model, such as `precision` and `set`, are applied, and the rest have no effect. */
 FR_API fr_status fr_model_save(const fr_model *model, const char *path, const char *const *options, fr_error *error);
 
+/* The model with its products and convolutions in int8, at ranges that samples of its inputs show (docs/int8.md). Each
+ * tensor of `samples` is on the host, and has an input's samples along its first axis. `json` may be NULL, or else gets
+ * the error on them, and the layers that cause it. Options:
+ *
+ *     keep_f32=NODE   leave this layer in float; repeatable
+ *     threads=N       of the CPU, which runs the samples */
+FR_API fr_status fr_model_calibrate(const fr_model *model, int input_count, const fr_tensor *const *samples,
+                                    const char *const *options, fr_model **quantized, char **json, fr_error *error);
+
 /* ---- Building a model ----
  * The first failure sticks: later calls do nothing and return NULL, and fr_builder_finish reports it. So calls nest
  * and need no checks. Values belong to their builder. docs/builder.md lists the ops and their attributes. */
@@ -300,8 +309,8 @@ FR_API fr_tensor *fr_builder_attribute(fr_builder *builder, const char *name);
  *     threads=N             on the CPU; by default as many as the process may use
  *     precision=P           compute in f32, tf32, f16 or bf16; by default as saved. Inputs and outputs keep their types
  *     quantize=Q            round float matrices to q4_k_m, q6_k, q8_0, q4_0_int8 or q4_0. All but the last also
- *                           let a CPU round their other operand to 8 bits
- *     keep_f32=NODE         leave this node out of `precision`; repeatable
+ *                           let a CPU round their other operand to 8 bits. Or int8: both operands of products
+ *     keep_f32=NODE         leave this node out of `precision` and of int8; repeatable
  *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
  *     set=SYMBOL=N          fix a symbolic extent; repeatable
  *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable

@@ -32,6 +32,7 @@ LAYERS: dict[str, list[str]] = {
     "runtime/run": ["runtime/prepare"],
     "streaming": ["runtime", "passes/match", "passes/proof"],
     "generate": ["runtime", "passes/match", "passes/proof"],
+    "calibrate": ["runtime"],
     "cpu": ["runtime", "passes/match"],
     "gpu": ["runtime", "passes/match"],
     "gpu/cuda": ["gpu"],

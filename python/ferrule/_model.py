@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from . import _hub, _native
@@ -13,21 +15,24 @@ from ._options import encode_options
 from ._plan import Plan
 from ._ports import Port
 from ._source_files import SourceFiles
-from ._values import value_of
+from ._values import input_handles, value_of
 
-_Quantization = Literal["q4_k_m", "q6_k", "q8_0", "q4_0", "q4_0_int8"]
+_Quantization = Literal["int8", "q4_k_m", "q6_k", "q8_0", "q4_0", "q4_0_int8"]
 _Step = tuple[Any, ...]  # the name of a native function from a model to a model, and its other arguments
 
 
 class Model:
     """A network as its file describes it. `load` makes one.
 
-    It pickles as its absolute path, or as the bytes that it was loaded from.
+    It pickles as its absolute path, or as the bytes that it was loaded from; after `calibrate`, as its weights.
 
     Attributes:
         inputs: What it takes.
         outputs: What it gives.
+        calibration: After `calibrate`, the "outputs" with their error on the samples, and its "causes"; else None.
     """
+
+    calibration: dict[str, Any] | None = None
 
     def __init__(self, source: str | bytes, options: tuple[bytes, ...], steps: tuple[_Step, ...] = ()) -> None:
         self._source, self._options = source, options
@@ -63,7 +68,7 @@ class Model:
             threads: On the CPU. By default, as many as the process may use.
             precision: What to compute in; by default as saved. Inputs and outputs keep their types.
             quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
-            keep_f32: Nodes to leave out of `precision`.
+            keep_f32: Nodes to leave out of `precision` and of int8.
             strict_device: Refuse to leave any node but shape arithmetic on the host.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             shapes: Likely shapes of inputs, to choose kernels for.
@@ -74,6 +79,26 @@ class Model:
         return Plan(
             self, _plan_options(symbols, shapes, quantize=quantize, keep_f32=keep_f32, **named, **options), progress
         )
+
+    def calibrate(
+        self, samples: Mapping[str, Any], *, keep_f32: Iterable[str] = (), threads: int | None = None
+    ) -> Model:
+        """The model with its products and convolutions in int8, at the ranges that samples of its inputs show.
+
+        Args:
+            samples: By input, along the first axis.
+            keep_f32: Layers to leave in float.
+            threads: Of the CPU, which runs the samples.
+        """
+        handles = input_handles(samples, self.inputs, 0)
+        in_order = tuple(handles.get(port.name) for port in self.inputs)
+        made = self._after()
+        made._handle, report = _native.calibrate(
+            self._handle, in_order, encode_options(keep_f32=keep_f32, threads=threads)
+        )
+        made.calibration = json.loads(report)
+        made._take(())
+        return made
 
     def pulse(
         self,
@@ -109,7 +134,7 @@ class Model:
     def _after(self, *step: object) -> Model:
         made = Model.__new__(Model)  # from the loaded model, since its file may have changed
         vars(made).update(vars(self))
-        made._take((step,))
+        made._take((step,) if step else ())
         return made
 
     @property
@@ -136,7 +161,7 @@ class Model:
                 are mapped when the model is loaded.
             precision: What to store the weights in and compute in. Inputs and outputs keep their types.
             quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
-            keep_f32: Nodes to leave out of `precision`.
+            keep_f32: Nodes to leave out of `precision` and of int8.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             options: Any other option of `fr_model_save`.
         """
@@ -148,6 +173,10 @@ class Model:
         return dict(json.loads(_native.report_outline(self._handle, _plan_options(device=device, **options))))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.calibration:
+            with tempfile.TemporaryDirectory() as folder:
+                self.save(path := Path(folder, "model.nnef.tar"))
+                return load, (path.read_bytes(),)
         return Model, (self._source, self._options, self._steps), self._files.digests()
 
     def __setstate__(self, digests: list[bytes]) -> None:

@@ -166,11 +166,41 @@ static PyObject *report_compare(PyObject *Py_UNUSED(module), PyObject *arguments
     return report_on_run(arguments, fr_report_compare);
 }
 
+/* From (model, samples, options) to (model, report). */
+static PyObject *calibrate(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    fr_model *model, *quantized;
+    PyObject *sample_tuple, *option_tuple, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&OO", as_model, &model, &sample_tuple, &option_tuple))
+        return NULL;
+    const fr_tensor **samples = borrow_tensors(sample_tuple);
+    const char **options = samples ? borrow_strings(option_tuple) : NULL;
+    if (options) {
+        int count = (int)PyTuple_Size(sample_tuple);
+        fr_status status;
+        fr_error error;
+        char *json;
+        UNLOCKED(fr_model_calibrate(model, count, samples, options, &quantized, &json, &error));
+        PyObject *made = model_capsule(status, quantized, &error);
+        result = made ? Py_BuildValue("NN", made, decode_name(json)) : NULL;
+        fr_text_free(json);
+    }
+    PyMem_Free((void *)options);
+    PyMem_Free((void *)samples);
+    return result;
+}
+
 PyMethodDef model_functions[] = {
-    FUNCTION(open_device, METH_VARARGS),    FUNCTION(load, METH_VARARGS),
-    FUNCTION(model_ports, METH_O),          FUNCTION(prepare, METH_VARARGS),
-    FUNCTION(plan_ports, METH_O),           FUNCTION(plan_device, METH_O),
-    FUNCTION(plan_fallback, METH_O),        FUNCTION(report_devices, METH_NOARGS),
-    FUNCTION(report_outline, METH_VARARGS), FUNCTION(report_profile, METH_VARARGS),
-    FUNCTION(report_compare, METH_VARARGS), {0},
+    FUNCTION(calibrate, METH_VARARGS),
+    FUNCTION(open_device, METH_VARARGS),
+    FUNCTION(load, METH_VARARGS),
+    FUNCTION(model_ports, METH_O),
+    FUNCTION(prepare, METH_VARARGS),
+    FUNCTION(plan_ports, METH_O),
+    FUNCTION(plan_device, METH_O),
+    FUNCTION(plan_fallback, METH_O),
+    FUNCTION(report_devices, METH_NOARGS),
+    FUNCTION(report_outline, METH_VARARGS),
+    FUNCTION(report_profile, METH_VARARGS),
+    FUNCTION(report_compare, METH_VARARGS),
+    {0},
 };

@@ -2,9 +2,16 @@
 
 fr_status passes_portable(Graph **graph, const PortableOptions *options, fr_error *error) {
     /* The rules expose constants, and what folding makes of those lets more rules match. */
-    static PortablePass *const passes[] = {
-        pass_rules,  pass_constant_folding, pass_rules,     pass_dynamic_quantization, pass_attention,
-        pass_affine, pass_quantize_weights, pass_precision, pass_constant_folding};
+    static PortablePass *const passes[] = {pass_rules,
+                                           pass_constant_folding,
+                                           pass_rules,
+                                           pass_dynamic_quantization,
+                                           pass_attention,
+                                           pass_affine,
+                                           pass_quantize_weights,
+                                           pass_int8,
+                                           pass_precision,
+                                           pass_constant_folding};
     for (int i = 0; i < COUNT_OF(passes); i++)
         TRY(passes[i](graph, options, error));
     return FR_OK;

@@ -15,13 +15,14 @@ typedef enum Quantization {
     QUANTIZE_Q4_0_INT8,
     QUANTIZE_Q4_K_M,
     QUANTIZE_Q6_K,
-    QUANTIZE_Q8_0
+    QUANTIZE_Q8_0,
+    QUANTIZE_INT8 /* on every device: see int8.h */
 } Quantization;
 
 typedef struct PortableOptions {
     Precision precision;         /* inputs and outputs keep their types */
     bool keep_constants;         /* no constant folding, so that a model of constants still exercises the device */
-    const char *const *keep_f32; /* names of nodes that `precision` leaves alone */
+    const char *const *keep_f32; /* names of nodes that `precision` and int8 leave alone */
     int keep_f32_count;
     Quantization quantization;
     int threads;        /* that round; 0 for as many as the process may use */

@@ -12,6 +12,7 @@ PortablePass pass_dynamic_quantization;
 PortablePass pass_attention;
 PortablePass pass_affine;
 PortablePass pass_quantize_weights;
+PortablePass pass_int8;
 PortablePass pass_precision;
 
 DevicePass pass_widen; /* these two are in precision.c */
@@ -27,6 +28,8 @@ DevicePass pass_projections;
 DevicePass pass_expand_rows; /* softmax, norm and rotary; in expand.c */
 DevicePass pass_fuse_epilogues;
 DevicePass pass_fuse_regions;
+
+bool options_keep_f32(const PortableOptions *options, const Node *node);
 
 static inline bool device_supports(const Capabilities *capabilities, const Node *node) {
     return capabilities->supports(capabilities->device, node);

@@ -79,7 +79,10 @@ def test_a_split_file_loads_by_any_part_or_its_folder(rng, tmp_path):
 
 
 # The bounds are a little above the error of rounding normal values to so many even steps.
-@pytest.mark.parametrize(("quantize", "kind", "bound"), [("q8_0", Type.Q8_0, 5.5e-3), ("q6_k", Type.Q6_K, 1.9e-2)])
+@pytest.mark.parametrize(
+    ("quantize", "kind", "bound"),
+    [("q8_0", Type.Q8_0, 5.5e-3), ("int8", Type.Q8_0, 5.5e-3), ("q6_k", Type.Q6_K, 1.9e-2)],
+)
 def test_rounding_loses_no_more_than_its_bits_must(quantize, kind, bound, rng, tmp_path):
     values = rng.standard_normal((VOCABULARY, WIDTH), np.float32).astype(np.float16)
     model = ferrule.load(write_model(tmp_path / "model.gguf", Type.F16, values))

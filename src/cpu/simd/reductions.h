@@ -71,7 +71,7 @@ INLINE void fold_short_rows(const Plane *out, const Plane *in, int64_t rows, int
 
 #define DEFINE_REDUCTION(name, identity, fold, averages, expression)                                                   \
     static void name(const Plane *out, const Plane *in, int64_t rows, int64_t count) {                                 \
-        if (ROOMY && count > 0 && count <= LANES) {                                                   \
+        if (ROOMY && count > 0 && count <= LANES) {                                                                    \
             fold_short_rows(out, in, rows, count, identity, fold, averages);                                           \
             return;                                                                                                    \
         }                                                                                                              \

@@ -72,11 +72,15 @@ static Value *as_saved(Rewrite *r, const Value *old) {
     return was_converted(r, old) ? build_cast(r->b, rewrite_get(r, old), value_type(old)) : rewrite_get(r, old);
 }
 
-static bool is_kept(const Conversion *c, const Node *node) {
-    for (int i = 0; c->target != FR_F32 && i < c->options->keep_f32_count; i++)
-        if (strcmp(c->options->keep_f32[i], node->name) == 0)
+bool options_keep_f32(const PortableOptions *options, const Node *node) {
+    for (int i = 0; i < options->keep_f32_count; i++)
+        if (strcmp(options->keep_f32[i], node->name) == 0)
             return true;
     return false;
+}
+
+static bool is_kept(const Conversion *c, const Node *node) {
+    return c->target != FR_F32 && options_keep_f32(c->options, node);
 }
 
 /* Whether its result may well leave a half's range, or a scalar of it would be lost in one. */

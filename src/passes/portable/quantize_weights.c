@@ -158,7 +158,7 @@ static const BlockFormat *format_for(Quantization quantization, bool is_finer, i
         return &block_formats[fills_chunks ? BLOCKS_Q4_K : BLOCKS_Q5_0];
     if (quantization == QUANTIZE_Q4_K_M || quantization == QUANTIZE_Q6_K)
         return &block_formats[fills_chunks ? BLOCKS_Q6_K : BLOCKS_Q8_0];
-    return &block_formats[quantization == QUANTIZE_Q8_0 ? BLOCKS_Q8_0 : BLOCKS_Q4_0];
+    return &block_formats[quantization == QUANTIZE_Q8_0 || quantization == QUANTIZE_INT8 ? BLOCKS_Q8_0 : BLOCKS_Q4_0];
 }
 
 /* ---- Rounding ---- */
@@ -266,6 +266,8 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
         return false;
     Quantization quantization = c->q->options->quantization;
     bool has_blocks = has_float_blocks(node), multiplies = !is_gather(node);
+    if (quantization == QUANTIZE_INT8 && !has_blocks) /* pass_int8's; to a checkpoint's matrices, int8 is q8_0 */
+        return false;
     Tensor matrix = *weights;
     if (!has_blocks && multiplies && tensor_permute(&matrix, (int[]){1, 0}, r->b->error) != FR_OK)
         return true;
