@@ -40,7 +40,7 @@ static const CpuOp *const ops[] = {
     &cpu_gated_delta,
     &cpu_top_k,
     &cpu_scatter_elements,
-#ifndef FEW_LOOPS /* a build that is made small leaves these to the reference loops */
+#ifndef FEW_LOOPS /* a build that is made small does without these */
     &cpu_gather_nd,
     &cpu_scatter_nd,
     &cpu_matmul_f64,

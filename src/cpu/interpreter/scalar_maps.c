@@ -13,6 +13,7 @@ enum { GROUP = 1 };
 #else
 enum { GROUP = 4 };
 #endif
+#define FOR_GROUP _Pragma("GCC unroll 4") for (int j = 0; j < GROUP; j++)
 
 /* Defines a PlaneKernel from an expression of x, y and z. The last two have one type. */
 #define DEFINE_LOOP(name, result, first, others, arity, expression)                                                    \
@@ -26,9 +27,13 @@ enum { GROUP = 4 };
         for (int64_t r = 0, i = 0; r < rows; r++, i = 0) {                                                             \
             for (; dense && i + GROUP <= columns; i += GROUP) {                                                        \
                 result group[GROUP];                                                                                   \
-                _Pragma("GCC unroll 4") for (int j = 0; j < GROUP; j++) group[j] =                                     \
-                    name##_of((&ELEMENT(first, xs))[j], (&ELEMENT(others, ys))[j], (&ELEMENT(others, zs))[j]);         \
-                _Pragma("GCC unroll 4") for (int j = 0; j < GROUP; j++)(&ELEMENT(result, to))[j] = group[j];           \
+                FOR_GROUP {                                                                                            \
+                    group[j] =                                                                                         \
+                        name##_of((&ELEMENT(first, xs))[j], (&ELEMENT(others, ys))[j], (&ELEMENT(others, zs))[j]);     \
+                }                                                                                                      \
+                FOR_GROUP {                                                                                            \
+                    (&ELEMENT(result, to))[j] = group[j];                                                              \
+                }                                                                                                      \
             }                                                                                                          \
             for (; i < columns; i++)                                                                                   \
                 ELEMENT(result, to) = name##_of(ELEMENT(first, xs), ELEMENT(others, ys), ELEMENT(others, zs));         \
