@@ -174,8 +174,9 @@ def schema(value):
     ],
 )
 def test_a_bad_request_is_refused_in_openais_shape(client, options, words):
-    with pytest.raises(openai.BadRequestError, match=words) as caught:
+    with pytest.raises(openai.BadRequestError) as caught:
         ask(client, **options)
+    assert words == caught.value.code or words in caught.value.body["message"]
     assert caught.value.type == "invalid_request_error"
 
 

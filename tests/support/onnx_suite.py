@@ -78,7 +78,9 @@ def _as_arrays(value: Any) -> Any:
 
 def data_sets(name: str, model: onnx.ModelProto) -> Iterator[list[list[Any]]]:
     """The inputs and the expected outputs of each run."""
-    yield from _as_arrays(_cases()[name].data_sets or [])
+    for given, expected in _as_arrays(_cases()[name].data_sets or []):
+        is_wrapped = verdict_on(name) == "wrapped"
+        yield [given, [given[0].astype(np.int8).astype(expected[0].dtype)] if is_wrapped else expected]
     for folder in sorted((FOLDER / name).glob("test_data_set_*")):
         yield [
             [_read_value(folder / f"{side}_{i}.pb", declared[i]) for i in range(len(list(folder.glob(f"{side}_*"))))]

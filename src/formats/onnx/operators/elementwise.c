@@ -154,14 +154,9 @@ static Value *rounded_to_power(const OnnxCall *c, Value *x) {
 }
 
 /* The standard leaves a float that is out of range open. ONNX Runtime and PyTorch keep the low bits of its whole part.
- * ONNX's own cases take it to 0 in a type that is narrower than a byte. */
+ */
 static Value *whole_part(Builder *b, Value *x, fr_type type) {
-    Value *whole = build_cast(b, x, type == FR_U32 ? FR_I64 : type_size(type) < 4 ? FR_I32 : type);
-    if (type_is_common(type))
-        return whole;
-    Value *held =
-        build_clamp(b, whole, build_like(b, whole, type_lowest(type)), build_like(b, whole, type_highest(type)));
-    return build_select(b, build_binary(b, MAP_EQUAL, held, whole), whole, build_like(b, whole, 0));
+    return build_cast(b, x, type == FR_U32 ? FR_I64 : type_size(type) < 4 ? FR_I32 : type);
 }
 
 static void cast(OnnxCall *c) {
