@@ -58,6 +58,8 @@ fr_status command_compare(Session *session, fr_error *error) {
     Arguments *arguments = &session->arguments;
     if (arguments->tolerance > 0)
         strings_take(&arguments->report_options, format_text("tolerance=%g", arguments->tolerance));
+    if (!strings_find(&arguments->plan_options, "padding=")) /* packed tokens have no counterpart in the reference */
+        strings_take(&arguments->plan_options, format_text("padding=compute"));
     json_t *report;
     TRY(session_load(session, error));
     TRY(session_invent_inputs(session, error));

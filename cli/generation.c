@@ -37,10 +37,8 @@ fr_status session_make_decoder(Session *session, fr_error *error) {
 fr_status session_invent_step(Session *session, fr_error *error) {
     if (input_named(session->model, "window_pages", strlen("window_pages")) < 0 || session->inputs[0])
         return FR_OK;
-    int64_t count = 1;
-    for (const char *const *option = strings_view(&session->arguments.plan_options); option && *option; option++)
-        if (strncmp(*option, "shape=tokens=", strlen("shape=tokens=")) == 0)
-            count = strtoll(strrchr(*option, strchr(*option, ',') ? ',' : '=') + 1, NULL, 10);
+    const char *hint = strings_find(&session->arguments.plan_options, "shape=tokens=");
+    int64_t count = hint ? strtoll(strrchr(hint, strchr(hint, ',') ? ',' : '=') + 1, NULL, 10) : 1;
     const struct {
         const char *name;
         int64_t length, first, step;

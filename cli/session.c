@@ -87,9 +87,7 @@ fr_status session_invent_inputs(Session *session, fr_error *error) {
 /* One that the user gave, to see how a plan made for one shape runs another. */
 static bool has_hint(Session *session, const char *name) {
     char *start = format_text("shape=%s=", name);
-    bool found = false;
-    for (const char *const *option = strings_view(&session->arguments.plan_options); option && *option; option++)
-        found = found || strncmp(*option, start, strlen(start)) == 0;
+    bool found = strings_find(&session->arguments.plan_options, start);
     free(start);
     return found;
 }

@@ -63,6 +63,13 @@ const char *const *strings_view(const Strings *list) {
     return (const char *const *)list->at;
 }
 
+const char *strings_find(const Strings *list, const char *prefix) {
+    for (int i = list->count - 1; i >= 0; i--)
+        if (strncmp(list->at[i], prefix, strlen(prefix)) == 0)
+            return list->at[i];
+    return NULL;
+}
+
 char *strings_join(const Strings *list, const char *separator) {
     size_t size = 1;
     for (int i = 0; i < list->count; i++)

@@ -40,6 +40,7 @@ typedef struct Strings {
 
 void strings_take(Strings *list, char *string);
 const char *const *strings_view(const Strings *list);
+const char *strings_find(const Strings *list, const char *prefix); /* the last that begins so, or NULL */
 char *strings_join(const Strings *list, const char *separator);
 void strings_free(Strings *list);
 

@@ -55,6 +55,7 @@ class Model:
         precision: Literal["f32", "tf32", "f16", "bf16"] | None = None,
         quantize: _Quantization | None = None,
         keep_f32: Iterable[str] = (),
+        padding: Literal["auto", "skip", "compute"] | None = None,
         strict_device: bool = False,
         symbols: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
@@ -69,6 +70,8 @@ class Model:
             precision: What to compute in; by default as saved. Inputs and outputs keep their types.
             quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
             keep_f32: Nodes to leave out of `precision` and of int8.
+            padding: Of a masked batch. "auto" leaves it out on a CPU, where no result changes; "skip" on any device,
+                with zeros in its place in the outputs.
             strict_device: Refuse to leave any node but shape arithmetic on the host.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             shapes: Likely shapes of inputs, to choose kernels for.
@@ -76,6 +79,7 @@ class Model:
             options: Any other option of `fr_plan_new`, such as `memory_limit=2**30` or `tune=False`.
         """
         named = {"device": device, "threads": threads, "precision": precision, "strict_device": strict_device}
+        named["padding"] = padding
         return Plan(
             self, _plan_options(symbols, shapes, quantize=quantize, keep_f32=keep_f32, **named, **options), progress
         )

@@ -17,6 +17,9 @@ static const char *const quantizations[] = {[QUANTIZE_NONE] = "none",           
                                             [QUANTIZE_Q6_K] = "q6_k",           [QUANTIZE_Q8_0] = "q8_0",
                                             [QUANTIZE_INT8] = "int8",           NULL};
 
+static const char *const paddings[] = {
+    [PADDING_AUTO] = "auto", [PADDING_SKIP] = "skip", [PADDING_COMPUTE] = "compute", NULL};
+
 /* A decode step's kernels need no timing, so a decoder is tuned for a prefill. */
 static const ShapeHint likely_prompt = {"tokens", 1, {2048}};
 
@@ -25,6 +28,7 @@ static const Option plan_options[] = {
     OPTION(PlanSettings, threads, OPTION_COUNT),
     CHOICE_OPTION(PlanSettings, precision, precisions),
     CHOICE_OPTION(PlanSettings, quantize, quantizations),
+    CHOICE_OPTION(PlanSettings, padding, paddings),
     OPTION(PlanSettings, keep_f32, OPTION_LIST),
     OPTION(PlanSettings, strict_device, OPTION_SWITCH),
     OPTION(PlanSettings, set, OPTION_LIST),
@@ -172,6 +176,7 @@ fr_status plan_request_read_settings(const fr_model *model, const char *const *o
                      .keep_constants = !settings->fold,
                      .keep_f32 = settings->keep_f32.at,
                      .keep_f32_count = settings->keep_f32.count},
+        .padding = (Padding)settings->padding,
         .strict_device = settings->strict_device,
         .device_memory = settings->device_memory,
         .memory_limit = (size_t)min_i64(settings->memory_limit, PTRDIFF_MAX),

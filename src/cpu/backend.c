@@ -41,6 +41,7 @@ static const CpuOp *const ops[] = {
     &cpu_top_k,
     &cpu_scatter_elements,
 #ifndef FEW_LOOPS /* a build that is made small does without these */
+    &cpu_ragged_attention,
     &cpu_gather_nd,
     &cpu_scatter_nd,
     &cpu_matmul_f64,
@@ -79,7 +80,8 @@ static fr_status open_device(Device *device, const DeviceOptions *options, fr_er
     CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
-    cpu->device.traits = (DeviceTraits){.widens_halves = true, .computes_on_bytes = true, .shares_host_memory = true};
+    cpu->device.traits = (DeviceTraits){
+        .widens_halves = true, .computes_on_bytes = true, .shares_host_memory = true, .rebinds_cheaply = true};
     snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", set->name, cpu->threads,
              cpu->threads == 1 ? "" : "s");
     return FR_OK;

@@ -242,15 +242,23 @@ static Dim attention_flops(const Node *node) {
     return dim_mul(dim_mul(DIM(2), depth), shape_count(&scores));
 }
 
+const Field attention_fields[] = {FIELD(AttentionAttrs, scale, FIELD_REAL),
+                                  FIELD(AttentionAttrs, softcap, FIELD_REAL),
+                                  FIELD(AttentionAttrs, relative_scale, FIELD_REAL),
+                                  FIELD(AttentionAttrs, relative_offset, FIELD_DIM),
+                                  FIELD(AttentionAttrs, window, FIELD_INT),
+                                  FIELD(AttentionAttrs, causal, FIELD_BOOL),
+                                  FIELD(AttentionAttrs, zero_hidden_rows, FIELD_BOOL),
+                                  FIELD(AttentionAttrs, hidden_score, FIELD_REAL),
+                                  {0}};
+
 const Op op_attention = {
     .name = "attention",
     .flags = OP_ANY_STRIDES | OP_SETS_PRECISION,
     .min_inputs = 3,
     .max_inputs = ATTENTION_INPUTS,
-    OP_ATTRS(AttentionAttrs, FIELD(AttentionAttrs, scale, FIELD_REAL), FIELD(AttentionAttrs, softcap, FIELD_REAL),
-             FIELD(AttentionAttrs, relative_scale, FIELD_REAL), FIELD(AttentionAttrs, relative_offset, FIELD_DIM),
-             FIELD(AttentionAttrs, window, FIELD_INT), FIELD(AttentionAttrs, causal, FIELD_BOOL),
-             FIELD(AttentionAttrs, zero_hidden_rows, FIELD_BOOL), FIELD(AttentionAttrs, hidden_score, FIELD_REAL)),
+    .attrs_size = sizeof(AttentionAttrs),
+    .fields = attention_fields,
     .infer = infer_attention,
     .evaluate = evaluate_attention,
     .expand = expand_attention,

@@ -25,6 +25,18 @@ typedef struct AttentionAttrs {
     double hidden_score; /* 0 for none */
 } AttentionAttrs;
 extern const Op op_attention;
+extern const Field attention_fields[];
+
+enum { RAGGED_SPANS = ATTENTION_BIAS + 1, RAGGED_SOURCES, RAGGED_TARGETS, RAGGED_INPUTS };
+enum { SPAN_FIRST, SPAN_COUNT, SPAN_START, SPAN_FIELDS };
+
+/* Self-attention of a batch [B, S] of which each row keeps one span of positions, packed into T tokens. Only the
+ * runtime makes it, so it checks nothing.
+ *   q, k, v and the result are [1, T, heads, features]; the bias is the padded batch's, and hides all other keys.
+ *   spans, i32 [B, 3]: the first position of each, their count, and the packed token at which they start. The spans lie
+ *     end to end, and the result for any token after them is unspecified.
+ *   sources, i32 [T], and targets, i32 [B, S]: the same as indices, for gathers that pack and unpack. */
+extern const Op op_ragged_attention;
 
 /* Inputs: x [..., D], and cos and sin that broadcast to it. x * cos + turn(x) * sin, where turn takes each pair (a, b)
  * to (-b, a). A pair is (i, i + D/2), or (2i, 2i + 1) if interleaved. */

@@ -12,6 +12,7 @@ typedef struct DeviceTraits {
     bool fuses_projections;     /* is worth asking about op_projection */
     bool narrows_caches;        /* keeps a KV cache in the `storage` type that its attention allows */
     bool shares_host_memory;
+    bool rebinds_cheaply; /* a shape that the data decides costs no wait and no new recording */
 } DeviceTraits;
 
 typedef struct Capabilities {

@@ -19,6 +19,9 @@ typedef enum Quantization {
     QUANTIZE_INT8 /* on every device: see int8.h */
 } Quantization;
 
+/* Of a masked batch. PADDING_AUTO leaves it out where no result changes; PADDING_SKIP also where outputs hold it. */
+typedef enum Padding { PADDING_AUTO, PADDING_SKIP, PADDING_COMPUTE } Padding;
+
 typedef struct PortableOptions {
     Precision precision;         /* inputs and outputs keep their types */
     bool keep_constants;         /* no constant folding, so that a model of constants still exercises the device */

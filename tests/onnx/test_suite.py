@@ -78,7 +78,9 @@ def test_classic_networks_with_constant_weights(path):
 
 def test_the_exceptions_are_few_and_all_exist():
     nodes = [name for name in CASES if name.startswith("node/")]
-    assert sum(onnx_suite.verdict_on(name) in (None, "wrapped", *REFERENCE_ORACLES) for name in nodes) >= 0.98 * len(nodes)
+    assert sum(onnx_suite.verdict_on(name) in (None, "wrapped", *REFERENCE_ORACLES) for name in nodes) >= 0.98 * len(
+        nodes
+    )
     assert not any(onnx_suite.verdict_on(name) for name in CASES if name.startswith("pytorch-"))
     assert all(fnmatch.filter(CASES, pattern) for pattern, _ in onnx_suite.exceptions())
 

@@ -67,7 +67,7 @@ static bool supports_everything(const void *device, const Node *node) {
 
 static void check_imagined_device(Case *c, Device *unused) {
     (void)unused;
-    c->device.traits = (DeviceTraits){toss(c), toss(c), toss(c), toss(c), toss(c), toss(c), toss(c)};
+    c->device.traits = (DeviceTraits){toss(c), toss(c), toss(c), toss(c), toss(c), toss(c), toss(c), toss(c)};
     if (toss(c))
         c->device.supports = toss(c) ? supports_little : supports_everything;
     check_all_passes(c, NULL);

@@ -37,10 +37,6 @@ static Value *match_masked(const Value *value, ScoreTerm *term) {
     return NULL;
 }
 
-bool absorbs_scores(double number, fr_type type) {
-    return number <= (type == FR_F16 ? -6e4 : -1e30);
-}
-
 static bool push_term(AttentionMatch *m, ScoreTerm term) {
     if (m->term_count == MAX_SCORE_TERMS || m->attrs.softcap != 0)
         return false;

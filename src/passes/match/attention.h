@@ -40,5 +40,11 @@ Value *match_same_matrices(const Value *value);
 
 bool hides_key(double bias); /* whether it is low enough to give a key no weight beside an unmasked one */
 
-/* Whether the number swallows any score that is added to it, so that adding it is the same as selecting it. */
-bool absorbs_scores(double number, fr_type type);
+/* The highest number that swallows any score that is added to it, so that adding it is the same as selecting it. */
+static inline double absorbing_score(fr_type type) {
+    return type == FR_F16 ? -6e4 : -1e30;
+}
+
+static inline bool absorbs_scores(double number, fr_type type) {
+    return number <= absorbing_score(type);
+}

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/os/system.h"
+#include "ragged/ragged.h"
 #include "runtime/prepare/arena.h"
 #include "runtime/shapes.h"
 #include "tensor/boxed.h"
@@ -17,7 +18,7 @@ static bool device_supports(const void *context, const Node *node) {
     return device->backend->supports(device, node);
 }
 
-static fr_status optimize(const Plan *plan, Graph **graph, fr_error *error) {
+static fr_status optimize(const Plan *plan, const Tensor *const *inputs, Ties *ties, Graph **graph, fr_error *error) {
     const Device *device = plan->devices.at[BY_DEVICE];
     const PortableOptions *portable = &plan->options.portable;
     if (device->backend != &reference_backend) {
@@ -27,7 +28,16 @@ static fr_status optimize(const Plan *plan, Graph **graph, fr_error *error) {
                                      .room = plan->room,
                                      .host_room = system_memory(),
                                      .keep_constants = portable->keep_constants};
+#ifdef FERRULE_HAS_RAGGED
+        TRY(graph_tie_extents(graph, inputs, portable->keep_constants, ties, error));
         TRY(passes_portable(graph, portable, error));
+        TRY(graph_pack_tokens(graph, plan->options.padding, &capabilities, error));
+#else
+        (void)inputs, (void)ties;
+        if (plan->options.padding == PADDING_SKIP)
+            return fail(error, FR_UNSUPPORTED, "this build cannot skip padding");
+        TRY(passes_portable(graph, portable, error));
+#endif
         TRY(passes_device(graph, &capabilities, error));
     }
     return legalize(graph, &plan->devices, portable->keep_constants, error);
@@ -46,7 +56,7 @@ static fr_status schedule_variant(const Plan *plan, const Tensor *const *inputs,
     TRY(source_lower(&lowering, &graph, error));
     if (!graph)
         return FR_OK;
-    fr_status status = optimize(plan, &graph, error);
+    fr_status status = optimize(plan, inputs, &variant->ties, &graph, error);
     if (status == FR_OK)
         status = program_schedule(graph, &plan->devices, plan->options.strict_device, &variant->program, error);
     graph_release(graph);
@@ -182,6 +192,8 @@ void variant_release(Variant *variant) {
 
 bool variant_matches(const Plan *plan, const Variant *variant, const Tensor *const *inputs, Needs needs) {
     if ((variant->guesses.answers ^ needs.guesses.answers) & ((UINT64_C(1) << needs.guesses.settled) - 1))
+        return false;
+    if (variant->ties.count && ties_hold(&variant->ties, inputs) != variant->ties.are_assumed)
         return false;
     for (int port = 0; port < plan->source->input_count; port++) {
         const Tensor *key = &variant->key[port], *input = inputs[port];

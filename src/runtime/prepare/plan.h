@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/os/mutex.h"
+#include "ragged/ties.h"
 #include "runtime/prepare/budget.h"
 
 /* The model lowered for the inputs that match `key`. Most models have one variant, which pins nothing. */
@@ -12,6 +13,7 @@ typedef struct Variant {
     Charges charges;
     unsigned char *pins;
     Guesses guesses;
+    Ties ties;
     Tensor *key; /* by port: FR_NO_TYPE where absent; with the shape, and the values, that its pin asks for */
     Fact *items; /* by port: the type and rank of what a pinned container held */
 } Variant;

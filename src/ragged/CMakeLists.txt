@@ -1,0 +1,2 @@
+ferrule_add_sources()
+ferrule_provide(RAGGED)
