@@ -137,9 +137,23 @@ static bool find_gated_sink(const Demands *d, const Node *node, int input, int g
            demands_find_tokens(d, node->inputs[input], &sink->axes);
 }
 
+/* As a classifier or an embedder on a decoder picks each row's last token. */
+static bool find_gather_sink(const Demands *d, const Node *node, Sink *sink) {
+    const Value *x = node->inputs[0], *indices = node->inputs[1];
+    *sink = (Sink){.input = 0, .gate = 1};
+    if (d->of[indices->id].is_late || d->of[indices->id].is_costly || !demands_find_tokens(d, x, &sink->axes))
+        return false;
+    int axis = value_rank(x) + sink->axes.position.axis;
+    if (node->op != &op_gather_nd)
+        return ATTRS(node, AxisAttrs)->axis == axis;
+    return ATTRS(node, GatherNdAttrs)->batch_axes == 0 && value_extent(indices, -1).value > axis;
+}
+
 bool demands_find_sink(const Demands *d, const Node *node, Sink *sink) {
     if (node->op == &op_slice)
         return find_slice_sink(d, node, sink);
+    if (node->op == &op_gather || node->op == &op_gather_elements || node->op == &op_gather_nd)
+        return find_gather_sink(d, node, sink);
     if (node->op != &op_map)
         return false;
     if (ATTRS(node, MapAttrs)->function == MAP_MUL)

@@ -18,8 +18,8 @@ typedef struct Demand {
     bool is_packed;     /* how it is computed */
 } Demand;
 
-/* A node that reads some tokens of an operand and not others: a slice of the positions, a product with a mask, or a
- * selection. Pooling begins with one. */
+/* A node that reads some tokens of an operand and not others: a slice or a gather of positions, a product with a mask,
+ * or a selection. Pooling begins with one. */
 typedef struct Sink {
     int input, gate; /* the operand with the tokens, and the one that tells which are read, or -1 for a slice */
     TokenAxes axes;

@@ -38,16 +38,47 @@ static Value *build_sliced(Builder *b, const Batch *batch, const SliceAttrs *sli
     return build_binary(b, MAP_EQUAL, position, build_clamp(b, position, low, high));
 }
 
+/* Which elements of its data a gather reads, by scattering to the same places. */
+static Value *build_gathered(Builder *b, const Node *node, Value *indices) {
+    const Shape *data = &node->inputs[0]->fact.shape;
+    Shape hit = *data, ones = indices->fact.shape, laid = *data;
+    ScatterAttrs attrs = {0};
+    if (node->op == &op_gather_nd) {
+        hit.rank = (int)ones.at[--ones.rank].value;
+        for (int axis = hit.rank; axis < data->rank; axis++)
+            laid.at[axis] = DIM(1);
+    } else if (node->op == &op_gather) {
+        hit = (Shape){1, {data->at[ATTRS(node, AxisAttrs)->axis]}};
+        ones = (Shape){1, {shape_count(&ones)}};
+        indices = build_reshape(b, indices, &ones);
+        for (int axis = 0; axis < data->rank; axis++)
+            laid.at[axis] = axis == ATTRS(node, AxisAttrs)->axis ? data->at[axis] : DIM(1);
+    } else {
+        attrs.axis = ATTRS(node, AxisAttrs)->axis;
+    }
+    Value *hits = BUILD(b, node->op == &op_gather_nd ? &op_scatter_nd : &op_scatter_elements, &attrs,
+                        build_full(b, FR_I32, &hit, 0), indices, build_full(b, FR_I32, &ones, 1));
+    return build_cast(b, build_reshape(b, hits, &laid), FR_BOOL);
+}
+
+static Value *build_passed(Builder *b, const Node *node, const Sink *sink, Value *gate) {
+    gate = build_narrowed(b, gate);
+    if (ATTRS(node, MapAttrs)->function == MAP_MUL)
+        return build_with(b, MAP_NOT_EQUAL, gate, 0);
+    return sink->input == 1 ? gate : build_unary(b, MAP_NOT, gate);
+}
+
 static Value *build_read_by_sink(Rewrite *r, const Node *node, const Sink *sink) {
     const Batch *batch = &((const Packing *)r->context)->demands.batch;
     if (sink->gate < 0)
         return build_sliced(r->b, batch, node->attrs);
-    Value *reads = build_narrowed(r->b, rewrite_get(r, node->inputs[sink->gate]));
-    if (ATTRS(node, MapAttrs)->function == MAP_MUL)
-        reads = build_with(r->b, MAP_NOT_EQUAL, reads, 0);
-    else if (sink->input == 2)
-        reads = build_unary(r->b, MAP_NOT, reads);
-    return build_any_by_token(r->b, batch, reads, &node->outputs[0]->fact.shape, &sink->axes);
+    Value *gate = rewrite_get(r, node->inputs[sink->gate]);
+    if (!gate)
+        return NULL;
+    r->b->name = node->name; /* for the error of an index that is out of range */
+    Value *reads = node->op == &op_map ? build_passed(r->b, node, sink, gate) : build_gathered(r->b, node, gate);
+    r->b->name = "padding";
+    return build_any_by_token(r->b, batch, reads, &node->inputs[sink->input]->fact.shape, &sink->axes);
 }
 
 static void choose_tokens(Rewrite *r, Packing *p) {

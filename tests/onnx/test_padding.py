@@ -27,6 +27,7 @@ FAMILIES = {
     "mpnet": {},
     "modernbert": {"local_attention": 4, "global_attn_every_n_layers": 2},
     "t5": {"d_kv": 12, "d_ff": 40},
+    "gpt2": {"use_cache": False},
     "qwen3": {"num_key_value_heads": 1, "head_dim": 12, "use_cache": False},
 }
 EXPORTS = [
@@ -47,7 +48,8 @@ class Encoder(torch.nn.Module):
     def forward(self, ids, mask):
         tokens = self.model(input_ids=ids, attention_mask=mask)[0]
         weights = mask.unsqueeze(-1).expand(tokens.size()).float()
-        return tokens, (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-9), tokens[:, 0].tanh()
+        last = tokens[torch.arange(tokens.shape[0]), (mask * torch.arange(mask.shape[1])).argmax(1)]
+        return tokens, (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-9), (tokens[:, 0] + last).tanh()
 
 
 def batch_of(rng, lengths, width, left=False):
@@ -72,7 +74,7 @@ def path(request, tmp_path_factory):
             tuple(map(torch.from_numpy, sample.values())),
             path,
             input_names=list(sample),
-            output_names=["tokens", "pooled", "first"],
+            output_names=["tokens", "pooled", "ends"],
             dynamo=dynamo,
             **varying,
         )
@@ -93,7 +95,7 @@ def ragged_attentions(model, **options):
 
 
 def test_pooled_outputs_leave_padding_out_with_no_option(path, rng):
-    model, peer = ferrule.load(path, select=["pooled", "first"]), onnxruntime.InferenceSession(path)
+    model, peer = ferrule.load(path, select=["pooled", "ends"]), onnxruntime.InferenceSession(path)
     assert ragged_attentions(model) == 2
     plan = model.prepare("cpu")
     for inputs in [*batches(rng), batch_of(rng, [4, 0], 6)]:
@@ -108,7 +110,7 @@ def test_tokens_keep_their_padding_unless_it_is_skipped(path, rng, device):
     assert (ragged_attentions(model), ragged_attentions(model, padding="skip")) == (0, 2)
     plain, skipping = (model.prepare(require_device(device), padding=padding) for padding in (None, "skip"))
     for inputs in batches(rng):
-        expected = dict(zip(["tokens", "pooled", "first"], peer.run(None, inputs), strict=True))
+        expected = dict(zip(["tokens", "pooled", "ends"], peer.run(None, inputs), strict=True))
         np.testing.assert_allclose(plain.run(inputs)["tokens"], expected["tokens"], atol=1e-4)
         expected["tokens"] *= inputs["mask"][..., None]
         for name, found in skipping.run(inputs).items():

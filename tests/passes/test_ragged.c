@@ -95,9 +95,29 @@ static Value *encoded(const Encoder *e) {
     return layer(e, layer(e, e->x, e->biases[0]), e->biases[1]);
 }
 
+/* A token of each row, by its position, in one of the exporters' spellings. */
+static Value *gathered(const Encoder *e, Value *x) {
+    Builder *b = e->c->b;
+    Value *position = build_reduce_axis(b, REDUCE_ARGMAX, build_cast(b, e->picked, FR_F32), 1);
+    Value *row = build_iota(b, FR_I64, SHAPE(e->rows, DIM(1)), 0), *width = build_dim(b, FR_I64, e->positions);
+    switch (pick(e->c, 0, 3)) {
+    case 0:
+        return build_gather(b, build_merge_axes(b, x, 0, 2), build_add(b, build_mul(b, row, width), position), 0);
+    case 1:
+        return BUILD(b, &op_gather_nd, &(GatherNdAttrs){0}, x, build_concat(b, 1, 2, (Value *[]){row, position}));
+    case 2:
+        position = build_broadcast(b, build_unsqueeze(b, position, -1), SHAPE(e->rows, DIM(1), DIM(WIDTH)));
+        return BUILD(b, &op_gather_elements, &(AxisAttrs){1}, x, position);
+    default:
+        return build_reduce_axis(b, REDUCE_SUM, build_gather(b, x, build_sub(b, position, width), 1), 1);
+    }
+}
+
 static Value *pooled(const Encoder *e, Value *x) {
     Builder *b = e->c->b;
     Value *gate = build_unsqueeze(b, toss(e->c) ? e->mask : e->picked, -1), *low = build_like(b, x, -9);
+    if (one_in(e->c, 3))
+        return gathered(e, x);
     switch (pick(e->c, 0, 4)) {
     case 0:
         return linear_layer(e->c, build_index(b, x, 1, DIM(0)), 3);
