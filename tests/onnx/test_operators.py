@@ -96,6 +96,8 @@ FLOAT_CASES = [
     case(MS + "FastGelu", [x(2, 8), w(8)]),
     case(MS + "Gelu", [x(2, 8)]),
     case(MS + "QuickGelu", [x(2, 8)]),
+    case(MS + "ScaledSiLU", [x(2, 8)], alpha=0.7),
+    case(MS + "ScaledSiLU", [x(2, 8), x()]),
     case(MS + "CDist", [x(3, 4), w(5, 4)], metric="euclidean"),
     case(MS + "SkipLayerNormalization", [x(2, 3, 8), x(1, 3, 8), w(8), w(8), w(8)], [1, 0, 0, 1]),
     case(MS + "SkipSimplifiedLayerNormalization", [x(2, 3, 8), x(2, 3, 8), w(8), w(8)], [1, 0, 0, 1], epsilon=0.1),

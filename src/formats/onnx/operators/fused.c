@@ -18,6 +18,12 @@ static void quick_gelu(OnnxCall *c) {
     c->out[0] = build_mul(c->b, c->in[0], gate);
 }
 
+static void scaled_silu(OnnxCall *c) {
+    Builder *b = c->b;
+    Value *z = c->in[1] ? build_mul(b, c->in[0], c->in[1]) : build_scaled(b, c->in[0], attr_real(c, "alpha", 1));
+    c->out[0] = build_mul(b, z, build_unary(b, MAP_SIGMOID, z));
+}
+
 static void split_gelu(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = build_add(b, c->in[0], c->in[1]);
@@ -145,6 +151,7 @@ static const OnnxOperator operators[] = {
     {"NhwcConv", channels_last_conv, 2, 0, ANY_DEVICE, WINDOW_ATTRIBUTES "group"},
     {"NhwcMaxPool", channels_last_max_pool, 1, 0, ANY_DEVICE, WINDOW_ATTRIBUTES "ceil_mode"},
     {"QuickGelu", quick_gelu, 1, 0, ANY_DEVICE, "alpha"},
+    {"ScaledSiLU", scaled_silu, 1, 0, ANY_DEVICE, "alpha"},
     {"SkipGroupNorm", group_norm, 4, 0, ANY_DEVICE, "activation channels_last epsilon groups"},
     {"SkipLayerNormalization", skip_norm, 3, false, ANY_DEVICE, "epsilon"},
     {"SkipSimplifiedLayerNormalization", skip_norm, 3, true, ANY_DEVICE, "epsilon"},
