@@ -38,15 +38,16 @@ static const CpuOp *const ops[] = {
     &cpu_block_gather,
     &cpu_paged_attention,
     &cpu_gated_delta,
-    &cpu_top_k,
     &cpu_scatter_elements,
 #ifndef FEW_LOOPS /* a build that is made small does without these */
     &cpu_ragged_attention,
+    &cpu_top_k,
     &cpu_gather_nd,
     &cpu_scatter_nd,
     &cpu_matmul_f64,
     &cpu_trees,
     &cpu_lookup,
+    &cpu_cumulate,
 #endif
 };
 

@@ -13,8 +13,7 @@ static fr_status evaluate_match_strings(Evaluation *e) {
     fr_status status = matcher_begin(&matcher, *(const String **)e->in[1].data, e->error);
     for (int64_t i = 0, count = tensor_count(&e->out[0]); i < count && status == FR_OK; i++) {
         const String *string = ((const String **)e->in[0].data)[i];
-        Span text = {string->chars, string->length}, match;
-        ((bool *)e->out[0].data)[i] = matcher_find(&matcher, text, 0, &match) && match.length == text.length;
+        ((bool *)e->out[0].data)[i] = matcher_matches(&matcher, (Span){string->chars, string->length});
     }
     matcher_end(&matcher);
     return status;

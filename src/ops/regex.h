@@ -41,6 +41,7 @@ void matcher_end(Matcher *matcher);
 /* The longest of the leftmost matches that start at `from` or later. `text` lies in a terminated string. A byte that
  * is not UTF-8 matches nothing. */
 bool matcher_find(Matcher *matcher, Span text, size_t from, Span *match);
+bool matcher_matches(Matcher *matcher, Span text); /* all of it */
 
 /* The length of the code point at the start of terminated `chars`, or 0 if they are not UTF-8. */
 int decode_utf8(const char *chars, int32_t *point);

@@ -84,16 +84,25 @@ static void step_over(Front *f, int32_t point, int length) {
             follow(f, (Path){paths->step + 1, paths->start});
 }
 
-bool matcher_find(Matcher *matcher, Span text, size_t from, Span *match) {
+static bool search(Matcher *matcher, Span text, size_t from, bool is_anchored, Span *match) {
     Front f = {.matcher = matcher, .text = text, .best = match, .at = from, .waiting = matcher->paths};
     for (matcher->place++; f.at <= text.length;) {
-        if (!f.found)
+        if (is_anchored ? f.at == from : !f.found)
             follow(&f, (Path){0, f.at});
-        if (f.at == text.length || (f.found && f.count == 0))
+        if (f.at == text.length || ((f.found || is_anchored) && f.count == 0))
             break;
         int32_t point;
         int length = decode_utf8(text.chars + f.at, &point);
         step_over(&f, length ? point : -1, length ? length : 1);
     }
     return f.found;
+}
+
+bool matcher_find(Matcher *matcher, Span text, size_t from, Span *match) {
+    return search(matcher, text, from, false, match);
+}
+
+bool matcher_matches(Matcher *matcher, Span text) {
+    Span match;
+    return search(matcher, text, 0, true, &match) && match.length == text.length;
 }

@@ -95,7 +95,22 @@ ALWAYS_INLINE void transpose_four_words(char *to, ptrdiff_t to_stride, const cha
     *(Words *)(to + 3 * to_stride) = (Words){ac_high[2], bd_high[2], ac_high[3], bd_high[3]};
 }
 
+/* Each word twice, as when a channels-first image is enlarged. */
+static void double_words(char *to, const char *from, ptrdiff_t count) {
+    ptrdiff_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        Words x = *(const Words *)(from + i * 4);
+        *(Words *)(to + i * 8) = (Words){x[0], x[0], x[1], x[1]};
+        *(Words *)(to + i * 8 + 16) = (Words){x[2], x[2], x[3], x[3]};
+    }
+    copy_rows(to + i * 8, from + i * 4, (Axis){2, 4, 0}, (Axis){count - i, 8, 4}, 4);
+}
+
 static void copy_words(char *to, const char *from, Axis inner, Axis outer) {
+    if (inner.extent == 2 && inner.to == 4 && !inner.from && outer.to == 8 && outer.from == 4) {
+        double_words(to, from, outer.extent);
+        return;
+    }
     if (inner.to != 4 || outer.from != 4 || inner.extent % 4 || outer.extent % 4) {
         copy_rows(to, from, inner, outer, 4);
         return;

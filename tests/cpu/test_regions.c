@@ -213,6 +213,37 @@ static Value *any_top_k(Case *t) {
     return NULL;
 }
 
+static Value *any_running_sum(Case *t) {
+    int64_t shape[FR_MAX_RANK];
+    const int rank = pick_shape(t, shape);
+    const CumulateAttrs attrs = {
+        .function = REDUCE_SUM, .axis = pick(t, 0, rank - 1), .exclusive = one_in(t, 2), .reverse = one_in(t, 2)};
+    t->tolerance = 0;
+    return BUILD(t->b, &op_cumulate, &attrs, viewed_operand(t, FR_F32, rank, shape, false));
+}
+
+static Value *any_repeat(Case *t) {
+    const int64_t rows = pick_extent(t, 5), columns = pick_extent(t, 70), times = pick(t, 2, 3);
+    Value *x = viewed_operand(t, FR_F32, EXTENTS(rows, 1, columns, 1), false);
+    t->tolerance = 0;
+    const Shape full = shape_of_extents(EXTENTS(rows, 2, columns, times));
+    return build_broadcast(t->b, x, &full);
+}
+
+/* Whole numbers whose powers a float holds, or which overflow. */
+static Value *whole_powers(Case *t) {
+    Tensor x = random_tensor(t->random, FR_F32, EXTENTS(SAMPLES)),
+           y = random_tensor(t->random, FR_F32, EXTENTS(SAMPLES));
+    for (int i = 0; i < SAMPLES; i++) {
+        const bool of_two = one_in(t, 3);
+        ((float *)x.data)[i] = of_two ? 2 : (float)pick(t, -15, 15);
+        ((float *)y.data)[i] = (float)(of_two ? pick(t, -126, 130) : pick(t, 0, 6));
+    }
+    Value *base = case_given(t, x);
+    t->tolerance = 0;
+    return build_binary(t->b, MAP_POW, base, case_given(t, y));
+}
+
 static Value *long_row_reduction(Case *t) {
     Value *x = viewed_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 66000, 70000)), false);
     t->tolerance = 1e-4;
@@ -250,6 +281,18 @@ TEST(top_k_orders_ties_infinities_and_nan) {
     run_cases(any_top_k, 40, "top_k ");
 }
 
+TEST(running_sums_go_either_way_along_any_axis) {
+    run_cases(any_running_sum, 40, "cumulate ");
+}
+
+TEST(elements_are_repeated) {
+    run_cases(any_repeat, 30, "copy ");
+}
+
+TEST(whole_powers_are_exact) {
+    run_cases(whole_powers, 10, "region ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_function_matches_on_hard_values),
@@ -258,6 +301,9 @@ int main(void) {
         cmocka_unit_test(reductions_take_any_axes),
         cmocka_unit_test(copies_take_any_layout),
         cmocka_unit_test(top_k_orders_ties_infinities_and_nan),
+        cmocka_unit_test(running_sums_go_either_way_along_any_axis),
+        cmocka_unit_test(elements_are_repeated),
+        cmocka_unit_test(whole_powers_are_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

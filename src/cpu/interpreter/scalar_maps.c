@@ -87,17 +87,13 @@ PlaneKernel *scalar_map_loop(MapFunction function, fr_type type) {
     return maps ? maps[function] : NULL;
 }
 
-static int64_t saturated(double x) {
-    return fabs(x) < 0x1p63 ? (int64_t)x : isnan(x) ? 0 : x > 0 ? INT64_MAX : INT64_MIN;
-}
-
 #define CASTS(X)                                                                                                       \
     X(I64, int64_t, F32, float, x)                                                                                     \
     X(I64, int64_t, F64, double, x)                                                                                    \
     X(I64, int64_t, I32, uint32_t, x)                                                                                  \
     X(I64, int64_t, BOOL, int32_t, x != 0)                                                                             \
     X(I32, int32_t, I64, int64_t, x)                                                                                   \
-    X(F32, float, I64, int64_t, saturated(x))                                                                          \
+    X(F32, float, I64, int64_t, saturated_i64(x))                                                                      \
     X(F32, float, F64, double, x)                                                                                      \
     X(F64, double, F32, float, x)
 

@@ -3,6 +3,7 @@
 #include "ops/loops.h"
 #include "ops/movement.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 typedef struct GatherParams {
@@ -28,50 +29,50 @@ static void bind(Call *call) {
     p->tasks = task_count(call, (double)p->pieces * (2 + (double)p->bytes / 8), p->pieces);
 }
 
-static inline int64_t index_at(const Tensor *indices, int64_t i) {
-    return indices->type == FR_I32 ? ((const int32_t *)indices->data)[i] : ((const int64_t *)indices->data)[i];
-}
+typedef struct GatherJob {
+    const Call *call;
+    atomic_bool *strayed; /* an index was out of range */
+} GatherJob;
 
-static inline __attribute__((always_inline)) void copy_pieces(const Call *call, int64_t first, int64_t end,
+static inline __attribute__((always_inline)) bool copy_pieces(const Call *call, int64_t first, int64_t end,
                                                               int64_t bytes) {
     const GatherParams p = *(const GatherParams *)call->params;
-    const Tensor indices = {.type = call->in[1].type, .data = call->in[1].data};
+    const void *indices = call->in[1].data;
+    const bool narrow = call->in[1].type == FR_I32;
     const char *from = (const char *)call->in[0].data + first / p.indices * p.extent * bytes;
     char *to = (char *)call->out[0].data + first * bytes;
-    for (int64_t i = first % p.indices; first < end; first++, i++, to += bytes) {
-        if (i == p.indices)
-            i = 0, from += p.extent * bytes;
-        int64_t index = index_at(&indices, i);
-        memcpy(to, from + (index < 0 ? index + p.extent : index) * bytes, (size_t)bytes);
+    for (int64_t i = first % p.indices; first < end; i = 0, from += p.extent * bytes) {
+        const int64_t stop = min_i64(p.indices, i + end - first);
+        for (first += stop - i; i < stop; i++, to += bytes) {
+            int64_t index = narrow ? ((const int32_t *)indices)[i] : ((const int64_t *)indices)[i];
+            if (!wrap_index(&index, p.extent))
+                return false;
+            memcpy(to, from + index * bytes, (size_t)bytes);
+        }
     }
+    return true;
 }
 
 static void run_task(const void *context, int64_t task, int thread) {
     (void)thread;
-    const Call *call = context;
+    const GatherJob *job = context;
+    const Call *call = job->call;
     const GatherParams *p = call->params;
     int64_t first, end;
     task_range(task, p->tasks, p->pieces, &first, &end);
-    if (p->bytes == 1)
-        copy_pieces(call, first, end, 1);
-    else if (p->bytes == 2)
-        copy_pieces(call, first, end, 2);
-    else if (p->bytes == 4)
-        copy_pieces(call, first, end, 4);
-    else if (p->bytes == 8)
-        copy_pieces(call, first, end, 8);
-    else
-        copy_pieces(call, first, end, p->bytes);
+    const bool in_range = p->bytes == 1   ? copy_pieces(call, first, end, 1)
+                          : p->bytes == 2 ? copy_pieces(call, first, end, 2)
+                          : p->bytes == 4 ? copy_pieces(call, first, end, 4)
+                          : p->bytes == 8 ? copy_pieces(call, first, end, 8)
+                                          : copy_pieces(call, first, end, p->bytes);
+    if (!in_range)
+        atomic_store(job->strayed, true);
 }
 
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
-    const GatherParams *p = call->params;
-    for (int64_t i = 0; i < p->indices; i++) {
-        int64_t index = index_at(&call->in[1], i);
-        if ((uint64_t)index + (uint64_t)p->extent >= 2 * (uint64_t)p->extent)
-            return read_index(&call->in[1], i, p->extent, &index, error);
-    }
-    return run_tasks(stream, p->tasks, run_task, call);
+    atomic_bool strayed = false;
+    run_tasks(stream, ((const GatherParams *)call->params)->tasks, run_task, &(GatherJob){call, &strayed});
+    return strayed ? launch_plainly(stream, call, error) : FR_OK; /* which names the index */
 }
 
 const CpuOp cpu_gather = {

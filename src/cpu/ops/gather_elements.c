@@ -28,10 +28,14 @@ static inline __attribute__((always_inline)) bool gather_row(const Call *call, c
     const void *row = element_at(indices, offset_of(indices, last, position));
     const char *from = data->data;
     const bool narrow = indices->type == FR_I32;
-    for (int64_t i = 0; i < columns; i++) {
+    int64_t i = 0;
+    /* The commonest form needs no products, until it meets a negative index. */
+    if (size == 4 && !narrow && index_step == 1 && step == 0 && jump == 1)
+        for (; i < columns && ((const uint64_t *)row)[i] < (uint64_t)extent; i++)
+            memcpy(to + i * size, from + (start + ((const int64_t *)row)[i]) * size, (size_t)size);
+    for (; i < columns; i++) {
         int64_t index = narrow ? ((const int32_t *)row)[i * index_step] : ((const int64_t *)row)[i * index_step];
-        index += index < 0 ? extent : 0;
-        if ((uint64_t)index >= (uint64_t)extent)
+        if (!wrap_index(&index, extent))
             return false;
         memcpy(to + i * size, from + (start + i * step + index * jump) * size, (size_t)size);
     }

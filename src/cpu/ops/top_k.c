@@ -3,6 +3,7 @@
 #include "cpu/ops/ops.h"
 #include "ops/loops.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct TopKParams {
@@ -53,10 +54,15 @@ static void select_line(const Call *call, int64_t line, uint64_t *heap) {
     const float *from = (const float *)call->in[0].data + line_start(p->from, line);
     for (int64_t i = k - 1; i >= 0; i--)
         sift_down(heap, k, i, rank_of(from + i * step, flip, i));
+    const float sign = flip ? 1 : -1;
+    float worst = -INFINITY; /* at most the root's value, times the sign */
     for (int64_t i = k; i < length; i++) {
+        if (from[i * step] * sign < worst)
+            continue;
         uint64_t rank = rank_of(from + i * step, flip, i);
         if (rank < heap[0])
             sift_down(heap, k, 0, rank);
+        worst = from[(uint32_t)heap[0] * step] * sign;
     }
     for (int64_t last = k - 1, first = line_start(p->to, line); last >= 0; last--) {
         int64_t place = (uint32_t)heap[0];

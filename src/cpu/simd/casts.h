@@ -34,9 +34,36 @@ DEFINE_MAP(integer_to_i8, Bits, 1, (Words)(x << 24) >> 24)
 DEFINE_MAP(integer_to_u8, Words, 1, x & 0xff)
 DEFINE_MAP(integer_to_bool, Words, 1, (x != 0) & 1)
 
+/* Defines a PlaneKernel from a statement that sets `wide`, of the given type, from the floats `x`. */
+#define DEFINE_WIDENING(name, type, statement)                                                                         \
+    static void name(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {                               \
+        const Plane to = *out, from = *in;                                                                             \
+        for (int64_t r = 0; r < rows; r++)                                                                             \
+            FOR_HOT_VECTORS(columns, {                                                                                 \
+                const Floats x = load_part((char *)from.data + r * from.row_step + i * from.step, n);                  \
+                type wide;                                                                                             \
+                statement;                                                                                             \
+                memcpy((char *)to.data + r * to.row_step + i * 8, &wide, (size_t)n * 8);                               \
+            });                                                                                                        \
+    }
+
+OUTLINE void saturate_to_i64(WideWords *to, Floats x) {
+    for (int lane = 0; lane < LANES; lane++)
+        (*to)[lane] = saturated_i64(x[lane]);
+}
+
+DEFINE_WIDENING(float_to_f64, WideReals, wide = __builtin_convertvector(x, WideReals))
+DEFINE_WIDENING(float_to_i64, WideWords, {
+    if (any((Words)magnitude(x) >= (Words)splat(0x1p31f)))
+        saturate_to_i64(&wide, x);
+    else
+        wide = __builtin_convertvector(__builtin_convertvector(x, Words), WideWords);
+})
+
 static PlaneKernel *const from_float[TYPE_COUNT] = {
-    [FR_I32] = float_to_i32,   [FR_I16] = float_to_i16, [FR_I8] = float_to_i8,    [FR_U8] = float_to_u8,
-    [FR_BOOL] = float_to_bool, [FR_F16] = float_to_f16, [FR_BF16] = float_to_bf16};
+    [FR_I32] = float_to_i32,   [FR_I16] = float_to_i16,          [FR_I8] = float_to_i8,
+    [FR_U8] = float_to_u8,     [FR_BOOL] = float_to_bool,        [FR_F16] = float_to_f16,
+    [FR_BF16] = float_to_bf16, [FR_F64] = IF_WIDE(float_to_f64), [FR_I64] = IF_WIDE(float_to_i64)};
 static PlaneKernel *const from_integer[TYPE_COUNT] = {[FR_F32] = integer_to_f32,
                                                       [FR_I16] = integer_to_i16,
                                                       [FR_I8] = integer_to_i8,

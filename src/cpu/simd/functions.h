@@ -50,7 +50,11 @@ INLINE Floats exp_reduced(Floats x, Words *n) {
 INLINE Floats exponential(Floats x) {
     Words n;
     Floats fraction = exp_reduced(clamp(x, splat(-128), splat(89)), &n) + 1;
+#ifdef SCALES_BY_POWERS
+    return scale_by_power(fraction, to_floats(n));
+#else
     return fraction * power_of_two((Bits)(n >> 1)) * power_of_two((Bits)(n - (n >> 1)));
+#endif
 }
 
 /* e^x - 1 for x from -87 to 88. */

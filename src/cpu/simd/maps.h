@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/functions.h"
+#include "cpu/simd/wide.h"
 
 typedef Floats LaneFunction(Floats x, Floats y, Floats z);
 
@@ -41,7 +42,7 @@ INLINE void map_plane(const Plane *out, const Plane *given, int64_t rows, int64_
 
 #define IS_HOT(function)                                                                                               \
     ((function) == MAP_ADD || (function) == MAP_SUB || (function) == MAP_MUL || (function) == MAP_RELU ||              \
-     (function) == MAP_SILU || (function) == MAP_GELU)
+     (function) == MAP_SILU || (function) == MAP_GELU || (ROOMY && (function) == MAP_EXP))
 
 /* What MAP_RESCALE makes of its multiplier and shift. */
 typedef struct Rescaler {
@@ -157,7 +158,9 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
 
 FLOAT_MAPS(DEFINE_FLOAT_MAP)
 INTEGER_MAPS(DEFINE_INTEGER_MAP)
+DEFINE_MAP(float_power, Floats, 2, power(x, y))
 
-static PlaneKernel *const float_maps[MAP_FUNCTION_COUNT] = {FLOAT_MAPS(LIST_FLOAT_MAP)};
+static PlaneKernel *const float_maps[MAP_FUNCTION_COUNT] = {[MAP_POW] = IF_WIDE(float_power),
+                                                            FLOAT_MAPS(LIST_FLOAT_MAP)};
 static PlaneKernel *const integer_maps[MAP_FUNCTION_COUNT] = {[MAP_RESCALE] = integer_rescale,
                                                               INTEGER_MAPS(LIST_INTEGER_MAP)};

@@ -101,9 +101,14 @@ Value *build_join_items(Builder *b, Value *sequence, int64_t axis, bool stack) {
     return BUILD(b, &op_join_items, (&(PartsAttrs){along, stack}), sequence);
 }
 
-Value *build_lookup(Builder *b, Value *keys, Value *x) {
+Value *build_lookup_in(Builder *b, Value *keys, Value *table, Value *x) {
     Value *order = BUILD(b, &op_unique, &(UniqueAttrs){.sorted = true}, build_unsqueeze(b, keys, 1));
     Value *found = BUILD(b, &op_lookup, NULL, build_gather(b, keys, order, 0), x);
     Value *absent = build_flat(b, build_dim(b, FR_I64, count_of(keys)));
-    return build_gather(b, build_concat(b, 0, VALUE_LIST(order, absent)), found, 0);
+    Value *positions = build_concat(b, 0, VALUE_LIST(order, absent));
+    return build_gather(b, table ? build_gather(b, table, positions, 0) : positions, found, 0);
+}
+
+Value *build_lookup(Builder *b, Value *keys, Value *x) {
+    return build_lookup_in(b, keys, NULL, x);
 }

@@ -22,3 +22,5 @@ Value *build_join_items(Builder *b, Value *sequence, int64_t axis, bool stack);
 /* The i64 position of each element of `x` in the constant vector `keys`, or their number if it is not there. Of equal
  * keys, the first counts. */
 Value *build_lookup(Builder *b, Value *keys, Value *x);
+/* The entries of `table` at those positions. It has one more than there are keys. */
+Value *build_lookup_in(Builder *b, Value *keys, Value *table, Value *x);

@@ -86,7 +86,7 @@ static Value *relabelled(const OnnxCall *c, Value *keys, Value *values) {
     Builder *b = c->b;
     builder_require_equal(b, count_of(keys), count_of(values), "there must be a value for each key");
     Value *table = build_concat(b, 0, VALUE_LIST(values, build_flat(b, default_label(c, type_of(values)))));
-    return build_gather(b, table, build_lookup(b, build_cast(b, keys, type_of(c->in[0])), c->in[0]), 0);
+    return build_lookup_in(b, build_cast(b, keys, type_of(c->in[0])), table, c->in[0]);
 }
 
 static Value *mapped_either_way(const OnnxCall *c, Value *strings, Value *numbers) {
