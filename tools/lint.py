@@ -21,7 +21,7 @@ RUST = ["--manifest-path", "bindings/rust/Cargo.toml"]
 # Files that the release build does not compile: a part of their paths, their target, and its headers among zig's.
 FOREIGN_TARGETS = [
     ("windows", ["--target=x86_64-w64-mingw32"], ["any-windows-any"]),
-    ("wasm", ["--target=wasm32-wasi", "-msimd128"], ["aarch64-linux-musl", "generic-musl"]),
+    ("wasm", ["--target=wasm32-wasi", "-msimd128"], ["arm-linux-musl", "generic-musl"]),  # the same sizes of types
     ("neon", ["--target=aarch64-linux-musl", "-march=armv8.2-a+dotprod"], ["aarch64-linux-musl", "generic-musl"]),
 ]
 

@@ -101,9 +101,9 @@ typedef enum BlockFormatId {
 typedef struct BlockFormat {
     int values, bytes;
     BlockLayout layout;
-    BitPlane low, high; /* a code's bits */
+    BitPlane low, high;               /* a code's bits */
     int scale_offset, minimum_offset; /* of a float16 or a power: `finish` reads a float32 */
-    bool is_signed; /* the code is a two's complement byte */
+    bool is_signed;                   /* the code is a two's complement byte */
     /* Optional: unpacks what those cannot describe, of the block whose values start at `first` in the chunk. */
     void (*finish)(const unsigned char *block, int first, BlockChunk *chunk);
 } BlockFormat;
