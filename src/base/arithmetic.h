@@ -16,12 +16,12 @@ static inline int64_t clamp_i64(int64_t value, int64_t low, int64_t high) {
     return max_i64(low, min_i64(value, high));
 }
 
-/* For a count that is not negative and a positive step. */
 /* Toward zero. NaN gives zero. */
 static inline int64_t saturated_i64(double x) {
     return __builtin_fabs(x) < 0x1p63 ? (int64_t)x : x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
 }
 
+/* For a count that is not negative and a positive step. */
 static inline int64_t ceil_div(int64_t count, int64_t step) {
     return count / step + (count % step != 0);
 }

@@ -24,8 +24,7 @@ static bool scatter_row(const Call *call, const int64_t *position) {
     const bool narrow = indices->type == FR_I32, adds = attrs->mode == SCATTER_ADD;
     for (int64_t i = 0; i < columns; i++) {
         int64_t index = narrow ? ((const int32_t *)row)[i] : ((const int64_t *)row)[i];
-        index += index < 0 ? extent : 0;
-        if ((uint64_t)index >= (uint64_t)extent)
+        if (!wrap_index(&index, extent))
             return false;
         float *to = (float *)y->data + (start + i * step + index * jump);
         *to = adds ? *to + from[i] : from[i];

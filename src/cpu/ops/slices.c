@@ -20,8 +20,7 @@ static bool locate(const Call *call, int64_t first, int64_t count, int64_t *offs
         const void *all = indices->data;
         for (int64_t i = 0, at = first * length + axis; i < count; i++, at += length) {
             int64_t index = narrow ? ((const int32_t *)all)[at] : ((const int64_t *)all)[at];
-            index += index < 0 ? extent : 0;
-            strayed |= (uint64_t)index >= (uint64_t)extent;
+            strayed |= !wrap_index(&index, extent);
             offsets[i] = (int64_t)((uint64_t)offsets[i] + (uint64_t)index * (uint64_t)stride);
         }
     }

@@ -47,17 +47,17 @@ DEFINE_MAP(integer_to_bool, Words, 1, (x != 0) & 1)
             });                                                                                                        \
     }
 
-OUTLINE void saturate_to_i64(Longs *to, Floats x) {
+OUTLINE void saturate_to_i64(WideWords *to, Floats x) {
     for (int lane = 0; lane < LANES; lane++)
         (*to)[lane] = saturated_i64(x[lane]);
 }
 
 DEFINE_WIDENING(float_to_f64, WideReals, wide = __builtin_convertvector(x, WideReals))
-DEFINE_WIDENING(float_to_i64, Longs, {
+DEFINE_WIDENING(float_to_i64, WideWords, {
     if (any((Words)magnitude(x) >= (Words)splat(0x1p31f)))
         saturate_to_i64(&wide, x);
     else
-        wide = __builtin_convertvector(__builtin_convertvector(x, Words), Longs);
+        wide = __builtin_convertvector(__builtin_convertvector(x, Words), WideWords);
 })
 
 static PlaneKernel *const from_float[TYPE_COUNT] = {

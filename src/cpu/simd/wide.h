@@ -13,8 +13,8 @@
 
 /* Two registers each. The compiler splits their arithmetic well and their comparisons badly, and no call takes one. */
 typedef double WideReals __attribute__((vector_size(8 * LANES)));
-typedef int64_t Longs __attribute__((vector_size(8 * LANES)));
-typedef uint64_t LongBits __attribute__((vector_size(8 * LANES)));
+typedef int64_t WideWords __attribute__((vector_size(8 * LANES)));
+typedef uint64_t WideBits __attribute__((vector_size(8 * LANES)));
 
 OUTLINE Floats power_of_lanes(Floats x, Floats y, Words lanes, Floats others) {
     for (int lane = 0; lane < LANES; lane++)
@@ -41,7 +41,7 @@ INLINE Floats power(Floats x, Floats y) {
     UNROLLED
     for (int i = 1; i < COUNT_OF(taylor); i++)
         series = series * rest + taylor[i];
-    Floats result = __builtin_convertvector((WideReals)((LongBits)series + ((LongBits)shifted << 52)), Floats);
+    Floats result = __builtin_convertvector((WideReals)((WideBits)series + ((WideBits)shifted << 52)), Floats);
 
     const Words is_zero = ((Words)x == 0) & (y > 0), is_whole = round_even(y) == y;
     const Words is_odd = round_even(y * 0.5f) != y * 0.5f;

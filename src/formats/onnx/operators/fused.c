@@ -21,7 +21,7 @@ static void quick_gelu(OnnxCall *c) {
 static void scaled_silu(OnnxCall *c) {
     Builder *b = c->b;
     Value *z = c->in[1] ? build_mul(b, c->in[0], c->in[1]) : build_scaled(b, c->in[0], attr_real(c, "alpha", 1));
-    c->out[0] = build_mul(b, z, build_unary(b, MAP_SIGMOID, z));
+    c->out[0] = build_unary(b, MAP_SILU, z);
 }
 
 static void split_gelu(OnnxCall *c) {
