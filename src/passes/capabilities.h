@@ -7,6 +7,7 @@
 typedef struct DeviceTraits {
     bool widens_halves;         /* computes f16 and bf16 graphs in f32 */
     bool computes_on_bytes;     /* quantised products run on integers, and values stay in bytes between them */
+    bool pays_for_zero_points;  /* its fast integer products take none */
     bool runs_deconv_as_conv;   /* its convolution kernels beat its transposed ones */
     bool merges_gated_products; /* one launch for an MLP's gate and up is worth more than the gate's epilogue */
     bool fuses_projections;     /* is worth asking about op_projection */

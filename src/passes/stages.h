@@ -18,7 +18,9 @@ PortablePass pass_precision;
 DevicePass pass_widen; /* these two are in precision.c */
 DevicePass pass_narrow_caches;
 DevicePass pass_spill;
+DevicePass pass_unsigned_codes; /* in zero_points.c */
 DevicePass pass_integer_products;
+DevicePass pass_zero_points;
 DevicePass pass_expand; /* the ops that the device lacks, apart from pass_expand_rows's */
 DevicePass pass_transposed_conv;
 DevicePass pass_upsampling;

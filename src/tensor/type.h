@@ -14,6 +14,10 @@ bool type_is_float(fr_type type);
 bool type_is_integer(fr_type type); /* bool is not */
 bool type_is_signed(fr_type type);
 bool type_is_common(fr_type type); /* FR_BOOL to FR_F64: what back ends compute on */
+
+static inline bool type_is_half(fr_type type) {
+    return type == FR_F16 || type == FR_BF16;
+}
 bool type_is_boxed(fr_type type);  /* string, sequence, optional, map: an element is a pointer, see boxed.h */
 double type_lowest(fr_type type);  /* finite */
 double type_highest(fr_type type);

@@ -3,7 +3,8 @@
 
 #include "support/cases.h"
 
-/* Gives the result. `size` scales the extents: 1 suits the simulator, and 4 fills a GPU several times over. */
+/* Gives the result. `size` scales the extents: 1 suits the simulator, and 4 fills a GPU several times over.
+ * A product of FR_I8 has bytes of either sign. */
 typedef Value *CaseMaker(Case *c, fr_type type, int64_t size);
 
 CaseMaker matmul_case, conv_case, stem_case, deconv_case, attention_case;

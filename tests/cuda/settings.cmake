@@ -1,6 +1,6 @@
 # The CUDA tests run on a GPU where there is one, and also on the simulated one in simulator/.
 get_property(parts GLOBAL PROPERTY FERRULE_PARTS)
-set(cuda_tests cuda_kernels cuda_runtime cuda_architectures)
+set(cuda_tests cuda_kernels cuda_accuracy cuda_runtime cuda_architectures)
 if(NOT CUDA IN_LIST parts)
   set_target_properties(${cuda_tests} PROPERTIES EXCLUDE_FROM_ALL ON)
   set_tests_properties(${cuda_tests} PROPERTIES DISABLED ON)
@@ -48,4 +48,5 @@ function(add_simulated_test test)
   endif()
 endfunction()
 add_simulated_test(cuda_kernels)
+add_simulated_test(cuda_accuracy)
 add_simulated_test(cuda_runtime)

@@ -90,6 +90,8 @@ void stage_packs(Codegen *gen, const char *name, const Operand *operand, int spl
 /* The part of that which needs no memory: NAME_place(i), the offset of column + i, where `row` and `column` are. */
 void stage_places(Codegen *gen, const char *name, const Operand *operand, int split, int width);
 Label stage_integer(Codegen *gen, Dim dim); /* an i64 expression */
+/* An f32 expression whose value is not in the source, so that layers which differ in it alone share a module. */
+Label stage_real_argument(Codegen *gen, double value);
 /* Launches the stage `times` times, and declares NAME as the count of those before. */
 void stage_repeat(Codegen *gen, const char *name, Dim times);
 
@@ -116,6 +118,9 @@ void stage_printf(Codegen *gen, const char *format, ...) PRINTF_LIKE(2);
  * W is a power of two up to 16, and accesses are as wide as each operand's alignment allows. Call it once for each
  * width needed. */
 void stage_epilogue(Codegen *gen, const Node *node, int width);
+/* After that, fetch_W in two parts: fetch_per_column_W(env, row, column, true, Fetched_W *) for the operands that all
+ * rows share, and fetch_per_row_W for the rest. PER_COLUMN_BYTES and PER_ROW_BYTES are what each reads for a column. */
+void stage_epilogue_by_axis(Codegen *gen, const Node *node, int width);
 
 /* Ends the stage: `groups` groups of THREADS = `threads`, which know themselves by GROUP. */
 void stage_end(Codegen *gen, Dim groups, int threads);

@@ -2,13 +2,12 @@
 #include "gpu/codegen/fused.h"
 
 #include "base/arithmetic.h"
+#include "gpu/codegen/quantizing.h"
 #include "gpu/codegen/sources.h"
 #include "gpu/codegen/types.h"
 #include "ops/map.h"
 
 #include <math.h>
-
-#define STEP_BIT(step) ((Steps)1 << (step))
 
 static int argument_count(const Step *step) {
     if (step->kind == STEP_MAP)
@@ -113,16 +112,17 @@ static Label leaf_text(Codegen *gen, const Fused *fused, int number) {
 
 void stage_steps(Codegen *gen, const Fused *fused, Steps wanted) {
     const Region *region = fused->region;
-    Steps needed = needed_for(region, wanted), exact = exact_steps(region);
+    Steps needed = needed_for(region, wanted), exact = exact_steps(region), rescaled = rescaled_steps(fused);
     for (int i = 0; i < region->step_count; i++) {
         const Step *step = &region->steps[i];
         if (!(needed & STEP_BIT(i)))
             continue;
         stage_printf(gen, "        const %s s%d = ", dialect_value(step->type), i);
-        if (step->kind == STEP_MAP)
+        Label quick = quantizing_text(gen, region, rescaled, i);
+        if (step->kind == STEP_MAP && !quick.chars[0])
             write_map(gen, region, step, exact & STEP_BIT(i));
         else
-            stage_printf(gen, "%s", leaf_text(gen, fused, i).chars);
+            stage_printf(gen, "%s", quick.chars[0] ? quick.chars : leaf_text(gen, fused, i).chars);
         stage_printf(gen, ";\n");
     }
 }
@@ -152,13 +152,13 @@ int fused_width(Codegen *gen, const Fused *fused) {
     return width;
 }
 
-static void write_fetch(Codegen *gen, const Fused *fused, const char *name, bool constants) {
+void stage_fetch(Codegen *gen, const Fused *fused, const char *name, uint32_t inputs) {
     const char *suffix = fused->suffix;
     stage_printf(gen,
                  "FUNCTION void %s%s(Env env, index_t row, index_t column, bool wanted, PRIVATE Fetched%s *to) {\n",
                  name, suffix, suffix);
     for (int i = 0; i <= FUSED_ANCHOR; i++)
-        if (fused->inputs[i].type && fused->inputs[i].is_constant == constants && !(fused->turned >> i & 1))
+        if (fused->inputs[i].type && (inputs & ~fused->turned) >> i & 1)
             stage_printf(gen, "    to->IN%d%s_part = IN%d%s_fetch(env, row, column, wanted);\n", i, suffix, i, suffix);
     stage_printf(gen, "}\n");
 }
@@ -190,8 +190,11 @@ void stage_fused_operands(Codegen *gen, const Fused *fused) {
         if (fused->inputs[i].type)
             stage_printf(gen, "    IN%d%s_pack IN%d%s_part;\n", i, suffix, i, suffix);
     stage_printf(gen, "    int unused;\n} Fetched%s;\n", suffix);
-    write_fetch(gen, fused, "fetch_constants", true);
-    write_fetch(gen, fused, "fetch_variables", false);
+    uint32_t constants = 0;
+    for (int i = 0; i <= FUSED_ANCHOR; i++)
+        constants |= (uint32_t)fused->inputs[i].is_constant << i;
+    stage_fetch(gen, fused, "fetch_constants", constants);
+    stage_fetch(gen, fused, "fetch_variables", ~constants);
 }
 
 void stage_emit(Codegen *gen, const Fused *fused, const char *name, bool per_row) {

@@ -18,6 +18,7 @@ typedef struct Fused {
 } Fused;
 
 typedef uint64_t Steps; /* a bit for each step */
+#define STEP_BIT(step) ((Steps)1 << (step))
 
 /* The widest vectors that suit the operands, given `split`. */
 int fused_width(Codegen *gen, const Fused *fused);
@@ -25,6 +26,7 @@ int fused_width(Codegen *gen, const Fused *fused);
 /* The operands INn and OUTn, `Fetched`, and fetch_constants and fetch_variables(env, row, column, wanted, Fetched *),
  * which fill it. */
 void stage_fused_operands(Codegen *gen, const Fused *fused);
+void stage_fetch(Codegen *gen, const Fused *fused, const char *name, uint32_t inputs); /* like those, for these bits */
 
 /* Statements that compute the `wanted` steps as s0, s1 ... for element `i` of `fetched`, at `row` and `column`.
  * Reductions are read from `totals`, and an anchor that is not in memory from `sums`. */

@@ -6,6 +6,7 @@
 #include "gpu/ops/writers.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* Half of what an i32 holds, which leaves kernels room to step past an end before they test for it. */
 #define NARROW_REACH (INT64_C(1) << 30)
@@ -54,6 +55,13 @@ Label stage_integer(Codegen *gen, Dim dim) {
     if (dim_is_constant(dim))
         return dialect_literal(FR_I64, (Scalar){.integer = dim.value});
     return label_printf("env.a%d", argument_slot(gen, ARGUMENT_VALUE, dim));
+}
+
+Label stage_real_argument(Codegen *gen, double value) {
+    float real = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &real, sizeof bits);
+    return label_printf("bits_f32((u32)env.a%d)", argument_slot(gen, ARGUMENT_VALUE, DIM(bits)));
 }
 
 static Label index_text(Codegen *gen, Dim dim) {

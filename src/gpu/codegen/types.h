@@ -4,10 +4,6 @@
 #include "base/text.h"
 #include "tensor/type.h"
 
-static inline bool type_is_half(fr_type type) {
-    return type == FR_F16 || type == FR_BF16;
-}
-
 /* The type that it is computed in. */
 static inline fr_type type_widened(fr_type type) {
     return type_is_half(type) ? FR_F32 : type;

@@ -1,4 +1,6 @@
-/* Hopper's barriers, clusters, bulk copies and warp-group products. Addresses are those of the shared window. */
+/* Hopper's barriers, clusters, bulk copies and warp-group products. Addresses are those of the shared window.
+ *
+ * Follows: warp.cu */
 
 struct __align__(64) TensorMap {
     u64 opaque[16];
@@ -11,6 +13,11 @@ FUNCTION void barrier_init(u32 barrier, int arrivals) {
 /* Makes new barriers known to the TMA and to the rest of the cluster. */
 FUNCTION void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* Makes a thread's stores to shared memory known to the tensor cores, once it has passed a barrier. */
+FUNCTION void publish_stores() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 FUNCTION void barrier_arrive(u32 barrier) {
@@ -49,10 +56,11 @@ FUNCTION void cluster_barrier() {
 }
 
 /* Stores to a peer's memory, and counts the 16 bytes on the peer's barrier. */
-FUNCTION void send_four(u32 to, u32 barrier, const f32 *values) {
+FUNCTION void send_four(u32 to, u32 barrier, const sum_t *values) {
     asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
-        "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+        "r"(barrier), "r"(sum_bits(values[0])), "r"(sum_bits(values[1])), "r"(sum_bits(values[2])),
+        "r"(sum_bits(values[3]))
         : "memory");
 }
 
@@ -107,4 +115,9 @@ template <int PENDING> FUNCTION void await_products() {
 /* Keeps the compiler from moving a use of the sums to before the wait for them. */
 template <int COUNT> FUNCTION void pin_sums(f32 (&sums)[COUNT]) {
     UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+/* Likewise for integers, and for operands, which must be ready before the products begin. */
+template <typename Word, int COUNT> FUNCTION void pin_sums(Word (&words)[COUNT]) {
+    UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(words[i])::"memory");
 }

@@ -56,5 +56,8 @@ fr_status cuda_offer(GpuDevice *gpu, int count, const Node *const *nodes, const 
 }
 
 bool cuda_runs(const GpuDevice *gpu, const Node *node) {
-    return node->op == &op_projection && projection_is_supported((const CudaDevice *)gpu, node);
+    const CudaDevice *device = (const CudaDevice *)gpu;
+    if (node->op == &op_ragged_attention)
+        return tuned_attention.takes(device, node);
+    return node->op == &op_projection && projection_is_supported(device, node);
 }

@@ -5,6 +5,17 @@
 #define SATURATE(From, To, x, lowest, highest)                                                                         \
     (x != x ? (To)0 : x <= (From)lowest ? lowest : x >= (From)highest ? highest : (To)x)
 
+/* A float of this size has its units in its lowest bits, so adding it rounds to even. See codegen/quantizing.c. */
+#define CODE_SHIFT 12582912.0f
+#define shifted_code(x, lowest, highest) (fmin(fmax(x, (f32)(lowest)), (f32)(highest)) + CODE_SHIFT)
+#define centred_u8(code, zero) (bits_f32(0x4b400000u | (u32)(code)) - (CODE_SHIFT + zero))
+#define centred_i8(code, zero) (bits_f32(0x4b400080u ^ (u32)(u8)(code)) - (CODE_SHIFT + 128 + zero))
+
+#ifndef nearest_u8
+#define nearest_u8(x) (u8)(x != x ? 0 : f32_bits(shifted_code(x, 0, 255)))
+#define nearest_i8(x) (i8)(x != x ? 0 : f32_bits(shifted_code(x, -128, 127)))
+#endif
+
 #define real_abs(T, x) fabs(x)
 #define real_neg(T, x) (-x)
 #define real_sign(T, x) (x > 0 ? (T)1 : x < 0 ? (T)-1 : x)

@@ -5,8 +5,6 @@
 #include "gpu/codegen/types.h"
 #include "gpu/ops/writers.h"
 
-#include <stdio.h>
-
 #define SHORTEST_TURNED_AXIS 8 /* below this a tile would be mostly empty, and strided reads share their lines */
 #define SHORTEST_RUN_PER_GAP 4
 #define TILE_SIDE 64
@@ -168,50 +166,4 @@ void write_region(Codegen *gen, const Node *node) {
         write_fused_rows(gen, &fused);
     else
         write_fused_elements(gen, &fused);
-}
-
-fr_type anchor_type(const Node *node) {
-    for (int i = 0; node->epilogue && i < node->epilogue->step_count; i++)
-        if (node->epilogue->steps[i].kind == STEP_ANCHOR)
-            return node->epilogue->steps[i].type;
-    return value_type(node->outputs[0]);
-}
-
-/* The node's epilogue, or one that does nothing. */
-typedef struct Epilogue {
-    Step anchor;
-    Region plain;
-    Fused fused;
-} Epilogue;
-
-static void epilogue_begin(Epilogue *epilogue, const Node *node) {
-    Operand result = operand_output(node, 0);
-    epilogue->anchor = (Step){.kind = STEP_ANCHOR, .type = result.type};
-    epilogue->plain = (Region){.shape = result.shape, .step_count = 1, .output_count = 1, .steps = &epilogue->anchor};
-    epilogue->fused = (Fused){.region = node->epilogue ? node->epilogue : &epilogue->plain, .outputs = {result}};
-    for (int i = 0; i < epilogue->fused.region->input_count; i++)
-        epilogue->fused.inputs[i] = operand_input(node, node_own_input_count(node) + i);
-}
-
-void write_epilogue(Codegen *gen, const Node *node, const Operand *anchor) {
-    Epilogue epilogue;
-    epilogue_begin(&epilogue, node);
-    epilogue.fused.inputs[FUSED_ANCHOR] = *anchor;
-    write_fused_elements(gen, &epilogue.fused);
-}
-
-void stage_epilogue(Codegen *gen, const Node *node, int width) {
-    Epilogue epilogue;
-    epilogue_begin(&epilogue, node);
-    Fused *fused = &epilogue.fused;
-    fused->split = (int)max_i64(fused->region->shape.rank - 1, 0);
-    fused->width = width;
-    (void)snprintf(fused->suffix, sizeof fused->suffix, "_%d", width);
-    stage_operand(gen, "RESULT", &fused->outputs[0]);
-    stage_printf(gen, "#define anchor_t %s\n", dialect_value(anchor_type(node)));
-    stage_fused_operands(gen, fused);
-    stage_source(gen, gpu_epilogue_h);
-    stage_printf(gen, "EPILOGUE_HEAD(%d) {\n    EACH(i, %d) {\n", width, width);
-    stage_steps(gen, fused, (Steps)1 << fused->region->outputs[0]);
-    stage_printf(gen, "        results[i] = s%d;\n    }\n}\nDEFINE_EPILOGUE(%d)\n", fused->region->outputs[0], width);
 }

@@ -229,8 +229,8 @@ static CUresult begin_map(TensorMap *map, CUtensorMapDataType type, unsigned ran
                           const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *steps) {
     _Static_assert(sizeof(TensorMap) <= sizeof(CUtensorMap), "it must fit");
     REQUIRE(has_context() && (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && rank <= 5);
-    *map =
-        (TensorMap){.address = address, .rank = rank, .element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4};
+    *map = (TensorMap){.address = address, .rank = rank, .rounds = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32};
+    map->element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4;
     for (unsigned axis = 0; axis < rank; axis++) {
         REQUIRE(extents[axis] > 0 && steps[axis] >= 1 && steps[axis] <= 8);
         REQUIRE(axis == 0 || (strides[axis - 1] % 16 == 0 && strides[axis - 1] < UINT64_C(1) << 40));

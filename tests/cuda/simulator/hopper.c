@@ -94,7 +94,7 @@ static void copy_row(const TensorMap *map, const int *position, uint64_t to) {
     int count = map->extents[0] - position[0] < map->box[0] ? map->extents[0] - position[0] : map->box[0];
     if (inside && count > 0)
         memcpy(row, from + (ptrdiff_t)position[0] * map->element_bytes, (size_t)count * map->element_bytes);
-    for (int at = 0; map->element_bytes == 4 && at < ROW_BYTES; at += 4) {
+    for (int at = 0; map->rounds && at < ROW_BYTES; at += 4) {
         uint32_t word;
         memcpy(&word, row + at, 4);
         memcpy(row + at, &(uint32_t){rounded_to_tf32(word)}, 4);
@@ -135,7 +135,7 @@ static void copy_tensor(const Instruction *i) {
 
 /* A warp's quarter of a warp-group product. */
 typedef struct Wgmma {
-    Element element;
+    Element element, second; /* of each operand */
     int columns, first_row;
     bool accumulates, b_is_transposed;
     uint64_t a, b;        /* descriptors; `a` is 0 if that operand came in registers */
@@ -152,20 +152,20 @@ static const void *matrix_at(uint64_t descriptor, int row, int byte) {
 }
 
 static void read_column(const Wgmma *product, int column, float *values) {
-    int chunk = product->element == ELEMENT_TF32 ? 4 : 8;
+    int chunk = 16 / element_bytes(product->element);
     /* Transposed, each 64 columns are rows of their own, as far apart as the descriptor's leading offset says. */
     uint64_t panel = product->b + (uint64_t)(column / 64) * (product->b >> 16 & 0x3fff);
     const void *halves[] = {matrix_at(product->b, product->b_is_transposed ? 0 : column, 0),
                             matrix_at(product->b, product->b_is_transposed ? 0 : column, 16)};
     for (int k = 0; k < 2 * chunk; k++)
         values[k] = product->b_is_transposed ? element_at(product->element, matrix_at(panel, k, column % 64 * 2), 0)
-                                             : element_at(product->element, halves[k / chunk], k % chunk);
+                                             : element_at(product->second, halves[k / chunk], k % chunk);
 }
 
 static void finish_product(const void *work) {
     const Wgmma *product = work;
-    int chunk = product->element == ELEMENT_TF32 ? 4 : 8;
-    float a[16][16] = {0}, b[16] = {0};
+    int chunk = 16 / element_bytes(product->element);
+    float a[32][16] = {0}, b[32] = {0};
     for (int row = 0; row < 16; row++)
         for (int half = 0; half < 2; half++) {
             const void *from =
@@ -174,14 +174,16 @@ static void finish_product(const void *work) {
                 a[half * chunk + k][row] = element_at(product->element, from, k);
         }
     for (int column = 0; column < product->columns; column++) {
-        float totals[16] = {0};
+        double totals[16] = {0};
         read_column(product, column, b);
-        for (int k = 0; k < 16; k++)
+        for (int k = 0; k < 2 * chunk; k++)
             for (int row = 0; row < 16; row++)
-                totals[row] += a[k][row] * b[k];
+                totals[row] += (double)a[k][row] * b[k];
         for (int row = 0; row < 16; row++) {
             float *sum = &product->sums[row % 8 * 4 + column % 8 / 2][column / 8 * 4 + row / 8 * 2 + column % 2];
-            *sum = product->accumulates ? *sum + totals[row] : totals[row];
+            if (!product->accumulates)
+                *sum = 0;
+            accumulate(product->element, sum, totals[row]);
         }
     }
 }
@@ -194,14 +196,15 @@ static Queue *warp_products(void) {
 /* The asm statement's last operand says whether to accumulate. */
 static void begin_lanes(const Instruction *const *lanes) {
     const Instruction *i = lanes[0];
-    Wgmma product = {.element = element_named(i->text),
+    Wgmma product = {.element = element_named(i->text, 0),
+ .second = element_named(i->text, 1),
                      .columns = (int)strtol(strstr(i->text, "m64n") + 4, NULL, 10),
                      .first_row = (int)this_thread()->context.thread.x / LANES % 4 * 16,
                      .accumulates = i->all[i->all_count - 1].bits != 0,
                      .b = i->at[i->count - 1]->bits};
     int sums = product.columns / 2;
     product.a = i->count == sums + 2 ? i->at[sums]->bits : 0;
-    product.b_is_transposed = product.element != ELEMENT_TF32 && i->text[strlen(i->text) - 1] == '1';
+    product.b_is_transposed = element_bytes(product.element) == 2 && i->text[strlen(i->text) - 1] == '1';
     for (int lane = 0; lane < LANES; lane++) {
         product.sums[lane] = lanes[lane]->at[0]->at;
         for (int k = 0; !product.a && k < 4; k++)

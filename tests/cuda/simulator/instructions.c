@@ -19,14 +19,41 @@ uint32_t word_of(const AsmOperand *operand) {
     return word;
 }
 
-Element element_named(const char *text) {
-    return strstr(text, "tf32") ? ELEMENT_TF32 : strstr(text, "bf16") ? ELEMENT_BF16 : ELEMENT_F16;
+static const struct {
+    const char *name;
+    int bytes;
+} elements_known[] = {[ELEMENT_F16] = {".f16", 2}, [ELEMENT_BF16] = {".bf16", 2}, [ELEMENT_TF32] = {".tf32", 4},
+                      [ELEMENT_S8] = {".s8", 1},   [ELEMENT_U8] = {".u8", 1},     [ELEMENT_E4M3] = {".e4m3", 1}};
+
+Element element_named(const char *text, int which) {
+    for (; (text = strchr(text, '.')); text++)
+        for (Element element = 0; element <= ELEMENT_E4M3; element++)
+            if (strncmp(text, elements_known[element].name, strlen(elements_known[element].name)) == 0 && !which--)
+                return element;
+    fault("an instruction names no type");
+}
+
+int element_bytes(Element element) {
+    return elements_known[element].bytes;
+}
+
+void accumulate(Element element, void *sum, double terms) {
+    if (element == ELEMENT_S8 || element == ELEMENT_U8) {
+        *(uint32_t *)sum += (uint32_t)(int32_t)terms;
+        return;
+    }
+    double exact = *(float *)sum + terms;
+    float nearest = (float)exact;
+    *(float *)sum = isfinite(nearest) && fabsf(nearest) > fabs(exact) ? nextafterf(nearest, 0) : nearest;
 }
 
 /* The tensor cores ignore the low bits of a float. */
 float element_at(Element element, const void *elements, int index) {
     if (element == ELEMENT_TF32)
         return real_of(((const uint32_t *)elements)[index] & ~0x1fffU);
+    if (element_bytes(element) == 1)
+        return (float)element_real(element == ELEMENT_S8 ? FR_I8 : element == ELEMENT_U8 ? FR_U8 : FR_F8E4M3FN,
+                                   (const uint8_t *)elements + index);
     uint16_t bits;
     memcpy(&bits, (const uint16_t *)elements + index, sizeof bits);
     return element == ELEMENT_F16 ? f16_to_f32(bits) : bf16_to_f32(bits);
@@ -40,8 +67,14 @@ static void narrow(const Instruction *i) {
     uint16_t results[2];
     for (int k = 1; k < i->count; k++)
         results[i->count - 1 - k] =
-            (element_named(i->text) == ELEMENT_F16 ? f32_to_f16 : f32_to_bf16)(real_of(word_of(i->at[k])));
+            (element_named(i->text, 0) == ELEMENT_F16 ? f32_to_f16 : f32_to_bf16)(real_of(word_of(i->at[k])));
     memcpy(i->at[0]->at, results, sizeof results[0] * (size_t)(i->count - 1));
+}
+
+static void to_byte(const Instruction *i) {
+    fr_type type = element_named(i->text, 0) == ELEMENT_S8 ? FR_I8 : FR_U8;
+    Scalar rounded = {.real = rintf(real_of(word_of(i->at[1])))};
+    *(uint32_t *)i->at[0]->at = (uint32_t)scalar_cast(rounded, FR_F64, type).integer;
 }
 
 /* Doubles hold each result exactly, or so nearly that rounding twice does no harm. */
@@ -137,9 +170,9 @@ static void load_matrices(const Instruction *i) {
 
 /* The operands are four sums, two words of A and one of B for each 16 bytes of depth, and the sums again. */
 static void multiply_lanes(const Instruction *const *lanes) {
-    Element element = element_named(lanes[0]->text);
-    int halves = (lanes[0]->count - 8) / 3, per_word = element == ELEMENT_TF32 ? 1 : 2;
-    float a[16][16] = {0}, b[8][16] = {0};
+    Element element = element_named(lanes[0]->text, 0), second = element_named(lanes[0]->text, 1);
+    int halves = (lanes[0]->count - 8) / 3, per_word = 4 / element_bytes(element);
+    float a[16][32] = {0}, b[8][32] = {0};
     for (int lane = 0; lane < LANES; lane++)
         for (int half = 0; half < halves; half++)
             for (int k = 0; k < per_word; k++) {
@@ -147,13 +180,15 @@ static void multiply_lanes(const Instruction *const *lanes) {
                 int depth = (half * 4 + lane % 4) * per_word + k;
                 a[lane / 4][depth] = element_at(element, &at[half * 2]->bits, k);
                 a[lane / 4 + 8][depth] = element_at(element, &at[half * 2 + 1]->bits, k);
-                b[lane / 4][depth] = element_at(element, &at[halves * 2 + half]->bits, k);
+                b[lane / 4][depth] = element_at(second, &at[halves * 2 + half]->bits, k);
             }
     for (int lane = 0; lane < LANES; lane++)
-        for (int sum = 0; sum < 4; sum++)
-            for (int depth = 0; depth < 16; depth++)
-                *(float *)lanes[lane]->at[sum]->at +=
-                    a[lane / 4 + sum / 2 * 8][depth] * b[lane % 4 * 2 + sum % 2][depth];
+        for (int sum = 0; sum < 4; sum++) {
+            double terms = 0;
+            for (int depth = 0; depth < halves * 4 * per_word; depth++)
+                terms += (double)a[lane / 4 + sum / 2 * 8][depth] * b[lane % 4 * 2 + sum % 2][depth];
+            accumulate(element, lanes[lane]->at[sum]->at, terms);
+        }
 }
 
 static void multiply(const Instruction *i) {
@@ -162,7 +197,8 @@ static void multiply(const Instruction *i) {
 
 const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {"cvt.rna.tf32", to_tf32},
-                                 {"cvt.rn.", narrow},
+                                 {"cvt.rni.sat.", to_byte},
+ {"cvt.rn.", narrow},
                                  {"fma.rn.f16x2", half_arithmetic},
                                  {"mul.rn.f16x2", half_arithmetic},
                                  {"sub.rn.f16x2", half_arithmetic},
@@ -182,7 +218,6 @@ const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {".reg", NULL},
                                  {"setp.", NULL},
                                  {"selp.", NULL},
-
                                  {"@", NULL},
                                  {NULL, NULL}};
 

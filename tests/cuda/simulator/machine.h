@@ -82,9 +82,12 @@ typedef struct Opcode {
 extern const Opcode common_opcodes[], hopper_opcodes[];
 void execute(AsmSite *site, AsmOperand *operands, int count);
 
-typedef enum Element { ELEMENT_F16, ELEMENT_BF16, ELEMENT_TF32 } Element;
-Element element_named(const char *text);
+typedef enum Element { ELEMENT_F16, ELEMENT_BF16, ELEMENT_TF32, ELEMENT_S8, ELEMENT_U8, ELEMENT_E4M3 } Element;
+Element element_named(const char *text, int which); /* the first or second such type that the instruction names */
+int element_bytes(Element element);
 float element_at(Element element, const void *elements, int index);
+/* Adds a product's terms, whose total is exact, to a sum of its type, as the tensor cores do: floats are truncated. */
+void accumulate(Element element, void *sum, double terms);
 uint32_t rounded_to_tf32(uint32_t bits);
 uint32_t word_of(const AsmOperand *operand); /* an input's bits, or what an output holds now */
 
@@ -95,4 +98,5 @@ typedef struct TensorMap {
     int32_t extents[5];
     int16_t box[5], steps[5], lower[3], upper[3]; /* im2col: the box is channels by pixels */
     uint8_t rank, element_bytes;
+    bool rounds; /* to tf32 */
 } TensorMap;

@@ -34,28 +34,34 @@ static const TileConfig tiles[] = {
 typedef struct Attention {
     Dim heads; /* of all batches */
     Dim queries, keys;
-    int head_size, value_size;
-    bool is_paged;
+    int head_size, value_size, element_bytes;
+    bool is_paged, is_ragged; /* of which tables decide the work, so that made-up operands leave nothing to time */
 } Attention;
 
 static Attention describe(const Node *node) {
     const Value *q = node->inputs[ATTENTION_Q], *v = node->inputs[ATTENTION_V];
-    if (node->op == &op_paged_attention)
-        return (Attention){value_extent(q, 1),
-                           value_extent(q, 0),
-                           DIM(INT32_MAX),
-                           (int)value_extent(q, 2).value,
-                           (int)value_extent(v, 3).value,
-                           true};
-    return (Attention){.heads = dim_mul(value_extent(q, 0), value_extent(q, 2)),
-                       .queries = value_extent(q, 1),
-                       .keys = value_extent(v, 1),
-                       .head_size = (int)value_extent(q, 3).value,
-                       .value_size = (int)value_extent(v, 3).value};
+    Attention attention = {.head_size = (int)value_extent(q, -1).value,
+                           .value_size = (int)value_extent(v, -1).value,
+                           .element_bytes = (int)type_size(value_type(v)),
+                           .is_paged = node->op == &op_paged_attention,
+                           .is_ragged = node->op == &op_ragged_attention};
+    const Value *batch = attention.is_ragged ? node->inputs[RAGGED_TARGETS] : q;
+    attention.heads = attention.is_paged ? value_extent(q, 1) : dim_mul(value_extent(batch, 0), value_extent(q, 2));
+    attention.queries = value_extent(batch, attention.is_paged ? 0 : 1);
+    attention.keys = attention.is_paged ? DIM(INT32_MAX) : value_extent(attention.is_ragged ? batch : v, 1);
+    return attention;
+}
+
+static bool is_tf32x3(const Attention *attention) {
+    return attention->element_bytes == sizeof(float);
 }
 
 static int padded(int size) {
     return (int)round_up(size, 16);
+}
+
+static int pitch(const Attention *attention, int size) {
+    return attention->element_bytes * padded(size) + 16;
 }
 
 static int set_warps(const TileConfig *config) {
@@ -71,26 +77,32 @@ static int threads_of(const TileConfig *config) {
 }
 
 /* Of one round's keys or values. */
-static int round_bytes(const TileConfig *config, int size) {
+static int round_bytes(const Attention *attention, const TileConfig *config, int size) {
     return config->split * config->columns *
-           (config->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : 2 * padded(size) + 16);
+           (config->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : pitch(attention, size));
 }
 
 static int stage_bytes(const Attention *attention, const TileConfig *config) {
-    return round_bytes(config, attention->head_size) + round_bytes(config, attention->value_size);
+    return round_bytes(attention, config, attention->head_size) + round_bytes(attention, config, attention->value_size);
 }
 
 static int shared_bytes_of(const Attention *attention, const TileConfig *config) {
     int working =
-        config->stages * stage_bytes(attention, config) + config->rows * (2 * padded(attention->head_size) + 16);
+        config->stages * stage_bytes(attention, config) + config->rows * pitch(attention, attention->head_size);
     return (int)max_i64(working, (int64_t)config->split * config->rows * (padded(attention->value_size) + 8) * 4);
 }
 
 static bool fits(const Chip *chip, const Attention *attention, const TileConfig *config) {
     int registers = strips_of(config) * (padded(attention->value_size) + config->columns) / 2 + OTHER_REGISTERS;
+    int widest = padded((int)max_i64(attention->head_size, attention->value_size));
+    if (is_tf32x3(attention)) {
+        registers += strips_of(config) * (int)max_i64(padded(attention->value_size), config->columns) / 2;
+        if (config->engine == ENGINE_WGMMA || widest / 4 > threads_of(config))
+            return false;
+    }
     if (config->engine == ENGINE_WGMMA)
         registers += (int)max_i64(padded(attention->head_size), config->columns) / 4;
-    int available = (int)min_i64(200, (1 << 16) / round_up((int64_t)threads_of(config) * config->resident, 128));
+    int available = (int)min_i64(is_tf32x3(attention) ? 232 : 200, (1 << 16) / round_up((int64_t)threads_of(config) * config->resident, 128));
     return (chip->has_wgmma || config->engine != ENGINE_WGMMA) && registers <= available &&
            shared_bytes_of(attention, config) <= chip_shared_bytes(chip, config->resident);
 }
@@ -102,7 +114,10 @@ static double guess_cycles(const Chip *chip, const Attention *attention, const T
     double depth = padded(attention->head_size) + padded(attention->value_size);
     double key_work =
         config->engine == ENGINE_WGMMA ? 5 + depth / 40 : strips_of(config) * (3 + depth / 20) + depth / 30;
-    double warp_work = config->columns * key_work, copying = fmin(round_keys, (double)keys) * depth * 2 / 28;
+    if (is_tf32x3(attention))
+        key_work = strips_of(config) * (3 + depth / 4) + depth / 8;
+    double warp_work = config->columns * key_work;
+    double copying = fmin(round_keys, (double)keys) * depth * attention->element_bytes / 28;
     double busy = turns * rounds * fmax(warp_work * threads_of(config) / 128, copying);
     /* Small groups hide each other's waits, while the warp groups of a large one all wait together. */
     busy *= config->engine == ENGINE_WGMMA && threads_of(config) > 128 ? 1.4 : 1;
@@ -126,7 +141,7 @@ static void list_attention(const CudaDevice *device, const Node *node, const int
     int64_t queries = likely_size(attention.queries, hints);
     list_sized(&device->chip, &attention, likely_size(attention.heads, hints), queries,
                attention.is_paged ? queries : likely_size(attention.keys, hints), configs);
-    if (attention.is_paged) /* made-up tables leave nothing to time */
+    if (attention.is_paged || attention.is_ragged)
         configs->count = 1;
 }
 
@@ -134,8 +149,13 @@ static bool is_head_size(Dim size) {
     return dim_is_constant(size) && size.value >= 1 && size.value <= LARGEST_HEAD;
 }
 
+static bool gains_by_tensor_cores(const Chip *chip, fr_type type) {
+    return type == FR_F32 ? chip_has_fast_tf32(chip) : chip_multiplies(chip, type);
+}
+
 static bool takes_attention(const CudaDevice *device, const Node *node) {
-    bool is_plain = node->op == &op_attention && chip_multiplies(&device->chip, value_type(node->inputs[0])) &&
+    bool is_plain = (node->op == &op_attention || node->op == &op_ragged_attention) &&
+                    gains_by_tensor_cores(&device->chip, value_type(node->inputs[ATTENTION_Q])) &&
                     is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) &&
                     is_head_size(value_extent(node->inputs[ATTENTION_V], 3));
     if (node->epilogue ||
@@ -165,8 +185,9 @@ static void declare_sequences(Codegen *gen, const Node *node) {
     static const char *const names[] = {"Q", "K", "V"}, *const axes[] = {"BATCH", "ROW", "HEAD", "COLUMN"};
     for (int i = ATTENTION_Q; i <= ATTENTION_V; i++) {
         Operand operand = declare_operand(gen, operand_input(node, i), names[i], axes);
+        int chunk = 16 / (int)type_size(operand.type);
         stage_constant(gen, label_printf("%s_IS_ALIGNED", names[i]).chars,
-                       codegen_vector_width(gen, &operand, 3, 8) == 8);
+                       codegen_vector_width(gen, &operand, 3, chunk) == chunk);
     }
     Operand out = operand_output(node, 0);
     stage_operand(gen, "OUT", &out);
@@ -206,11 +227,25 @@ static void declare_pages(Codegen *gen, const Node *node, const Operand *queries
     declare_scores(gen, &scores, NULL, false, false);
 }
 
+static void declare_spans(Codegen *gen, const Node *node) {
+    static const char *const fields[] = {
+        [SPAN_FIRST] = "SPAN_FIRST", [SPAN_COUNT] = "SPAN_COUNT", [SPAN_START] = "SPAN_START"};
+    Operand spans = operand_input(node, RAGGED_SPANS);
+    stage_operand(gen, "SPANS", &spans);
+    stage_dim(gen, "SPAN_STRIDE", spans.strides[0]);
+    for (int i = 0; i < SPAN_FIELDS; i++)
+        stage_dim(gen, fields[i], dim_mul(spans.strides[1], DIM(i)));
+}
+
 static void declare_terms(Codegen *gen, const Node *node) {
     static const char *const axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
     const AttentionAttrs *attrs = ATTRS(node, AttentionAttrs);
-    const Value *bias = node_input(node, ATTENTION_BIAS), *relative = node_input(node, ATTENTION_RELATIVE);
-    const Value *lengths = node_input(node, ATTENTION_LENGTHS);
+    bool is_ragged = node->op == &op_ragged_attention;
+    const Value *bias = node_input(node, ATTENTION_BIAS);
+    const Value *relative = is_ragged ? NULL : node_input(node, ATTENTION_RELATIVE);
+    const Value *lengths = is_ragged ? NULL : node_input(node, ATTENTION_LENGTHS);
+    if (is_ragged)
+        declare_spans(gen, node);
     declare_scores(gen, attrs, bias, relative, lengths);
     if (bias)
         declare_operand(gen, operand_input(node, ATTENTION_BIAS), "BIAS", axes);
@@ -235,7 +270,7 @@ static fr_status launch_attention(Stream *stream, const Call *call, const Launch
                               0, NULL, error);
 }
 
-static void add_source(Codegen *gen, const Attention *attention, const TileConfig *config, fr_type type) {
+static void add_source(Codegen *gen, const Attention *attention, const TileConfig *config, Arithmetic arithmetic) {
     stage_constant(gen, "HEAD_SIZE", attention->head_size);
     stage_constant(gen, "VALUE_SIZE", attention->value_size);
     stage_constant(gen, "DEPTH", padded(attention->head_size));
@@ -245,14 +280,14 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
     stage_constant(gen, "STRIPS", strips_of(config));
     stage_constant(gen, "SPLIT", config->split);
     stage_constant(gen, "RESIDENT", config->resident);
-    stage_constant(gen, "VALUES_AT", round_bytes(config, attention->head_size));
+    stage_constant(gen, "VALUES_AT", round_bytes(attention, config, attention->head_size));
     stage_constant(gen, "STAGE_BYTES", stage_bytes(attention, config));
     stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * stage_bytes(attention, config));
-    stage_warp_functions(gen, type, config->engine);
+    stage_warp_functions(gen, arithmetic, config->engine);
     stage_source(gen, cuda_softmax_cu);
     if (config->engine == ENGINE_WGMMA) {
-        stage_wgmma(gen, "multiply_keys", type, config->columns, WGMMA_REGISTERS);
-        stage_wgmma(gen, "multiply_values", type, padded(attention->value_size), WGMMA_TRANSPOSED);
+        stage_wgmma(gen, "multiply_keys", arithmetic, config->columns, WGMMA_REGISTERS);
+        stage_wgmma(gen, "multiply_values", arithmetic, padded(attention->value_size), WGMMA_TRANSPOSED);
     }
     stage_source(gen, config->engine == ENGINE_WGMMA ? cuda_attention_wgmma_cu : cuda_attention_mma_cu);
     stage_source(gen, cuda_attention_cu);
@@ -280,7 +315,8 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
         stage_divisor(gen, "TILES", query_tiles);
     }
     stage_constant(gen, "IS_PAGED", attention.is_paged);
-    add_source(gen, &attention, config, value_type(node->inputs[ATTENTION_K]));
+    stage_constant(gen, "IS_RAGGED", attention.is_ragged);
+    add_source(gen, &attention, config, arithmetic_in(value_type(node->inputs[ATTENTION_K])));
     codegen_name(gen, config->name);
     stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, query_tiles), DIM(1), DIM(1)},
                                          .threads = threads_of(config),

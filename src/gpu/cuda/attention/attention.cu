@@ -20,11 +20,11 @@ constexpr int power_of_two_within(int count) {
 }
 
 struct Rows {
-    const u16 *first;
+    const Q_type *first;
     index_t stride, element_stride;
     int count; /* the rest are zeros */
 
-    __device__ const u16 *at(int own, int row) const { return first + own * stride + row * stride; }
+    __device__ const Q_type *at(int own, int row) const { return first + own * stride + row * stride; }
 };
 
 #if IS_PAGED
@@ -44,7 +44,7 @@ struct PagedRows {
 /* A thread copies the same chunk of every STEP-th row. With a power of two as the step, the rows of a pass lie a
  * constant apart even when interleaved, so that one address serves all passes. */
 template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCTION void copy_rows(int to, From rows) {
-    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * 2, STEP = MIN(power_of_two_within(THREADS / CHUNKS), COUNT & -COUNT);
+    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES, STEP = MIN(power_of_two_within(THREADS / CHUNKS), COUNT & -COUNT);
     int own = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
     if (STEP * CHUNKS < THREADS && own >= STEP)
         return;
@@ -52,20 +52,20 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCT
     for (int pass = 0; pass < COUNT; pass += STEP) {
         int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % STEP;
         u8 *target = shared_memory + to + (ARE_KEYS ? key_offset(place, chunk, CHUNKS) : place * PITCH + chunk * 16);
-        const u16 *from = rows.at(own_row, row) + chunk * 8 * (ALIGNED ? 1 : rows.element_stride);
+        const Q_type *from = rows.at(own_row, row) + chunk * CHUNK * (ALIGNED ? 1 : rows.element_stride);
         bool exists = row < rows.count - own_row;
         if (ALIGNED) {
-            copy_chunk(shared_address(target), from, exists && (SIZE % 16 == 0 || chunk * 8 < SIZE));
+            copy_chunk(shared_address(target), from, exists && (SIZE % 16 == 0 || chunk * CHUNK < SIZE));
         } else {
-            EACH(i, 8)
-            ((u16 *)target)[i] = exists && chunk * 8 + i < SIZE ? from[i * rows.element_stride] : 0;
+            EACH(i, CHUNK)
+            ((Q_type *)target)[i] = exists && chunk * CHUNK + i < SIZE ? from[i * rows.element_stride] : 0;
         }
     }
 }
 
 #define ROWS_OF(X, number, first, end)                                                                                 \
     Rows {                                                                                                             \
-        X + head.batch *X##_BATCH + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
+        X + (IS_RAGGED ? head.first_row * X##_ROW : head.batch *X##_BATCH) + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
     }
 #if IS_PAGED
 #define K_ROWS(number, first) (PagedRows{env, KEY_CACHE, head.batch, number, first, head.keys - (first)})
@@ -77,7 +77,7 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCT
 #else
 #define K_ROWS(number, first) ROWS_OF(K, number, first, head.keys)
 #define V_ROWS(number, first) ROWS_OF(V, number, first, head.keys)
-#define QUERY_ROWS ROWS_OF(Q, head.head, head.tile_start, QUERIES)
+#define QUERY_ROWS ROWS_OF(Q, head.head, head.tile_start, head.queries)
 #endif
 
 FUNCTION void copy_round(Env env, Head head, int first, int end, int stage) {
@@ -114,7 +114,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
     int part = warp_set % SPLIT, row = warp_set / SPLIT * SET_QUERIES + warp % SET_WARPS * 16;
     WAIT_FOR_INPUTS();
     Head head = find_head(env);
-    if (IS_PAGED && head.queries <= 0)
+    if ((IS_PAGED || IS_RAGGED) && head.queries <= head.tile_start)
         return;
     int tile_start = head.tile_start, own_query = tile_start + row + lane / 4;
     int query = tile_start + warp_set / SPLIT * SET_QUERIES, last_query = query + SET_QUERIES - 1;

@@ -11,7 +11,7 @@ FUNCTION int key_offset(int place, int chunk, int) {
 }
 
 FUNCTION void publish_keys() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_stores();
 }
 
 FUNCTION void score_keys(Scores &scores, u32 queries, u32 keys, int part) {

@@ -7,6 +7,8 @@
  * Parameters:
  *   OUT                                             the result
  *   IS_PAGED, [SINKS]                               whether it is op_paged_attention, and its score for each head
+ *   IS_RAGGED, [SPANS, SPAN_*]                      whether it is op_ragged_attention; its table, a row's stride there,
+ *                                                   and where each field lies
  *   HEADS, [QUERIES, KEYS, TILES]                   extents, and a head's tiles of queries; HEADS and TILES divide
  *   DEPTH, VALUE_DEPTH, VALUE_SIZE                  the heads' padded sizes, and a value's true one
  *   TILE_QUERIES, WARP_KEYS, STRIPS, SPLIT          the tile config, as attention.cu describes it
@@ -23,7 +25,7 @@
 #define PLAIN_SCORES (!HAS_BIAS && !HAS_RELATIVE && !HAS_SOFTCAP && SCALE_IS_POSITIVE)
 
 #define ROUND_KEYS (SPLIT * WARP_KEYS)
-#define PITCH (2 * DEPTH + 16) /* an odd number of chunks, which spreads eight rows over all banks */
+#define PITCH (ELEMENT_BYTES * DEPTH + 16) /* an odd number of chunks, which spreads eight rows over all banks */
 
 typedef f32 Scores[STRIPS][WARP_KEYS / 2];
 typedef f32 Results[STRIPS][VALUE_DEPTH / 2];
@@ -34,6 +36,7 @@ struct Head {
     int shift;         /* from a query's number to its position among the keys */
     int tile_start;    /* the group's first query */
     index_t first_row; /* of the result, that query 0 has */
+    int first_biased;  /* the position in the bias of query 0, and of key 0 */
 };
 
 /* Late queries first: they have the most keys when attention is causal. */
@@ -45,7 +48,12 @@ FUNCTION Head find_head(Env env) {
             tile.first};
 #else
     int number = TILES_div(blockIdx.x), batch = HEADS_div(number), keys = KEYS;
-#if HAS_LENGTHS
+    int tile_start = (int)(TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES;
+#if IS_RAGGED
+    const i32 *span = SPANS + batch * SPAN_STRIDE;
+    keys = span[SPAN_COUNT];
+    return {batch, (int)HEADS_mod(number), keys, keys, 0, tile_start, span[SPAN_START], span[SPAN_FIRST]};
+#elif HAS_LENGTHS
     keys = checked_length(env, LENGTHS[batch * LENGTHS_STRIDE], keys);
 #endif
     return {batch,
@@ -53,7 +61,7 @@ FUNCTION Head find_head(Env env) {
             keys,
             (int)QUERIES,
             keys - (int)QUERIES,
-            (int)(TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES,
+            tile_start,
             (index_t)batch * QUERIES};
 #endif
 }
@@ -72,8 +80,11 @@ struct __align__(8 * sizeof(BIAS_type)) EightBiases {
 };
 
 FUNCTION EightBiases load_biases(Env env, Head head, int query, int key) {
+    query += head.first_biased;
+    key += head.first_biased;
     const BIAS_type *row = BIAS + head.batch * BIAS_BATCH + head.head * BIAS_HEAD + query * BIAS_ROW;
-    bool aligned = ((u32)(u64)BIAS / sizeof(BIAS_type) | BIAS_BATCH | BIAS_HEAD | BIAS_ROW | KEYS) % 8 == 0;
+    bool aligned =
+        ((u32)(u64)BIAS / sizeof(BIAS_type) | BIAS_BATCH | BIAS_HEAD | BIAS_ROW | KEYS | head.first_biased) % 8 == 0;
     if (BIAS_COLUMN == 1 && aligned)
         return *(const EightBiases *)(row + MIN(key, KEYS - 8));
     EightBiases biases;

@@ -127,13 +127,17 @@ static fr_status open_device(Device *base, const DeviceOptions *options, fr_erro
         return fail(error, FR_INVALID_ARGUMENT, "CUDA has no kernel set '%s': choose sm_80 or portable", kernels);
     TRY(find_device(device, options->index, error));
     device->chip.has_wgmma = device->chip.architecture == CUDA_HOPPER && !kernels;
+    device->chip.has_fp8 = device->chip.architecture >= 89 && !kernels;
     /* Never released: to make it again for the next plan would take a third of a second. */
     TRY(CUDA(device->api, cuDevicePrimaryCtxRetain, &device->context, device->handle));
     Label identity = label_printf("cuda %.100s sm_%d x%d driver %d nvrtc %d", device->gpu.base.description,
                                   device->chip.architecture, device->chip.units, device->api->version,
                                   compiler_version(device->compiler));
     device->gpu.driver = &cuda_driver;
-    return gpu_device_begin(&device->gpu, options, identity.chars, error);
+    TRY(gpu_device_begin(&device->gpu, options, identity.chars, error));
+    base->traits.computes_on_bytes = base->traits.pays_for_zero_points =
+        chip_multiplies(&device->chip, FR_I8) && !device->gpu.portable_only;
+    return FR_OK;
 }
 
 const Backend cuda_backend = {.name = "cuda",

@@ -13,6 +13,7 @@ struct TileConfigs;
 typedef struct Chip {
     int architecture;      /* 86 for sm_86 */
     bool has_wgmma;        /* Hopper, unless the sm_80 kernels were asked for */
+    bool has_fp8;          /* from Ada on, with the same exception */
     int units;             /* multiprocessors */
     int shared_bytes;      /* the most for one group */
     int unit_shared_bytes; /* in one multiprocessor */
@@ -21,7 +22,15 @@ typedef struct Chip {
 
 /* On its tensor cores. */
 static inline bool chip_multiplies(const Chip *chip, fr_type type) {
-    return (type == FR_F16 && chip->architecture >= 75) || (type == FR_BF16 && chip->architecture >= 80);
+    if (type == FR_F8E4M3FN)
+        return chip->has_fp8;
+    bool is_known = type == FR_F16 || type == FR_BF16 || type == FR_F32 || type == FR_I8 || type == FR_U8;
+    return is_known && chip->architecture >= (type == FR_F16 ? 75 : 80);
+}
+
+/* The data centre's cards. On the others, tf32 is little faster than plain float32 arithmetic. */
+static inline bool chip_has_fast_tf32(const Chip *chip) {
+    return chip->architecture == 80 || chip->architecture / 10 == 9 || chip->architecture / 10 == 10;
 }
 
 /* For each of so many groups in one multiprocessor, which keeps 1 KB more for each. */

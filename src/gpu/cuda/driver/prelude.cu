@@ -76,6 +76,17 @@ FUNCTION f32 fitted_gelu(f32 x) {
 #define quick_gelu(x) fitted_gelu(x)
 #endif
 
+FUNCTION u32 saturated_byte(f32 x, bool is_signed) {
+    u32 code;
+    if (is_signed)
+        asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    else
+        asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    return code;
+}
+#define nearest_u8(x) (u8) saturated_byte(x, false)
+#define nearest_i8(x) (i8) saturated_byte(x, true)
+
 FUNCTION f32 f16_to_f32(u16 bits) {
     f32 value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

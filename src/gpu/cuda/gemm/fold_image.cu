@@ -10,19 +10,24 @@
  *   FOLD, PIXEL, TOP, LEFT                            as above; the padding before the first row and column
  *   FOLDED_HEIGHT, FOLDED_WIDTH                       of the result (divisors) */
 
+/* So many pixels fill so many chunks. */
+#define PIXELS (PIXEL % CHUNK ? 2 : 1)
+#define CHUNKS (PIXELS * PIXEL / CHUNK)
+
 KERNEL {
     BEGIN;
     WAIT_FOR_INPUTS();
     index_t item = (index_t)GROUP * THREADS + THREAD;
-    index_t pixel = item / (PIXEL / CHUNK), first = item % (PIXEL / CHUNK) * CHUNK;
+    index_t pixel = item / CHUNKS * PIXELS, first = item % CHUNKS * CHUNK;
     index_t line = FOLDED_WIDTH_div(pixel), image = FOLDED_HEIGHT_div(line);
     if (image >= IMAGES)
         return;
 
-    index_t x = FOLDED_WIDTH_mod(pixel) - LEFT, top = FOLDED_HEIGHT_mod(line) * FOLD - TOP;
+    index_t left = FOLDED_WIDTH_mod(pixel) - LEFT, top = FOLDED_HEIGHT_mod(line) * FOLD - TOP;
     __align__(16) FROM_type chunk[CHUNK];
     UNROLL for (int i = 0; i < CHUNK; i++) {
-        index_t row = (first + i) / CHANNELS, channel = (first + i) % CHANNELS, y = top + row;
+        index_t element = (first + i) % PIXEL, x = left + (first + i) / PIXEL;
+        index_t row = element / CHANNELS, channel = element % CHANNELS, y = top + row;
         bool present = row < FOLD && y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH;
         chunk[i] = present ? FROM[image * IMAGE_STRIDE + y * Y_STRIDE + x * X_STRIDE + channel * CHANNEL_STRIDE] : 0;
     }

@@ -43,7 +43,7 @@ static Operand choose_feed(CudaGemm *gemm, const Operand *view, const Shape *sha
     gemm->feed = FEED_PADDED;
     gemm->staged = *shape;
     gemm->staged.at[shape->rank - 1] = round_dim_up(shape->at[shape->rank - 1], gemm_chunk(gemm));
-    return operand_dense(gemm->type, &gemm->staged, HOME_SCRATCH);
+    return operand_dense(gemm->arithmetic.a, &gemm->staged, HOME_SCRATCH);
 }
 
 /* The one stride that walks the axes [first, end), if there is one. */
@@ -133,20 +133,22 @@ static bool is_pointwise(const CudaGemm *gemm) {
 static bool try_folding(CudaGemm *gemm) {
     Axis *y = &gemm->axes[AXIS_Y], *x = &gemm->axes[AXIS_X];
     int64_t channels = operand_extent(&gemm->b, -1).value;
-    int64_t pixel = round_up(y->step * channels, gemm_chunk(gemm));
+    /* Only a window must begin a chunk. Its last chunk may then reach past it, where an infinite float would do harm. */
+    int64_t chunk = gemm_chunk(gemm), sharers = type_is_integer(gemm->arithmetic.a) && x->step % 2 == 0 ? 2 : 1;
+    int64_t pixel = round_up(y->step * channels, chunk / sharers), window = round_up(x->taps, sharers);
     if (gemm->groups > 1 || gemm->spatial > 2 || x->dilation > 1 || y->dilation > 1 || x->taps == 1 ||
-        channels * (int64_t)type_size(gemm->type) >= FEW_CHANNEL_BYTES || pixel > MOST_FOLDED_PIXEL)
+        channels * (int64_t)type_size(gemm->arithmetic.a) >= FEW_CHANNEL_BYTES || pixel > MOST_FOLDED_PIXEL)
         return false;
     gemm->feed = FEED_FOLDED;
     gemm->fold = y->step;
     gemm->pixel = pixel;
     int64_t taps = ceil_div(y->taps, y->step);
     Dim height = dim_add(y->out, DIM(taps - 1));
-    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(x->step)), DIM(x->taps)),
+    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(x->step)), DIM(window)),
         line = dim_mul(width, DIM(pixel));
     gemm->staged = (Shape){4, {gemm->images, height, width, DIM(pixel)}};
     gemm->spatial = 2;
-    gemm->channels = DIM(x->taps * pixel);
+    gemm->channels = DIM(window * pixel);
     gemm->image_stride = dim_mul(height, line);
     gemm->padding[0] = y->before;
     gemm->padding[1] = x->before;
@@ -205,16 +207,25 @@ static bool describe_conv(CudaGemm *gemm, const Node *node) {
     return true;
 }
 
-bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
-    if (node->op != &op_matmul && node->op != &op_conv && node->op != &op_projection)
-        return false;
-    fr_type type = node->op == &op_projection ? projection_operand_type(node) : value_type(node->inputs[0]);
-    int architecture = device->chip.architecture;
-    if (type != FR_F32 && !chip_multiplies(&device->chip, type))
-        return false;
+/* False if the kernels lack it. They know no zero points: the passes take those out of a product. */
+static bool find_arithmetic(const CudaDevice *device, const Node *node, Arithmetic *arithmetic) {
+    if (node->op == &op_projection) {
+        *arithmetic = arithmetic_in(projection_operand_type(node));
+        return chip_multiplies(&device->chip, arithmetic->a);
+    }
+    fr_type a = value_type(node->inputs[0]), b = value_type(node->inputs[1]);
+    bool multiplies = chip_multiplies(&device->chip, a) && chip_multiplies(&device->chip, b);
     bool tf32 = device->gpu.base.options.tf32 || (node->op == &op_matmul && ATTRS(node, MatmulAttrs)->tf32);
-    *gemm = (CudaGemm){.type = type,
-                       .exact = type == FR_F32 && !(tf32 && architecture >= 80),
+    *arithmetic = (Arithmetic){a, b, a == FR_F32 && !(tf32 && multiplies)};
+    return a == FR_F32 || (multiplies && type_is_common(a) && !node_input(node, 2) && !node_input(node, 3));
+}
+
+bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
+    Arithmetic arithmetic;
+    if ((node->op != &op_matmul && node->op != &op_conv && node->op != &op_projection) ||
+        !find_arithmetic(device, node, &arithmetic))
+        return false;
+    *gemm = (CudaGemm){.arithmetic = arithmetic,
                        .columns = value_extent(node->outputs[0], -1),
                        .axes = {unit_axis, unit_axis, unit_axis},
                        .groups = 1,
@@ -227,6 +238,10 @@ bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
 
 int64_t gemm_group_columns(const CudaGemm *gemm) {
     return gemm->merged_groups < gemm->groups ? gemm->columns.value / gemm->groups * gemm->merged_groups : 0;
+}
+
+int gemm_block_steps(const CudaGemm *gemm) {
+    return (int)ceil_div(clamp_i64(dim_highest(gemm->channels), 1, 8 * gemm_chunk(gemm)), 2 * gemm_chunk(gemm));
 }
 
 Dim gemm_padded_columns(const CudaGemm *gemm) {

@@ -13,15 +13,16 @@
  *   SPATIAL, BLOCKS_PER_TAP                      a convolution's spatial axes, or 0; the blocks of depth in one tap
  *   OUT_*, TAPS_*, STEP_*, DILATION_*, BEFORE_*  for X, Y and Z: the result's extent and the window
  *   GROUP_COLUMNS, GROUP_CHANNELS                of one group of a grouped convolution, or 0
- *   [ROW_FACTORS], [GATE(x)]                     that multiply the sums; the function if pairs of columns are gated
- *   STORES_PAIRS                                 whether two threads join their pieces for a wider store
+ *   [ROW_FACTORS], [COLUMN_FACTORS]              that multiply the sums
+ *   [GATE(x)]                                    the function if pairs of columns are gated
+ *   STORES_HALVES, STORES_BF16                   whether a piece is narrowed in pairs, and to which half
+ *   PER_ROW_BYTES, PER_COLUMN_BYTES              that the epilogue reads for a result, and once for all rows
  *   SPARE_REGISTERS                              that the epilogue may use for operands loaded early */
 
 #define BLOCK_DEPTH (8 * CHUNK)
 #define BANDS (TILE_COLUMNS / 32)
 #define ROW_BYTES (TILE_ROWS * 128) /* of one block of each operand's tile */
 #define COLUMN_BYTES (TILE_COLUMNS * 128)
-#define STAGE_BYTES (ROW_BYTES + COLUMN_BYTES)
 
 struct Place {
     int batch, row, column;
@@ -78,7 +79,7 @@ FUNCTION Place piece_place(Place corner, int piece) {
 }
 
 /* `band` has the 16 sums that a thread holds of 16 rows by 32 columns. */
-FUNCTION void take_piece(f32 (&piece)[8], const f32 *band, int half) {
+FUNCTION void take_piece(sum_t (&piece)[8], const sum_t *band, int half) {
     UNROLL for (int i = 0; i < 8; i++) piece[i] = band[i / 2 * 4 + half * 2 + i % 2];
 }
 
@@ -95,26 +96,45 @@ struct Operands {
 #ifdef ROW_FACTORS
     f32 factor;
 #endif
+#ifdef COLUMN_FACTORS
+#define FACTOR_WORDS 8
+    float4 factors[2];
+#else
+#define FACTOR_WORDS 0
+#endif
 };
 
 /* A place outside the result reads the nearest inside, which needs no branch. */
-FUNCTION Operands fetch_piece(Env env, Place place) {
-    Operands operands;
+FUNCTION int part_column(Env env, Place place, int part) {
+    return MIN(place.column / SHARERS + part * WIDTH, COLUMNS / SHARERS - WIDTH);
+}
+
+/* What all rows share, such as a bias. */
+FUNCTION void fetch_for_columns(Env env, Place place, Operands &operands) {
+    EACH(i, PIECE_PARTS)
+    JOIN(fetch_per_column_, WIDTH)(env, 0, part_column(env, place, i), true, &operands.parts[i]);
+#ifdef COLUMN_FACTORS
+    EACH(i, 2)
+    operands.factors[i] = ((const float4 *)COLUMN_FACTORS)[MIN(place.column, PADDED_COLUMNS - 8) / 4 + i];
+#endif
+}
+
+FUNCTION void fetch_for_row(Env env, Place place, Operands &operands) {
     index_t row = (index_t)place.batch * ROWS + MIN(place.row, ROWS - 1);
-    UNROLL for (int i = 0; i < PIECE_PARTS; i++) {
-        operands.parts[i] =
-            JOIN(fetch_, WIDTH)(env, row, MIN(place.column / SHARERS + i * WIDTH, COLUMNS / SHARERS - WIDTH));
-    }
+    EACH(i, PIECE_PARTS)
+    JOIN(fetch_per_row_, WIDTH)(env, row, part_column(env, place, i), true, &operands.parts[i]);
 #ifdef ROW_FACTORS
     operands.factor = ROW_FACTORS[row];
 #endif
-    return operands;
 }
 
-FUNCTION void finish_piece(Env env, const Operands &operands, Place place, f32 (&sums)[8]) {
+FUNCTION void finish_piece(Env env, const Operands &operands, Place place, sum_t (&sums)[8]) {
     index_t row = (index_t)place.batch * ROWS + place.row;
 #ifdef ROW_FACTORS
     UNROLL for (int i = 0; i < 8; i++) sums[i] *= operands.factor;
+#endif
+#ifdef COLUMN_FACTORS
+    UNROLL for (int i = 0; i < 8; i++) sums[i] *= ((const f32 *)operands.factors)[i];
 #endif
 #ifdef GATE
     UNROLL for (int i = 0; i < 4; i++) sums[i] = GATE(sums[2 * i]) * sums[2 * i + 1];
@@ -124,8 +144,8 @@ FUNCTION void finish_piece(Env env, const Operands &operands, Place place, f32 (
         RESULT_value results[WIDTH];
         JOIN(apply_, WIDTH)(env, operands.parts[i], row, column, sums + i * WIDTH, results);
         bool inside = place.row < ROWS && column < COLUMNS / SHARERS;
-#if STORES_PAIRS
-        u32x4 bits = narrow_eight(results);
+#if STORES_HALVES
+        u32x4 bits = narrow_eight<STORES_BF16>(results);
         if (inside)
             *(u32x4 *)(RESULT + row * COLUMNS + column) = bits;
 #else
@@ -135,27 +155,39 @@ FUNCTION void finish_piece(Env env, const Operands &operands, Place place, f32 (
     }
 }
 
-/* Finishes a thread's COUNT pieces. As many operands as fit in SPARE registers are asked for before the sums are
- * worked out, and the rest as finished pieces free their registers. */
-template <int COUNT, int SPARE> struct Finisher {
-    static constexpr int WORDS = (sizeof(Operands) + 3) / 4;
-    static constexpr int EARLY = MIN(COUNT, MAX(SPARE / WORDS, 1)), PACE = WORDS <= 8 ? 2 : 1;
+/* Finishes a thread's COUNT pieces, which come in runs of RUN that have the same columns. The compiler merges the loads
+ * that a run's pieces share, since no store lies between them. As many operands as fit in SPARE registers are asked for
+ * before the sums are worked out, and the rest as finished pieces free their registers. */
+template <int COUNT, int RUN, int SPARE> struct Finisher {
+    static constexpr int RUNS = COUNT / RUN, ROW_WORDS = MAX(CEIL_DIV(PER_ROW_BYTES * 8 / SHARERS, 4), 1);
+    static constexpr int COLUMN_WORDS = MAX(CEIL_DIV(PER_COLUMN_BYTES * 8 / SHARERS, 4) + FACTOR_WORDS, 1);
+    static constexpr int EARLY = MIN(COUNT, MAX((SPARE - COLUMN_WORDS) / ROW_WORDS, 1));
+    static constexpr int EARLY_RUNS = MIN(RUNS, MAX((SPARE - (PER_ROW_BYTES ? EARLY * ROW_WORDS : 0)) / COLUMN_WORDS, 1));
+    static constexpr int PACE = ROW_WORDS <= 8 ? 2 : 1, RUN_PACE = COLUMN_WORDS <= 8 * RUN ? 2 : 1;
     Operands operands[COUNT];
 
+    template <typename Locate> __device__ __forceinline__ void fetch_runs(Env env, Locate locate, int first, int count) {
+        UNROLL for (int i = first * RUN; i < MIN(first + count, RUNS) * RUN; i++)
+            fetch_for_columns(env, locate(i), operands[i]);
+    }
+
+    template <typename Locate> __device__ __forceinline__ void fetch_rows(Env env, Locate locate, int first, int count) {
+        UNROLL for (int i = first; i < MIN(first + count, COUNT); i++) fetch_for_row(env, locate(i), operands[i]);
+    }
+
     template <typename Locate> __device__ __forceinline__ void begin(Env env, Locate locate) {
-        UNROLL for (int i = 0; i < EARLY; i++) operands[i] = fetch_piece(env, locate(i));
+        fetch_rows(env, locate, 0, EARLY);
+        fetch_runs(env, locate, 0, EARLY_RUNS);
     }
 
     template <typename Locate, typename Take> __device__ __forceinline__ void end(Env env, Locate locate, Take take) {
         UNROLL for (int i = 0; i < COUNT; i++) {
-            f32 sums[8];
+            sum_t sums[8];
             if (take(i, sums))
                 finish_piece(env, operands[i], locate(i), sums);
-            UNROLL for (int j = 0; j < PACE; j++) {
-                int next = EARLY + i * PACE + j;
-                if (next < COUNT)
-                    operands[next] = fetch_piece(env, locate(next));
-            }
+            fetch_rows(env, locate, EARLY + i * PACE, PACE);
+            if (i % RUN == RUN - 1)
+                fetch_runs(env, locate, EARLY_RUNS + i / RUN * RUN_PACE, RUN_PACE);
         }
     }
 };
@@ -166,11 +198,11 @@ FUNCTION int partial_offset(int slot, int part) {
 }
 
 /* Always in the same order, so that the same input gives the same bits. */
-FUNCTION void add_partials(f32 (&sums)[8], const u8 *partials, int slot) {
+FUNCTION void add_partials(sum_t (&sums)[8], const u8 *partials, int slot) {
     UNROLL for (int part = 0; part < SPLIT; part++) {
         const u8 *at = partials + partial_offset(slot, part);
-        float4 low = *(const float4 *)at, high = *(const float4 *)(at + 512);
-        f32 values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-        UNROLL for (int i = 0; i < 8; i++) sums[i] = part ? sums[i] + values[i] : values[i];
+        u32x4 low = *(const u32x4 *)at, high = *(const u32x4 *)(at + 512);
+        u32 bits[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        UNROLL for (int i = 0; i < 8; i++) sums[i] = part ? sums[i] + bits_sum(bits[i]) : bits_sum(bits[i]);
     }
 }

@@ -22,8 +22,7 @@ typedef struct Axis {
 enum { AXIS_Z, AXIS_Y, AXIS_X, AXES };
 
 typedef struct CudaGemm {
-    fr_type type;
-    bool exact; /* float32 that may not be rounded to tf32 */
+    Arithmetic arithmetic;
     Dim batches, rows, columns;
 
     Operand a; /* as the node has it */
@@ -48,10 +47,11 @@ typedef struct CudaGemm {
 bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm);
 
 static inline int64_t gemm_chunk(const CudaGemm *gemm) {
-    return 16 / (int64_t)type_size(gemm->type);
+    return 16 / (int64_t)type_size(gemm->arithmetic.a);
 }
 
 int64_t gemm_group_columns(const CudaGemm *gemm); /* that no tile may straddle; 0 for no such limit */
+int gemm_block_steps(const CudaGemm *gemm); /* of 32 bytes, that are not padding */
 Dim gemm_padded_columns(const CudaGemm *gemm);
 Dim gemm_packed_lines(const CudaGemm *gemm);                   /* of the second operand, each one block of one column */
 Shape gemm_packed_shape(const CudaGemm *gemm);                 /* the memory for them, in bytes */
@@ -67,7 +67,11 @@ typedef struct Resources {
     int spare_registers;                        /* for operands of the epilogue */
 } Resources;
 
-Resources gemm_resources(const TileConfig *config);
+Resources gemm_resources(const CudaGemm *gemm, const TileConfig *config);
+
+static inline int gemm_panels(const TileConfig *config) { /* see gemm_strips_tf32x3.cu */
+    return config->columns > 96 ? 2 : 1;
+}
 
 /* packing.c: each writes a stage. */
 void write_packed_columns(Codegen *gen, const CudaGemm *gemm, const Operand *to);

@@ -4,7 +4,7 @@
 #include "gpu/cuda/vendor/vendor.h"
 #include "ops/decoding.h"
 
-extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_wgmma_cu[];
+extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_gemm_strips_cu[], cuda_gemm_strips_tf32x3_cu[], cuda_gemm_wgmma_cu[];
 
 /* Kernels count rows and tiles in 32 bits. */
 #define MOST_ROWS (INT64_C(1) << 30)
@@ -85,19 +85,32 @@ static Dim declare_tiles(Codegen *gen, const CudaGemm *gemm, const TileConfig *c
     return tiles;
 }
 
-static void declare_epilogue(Codegen *gen, const CudaGemm *gemm, const Node *node) {
+static void declare_epilogue(Codegen *gen, const Node *node) {
     int width = node->op == &op_projection && ATTRS(node, ProjectionAttrs)->gates ? 4 : 8;
     while (!codegen_multiple_of(gen, value_extent(node->outputs[0], -1), width))
         width /= 2;
     stage_constant(gen, "WIDTH", width);
-    stage_constant(gen, "STORES_PAIRS",
-                   width == 8 && gemm->type != FR_F32 && value_type(node->outputs[0]) == gemm->type);
+    stage_constant(gen, "STORES_HALVES", width == 8 && type_is_half(value_type(node->outputs[0])));
+    stage_constant(gen, "STORES_BF16", value_type(node->outputs[0]) == FR_BF16);
     stage_epilogue(gen, node, width);
+    stage_epilogue_by_axis(gen, node, width);
     stage_projection_gate(gen, node);
 }
 
+static void add_strips(Codegen *gen, const CudaGemm *gemm, const TileConfig *config) {
+    Arithmetic arithmetic = gemm->arithmetic;
+    stage_wgmma(gen, "multiply_strip", arithmetic, config->columns, arithmetic.exact ? WGMMA_REGISTERS : WGMMA_SHARED);
+    if (arithmetic.exact) {
+        stage_constant(gen, "PANELS", gemm_panels(config));
+        stage_wgmma(gen, "multiply_panel", arithmetic, config->columns / gemm_panels(config), WGMMA_REGISTERS);
+    } else {
+        stage_constant(gen, "BLOCK_STEPS", gemm_block_steps(gemm));
+    }
+    stage_source(gen, arithmetic.exact ? cuda_gemm_strips_tf32x3_cu : cuda_gemm_strips_cu);
+}
+
 /* Gives the number of groups. */
-static Dim add_wgmma_source(Codegen *gen, fr_type type, const TileConfig *config, const Resources *resources,
+static Dim add_wgmma_source(Codegen *gen, const CudaGemm *gemm, const TileConfig *config, const Resources *resources,
                             Dim tiles) {
     stage_constant(gen, "CONSUMERS", (int64_t)config->row_parts * config->teams);
     stage_constant(gen, "TEAMS", config->teams);
@@ -105,7 +118,8 @@ static Dim add_wgmma_source(Codegen *gen, fr_type type, const TileConfig *config
     stage_constant(gen, "RESIDENT", config->resident);
     stage_constant(gen, "CONSUMER_REGISTERS", resources->consumer_registers);
     stage_constant(gen, "PRODUCER_REGISTERS", resources->producer_registers);
-    stage_wgmma(gen, "multiply_strip", type, config->columns, WGMMA_SHARED);
+    stage_source(gen, cuda_gemm_ring_cu);
+    add_strips(gen, gemm, config);
     stage_source(gen, cuda_gemm_wgmma_cu);
     if (config->split > 1)
         return dim_mul(tiles, DIM(config->split));
@@ -141,7 +155,7 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     ProjectionOperands operands =
         projects ? write_projection_operands(gen, node, gemm, choice->weights) : write_operands(gen, choice);
 
-    Resources resources = gemm_resources(config);
+    Resources resources = gemm_resources(gemm, config);
     stage_operand(gen, "A", &operands.a); /* first, where launch_product looks for it */
     stage_operand(gen, "B", &operands.b);
     if (operands.row_factors.type)
@@ -150,12 +164,12 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     stage_constant(gen, "SPARE_REGISTERS", resources.spare_registers);
     declare_image(gen, gemm);
     Dim tiles = declare_tiles(gen, gemm, config, size_class_typical(number));
-    declare_epilogue(gen, gemm, node);
-    stage_warp_functions(gen, gemm->type, config->engine);
+    declare_epilogue(gen, node);
+    stage_warp_functions(gen, gemm->arithmetic, config->engine);
     stage_source(gen, cuda_gemm_cu);
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     Dim groups =
-        is_wgmma ? add_wgmma_source(gen, gemm->type, config, &resources, tiles) : add_mma_source(gen, config, tiles);
+        is_wgmma ? add_wgmma_source(gen, gemm, config, &resources, tiles) : add_mma_source(gen, config, tiles);
     codegen_name(gen, config->name);
     stage_end_native(
         gen, &(NativeStage){{groups, DIM(1), DIM(1)}, resources.threads, resources.shared_bytes, launch_product});

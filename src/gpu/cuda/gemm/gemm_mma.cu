@@ -3,12 +3,13 @@
  * A group computes one tile. Its warps form SPLIT layers of ROW_WARPS by COLUMN_WARPS, and each layer takes its share
  * of every block's four steps, which keeps a small tile's multiprocessor busy.
  *
- * Follows: gemm.cu
+ * Follows: gemm.cu, tf32x3.cu
  * Parameters:
  *   A, A_STRIDE               the first operand, and from one of its matrices or images to the next
  *   CHANNELS, IN_*, STRIDE_*  its depth for one tap; for X, Y and Z, the image's extent and stride
  *   ROW_WARPS, COLUMN_WARPS   as above */
 
+#define STAGE_BYTES (ROW_BYTES + COLUMN_BYTES)
 #define WARPS (THREADS / 32)
 #define STRIPS (TILE_ROWS / ROW_WARPS / 16) /* of one warp */
 #define WARP_BANDS (BANDS / COLUMN_WARPS)
@@ -65,9 +66,11 @@ struct Role {
     int layer, strip, band; /* the warp's first */
 };
 
-#if ELEMENT_BYTES == 4 && !ROUNDS_TO_TF32
-/* True float32 has no tensor cores. Each thread works out the sums that they would have given it. */
-FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u32 stage) {
+typedef sum_t Sums[STRIPS][WARP_BANDS * 16];
+
+#if ELEMENT_BYTES == 4 && !ROUNDS_TO_TF32 && !TF32X3
+/* Without the tensor cores. Each thread works out the sums that they would have given it. */
+FUNCTION void multiply_block(Sums &sums, Sums &, Role role, u32 stage) {
     int lane = threadIdx.x % 32;
     const u8 *data = (const u8 *)__cvta_shared_to_generic(stage);
     const u8 *rows = data + (role.strip * 16 + lane / 4) * 128;
@@ -87,7 +90,7 @@ FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u3
     }
 }
 #else
-FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u32 stage) {
+FUNCTION void multiply_block(Sums &sums, Sums &corrections, Role role, u32 stage) {
     int lane = threadIdx.x % 32;
     u32 rows = stage + (role.strip * 16 + lane % 16) * 128;
     u32 columns = stage + ROW_BYTES + (role.band * 32 + lane / 16 * 8 + lane % 8) * 128;
@@ -104,8 +107,8 @@ FUNCTION void multiply_block(f32 (&sums)[STRIPS][WARP_BANDS * 16], Role role, u3
             u32 b[4];
             load_matrices(b, columns + c * 16 * 128 + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
             UNROLL for (int s = 0; s < STRIPS; s++) {
-                multiply_add(&sums[s][c * 8], a[s], b[0], b[1]);
-                multiply_add(&sums[s][c * 8 + 4], a[s], b[2], b[3]);
+                EACH(h, 2)
+                multiply_add_fully(&sums[s][c * 8 + h * 4], &corrections[s][c * 8 + h * 4], a[s], b[2 * h], b[2 * h + 1]);
             }
         }
     }
@@ -126,7 +129,7 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
         return ((role.strip + i / 2 % STRIPS) * BANDS + role.band + i / (2 * STRIPS)) * 2 + i % 2;
     };
     auto locate = [&](int i) { return piece_place(corner, SPLIT > 1 ? i * WARPS + warp : own_piece(i)); };
-    Finisher<(SPLIT > 1 ? CEIL_DIV(PIECES, WARPS) : OWN), SPARE_REGISTERS> finisher;
+    Finisher<(SPLIT > 1 ? CEIL_DIV(PIECES, WARPS) : OWN), (SPLIT > 1 ? 1 : 2 * STRIPS), SPARE_REGISTERS> finisher;
 
     if (!B_IS_CONSTANT)
         WAIT_FOR_INPUTS();
@@ -143,7 +146,7 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
     for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * 128; at < upcoming.bytes; at += gridDim.x * THREADS * 128)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(upcoming.weights + at));
 
-    f32 sums[STRIPS][WARP_BANDS * 16] = {};
+    Sums sums = {}, corrections = {};
     int reading = 0, writing = STAGES - 1;
 #pragma unroll 1
     for (int block = 0; block < BLOCKS; block++) {
@@ -154,12 +157,14 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
             copy_rows(env, rows, corner, block + STAGES - 1, stages + writing * STAGE_BYTES);
         }
         commit_copies();
-        multiply_block(sums, role, stages + reading * STAGE_BYTES);
+        multiply_block(sums, corrections, role, stages + reading * STAGE_BYTES);
         writing = reading;
         reading = reading + 1 == STAGES ? 0 : reading + 1;
     }
+    EACH(s, STRIPS)
+    apply_corrections(sums[s], corrections[s]);
 
-    auto take = [&](int i, f32(&piece)[8]) {
+    auto take = [&](int i, sum_t(&piece)[8]) {
         take_piece(piece, &sums[i / 2 % STRIPS][i / (2 * STRIPS) * 16], i % 2);
         return true;
     };
@@ -168,14 +173,16 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
 #else
     __syncthreads();
     UNROLL for (int i = 0; i < OWN; i++) {
-        f32 piece[8];
+        sum_t piece[8];
         take(i, piece);
         u8 *to = shared_memory + partial_offset(own_piece(i), role.layer);
-        *(float4 *)to = {piece[0], piece[1], piece[2], piece[3]};
-        *(float4 *)(to + 512) = {piece[4], piece[5], piece[6], piece[7]};
+        EACH(h, 2) {
+            const sum_t *four = piece + 4 * h;
+            *(u32x4 *)(to + h * 512) = {sum_bits(four[0]), sum_bits(four[1]), sum_bits(four[2]), sum_bits(four[3])};
+        }
     }
     __syncthreads();
-    finisher.end(env, locate, [&](int i, f32(&piece)[8]) {
+    finisher.end(env, locate, [&](int i, sum_t(&piece)[8]) {
         bool exists = i * WARPS + warp < PIECES;
         if (exists)
             add_partials(piece, shared_memory, i * WARPS + warp);

@@ -9,7 +9,7 @@ static void finish_packing(Codegen *gen, const CudaGemm *gemm, const Operand *fr
                            const char *source, Dim chunks) {
     stage_operand(gen, "FROM", from);
     stage_operand(gen, "TO", to);
-    stage_warp_functions(gen, gemm->type, gemm->exact ? ENGINE_FMA : ENGINE_MMA);
+    stage_warp_functions(gen, gemm->arithmetic, ENGINE_FMA);
     stage_source(gen, source);
     stage_end(gen, dim_ceil_div(chunks, DIM(THREADS)), THREADS);
 }
@@ -77,7 +77,7 @@ static void write_folded_image(Codegen *gen, const CudaGemm *gemm, const Operand
 Operand write_fed_rows(Codegen *gen, const CudaGemm *gemm) {
     if (gemm->feed == FEED_DIRECT)
         return gemm->a;
-    Operand staged = codegen_scratch(gen, gemm->type, &gemm->staged);
+    Operand staged = codegen_scratch(gen, gemm->arithmetic.a, &gemm->staged);
     (gemm->feed == FEED_PADDED ? write_padded_rows : write_folded_image)(gen, gemm, &staged);
     return staged;
 }

@@ -4,7 +4,10 @@
 
 #include <math.h>
 
-enum { BARRIER_BYTES = 256, MOST_STAGES = 12, PIECE_BYTES = 1024 };
+enum { BARRIER_BYTES = 320, MOST_STAGES = 12, PIECE_BYTES = 1024, SPLIT_ROW_REGISTERS = 32 };
+
+/* The shorter a sum, the less plain float32 loses in it, while 3xTF32 loses the same. */
+enum { SHALLOWEST_TF32X3 = 64 };
 
 #define WGMMA(rows_, columns_, parts, teams_, resident_)                                                               \
     { ENGINE_WGMMA, rows_, columns_, parts, 1, teams_, .pair = 1, .split = 1, .resident = (resident_) }
@@ -25,6 +28,10 @@ static const TileConfig large_wgmma_tiles[] = {
     WGMMA(192, 192, 3, 1, 1), WGMMA(192, 128, 3, 1, 1), WGMMA(128, 64, 1, 2, 1),  WGMMA(256, 64, 1, 2, 1),
     WGMMA(128, 128, 1, 2, 1), WGMMA(128, 192, 1, 2, 1), WGMMA(64, 256, 1, 2, 1)};
 
+/* float32 keeps three sets of sums, and one strip for each consumer. */
+static const TileConfig tf32x3_tiles[] = {WGMMA(64, 32, 1, 1, 2),  WGMMA(64, 64, 1, 1, 2),  WGMMA(128, 32, 2, 1, 1),
+                                          WGMMA(128, 64, 2, 1, 1), WGMMA(128, 96, 2, 1, 1), WGMMA(128, 128, 2, 1, 1)};
+
 #define MMA(rows_, columns_, row_warps, column_warps, split_, resident_)                                               \
     { ENGINE_MMA, rows_, columns_, row_warps, column_warps, 1, .pair = 1, .split = (split_), .resident = (resident_) }
 
@@ -34,8 +41,13 @@ static const TileConfig mma_tiles[] = {MMA(16, 32, 1, 1, 4, 3),   MMA(32, 32, 1,
                                        MMA(128, 64, 2, 2, 1, 2),  MMA(64, 128, 1, 4, 1, 2), MMA(128, 128, 2, 2, 1, 2),
                                        MMA(128, 128, 2, 4, 1, 1), MMA(256, 128, 4, 2, 1, 1)};
 
-static int stage_bytes(const TileConfig *config) {
-    return (config->rows + config->columns) * BLOCK_BYTES;
+static bool splits_operands(const CudaGemm *gemm, const TileConfig *config) {
+    return gemm->arithmetic.exact && config->engine != ENGINE_FMA;
+}
+
+static int stage_bytes(const CudaGemm *gemm, const TileConfig *config) {
+    bool has_remainders = config->engine == ENGINE_WGMMA && splits_operands(gemm, config);
+    return (config->rows + (1 + has_remainders) * config->columns) * BLOCK_BYTES;
 }
 
 static int sums_per_thread(const TileConfig *config) {
@@ -51,29 +63,33 @@ static int partial_bytes(const TileConfig *config) {
            PIECE_BYTES;
 }
 
-static Resources wgmma_resources(const TileConfig *config) {
+static Resources wgmma_resources(const CudaGemm *gemm, const TileConfig *config) {
     int consumers = config->row_parts * config->teams, sums = sums_per_thread(config);
+    bool splits = splits_operands(gemm, config);
+    if (splits)
+        sums += sums + sums / gemm_panels(config) + SPLIT_ROW_REGISTERS;
     Resources resources = {.threads = consumers * 128 + 32,
                            .shared_bytes =
-                               config->stages * stage_bytes(config) + partial_bytes(config) + BARRIER_BYTES};
+                               config->stages * stage_bytes(gemm, config) + partial_bytes(config) + BARRIER_BYTES};
     /* Each quarter of a multiprocessor has 512 registers a lane for its warps. */
     int registers = (int)min_i64(512 / ceil_div(resources.threads / 32 * config->resident, 4), 255);
-    if (config->resident == 1 && consumers > 1 && sums + 72 > registers) {
+    if (splits || (config->resident == 1 && consumers > 1 && sums + 72 > registers)) {
+        static const int shares[] = {[1] = 216, [2] = 232, [3] = 160};
         resources.threads = (consumers + 1) * 128;
-        resources.producer_registers = consumers == 2 ? 40 : 32;
-        registers = resources.consumer_registers = consumers == 2 ? 232 : 160;
+        resources.producer_registers = consumers < 3 ? 40 : 32;
+        registers = resources.consumer_registers = shares[consumers];
     }
     resources.spare_registers = (int)clamp_i64(registers - sums - 40, 0, 64);
     return resources;
 }
 
-Resources gemm_resources(const TileConfig *config) {
+Resources gemm_resources(const CudaGemm *gemm, const TileConfig *config) {
     if (config->engine == ENGINE_WGMMA)
-        return wgmma_resources(config);
+        return wgmma_resources(gemm, config);
     return (Resources){.threads = config->row_parts * config->column_parts * config->split * 32,
                        .shared_bytes =
-                           (int)max_i64((int64_t)config->stages * stage_bytes(config), partial_bytes(config)),
-                       .spare_registers = sums_per_thread(config) > 64 ? 0 : 32};
+                           (int)max_i64((int64_t)config->stages * stage_bytes(gemm, config), partial_bytes(config)),
+                       .spare_registers = sums_per_thread(config) << splits_operands(gemm, config) > 64 ? 0 : 32};
 }
 
 typedef struct Problem {
@@ -94,21 +110,27 @@ static bool choose_stages(const Problem *problem, TileConfig *config) {
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     int extra = is_wgmma ? partial_bytes(config) + BARRIER_BYTES : 0;
     int share = chip_shared_bytes(chip, config->resident);
-    int64_t fitting = max_i64((share - extra) / stage_bytes(config), 2), useful = problem->blocks + 1;
+    int64_t fitting = max_i64((share - extra) / stage_bytes(problem->gemm, config), 2), useful = problem->blocks + 1;
     if (is_wgmma)
         useful = config->split > 1 || group_count(problem, config) <= chip->units * config->resident
                      ? ceil_div(problem->blocks, config->split)
                      : 4 * problem->blocks;
     config->stages = (int)clamp_i64(useful, 2, min_i64(fitting, MOST_STAGES));
-    return gemm_resources(config).shared_bytes <= (is_wgmma ? share : chip->shared_bytes);
+    return gemm_resources(problem->gemm, config).shared_bytes <= (is_wgmma ? share : chip->shared_bytes);
 }
 
 /* Cycles that the multipliers need for one block of a tile. */
-static double multiply_cycles(const TileConfig *config) {
+static double multiply_cycles(const Problem *problem, const TileConfig *config) {
     double area = (double)config->rows * config->columns;
+    bool splits = splits_operands(problem->gemm, config);
+    if (config->engine == ENGINE_WGMMA && splits)
+        return fmax(area * 3 / 32, area * 3 / 64 + 2 * config->rows + 3 * config->columns) + 150;
     if (config->engine == ENGINE_WGMMA)
-        return config->rows / 16.0 * fmax(config->columns / 2.0, 16 + config->columns / 4.0);
+        return config->rows / 64.0 * gemm_block_steps(problem->gemm) *
+               fmax(config->columns / 2.0, 16 + config->columns / 4.0);
     double loads = config->rows * config->column_parts + config->columns * config->row_parts;
+    if (splits)
+        return 250 + area / (chip_has_fast_tf32(problem->chip) ? 6 : 1.5) + loads;
     return config->engine == ENGINE_FMA ? area / 3.5 + 2 * loads : 250 + area / 22 + loads / 2;
 }
 
@@ -122,7 +144,7 @@ static double guess_cycles(const Problem *problem, const TileConfig *config) {
     double groups = group_count(problem, config) / config->split * split, turns = ceil(groups / units);
     double bytes_per_cycle = fmin(63, 51 * units / fmin(groups, units));
     double copying = (config->rows + (double)config->columns / config->pair) * BLOCK_BYTES / bytes_per_cycle;
-    double body = (double)ceil_div(problem->blocks, split) * fmax(multiply_cycles(config), copying);
+    double body = (double)ceil_div(problem->blocks, split) * fmax(multiply_cycles(problem, config), copying);
     double ending = area * problem->epilogue / split + (split > 1 ? 540 + area / 3.4 : 0);
     double start = (config->pair > 1 ? 1150 : 0) + (config->resident == 1 ? 260 : 0) + (is_wgmma ? 0 : 30 * turns);
     if (config->teams > 1 || config->resident > 1)
@@ -157,13 +179,27 @@ static void list_wgmma(const Problem *problem, TileConfigs *configs) {
             consider(problem, config, configs);
 }
 
-static void list_mma(const Problem *problem, TileConfigs *configs) {
+static void list_tf32x3(const Problem *problem, TileConfigs *configs) {
+    for (int i = 0; i < COUNT_OF(tf32x3_tiles); i++) {
+        TileConfig paired = tf32x3_tiles[i];
+        paired.pair = 2;
+        consider_splits(problem, tf32x3_tiles[i], 0, configs);
+        consider(problem, paired, configs);
+    }
+}
+
+static void list_mma(const Problem *problem, Engine engine, TileConfigs *configs) {
     for (int i = 0; i < COUNT_OF(mma_tiles); i++) {
         TileConfig config = mma_tiles[i];
-        config.engine = problem->gemm->exact ? ENGINE_FMA : ENGINE_MMA;
-        if (config.engine == ENGINE_MMA || sums_per_thread(&config) <= 64)
+        config.engine = engine;
+        if (!problem->gemm->arithmetic.exact || sums_per_thread(&config) <= 64)
             consider(problem, config, configs);
     }
+}
+
+static bool is_deep(const CudaGemm *gemm) {
+    Dim depth = shape_product(&gemm->b.shape, gemm->batch_axes + 1, gemm->b.shape.rank);
+    return dim_highest(depth) >= SHALLOWEST_TF32X3;
 }
 
 static double epilogue_cycles(const Node *node) {
@@ -179,7 +215,12 @@ void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node,
                        .columns = likely_size(gemm->columns, hints),
                        .blocks = likely_size(gemm->blocks, hints),
                        .epilogue = epilogue_cycles(node)};
-    if (chip->has_wgmma && !gemm->exact && gemm_suits_tma(gemm))
-        list_wgmma(&problem, configs);
-    list_mma(&problem, configs);
+    bool exact = gemm->arithmetic.exact;
+    if (exact)
+        list_mma(&problem, ENGINE_FMA, configs);
+    if (exact && !(chip_multiplies(chip, FR_F32) && is_deep(gemm)))
+        return;
+    if (chip->has_wgmma && gemm_suits_tma(gemm))
+        (exact ? list_tf32x3 : list_wgmma)(&problem, configs);
+    list_mma(&problem, ENGINE_MMA, configs);
 }

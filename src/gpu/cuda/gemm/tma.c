@@ -37,7 +37,7 @@ typedef struct Layers {
 
 static void add_layer(Layers *layers, const CudaGemm *gemm, int64_t extent, int64_t stride, int64_t step) {
     layers->extents[layers->rank] = (cuuint64_t)extent;
-    layers->strides[layers->rank - 1] = extent == 1 ? 16 : (cuuint64_t)stride * type_size(gemm->type);
+    layers->strides[layers->rank - 1] = extent == 1 ? 16 : (cuuint64_t)stride * type_size(gemm->arithmetic.a);
     layers->steps[layers->rank++] = (cuuint32_t)step;
 }
 
@@ -53,11 +53,17 @@ static Layers find_layers(const CudaGemm *gemm, const int64_t *symbols) {
     return layers;
 }
 
+/* As tf32, the engine rounds what it copies. */
+static CUtensorMapDataType copied_type(Arithmetic arithmetic) {
+    if (arithmetic.a == FR_F32)
+        return arithmetic.exact ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    return type_size(arithmetic.a) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+}
+
 fr_status gemm_tensor_map(const CudaApi *api, const CudaGemm *gemm, const int64_t *symbols, void *address,
                           int tile_rows, CUtensorMap *map, fr_error *error) {
     Layers layers = find_layers(gemm, symbols);
-    /* As tf32, the engine rounds what it copies. */
-    CUtensorMapDataType type = gemm->type == FR_F32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    CUtensorMapDataType type = copied_type(gemm->arithmetic);
     cuuint32_t box[] = {(cuuint32_t)(8 * gemm_chunk(gemm)), (cuuint32_t)tile_rows, 1};
     if (!gemm->spatial)
         return CUDA(api, cuTensorMapEncodeTiled, map, type, layers.rank, address, layers.extents, layers.strides, box,

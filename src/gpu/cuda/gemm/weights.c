@@ -33,9 +33,11 @@ static Digest packing_key(WeightStore *store, const Node *node, const CudaGemm *
     Shape shape = gemm_packed_shape(gemm);
     bool has_blocks = projection_has_blocks(node);
     int64_t layout[] = {(intptr_t)node->op,
-                        gemm->type,
+                        gemm->arithmetic.a,
+                        gemm->arithmetic.exact,
                         shape_count(&shape).value,
                         gemm->fold,
+                        gemm->pixel,
                         gemm->groups,
                         gemm->merged_groups,
                         gemm->batch_axes,

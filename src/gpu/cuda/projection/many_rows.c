@@ -104,7 +104,7 @@ void write_many_rows(Codegen *gen, const Projection *p) {
     stage_constant(gen, "USES_WGMMA", uses_wgmma);
     stage_projection_weights(gen, p, uses_wgmma ? ENGINE_WGMMA : ENGINE_MMA);
     if (uses_wgmma)
-        stage_wgmma(gen, "multiply_rows", p->gemm->type, t.rows, WGMMA_REGISTERS);
+        stage_wgmma(gen, "multiply_rows", p->gemm->arithmetic, t.rows, WGMMA_REGISTERS);
     stage_source(gen, cuda_many_rows_cu);
     codegen_name(gen, "many rows");
     Dim tiles = routes.order.type ? routes.tiles.shape.at[0] : dim_ceil_div(p->rows, DIM(t.rows));

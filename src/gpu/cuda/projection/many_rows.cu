@@ -149,7 +149,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void ferrule_kernel(PARAMETE
     NO_UNROLL for (int step = 0, stage = 0; step < count; step++, stage = stage + 1 < STAGES ? stage + 1 : 0) {
         await_copies<AHEAD - 1>();
 #if USES_WGMMA
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        publish_stores();
 #endif
         __syncthreads();
         if (step + AHEAD < count) {

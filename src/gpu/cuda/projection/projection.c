@@ -101,8 +101,8 @@ void projection_describe(const Node *node, CudaGemm *gemm) {
     Shape rows = x.shape, matrix = {2, {gemm->columns, operand_extent(&x, -1)}};
     rows.at[rows.rank - 1] = DIM(p.padded_depth);
     matrix.at[1] = projection_has_steps(node) ? DIM(p.padded_depth) : matrix.at[1];
-    gemm->a = has_prologue_stage(node) ? operand_dense(gemm->type, &rows, HOME_SCRATCH) : x;
-    gemm->b = projection_has_blocks(node) ? operand_dense(gemm->type, &matrix, HOME_SCRATCH)
+    gemm->a = has_prologue_stage(node) ? operand_dense(gemm->arithmetic.a, &rows, HOME_SCRATCH) : x;
+    gemm->b = projection_has_blocks(node) ? operand_dense(gemm->arithmetic.a, &matrix, HOME_SCRATCH)
                                           : operand_move_axis(&weights, 1, 0);
 }
 
@@ -127,7 +127,7 @@ void stage_projection_weights(Codegen *gen, const Projection *p, Engine engine) 
     stage_constant(gen, "STRIPS", p->strips);
     stage_constant(gen, "STEP_BYTES", p->step_bytes);
     stage_constant(gen, "HAS_STEPS", has_steps);
-    stage_warp_functions(gen, p->gemm->type, engine);
+    stage_warp_functions(gen, p->gemm->arithmetic, engine);
     if (has_steps)
         stage_steps_layout(gen, &p->packed);
 }
@@ -156,7 +156,7 @@ void stage_prologue(Codegen *gen, const Projection *p, int group_rows, DepthOrde
     stage_constant(gen, "DEPTH_ORDER", order);
     STAGE_ENUM(gen, ORDER_NATURAL);
     STAGE_ENUM(gen, ORDER_LANES);
-    stage_constant(gen, "MAY_OVERFLOW", p->gemm->type == FR_F16 && value_type(x) != FR_F16);
+    stage_constant(gen, "MAY_OVERFLOW", p->gemm->arithmetic.a == FR_F16 && value_type(x) != FR_F16);
     stage_constant(gen, "NORMALISES", attrs->prologue == PROLOGUE_RMS_NORM || attrs->prologue == PROLOGUE_LAYER_NORM);
     stage_constant(gen, "CENTRES", attrs->prologue == PROLOGUE_LAYER_NORM);
     stage_real(gen, "EPSILON", attrs->epsilon);
@@ -170,7 +170,7 @@ static void stage_gain(Codegen *gen, const Projection *p) {
 }
 
 Operand write_prologue_rows(Codegen *gen, const Projection *p, DepthOrder order, Operand *row_factors) {
-    Operand to = codegen_scratch(gen, p->gemm->type, &p->gemm->a.shape);
+    Operand to = codegen_scratch(gen, p->gemm->arithmetic.a, &p->gemm->a.shape);
     *row_factors = codegen_scratch(gen, FR_F32, &(Shape){1, {p->gemm->rows}});
     stage_operand(gen, "TO", &to);
     stage_operand(gen, "ROW_FACTORS", row_factors);
@@ -178,7 +178,7 @@ Operand write_prologue_rows(Codegen *gen, const Projection *p, DepthOrder order,
         stage_gain(gen, p);
         stage_projection_weights(gen, p, ENGINE_MMA);
     } else {
-        stage_warp_functions(gen, p->gemm->type, ENGINE_MMA);
+        stage_warp_functions(gen, p->gemm->arithmetic, ENGINE_MMA);
     }
     stage_prologue(gen, p, 1, order);
     stage_source(gen, cuda_prologue_rows_cu);

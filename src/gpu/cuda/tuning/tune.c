@@ -9,6 +9,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <stdlib.h> // XTEMP
 
 /* Compiling is what takes the time, so the candidates are as many as the processors can compile in some seconds. */
 enum { COMPILES_PER_PROCESSOR = 16, MOST_CANDIDATES = 12, TIMING_MS = 4000 };
@@ -17,7 +18,7 @@ enum { COMPILES_PER_PROCESSOR = 16, MOST_CANDIDATES = 12, TIMING_MS = 4000 };
 enum { SHORTEST_FOREIGN_CYCLES = 12000, FOREIGN_HANDICAP_US = 2 };
 
 /* Raise it when kernels change enough to make the old picks poor. */
-#define TUNING_VERSION 2
+#define TUNING_VERSION 3
 
 typedef struct Layer {
     Text key;
@@ -116,7 +117,6 @@ static fr_status find_layer(Tuner *tuner, const Job *job, Layer **found, fr_erro
 }
 
 static int candidates_per_layer(const Tuner *tuner) {
-
     int open = 0, threads = tuner->device->gpu.base.options.threads;
     for (int i = 0; i < tuner->layers.count; i++)
         open += !tuner->layers.at[i]->is_settled;
@@ -124,12 +124,20 @@ static int candidates_per_layer(const Tuner *tuner) {
     return (int)clamp_i64(processors * COMPILES_PER_PROCESSOR / max_i64(open, 1), 2, MOST_CANDIDATES);
 }
 
+/* The guesses are an H100's. On another card, plain float32 arithmetic may beat the tensor cores. */
+static bool is_best_by_fma(const TileConfigs *configs, int index) {
+    int first = 0;
+    while (first < configs->count && configs->at[first].engine != ENGINE_FMA)
+        first++;
+    return first == index;
+}
+
 static fr_status make_candidates(Tuner *tuner, Layer *layer, int most, fr_error *error) {
     Job job = layer->job;
     bool is_long = layer->configs.at[0].cost >= SHORTEST_FOREIGN_CYCLES;
     for (int i = 0; i < layer->configs.count; i++) {
         job.config = layer->configs.at[i];
-        if (config_is_vendor(&job.config) ? is_long && config_is_available(tuner->device, &job.config) : i < most)
+        if (config_is_vendor(&job.config) ? is_long && config_is_available(tuner->device, &job.config) : i < most || (getenv("XALL") && job.config.engine == ENGINE_WGMMA && (job.config.split == 1 || *getenv("XALL") == 50)) || is_best_by_fma(&layer->configs, i))
             TRY(job.op->make(tuner->device, &job, tuner->hints, false, &layer->candidates[i], error));
     }
     return FR_OK;
@@ -148,7 +156,7 @@ static fr_status time_layer(Tuner *tuner, Layer *layer, fr_error *error) {
         status = time_kernel(tuner->stream, layer->candidates[i], layer->job.node, tuner->hints, &tuner->memory, &time,
                              error);
         if (status == FR_OK)
-            text_printf(&times, "%lld ns %s\n", llround(time * 1000), config->name);
+            text_printf(&times, "%lld ns %s (guessed %.0f cycles)\n", llround(time * 1000), config->name, config->cost);
         else
             text_printf(&times, "failed %s: %s\n", config->name, error->message);
         time += config_is_vendor(config) ? FOREIGN_HANDICAP_US : 0;
@@ -180,7 +188,7 @@ static fr_status settle_layers(Tuner *tuner, fr_error *error) {
         if (!tuner->layers.at[i]->is_settled)
             TRY(make_candidates(tuner, tuner->layers.at[i], most, error));
     gpu_build_queued(&tuner->device->gpu);
-    double deadline = clock_ms() + TIMING_MS;
+    double deadline = clock_ms() + TIMING_MS * (getenv("XALL") ? 3 : 1);
     for (int i = 0; i < tuner->layers.count; i++) {
         Layer *layer = tuner->layers.at[i];
         if (!layer->is_settled && clock_ms() < deadline)

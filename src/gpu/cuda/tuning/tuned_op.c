@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-extern const char cuda_warp_cu[], cuda_hopper_cu[];
+extern const char cuda_warp_cu[], cuda_hopper_cu[], cuda_tf32x3_cu[];
 
 static void name_config(TileConfig *config) {
     static const char *const engines[] = {[ENGINE_WGMMA] = "wgmma",
@@ -88,33 +88,52 @@ int64_t likely_size(Dim dim, const int64_t *hints) {
 }
 
 static const char *ptx_type(fr_type type) {
-    return type == FR_F32 ? "tf32" : type_name(type);
+    return type == FR_F32 ? "tf32" : type == FR_I8 ? "s8" : type == FR_F8E4M3FN ? "e4m3" : type_name(type);
 }
 
-void stage_warp_functions(Codegen *gen, fr_type type, Engine engine) {
-    stage_constant(gen, "ELEMENT_BYTES", (int64_t)type_size(type));
-    stage_constant(gen, "ROUNDS_TO_TF32", type == FR_F32 && engine != ENGINE_FMA);
-    stage_printf(gen, "#define PTX_TYPE \"%s\"\n", ptx_type(type));
+static Label ptx_types(Arithmetic arithmetic) {
+    return label_printf("%s.%s.%s", type_is_integer(arithmetic.a) ? "s32" : "f32", ptx_type(arithmetic.a),
+                        ptx_type(arithmetic.b));
+}
+
+void stage_warp_functions(Codegen *gen, Arithmetic arithmetic, Engine engine) {
+    int size = (int)type_size(arithmetic.a);
+    bool splits = arithmetic.exact && engine != ENGINE_FMA;
+    stage_constant(gen, "ELEMENT_BYTES", size);
+    stage_constant(gen, "IS_BF16", arithmetic.a == FR_BF16);
+    stage_constant(gen, "SUMS_INTEGERS", type_is_integer(arithmetic.a));
+    stage_constant(gen, "ROUNDS_TO_TF32", arithmetic.a == FR_F32 && !arithmetic.exact);
+    stage_constant(gen, "TF32X3", splits);
+    stage_printf(gen, "#define PTX_TYPES \"%s%s\"\n#define MMA_SHAPE \"m16n8k%d\"\n", ptx_types(arithmetic).chars,
+                 type_is_integer(arithmetic.a) ? ".s32" : ".f32", 32 / size);
     stage_source(gen, cuda_warp_cu);
     if (engine == ENGINE_WGMMA)
         stage_source(gen, cuda_hopper_cu);
+    if (splits)
+        stage_source(gen, cuda_tf32x3_cu);
+}
+
+/* Floats have a sign for each operand, and halves a layout too. */
+static const char *wgmma_settings(fr_type type, WgmmaForm form) {
+    static const char *const of_halves[] = {
+        [WGMMA_SHARED] = ", 1, 1, 0, 0", [WGMMA_REGISTERS] = ", 1, 1, 0", [WGMMA_TRANSPOSED] = ", 1, 1, 1"};
+    return type_is_integer(type) ? "" : type_size(type) == 2 ? of_halves[form] : ", 1, 1";
 }
 
 /* Written out here because an asm statement cannot take an array. */
-void stage_wgmma(Codegen *gen, const char *name, fr_type type, int columns, WgmmaForm form) {
+void stage_wgmma(Codegen *gen, const char *name, Arithmetic arithmetic, int columns, WgmmaForm form) {
     bool is_shared = form == WGMMA_SHARED;
     int sums = columns / 2, b = sums + (is_shared ? 1 : 4);
-    const char *transposes = type == FR_F32 ? "" : is_shared ? ", 0, 0" : form == WGMMA_TRANSPOSED ? ", 1" : ", 0";
-    stage_printf(gen, "FUNCTION void %s(f32 (&d)[%d], %s, u64 b, int accumulates) {\n", name, sums,
+    stage_printf(gen, "FUNCTION void %s(sum_t (&d)[%d], %s, u64 b, int accumulates) {\n", name, sums,
                  is_shared ? "u64 a" : "const u32 (&a)[4]");
     stage_printf(gen, "    asm volatile(\"{\\n.reg .pred p;\\nsetp.ne.b32 p, %%%d, 0;\\n", b + 1);
-    stage_printf(gen, "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", columns, 32 / (int)type_size(type),
-                 ptx_type(type), ptx_type(type));
+    stage_printf(gen, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s {", columns, 32 / (int)type_size(arithmetic.a),
+                 ptx_types(arithmetic).chars);
     for (int i = 0; i < b; i++)
         stage_printf(gen, "%s%%%d", i == 0 ? "" : i != sums ? ", " : is_shared ? "}, " : "}, {", i);
-    stage_printf(gen, "%s, %%%d, p, 1, 1%s;\\n}\" : ", is_shared ? "" : "}", b, transposes);
+    stage_printf(gen, "%s, %%%d, p%s;\\n}\" : ", is_shared ? "" : "}", b, wgmma_settings(arithmetic.a, form));
     for (int i = 0; i < sums; i++)
-        stage_printf(gen, "%s\"+f\"(d[%d])", i ? ", " : "", i);
+        stage_printf(gen, "%s\"+%c\"(d[%d])", i ? ", " : "", type_is_integer(arithmetic.a) ? 'r' : 'f', i);
     stage_printf(gen, " : %s, \"l\"(b), \"r\"(accumulates));\n}\n",
                  is_shared ? "\"l\"(a)" : "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])");
 }

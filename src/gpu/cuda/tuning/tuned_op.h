@@ -75,8 +75,18 @@ struct TunedOp {
 
 extern const TunedOp tuned_gemm, tuned_attention;
 
-/* Adds warp.cu with what it needs, and for ENGINE_WGMMA hopper.cu. */
-void stage_warp_functions(Codegen *gen, fr_type type, Engine engine);
+/* What a kernel multiplies. Integer bytes are summed in i32, and all else in f32. */
+typedef struct Arithmetic {
+    fr_type a, b; /* which differ in a byte's sign at most */
+    bool exact;   /* float32 that may not be rounded to tf32: on the tensor cores, it takes tf32x3.cu */
+} Arithmetic;
+
+static inline Arithmetic arithmetic_in(fr_type type) {
+    return (Arithmetic){type, type, type == FR_F32};
+}
+
+/* Adds warp.cu, and whichever of hopper.cu and tf32x3.cu the engine needs. */
+void stage_warp_functions(Codegen *gen, Arithmetic arithmetic, Engine engine);
 
 typedef enum WgmmaForm {
     WGMMA_SHARED,    /* both operands are in shared memory */
@@ -85,7 +95,7 @@ typedef enum WgmmaForm {
 } WgmmaForm;
 
 /* Hopper's warp-group product of 64 rows, 32 bytes deep: NAME(sums, a, b, accumulates). */
-void stage_wgmma(Codegen *gen, const char *name, fr_type type, int columns, WgmmaForm form);
+void stage_wgmma(Codegen *gen, const char *name, Arithmetic arithmetic, int columns, WgmmaForm form);
 
 /* A Dim's value at the hints, at least 1 and small enough to multiply. */
 int64_t likely_size(Dim dim, const int64_t *hints);
