@@ -70,7 +70,7 @@ static const Flag flags[] = {
     {"threads", "N", PLAN_OPTION("threads="), "CPU threads (default: all)"},
     {"precision", "P", TRANSFORM_OPTION("precision="), "f32, tf32, f16 or bf16 (default: as saved)"},
     {"quantize", "Q", TRANSFORM_OPTION("quantize="),
-     "round float matrices to int8, q4_k_m, q6_k, q8_0, q4_0 or q4_0_int8"},
+     "round float matrices to int8, fp8, q4_k_m, q6_k, q8_0, q4_0 or q4_0_int8"},
     {"calibrate", "X.npz", SETS(FLAGS_TRANSFORM, FLAG_LIST, calibrate), "samples of the inputs, for static int8"},
     {"keep-f32", "NODE", TRANSFORM_OPTION("keep_f32="), "leave this node out of --precision and int8; repeatable"},
     {"set", "SYMBOL=N", TRANSFORM_OPTION("set="), "fix a symbolic extent; repeatable"},

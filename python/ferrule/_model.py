@@ -17,7 +17,7 @@ from ._ports import Port
 from ._source_files import SourceFiles
 from ._values import input_handles, value_of
 
-_Quantization = Literal["int8", "q4_k_m", "q6_k", "q8_0", "q4_0", "q4_0_int8"]
+_Quantization = Literal["int8", "fp8", "q4_k_m", "q6_k", "q8_0", "q4_0", "q4_0_int8"]
 _Step = tuple[Any, ...]  # the name of a native function from a model to a model, and its other arguments
 
 

@@ -15,7 +15,9 @@ static const char *const precisions[] = {
 static const char *const quantizations[] = {[QUANTIZE_NONE] = "none",           [QUANTIZE_Q4_0] = "q4_0",
                                             [QUANTIZE_Q4_0_INT8] = "q4_0_int8", [QUANTIZE_Q4_K_M] = "q4_k_m",
                                             [QUANTIZE_Q6_K] = "q6_k",           [QUANTIZE_Q8_0] = "q8_0",
-                                            [QUANTIZE_INT8] = "int8",           NULL};
+                                            [QUANTIZE_INT8] = "int8", [QUANTIZE_FP8] = "fp8", NULL};
+
+static const char *const kv_caches[] = {"auto", "fp8", NULL};
 
 static const char *const paddings[] = {
     [PADDING_AUTO] = "auto", [PADDING_SKIP] = "skip", [PADDING_COMPUTE] = "compute", NULL};
@@ -29,6 +31,7 @@ static const Option plan_options[] = {
     CHOICE_OPTION(PlanSettings, precision, precisions),
     CHOICE_OPTION(PlanSettings, quantize, quantizations),
     CHOICE_OPTION(PlanSettings, padding, paddings),
+    CHOICE_OPTION(PlanSettings, kv_cache, kv_caches),
     OPTION(PlanSettings, keep_f32, OPTION_LIST),
     OPTION(PlanSettings, strict_device, OPTION_SWITCH),
     OPTION(PlanSettings, set, OPTION_LIST),
@@ -177,6 +180,7 @@ fr_status plan_request_read_settings(const fr_model *model, const char *const *o
                      .keep_f32 = settings->keep_f32.at,
                      .keep_f32_count = settings->keep_f32.count},
         .padding = (Padding)settings->padding,
+        .fp8_caches = settings->kv_cache,
         .strict_device = settings->strict_device,
         .device_memory = settings->device_memory,
         .memory_limit = (size_t)min_i64(settings->memory_limit, PTRDIFF_MAX),

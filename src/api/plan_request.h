@@ -9,6 +9,7 @@ typedef struct PlanSettings {
     const char *device, *kernels, *cache;
     int64_t threads, memory_limit, plan_memory_limit, device_memory;
     int precision, quantize, padding; /* a Precision, a Quantization and a Padding */
+    int kv_cache;                     /* 1 for FP8 */
     TextList keep_f32, set, shape;
     bool strict_device, fold, flush_denormals, tune, vendor_libraries, cache_read_only;
 } PlanSettings;

@@ -27,6 +27,7 @@ typedef struct BlockAttrs {
     int64_t experts, stacks; /* of op_routed_matmul */
     bool int8_activations;   /* a CPU's product may round x to 8 bits */
     bool half_activations;   /* a GPU's may round both of its operands to 16 */
+    bool fp8_activations;    /* or round x to E4M3, with a scale for each row */
     bool stays_on_host;      /* since the GPU has no room for the matrix; set by the device stage */
     fr_type type;            /* of the result */
 } BlockAttrs;
@@ -75,6 +76,7 @@ extern const char *const float_codes_names[];
         {"stacks", FIELD_INT, offsetof(Attrs, prefix stacks), NULL},                                                   \
         {"int8_activations", FIELD_BOOL, offsetof(Attrs, prefix int8_activations), NULL},                              \
         {"half_activations", FIELD_BOOL, offsetof(Attrs, prefix half_activations), NULL},                              \
+        {"fp8_activations", FIELD_BOOL, offsetof(Attrs, prefix fp8_activations), NULL},                                \
         {"stays_on_host", FIELD_BOOL, offsetof(Attrs, prefix stays_on_host), NULL}, {                                  \
         "type", FIELD_TYPE, offsetof(Attrs, prefix type), NULL                                                         \
     }

@@ -11,6 +11,7 @@ typedef struct DeviceTraits {
     bool runs_deconv_as_conv;   /* its convolution kernels beat its transposed ones */
     bool merges_gated_products; /* one launch for an MLP's gate and up is worth more than the gate's epilogue */
     bool fuses_projections;     /* is worth asking about op_projection */
+    bool multiplies_fp8;        /* in a projection whose matrix has a scale for each row */
     bool narrows_caches;        /* keeps a KV cache in the `storage` type that its attention allows */
     bool shares_host_memory;
     bool rebinds_cheaply; /* a shape that the data decides costs no wait and no new recording */
@@ -23,5 +24,6 @@ typedef struct Capabilities {
     const void *device;
     DeviceTraits traits;
     int64_t room, host_room; /* bytes that a model may take on a GPU, and on the host; 0 where that is not known */
+    bool fp8_caches;         /* the user asks for a KV cache of E4M3 */
     bool keep_constants;     /* as in PortableOptions */
 } Capabilities;

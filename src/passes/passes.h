@@ -16,7 +16,8 @@ typedef enum Quantization {
     QUANTIZE_Q4_K_M,
     QUANTIZE_Q6_K,
     QUANTIZE_Q8_0,
-    QUANTIZE_INT8 /* on every device: see int8.h */
+    QUANTIZE_INT8, /* on every device: see int8.h */
+    QUANTIZE_FP8   /* a GPU's products may round the other operand likewise, and a CPU's do not */
 } Quantization;
 
 /* Of a masked batch. PADDING_AUTO leaves it out where no result changes; PADDING_SKIP also where outputs hold it. */

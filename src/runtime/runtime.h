@@ -20,6 +20,7 @@ typedef struct PlanOptions {
     Device *host; /* for the nodes that a GPU lacks; NULL leaves them to the reference loops */
     PortableOptions portable;
     Padding padding;
+    bool fp8_caches;
     bool strict_device;       /* refuse to leave any node but shape arithmetic on the host */
     size_t memory_limit;      /* on the bytes of one state; 0 for none */
     size_t plan_memory_limit; /* on those of the weights and all states together; likewise */

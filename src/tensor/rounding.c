@@ -233,3 +233,19 @@ bool round_block(const BlockFormat *format, const float *values, unsigned char *
     store_plane(format->high, chunk.codes, format->values, format->low.bits, block);
     return true;
 }
+
+static uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Adding 2^14 rounds to the step of the subnormal codes. */
+void round_to_e4m3(const float *values, int count, float scale, uint8_t *codes) {
+    for (int i = 0; i < count; i++) {
+        const float size = fabsf(values[i] / scale);
+        const uint32_t bits = bits_of(size), normal = ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
+        const uint32_t code = size < 0x1p-6F ? bits_of(size + 0x1p14F) & 0xf : normal < 0x7e ? normal : 0x7e;
+        codes[i] = (uint8_t)(code | (bits_of(values[i]) >> 24 & 0x80));
+    }
+}

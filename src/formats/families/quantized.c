@@ -17,6 +17,14 @@ static Value *adopt(Builder *b, Tensor *tensor) {
     return value;
 }
 
+/* A checkpoint may have been made for FP8 weights alone. */
+static bool rounds_activations(const Model *m) {
+    const char *method = setting_text(setting_of(m, NULL, "quantization_config.quant_method"), 0);
+    const char *scheme = setting_text(setting_of(m, NULL, "quantization_config.activation_scheme"), 0);
+    const Tensor *bits = setting_of(m, NULL, "quantization_config.config_groups.group_0.input_activations.num_bits");
+    return (method && strcmp(method, "fbgemm_fp8") == 0) || (scheme && strcmp(scheme, "none") != 0) || bits;
+}
+
 /* A scale for the matrix, for each row, or for each tile. */
 static void read_fp8(const Model *m, Label stem, const Weight *weight, Part *part) {
     const Weight *scales = weight_at(m, stem, ".weight_scale_inv");
@@ -46,7 +54,7 @@ static void read_fp8(const Model *m, Label stem, const Weight *weight, Part *par
                 ((float *)own.data)[row * own.shape[1] + block] =
                     ((float *)given.data)[(row / rows * down + row % rows / height) * across + block * size / width];
         Tensor codes = weight_view(weight, 0, experts * rows, depth / size, size);
-        *part = (Part){{.bits = 8, .block_size = size, .float_codes = FLOAT_CODES_E4M3, .columns = depth},
+        *part = (Part){{.bits = 8, .block_size = size, .float_codes = FLOAT_CODES_E4M3, .columns = depth, .fp8_activations = rounds_activations(m)},
                        experts * rows,
                        {builder_tensor(m->b, &codes), adopt(m->b, &own)},
                        NULL};

@@ -8,7 +8,7 @@ const char *dialect_stored(fr_type type) {
 }
 
 const char *dialect_value(fr_type type) {
-    return dialect_stored(type_widened(type));
+    return dialect_stored(type == FR_F8E4M3FN ? FR_F32 : type_widened(type));
 }
 
 const char *dialect_bits(size_t bytes) {
@@ -16,11 +16,11 @@ const char *dialect_bits(size_t bytes) {
 }
 
 const char *dialect_widen(fr_type type) {
-    return type == FR_F16 ? "f16_to_f32" : type == FR_BF16 ? "bf16_to_f32" : "AS_IS";
+    return type == FR_F16 ? "f16_to_f32" : type == FR_BF16 ? "bf16_to_f32" : type == FR_F8E4M3FN ? "e4m3_to_f32" : "AS_IS";
 }
 
 const char *dialect_narrow(fr_type type) {
-    return type == FR_F16 ? "f32_to_f16" : type == FR_BF16 ? "f32_to_bf16" : "AS_IS";
+    return type == FR_F16 ? "f32_to_f16" : type == FR_BF16 ? "f32_to_bf16" : type == FR_F8E4M3FN ? "f32_to_e4m3" : "AS_IS";
 }
 
 Label dialect_literal(fr_type type, Scalar value) {

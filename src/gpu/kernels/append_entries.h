@@ -3,7 +3,7 @@
  *
  * Follows: new_entries.h, team.h, status.h
  * Parameters:
- *   READY, TEAM  the queries, dense, in the caches' type; and threads in a team
+ *   READY, TEAM  the queries, dense, as the keys will meet them; and threads in a team
  *   LINES        heads of a token, of both kinds */
 #define add(x, y) ((x) + (y))
 #define OWN CEIL_DIV(KEY_SIZE, TEAM)

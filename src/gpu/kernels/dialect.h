@@ -51,6 +51,7 @@
 
 typedef u16 f16;
 typedef u16 bf16;
+typedef u8 f8e4m3fn;
 
 #define KERNEL KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS)
 /* Ends every kernel that has a barrier, and all its threads must reach it. In a FOLDED_GRID, where a whole group may
@@ -79,6 +80,17 @@ typedef u16 bf16;
 /* Between an element as it is stored and as it is computed on. */
 #define AS_IS(x) (x)
 #define bf16_to_f32(x) bits_f32((u32)(x) << 16)
+
+FUNCTION f32 e4m3_to_f32(u32 code) {
+    return 256 * f16_to_f32((u16)((code & 127) == 127 ? 0x7e00 : (code & 128) << 8 | (code & 127) << 7));
+}
+
+/* To the nearest, saturating. Adding 2^14 rounds to the step of the subnormal codes. */
+FUNCTION u8 f32_to_e4m3(f32 x) {
+    const f32 size = fmin(fabs(x), 448.0f);
+    const u32 bits = f32_bits(size), normal = ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
+    return (u8)(x != x ? 0x7f : (size < 0.015625f ? f32_bits(size + 16384.0f) & 0xf : normal) | (f32_bits(x) >> 24 & 0x80));
+}
 
 /* x / divisor for x below 2^31, by the multiplier and shift that the host has worked out and packed into `magic`. */
 #define QUICK_QUOTIENT(x, magic) ((index_t)((multiply_high((u32)(x), (u32)(magic)) + (u32)(x)) >> (u32)((magic) >> 32)))

@@ -7,7 +7,7 @@
  *   [QUERY_GAINS, KEY_GAINS], EPSILON  of their norms, dense
  *   [COSINE, SINE], TURNED_SIZE      the angles, dense, and how many features turn
  *   INTERLEAVED                      whether adjacent features pair up, and not the two halves
- *   LARGEST_ENTRY                    that the caches' type holds */
+ *   LARGEST_ENTRY                    that the queries' type holds, when they are ready */
 #define HEAD_OFFSET(STRIDE, t, h, f) ((t)*STRIDE##0 + (h)*STRIDE##1 + (f)*STRIDE##2)
 #define LEADS_PAIR(f) (INTERLEAVED ? (f) % 2 == 0 : (f) < TURNED_SIZE / 2)
 

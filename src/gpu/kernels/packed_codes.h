@@ -68,7 +68,7 @@ FUNCTION f32 code_value(Codes codes, int i) {
     const u32 four = code < 8 ? code < 4 ? LEVELS_0 : LEVELS_1 : code < 12 ? LEVELS_2 : LEVELS_3;
     const f32 number = (i8)(four >> code % 4 * 8);
 #elif KIND == CODE_E4M3
-    const f32 number = 256 * f16_to_f32((u16)((code & 127) == 127 ? 0x7e00 : (code & 128) << 8 | (code & 127) << 7));
+    const f32 number = e4m3_to_f32(code);
 #else
     const f32 number = (f32)((i32)code - ZERO);
 #endif

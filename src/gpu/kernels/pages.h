@@ -4,6 +4,7 @@
  *   POSITIONS, OWNERS, STARTS, PAGES    the tables, dense
  *   TOKENS, SEQUENCES, TABLE_WIDTH      their extents
  *   KEY_CACHE, VALUE_CACHE, PAGE_COUNT  the caches, dense
+ *   CACHE_IS_FP8                        whether they hold E4M3, which meets the queries as f16
  *   PAGE_TOKENS                         in a page
  *   QUERY_HEADS, KEY_HEADS              counts of heads
  *   KEY_SIZE, VALUE_SIZE                features in a head */

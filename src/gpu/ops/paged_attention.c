@@ -15,8 +15,13 @@ static Operand cache_of(const Node *node, int input) {
 
 bool paged_attention_has_kernel(const Node *node) {
     const Value *queries = node->inputs[PAGED_QUERIES];
-    return value_type(queries) != FR_F64 && value_type(node->inputs[PAGED_KEYS]) != FR_F64 &&
+    return value_type(queries) != FR_F64 && type_is_common(value_type(queries)) && value_type(node->inputs[PAGED_KEYS]) != FR_F64 &&
            value_extent(queries, 2).value <= LARGEST_HEAD;
+}
+
+fr_type paged_operand_type(const Node *node) {
+    fr_type type = value_type(node->inputs[PAGED_KEYS]);
+    return type == FR_F8E4M3FN ? FR_F16 : type;
 }
 
 bool paged_attention_takes_layout(int input) {
@@ -51,6 +56,7 @@ void stage_pages(Codegen *gen, const Node *node) {
     stage_dim(gen, "TABLE_WIDTH", value_extent(pages, 1));
     stage_dim(gen, "PAGE_COUNT", keys.shape.at[PAGE]);
     STAGE_ENUM(gen, PAGE_TOKENS);
+    stage_constant(gen, "CACHE_IS_FP8", keys.type == FR_F8E4M3FN);
     stage_constant(gen, "QUERY_HEADS", value_extent(queries, 1).value);
     stage_constant(gen, "KEY_HEADS", keys.shape.at[HEAD].value);
     stage_constant(gen, "KEY_SIZE", keys.shape.at[FEATURE].value);
@@ -72,13 +78,13 @@ void stage_new_entries(Codegen *gen, const Node *node) {
                    node->inputs[PAGED_COSINES] ? value_extent(node->inputs[PAGED_COSINES], 1).value : 0);
     stage_constant(gen, "INTERLEAVED", attrs->interleaved);
     stage_real(gen, "EPSILON", attrs->epsilon);
-    stage_real(gen, "LARGEST_ENTRY", value_type(node->inputs[PAGED_KEYS]) == FR_F16 ? type_highest(FR_F16) : INFINITY);
+    stage_real(gen, "LARGEST_ENTRY", paged_operand_type(node) == FR_F16 ? type_highest(FR_F16) : INFINITY);
     stage_source(gen, gpu_new_entries_h);
 }
 
 Operand write_appended_entries(Codegen *gen, const Node *node) {
     const Value *keys = node->inputs[PAGED_KEYS];
-    Operand ready = codegen_scratch(gen, value_type(keys), &node->inputs[PAGED_QUERIES]->fact.shape);
+    Operand ready = codegen_scratch(gen, paged_operand_type(node), &node->inputs[PAGED_QUERIES]->fact.shape);
     int64_t lines = ready.shape.at[1].value + (node->inputs[PAGED_NEW_KEYS] ? value_extent(keys, HEAD).value : 0);
     stage_new_entries(gen, node);
     stage_operand(gen, "READY", &ready);

@@ -68,6 +68,8 @@ static bool takes_value(const GpuDevice *device, const WriterEntry *entry, const
     if (!value)
         return true;
     fr_type type = value_type(value);
+    if (entry->op == &op_paged_attention && type == FR_F8E4M3FN)
+        return true;
     return entry->moves_bits ? !type_is_boxed(type) && type_size(type) <= sizeof(uint64_t) : computes_on(device, type);
 }
 

@@ -9,7 +9,7 @@
 typedef struct Projecting {
     const Capabilities *capabilities;
     bool is_decoder;
-    Users users; /* of a decoder's own graph */
+    Users users; /* of the outermost graph */
 } Projecting;
 
 typedef struct Match {
@@ -74,10 +74,22 @@ static bool feeds_only_products(const Projecting *p, const Value *x) {
     return users_count(&p->users, x) == x->uses;
 }
 
-static Match match_prologue(Rewrite *r, const Value *x) {
+static bool rounds_to_fp8(const Projecting *p, const Node *node) {
+    const BlockAttrs *attrs = node->attrs;
+    return p->capabilities->traits.multiplies_fp8 && node->op == &op_block_matmul && attrs->fp8_activations &&
+           attrs->float_codes == FLOAT_CODES_E4M3 && attrs->block_size >= attrs->columns;
+}
+
+/* Rounding to FP8 is a stage of its own, which may as well do that work. */
+static bool takes_neighbours(const Projecting *p, const Node *node) {
+    return p->is_decoder || rounds_to_fp8(p, node);
+}
+
+static Match match_prologue(Rewrite *r, const Node *node) {
     const Projecting *p = r->context;
+    const Value *x = node->inputs[0];
     Match norm = {0}, gate = {0};
-    if (!p->is_decoder || r->b->parent || value_made_by(rewrite_get(r, x), &op_projection))
+    if (!takes_neighbours(p, node) || r->b->parent || value_made_by(rewrite_get(r, x), &op_projection))
         return (Match){.x = x};
     const Node *reshape = x->uses == 1 ? value_made_by(x, &op_reshape) : NULL; /* as before a routed product */
     const Value *rows =
@@ -101,7 +113,7 @@ static Value *build_operand(Rewrite *r, const Match *match, const Value *old) {
 /* NULL if the device lacks it. `gate` may be NULL. */
 static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) {
     const Projecting *p = r->context;
-    Match match = match_prologue(r, node->inputs[0]);
+    Match match = match_prologue(r, node);
     int first = node->op == &op_matmul ? 1 : first_part_input(node),
         count = PROJECTION_WEIGHTS + node->input_count - first;
     Value **operands = builder_allocate(r->b, (size_t)count, sizeof(Value *));
@@ -109,6 +121,7 @@ static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) 
         return NULL;
     if (node->op != &op_matmul)
         match.attrs.blocks = *ATTRS(node, BlockAttrs);
+    match.attrs.blocks.fp8_activations = rounds_to_fp8(p, node);
     match.attrs.gates = gate;
     match.attrs.activation = gate ? gate->attrs.activation : match.attrs.activation;
     operands[PROJECTION_X] = build_reshape(r->b, rewrite_get(r, match.x), &node->inputs[0]->fact.shape);
@@ -147,9 +160,9 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     bool is_dense =
         node->op == &op_matmul && p->is_decoder && node->input_count == 2 && inputs[1]->kind == VALUE_CONSTANT;
     Match gate = {0};
-    const Node *gated = node->op == &op_map && p->is_decoder ? match_gated_product(node->outputs[0], &gate) : NULL;
+    const Node *gated = node->op == &op_map ? match_gated_product(node->outputs[0], &gate) : NULL;
     Value *y = NULL;
-    if (gated)
+    if (gated && takes_neighbours(p, gated))
         y = build_projection(r, gated, &gate);
     else if ((is_dense || node_multiplies_blocks(node)) && !node->epilogue)
         y = build_projection(r, node, NULL);
@@ -160,7 +173,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 
 static void begin(Rewrite *r) {
     Projecting *p = r->context;
-    if (p->is_decoder && !r->b->parent)
+    if (!r->b->parent)
         (void)users_find(r->b, r->old, &p->users);
 }
 

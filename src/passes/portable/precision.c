@@ -154,7 +154,7 @@ static void convert_block_op(Rewrite *r, const Node *node, Value **inputs) {
         inputs[i] = as_saved(r, node->inputs[i]);
     inputs[0] = in_target(r, node->inputs[0]);
     if (asks_for_f32(c) && attrs.half_activations)
-        attrs.half_activations = attrs.int8_activations = false;
+        attrs.half_activations = attrs.int8_activations = attrs.fp8_activations = false;
     attrs.type = is_convertible(c, node->outputs[0]) ? c->target : attrs.type;
     rewrite_set(r, node->outputs[0], builder_op(r->b, node->op, &attrs, node->input_count, inputs));
 }
@@ -263,8 +263,10 @@ static void declare_narrow_caches(Rewrite *r) {
     for (const Slot *slot = r->old->slots.at; slot && slot < r->old->slots.at + r->old->slots.count; slot++) {
         const Node *writer = value_made_by(slot->next, &op_paged_attention);
         Fact fact = slot->current->fact;
-        if (writer && ATTRS(writer, PagedAttrs)->storage && fact.type == FR_F32 && slot->current->uses == 1 &&
-            !slot->initial)
+        bool is_private = writer && slot->current->uses == 1 && !slot->initial;
+        if (is_private && ((const Capabilities *)r->context)->fp8_caches)
+            fact.type = FR_F8E4M3FN;
+        else if (is_private && ATTRS(writer, PagedAttrs)->storage && fact.type == FR_F32)
             fact.type = ATTRS(writer, PagedAttrs)->storage;
         rewrite_set(r, slot->current, builder_slot(r->b, slot->name, &fact, rewrite_get(r, slot->initial)));
     }
@@ -275,5 +277,7 @@ fr_status pass_narrow_caches(Graph **graph, const Capabilities *capabilities, fr
         .begin = declare_narrow_caches, .skip_subgraphs = true, .keep_constants = capabilities->keep_constants};
     bool has_work =
         capabilities->traits.narrows_caches && (*graph)->slots.count && graph_may_have(*graph, &op_paged_attention);
-    return has_work ? graph_rewrite(graph, &pass, NULL, error) : FR_OK;
+    if (capabilities->fp8_caches && !has_work)
+        return fail(error, FR_UNSUPPORTED, "kv_cache=fp8 needs a decoder on a GPU");
+    return has_work ? graph_rewrite(graph, &pass, (void *)capabilities, error) : FR_OK;
 }

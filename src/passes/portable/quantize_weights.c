@@ -8,6 +8,8 @@
 #include "tensor/mapped_files.h"
 #include "tensor/rounding.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 enum { SMALLEST_BLOCK = 32, BAND = 16, LEAST_TABLE_RATIO = 4, MOST_STEPS_BACK = 8 };
@@ -133,6 +135,16 @@ static int64_t count_of(const Node *node, const Tensor *first) {
     return matrix.rows ? matrix.rows * matrix.depth : tensor_count(first);
 }
 
+/* To a checkpoint's matrices int8 is q8_0, and the others are pass_int8's. FP8's three bits of precision are too few
+ * for a table, or for the logits. */
+static const Tensor *weights_to_round(const Choices *c, const Graph *graph, const Node *node) {
+    Quantization quantization = c->q->options->quantization;
+    Role role = c->roles[node->id];
+    bool stays = role == ROLE_ROUTER || (quantization == QUANTIZE_INT8 && !has_float_blocks(node)) ||
+                 (quantization == QUANTIZE_FP8 && (is_gather(node) || role == ROLE_LOGITS || options_keep_f32(c->q->options, node)));
+    return stays ? NULL : weights_of(graph, node);
+}
+
 static void begin(Rewrite *r) {
     Choices *c = builder_allocate(r->b, 1, sizeof *c);
     Role *roles = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof *roles);
@@ -146,9 +158,9 @@ static void begin(Rewrite *r) {
     for (int i = 0; i < r->old->nodes.count; i++)
         layers[roles[i]]++;
     for (int i = 0; i < r->old->nodes.count; i++) {
-        const Tensor *weights = weights_of(r->old, r->old->nodes.at[i]);
+        const Tensor *weights = weights_to_round(c, r->old, r->old->nodes.at[i]);
         c->is_finer[i] = roles[i] == ROLE_LOGITS || (roles[i] && deserves_more(seen[roles[i]]++, layers[roles[i]]));
-        c->values += weights && roles[i] != ROLE_ROUTER ? count_of(r->old->nodes.at[i], weights) : 0;
+        c->values += weights ? count_of(r->old->nodes.at[i], weights) : 0;
     }
 }
 
@@ -168,24 +180,31 @@ typedef struct Job {
     const BlockFormat *format;
     const Tensor *blocks;
     atomic_bool *has_failed;
+    float *scales; /* without a format: FP8's, one for each row */
 } Job;
+
+/* Gives their number. */
+static int read_floats(const Tensor *from, int64_t row, int64_t first, float values[BLOCK_CHUNK]) {
+    const int64_t size = (int64_t)type_size(from->type);
+    const int count = (int)min_i64(BLOCK_CHUNK, from->shape[1] - first);
+    const char *at = (const char *)from->data + (row * from->strides[0] + first * from->strides[1]) * size;
+    for (int i = 0; i < count; i++, at += from->strides[1] * size) {
+        uint16_t half;
+        memcpy(size == 2 ? (void *)&half : &values[i], at, size == 2 ? 2 : 4);
+        values[i] = size != 2 ? values[i] : from->type == FR_F16 ? f16_to_f32(half) : bf16_to_f32(half);
+    }
+    return count;
+}
 
 /* A band of rows a chunk at a time, so that a transposed matrix is read through the cache. */
 static void round_band(const void *context, int64_t band, int thread) {
     (void)thread;
     const Job *job = context;
     const Tensor *from = job->floats, *to = job->blocks;
-    int64_t size = (int64_t)type_size(from->type);
     for (int64_t first = 0; first < from->shape[1]; first += BLOCK_CHUNK) {
         for (int64_t row = band * BAND; row < min_i64((band + 1) * BAND, from->shape[0]); row++) {
             float values[BLOCK_CHUNK];
-            int count = (int)min_i64(BLOCK_CHUNK, from->shape[1] - first);
-            const char *at = (const char *)from->data + (row * from->strides[0] + first * from->strides[1]) * size;
-            for (int i = 0; i < count; i++, at += from->strides[1] * size) {
-                uint16_t half;
-                memcpy(size == 2 ? (void *)&half : &values[i], at, size == 2 ? 2 : 4);
-                values[i] = size != 2 ? values[i] : from->type == FR_F16 ? f16_to_f32(half) : bf16_to_f32(half);
-            }
+            int count = read_floats(from, row, first, values);
             unsigned char *block =
                 (unsigned char *)to->data + row * to->strides[0] + first / job->format->values * to->strides[1];
             for (int i = 0; i < count; i += job->format->values, block += job->format->bytes)
@@ -193,6 +212,57 @@ static void round_band(const void *context, int64_t band, int thread) {
                     atomic_store(job->has_failed, true);
         }
     }
+}
+
+/* The band's rows are read twice: for their largest values, and then for their codes. */
+static void round_band_to_fp8(const void *context, int64_t band, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const Tensor *from = job->floats;
+    const int64_t start = band * BAND, rows = min_i64(BAND, from->shape[0] - start), depth = from->shape[1];
+    float values[BLOCK_CHUNK], peaks[BAND] = {0};
+    bool is_finite = true;
+    for (int64_t first = 0; first < depth; first += BLOCK_CHUNK) {
+        for (int64_t row = 0; row < rows; row++) {
+            float peak = peaks[row];
+            for (int i = 0, count = read_floats(from, start + row, first, values); i < count; i++) {
+                peak = fabsf(values[i]) > peak ? fabsf(values[i]) : peak;
+                is_finite &= fabsf(values[i]) <= FLT_MAX;
+            }
+            peaks[row] = peak;
+        }
+    }
+    for (int64_t row = 0; row < rows; row++)
+        job->scales[start + row] = fmaxf(peaks[row] / (float)type_highest(FR_F8E4M3FN), FLT_MIN);
+    for (int64_t first = 0; is_finite && first < depth; first += BLOCK_CHUNK)
+        for (int64_t row = start; row < start + rows; row++)
+            round_to_e4m3(values, read_floats(from, row, first, values), job->scales[row],
+                          (uint8_t *)job->blocks->data + row * depth + first);
+    if (!is_finite)
+        atomic_store(job->has_failed, true);
+}
+
+static void count_rounded(Choices *c, const Tensor *floats) {
+    c->rounded += tensor_count(floats);
+    progress_report(c->q->options->progress, "rounding", (double)c->rounded / (double)c->values);
+}
+
+static void build_fp8(Builder *b, Choices *c, const Tensor *floats, Value *part[PART_OPERANDS]) {
+    const int64_t rows = floats->shape[0];
+    Tensor codes = {0}, scales = {0};
+    atomic_bool has_failed = false;
+    if (!builder_failed(b) && !tensor_allocate(FR_U8, 3, (int64_t[]){rows, 1, floats->shape[1]}, &codes, b->error) &&
+        !tensor_allocate(FR_F32, 2, (int64_t[]){rows, 1}, &scales, b->error)) {
+        threads_run(c->q->threads, ceil_div(rows, BAND), round_band_to_fp8,
+                    &(Job){floats, NULL, &codes, &has_failed, scales.data});
+        if (has_failed)
+            builder_fail(b, FR_UNSUPPORTED, "fp8 cannot hold a weight that is infinite, or not a number");
+        part[PART_CODES] = builder_tensor(b, &codes);
+        part[PART_SCALES] = builder_tensor(b, &scales);
+    }
+    tensor_release(&codes);
+    tensor_release(&scales);
+    count_rounded(c, floats);
 }
 
 static Value *build_rounded(Builder *b, Choices *c, const Tensor *floats, const BlockFormat *format) {
@@ -203,7 +273,7 @@ static Value *build_rounded(Builder *b, Choices *c, const Tensor *floats, const 
     Tensor blocks = {0};
     atomic_bool has_failed = false;
     if (!rounded && !builder_failed(b) && tensor_allocate(FR_U8, 3, shape, &blocks, b->error) == FR_OK) {
-        threads_run(q->threads, ceil_div(shape[0], BAND), round_band, &(Job){floats, format, &blocks, &has_failed});
+        threads_run(q->threads, ceil_div(shape[0], BAND), round_band, &(Job){floats, format, &blocks, &has_failed, NULL});
         rounded = builder_tensor(b, &blocks);
         tensor_release(&blocks);
     }
@@ -212,33 +282,50 @@ static Value *build_rounded(Builder *b, Choices *c, const Tensor *floats, const 
                      block_format_names[block_format_id(format)]);
     if (rounded && !b->parent && !map_put(&q->done, &key, sizeof key, rounded))
         builder_fail(b, FR_OUT_OF_MEMORY, "out of host memory");
-    c->rounded += tensor_count(floats);
-    progress_report(q->options->progress, "rounding", (double)c->rounded / (double)c->values);
+    count_rounded(c, floats);
     return rounded;
 }
 
 /* The bytes of a part as the floats that they are. */
-static Value *round_part(Builder *b, Choices *c, BlockFormatId old, const Tensor *part, const BlockFormat *format) {
+static void round_part(Builder *b, Choices *c, BlockFormatId old, const Tensor *part, const BlockAttrs *attrs,
+                       Value *rounded[PART_OPERANDS]) {
     Tensor dense, floats;
     if (builder_failed(b) || tensor_densify(part, &dense, b->error) != FR_OK)
-        return NULL;
+        return;
     floats = tensor_over(old == BLOCKS_F32 ? FR_F32 : old == BLOCKS_F16 ? FR_F16 : FR_BF16, 2, dense.shape, dense.data);
     Choices unshared = {&(Quantizing){c->q->options, c->q->threads, {0}}, .values = c->values, .rounded = c->rounded};
-    Value *rounded = build_rounded(b, dense.data == part->data ? c : &unshared, &floats, format);
+    if (attrs->float_codes)
+        build_fp8(b, c, &floats, rounded);
+    else
+        *rounded = build_rounded(b, dense.data == part->data ? c : &unshared, &floats, &block_formats[attrs->format]);
     map_free(&unshared.q->done);
     tensor_release(&dense);
     tensor_drop_pages(part);
-    return rounded;
 }
 
 static Value *round_blocks(Rewrite *r, const Node *node, Value *const *inputs, BlockAttrs attrs) {
-    Value **operands = builder_allocate(r->b, (size_t)node->input_count, sizeof(Value *));
-    for (int i = 0; operands && i < node->input_count; i++)
-        operands[i] = i < first_part_input(node) || !inputs[i]
-                          ? inputs[i]
-                          : round_part(r->b, r->context, ATTRS(node, BlockAttrs)->format, inputs[i]->constant,
-                                       &block_formats[attrs.format]);
-    return builder_op(r->b, node->op, &attrs, operands ? node->input_count : 0, operands);
+    int first = first_part_input(node), count = node->input_count;
+    Value **operands = builder_allocate(r->b, (size_t)count + PART_OPERANDS, sizeof(Value *));
+    for (int i = 0; operands && i < node->input_count; i++) {
+        if (i < first)
+            operands[i] = inputs[i];
+        else if (inputs[i])
+            round_part(r->b, r->context, ATTRS(node, BlockAttrs)->format, inputs[i]->constant, &attrs, &operands[i]);
+    }
+    return builder_op(r->b, node->op, &attrs, operands ? count + (operands[count] != NULL) : 0, operands);
+}
+
+static Value *round_to_fp8(Rewrite *r, const Node *node, Value *const *inputs, const Tensor *matrix, BlockAttrs attrs) {
+    attrs.format = BLOCKS_NONE;
+    attrs.bits = 8;
+    attrs.block_size = attrs.columns;
+    attrs.float_codes = FLOAT_CODES_E4M3;
+    attrs.half_activations = attrs.fp8_activations = true;
+    if (has_float_blocks(node))
+        return round_blocks(r, node, inputs, attrs);
+    Value *part[PART_OPERANDS] = {0};
+    build_fp8(r->b, r->context, matrix, part);
+    return BUILD(r->b, &op_block_matmul, &attrs, inputs[0], part[PART_CODES], part[PART_SCALES]);
 }
 
 /* As codes and scales, in which form NNEF saves it for tract to read. */
@@ -259,29 +346,35 @@ static Value *build_q4_0_op(Builder *b, const Op *op, BlockAttrs attrs, Value *x
     return BUILD(b, op, &attrs, x, builder_tensor(b, &codes), builder_tensor(b, &scales));
 }
 
-static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+static Value *round_to_blocks(Rewrite *r, const Node *node, Value *const *inputs, const Tensor *matrix,
+                              BlockAttrs attrs) {
     Choices *c = r->context;
-    const Tensor *weights = weights_of(r->old, node);
-    if (!weights || c->roles[node->id] == ROLE_ROUTER)
-        return false;
     Quantization quantization = c->q->options->quantization;
-    bool has_blocks = has_float_blocks(node), multiplies = !is_gather(node);
-    if (quantization == QUANTIZE_INT8 && !has_blocks) /* pass_int8's; to a checkpoint's matrices, int8 is q8_0 */
+    const BlockFormat *format = format_for(quantization, c->is_finer[node->id], attrs.columns);
+    bool multiplies = !is_gather(node);
+    attrs.format = block_format_id(format);
+    attrs.int8_activations = multiplies && quantization != QUANTIZE_Q4_0;
+    if (has_float_blocks(node))
+        return round_blocks(r, node, inputs, attrs);
+    const Op *op = multiplies ? &op_block_matmul : &op_block_gather;
+    Value *blocks = build_rounded(r->b, c, matrix, format);
+    return attrs.format == BLOCKS_Q4_0 ? build_q4_0_op(r->b, op, attrs, inputs[!multiplies], blocks)
+                                       : BUILD(r->b, op, &attrs, inputs[!multiplies], blocks);
+}
+
+static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+    const Choices *c = r->context;
+    const Tensor *weights = weights_to_round(c, r->old, node);
+    if (!weights)
         return false;
+    bool has_blocks = has_float_blocks(node);
     Tensor matrix = *weights;
-    if (!has_blocks && multiplies && tensor_permute(&matrix, (int[]){1, 0}, r->b->error) != FR_OK)
+    if (!has_blocks && !is_gather(node) && tensor_permute(&matrix, (int[]){1, 0}, r->b->error) != FR_OK)
         return true;
     BlockAttrs attrs =
         has_blocks ? *ATTRS(node, BlockAttrs) : (BlockAttrs){.columns = matrix.shape[1], .type = matrix.type};
-    const BlockFormat *format = format_for(quantization, c->is_finer[node->id], attrs.columns);
-    attrs.format = block_format_id(format);
-    attrs.int8_activations = multiplies && quantization != QUANTIZE_Q4_0;
-    const Op *op = multiplies ? &op_block_matmul : &op_block_gather;
-    Value *blocks = has_blocks ? NULL : build_rounded(r->b, c, &matrix, format);
-    rewrite_set(r, node->outputs[0],
-                has_blocks                    ? round_blocks(r, node, inputs, attrs)
-                : attrs.format == BLOCKS_Q4_0 ? build_q4_0_op(r->b, op, attrs, inputs[!multiplies], blocks)
-                                              : BUILD(r->b, op, &attrs, inputs[!multiplies], blocks));
+    bool is_fp8 = c->q->options->quantization == QUANTIZE_FP8;
+    rewrite_set(r, node->outputs[0], (is_fp8 ? round_to_fp8 : round_to_blocks)(r, node, inputs, &matrix, attrs));
     if (builder_failed(r->b))
         error_context(r->b->error, "%s", node_label(node).chars);
     return true;

@@ -27,6 +27,7 @@ static fr_status optimize(const Plan *plan, const Tensor *const *inputs, Ties *t
                                      .traits = device->traits,
                                      .room = plan->room,
                                      .host_room = system_memory(),
+                                     .fp8_caches = plan->options.fp8_caches,
                                      .keep_constants = portable->keep_constants};
 #ifdef FERRULE_HAS_RAGGED
         TRY(graph_tie_extents(graph, inputs, portable->keep_constants, ties, error));

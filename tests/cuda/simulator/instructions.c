@@ -71,6 +71,19 @@ static void narrow(const Instruction *i) {
     memcpy(i->at[0]->at, results, sizeof results[0] * (size_t)(i->count - 1));
 }
 
+static void to_fp8(const Instruction *i) {
+    for (int k = 0; k < 2; k++) {
+        float x = real_of(word_of(i->at[2 - k]));
+        element_set_real(FR_F8E4M3FN, (uint8_t *)i->at[0]->at + k, x > 448 ? 448 : x < -448 ? -448 : x);
+    }
+}
+
+static void from_fp8(const Instruction *i) {
+    const uint16_t halves[] = {f32_to_f16(element_at(ELEMENT_E4M3, &i->at[1]->bits, 0)),
+                               f32_to_f16(element_at(ELEMENT_E4M3, &i->at[1]->bits, 1))};
+    memcpy(i->at[0]->at, halves, sizeof halves);
+}
+
 static void to_byte(const Instruction *i) {
     fr_type type = element_named(i->text, 0) == ELEMENT_S8 ? FR_I8 : FR_U8;
     Scalar rounded = {.real = rintf(real_of(word_of(i->at[1])))};
@@ -198,6 +211,8 @@ static void multiply(const Instruction *i) {
 const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {"cvt.rna.tf32", to_tf32},
                                  {"cvt.rni.sat.", to_byte},
+{"cvt.rn.satfinite.e4m3x2", to_fp8},
+{"cvt.rn.f16x2.e4m3x2", from_fp8},
  {"cvt.rn.", narrow},
                                  {"fma.rn.f16x2", half_arithmetic},
                                  {"mul.rn.f16x2", half_arithmetic},

@@ -38,11 +38,15 @@ typedef struct Attention {
     bool is_paged, is_ragged; /* of which tables decide the work, so that made-up operands leave nothing to time */
 } Attention;
 
+static fr_type operand_type(const Node *node) {
+    return node->op == &op_paged_attention ? paged_operand_type(node) : value_type(node->inputs[ATTENTION_K]);
+}
+
 static Attention describe(const Node *node) {
     const Value *q = node->inputs[ATTENTION_Q], *v = node->inputs[ATTENTION_V];
     Attention attention = {.head_size = (int)value_extent(q, -1).value,
                            .value_size = (int)value_extent(v, -1).value,
-                           .element_bytes = (int)type_size(value_type(v)),
+                           .element_bytes = (int)type_size(operand_type(node)),
                            .is_paged = node->op == &op_paged_attention,
                            .is_ragged = node->op == &op_ragged_attention};
     const Value *batch = attention.is_ragged ? node->inputs[RAGGED_TARGETS] : q;
@@ -284,6 +288,7 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
     stage_constant(gen, "STAGE_BYTES", stage_bytes(attention, config));
     stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * stage_bytes(attention, config));
     stage_warp_functions(gen, arithmetic, config->engine);
+    stage_fp8_functions(gen);
     stage_source(gen, cuda_softmax_cu);
     if (config->engine == ENGINE_WGMMA) {
         stage_wgmma(gen, "multiply_keys", arithmetic, config->columns, WGMMA_REGISTERS);
@@ -316,7 +321,7 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
     }
     stage_constant(gen, "IS_PAGED", attention.is_paged);
     stage_constant(gen, "IS_RAGGED", attention.is_ragged);
-    add_source(gen, &attention, config, arithmetic_in(value_type(node->inputs[ATTENTION_K])));
+    add_source(gen, &attention, config, arithmetic_in(operand_type(node)));
     codegen_name(gen, config->name);
     stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, query_tiles), DIM(1), DIM(1)},
                                          .threads = threads_of(config),

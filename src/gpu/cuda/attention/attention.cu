@@ -4,7 +4,7 @@
  * times 16 queries for each of its warps, and WARP_KEYS of each round's keys. The SPLIT warp sets that share queries
  * merge their results at the end. attention_mma.cu or attention_wgmma.cu lays out the keys and values, and multiplies.
  *
- * Follows: softmax.cu, attention_mma.cu, attention_wgmma.cu
+ * Follows: softmax.cu, fp8.cu, attention_mma.cu, attention_wgmma.cu
  * Parameters:
  *   Q, [K, V], Q_*, K_*, V_*            the operands, their strides, and whether each is aligned to 16 bytes
  *   HEAD_SIZE, SHARING                  of a query or key; query heads for each key head (a divisor)
@@ -31,11 +31,11 @@ struct Rows {
 /* From a key that begins a page. */
 struct PagedRows {
     Env env;
-    const u16 *cache;
+    const KEY_CACHE_type *cache;
     int sequence, head, first, count;
     static constexpr int element_stride = 1;
 
-    __device__ const u16 *at(int own, int row) const {
+    __device__ const KEY_CACHE_type *at(int own, int row) const {
         return cache + (i64)cache_row(env, sequence, head, first + own + row) * KEY_SIZE;
     }
 };
@@ -52,10 +52,13 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCT
     for (int pass = 0; pass < COUNT; pass += STEP) {
         int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % STEP;
         u8 *target = shared_memory + to + (ARE_KEYS ? key_offset(place, chunk, CHUNKS) : place * PITCH + chunk * 16);
-        const Q_type *from = rows.at(own_row, row) + chunk * CHUNK * (ALIGNED ? 1 : rows.element_stride);
+        auto from = rows.at(own_row, row) + chunk * CHUNK * (ALIGNED ? 1 : rows.element_stride);
         bool exists = row < rows.count - own_row;
-        if (ALIGNED) {
-            copy_chunk(shared_address(target), from, exists && (SIZE % 16 == 0 || chunk * CHUNK < SIZE));
+        bool is_present = exists && (SIZE % 16 == 0 || chunk * CHUNK < SIZE);
+        if (sizeof(*from) == 1) {
+            *(u32x4 *)target = widened(is_present ? *(const u32x2 *)from : u32x2{});
+        } else if (ALIGNED) {
+            copy_chunk(shared_address(target), from, is_present);
         } else {
             EACH(i, CHUNK)
             ((Q_type *)target)[i] = exists && chunk * CHUNK + i < SIZE ? from[i * rows.element_stride] : 0;

@@ -12,7 +12,7 @@ enum { TEAM_HEADS = 8, LARGEST_HEAD = 256 };
 bool decoding_attention_takes(const Chip *chip, const Node *node) {
     const Value *keys = node->inputs[PAGED_KEYS];
     int64_t size = value_extent(keys, FEATURE).value;
-    return type_is_half(value_type(keys)) && chip_multiplies(chip, value_type(keys)) && value_type(node->inputs[PAGED_QUERIES]) != FR_F64 &&
+    return type_is_half(paged_operand_type(node)) && chip_multiplies(chip, paged_operand_type(node)) && value_type(node->inputs[PAGED_QUERIES]) != FR_F64 &&
            size % 8 == 0 && size <= LARGEST_HEAD && dim_is(value_extent(node->inputs[PAGED_VALUES], FEATURE), size);
 }
 
@@ -50,7 +50,8 @@ void write_decoding_attention(Codegen *gen, const Node *node, bool is_alone) {
     stage_constant(gen, "HAS_SOFTCAP", attrs->softcap > 0);
     stage_real(gen, "SCALE", attrs->scale);
     stage_real(gen, "SOFTCAP", attrs->softcap);
-    stage_warp_functions(gen, arithmetic_in(value_type(keys)), cluster > 1 ? ENGINE_WGMMA : ENGINE_MMA);
+    stage_warp_functions(gen, arithmetic_in(paged_operand_type(node)), cluster > 1 ? ENGINE_WGMMA : ENGINE_MMA);
+    stage_fp8_functions(gen);
     stage_source(gen, cuda_decoding_attention_cu);
     if (is_alone)
         codegen_name(gen, "decoding attention");

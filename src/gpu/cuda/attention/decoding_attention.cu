@@ -4,7 +4,7 @@
  * Its warps take turns at tiles of keys, which go from memory straight to registers. Each warp then sends its sums for
  * head h to group h % CLUSTER, which merges them. Features are in RUNS of 64, and padded with zeros.
  *
- * Follows: new_entries.h, warp.cu, hopper.cu
+ * Follows: new_entries.h, warp.cu, hopper.cu, fp8.cu
  * Parameters:
  *   OUT, [SINKS]          the dense result; a score for each head
  *   CLUSTER               groups in a cluster; 1 needs no Hopper
@@ -32,8 +32,14 @@ struct Work {
     int begin, end; /* of the keys; the last is the token's own */
 };
 
+#if CACHE_IS_FP8
+typedef u32x2 Entries; /* eight of the cache's */
+#else
+typedef u32x4 Entries;
+#endif
+
 struct Tile {
-    u32x4 keys[2][RUNS * 2], values[4][RUNS];
+    Entries keys[2][RUNS * 2], values[4][RUNS];
 };
 
 struct Sums {
@@ -60,17 +66,17 @@ template <typename Visit> FUNCTION void each_chunk(Tile &tile, int first, Visit 
  * are hidden. */
 FUNCTION void load_tile(Env env, const Work &work, Tile &tile, int first) {
     i64 row = cache_row(env, work.sequence, work.key_head, first) - first;
-    each_chunk(tile, first, [&](u32x4 &chunk, int key, int feature, bool is_value) {
-        const u16 *from = (is_value ? VALUE_CACHE : KEY_CACHE) + (row + MIN(key, work.end - 1)) * KEY_SIZE + feature;
-        chunk = KEY_SIZE < WIDTH && feature >= KEY_SIZE ? u32x4{} : *(const u32x4 *)from;
+    each_chunk(tile, first, [&](Entries &chunk, int key, int feature, bool is_value) {
+        auto from = (is_value ? VALUE_CACHE : KEY_CACHE) + (row + MIN(key, work.end - 1)) * KEY_SIZE + feature;
+        chunk = KEY_SIZE < WIDTH && feature >= KEY_SIZE ? Entries{} : *(const Entries *)from;
     });
 }
 
 FUNCTION void add_new_entry(const Work &work, Tile &tile, int first) {
 #ifdef NEW_KEY
-    each_chunk(tile, first, [&](u32x4 &chunk, int key, int feature, bool is_value) {
+    each_chunk(tile, first, [&](Entries &chunk, int key, int feature, bool is_value) {
         if (key >= work.end - 1)
-            chunk = *(const u32x4 *)(fresh_line(TEAM_HEADS + is_value) + feature);
+            chunk = ((const Entries *)fresh_line(TEAM_HEADS + is_value))[feature / 8];
     });
 #endif
 }
@@ -82,8 +88,8 @@ FUNCTION void prefetch_keys(Env env, const Work &work, int first) {
     if (key >= work.end)
         return;
     i64 at = (i64)cache_row(env, work.sequence, work.key_head, key) * KEY_SIZE;
-    prefetch_bytes(KEY_CACHE + at, TILE * KEY_SIZE * 2);
-    prefetch_bytes(VALUE_CACHE + at, TILE * KEY_SIZE * 2);
+    prefetch_bytes(KEY_CACHE + at, TILE * KEY_SIZE * sizeof(KEY_CACHE_type));
+    prefetch_bytes(VALUE_CACHE + at, TILE * KEY_SIZE * sizeof(KEY_CACHE_type));
 #endif
 }
 
@@ -101,14 +107,18 @@ struct Features {
         features.squares += i_ * 32 + THREAD % 32 < KEY_SIZE ? given * given : 0;                                      \
     }
 
-/* To a fresh line, and to `cached` unless that is null. */
-FUNCTION void put_features(Features features, bool is_normed, int line, u16 *cached) {
+/* To a fresh line, and to `cached` unless that is null. A key or a value has the cache's type there too. */
+FUNCTION void put_features(Features features, bool is_normed, int line, bool is_entry, KEY_CACHE_type *cached) {
     for (int mask = 16; is_normed && mask; mask /= 2)
         features.squares += __shfl_xor_sync(0xffffffffu, features.squares, mask);
     EACH(i, WIDTH / 32) {
         int f = i * 32 + threadIdx.x % 32;
-        u16 bits = KEY_CACHE_narrow(storable(features.at[i] * (is_normed ? norm_factor(features.squares) : 1)));
-        fresh_line(line)[f] = f < KEY_SIZE ? bits : 0;
+        f32 value = storable(features.at[i] * (is_normed ? norm_factor(features.squares) : 1));
+        KEY_CACHE_type bits = KEY_CACHE_narrow(value);
+        if (CACHE_IS_FP8 && !is_entry)
+            fresh_line(line)[f] = f < KEY_SIZE ? f32_to_f16(value) : 0;
+        else
+            ((KEY_CACHE_type *)fresh_line(line))[f] = f < KEY_SIZE ? bits : 0;
         if (cached && f < KEY_SIZE)
             cached[f] = bits;
     }
@@ -128,17 +138,17 @@ FUNCTION void stage_fresh(Env env, const Work &work, bool writes_cache) {
         Features entry;
         if (warp == WARPS - 2) {
             FETCH_FEATURES(entry, NEW_KEY_, work.key_head)
-            put_features(entry, NEW_KEY_IS_NORMED, TEAM_HEADS, writes_cache ? KEY_CACHE + at : nullptr);
+            put_features(entry, NEW_KEY_IS_NORMED, TEAM_HEADS, true, writes_cache ? KEY_CACHE + at : nullptr);
         } else {
             EACH(i, WIDTH / 32)
             entry.at[i] =
                 NEW_VALUE_get(NEW_VALUE_at(work.token, work.key_head, MIN(i * 32 + THREAD % 32, KEY_SIZE - 1)));
-            put_features(entry, false, TEAM_HEADS + 1, writes_cache ? VALUE_CACHE + at : nullptr);
+            put_features(entry, false, TEAM_HEADS + 1, true, writes_cache ? VALUE_CACHE + at : nullptr);
         }
     }
 #endif
     EACH(i, TEAM_HEADS / WARPS)
-    put_features(queries[i], QUERY_IS_NORMED, i * WARPS + warp, nullptr);
+    put_features(queries[i], QUERY_IS_NORMED, i * WARPS + warp, false, nullptr);
 }
 
 /* A product of which only the first eight rows are in use. */
@@ -162,8 +172,9 @@ FUNCTION void attend(const Work &work, const Tile &tile, int first, Sums &sums) 
     EACH(j, RUNS * 2) {
         u32x4 query = *(const u32x4 *)(fresh_line(quad) + (j * 4 + part) * 8);
         EACH(n, 2) {
-            multiply_heads(scores[2 * n], scores[2 * n + 1], query.x, query.y, tile.keys[n][j].x, tile.keys[n][j].y);
-            multiply_heads(scores[2 * n], scores[2 * n + 1], query.z, query.w, tile.keys[n][j].z, tile.keys[n][j].w);
+            u32x4 key = widened(tile.keys[n][j]);
+            multiply_heads(scores[2 * n], scores[2 * n + 1], query.x, query.y, key.x, key.y);
+            multiply_heads(scores[2 * n], scores[2 * n + 1], query.z, query.w, key.z, key.w);
         }
     }
     EACH(i, 4) {
@@ -184,10 +195,12 @@ FUNCTION void attend(const Work &work, const Tile &tile, int first, Sums &sums) 
     EACH(run, RUNS) {
         EACH(i, 16)
         sums.at[run][i] *= fade;
+        u32x4 values[4];
+        EACH(n, 4)
+        values[n] = widened(tile.values[n][run]);
         EACH(f, 8)
-        multiply_heads(sums.at[run][f], sums.at[run][8 + f], early, late,
-                       feature_pair(tile.values[0][run], tile.values[1][run], f),
-                       feature_pair(tile.values[2][run], tile.values[3][run], f));
+        multiply_heads(sums.at[run][f], sums.at[run][8 + f], early, late, feature_pair(values[0], values[1], f),
+                       feature_pair(values[2], values[3], f));
     }
 }
 

@@ -10,6 +10,7 @@
  *   TILE_ROWS, TILE_COLUMNS, STAGES, SPLIT       the tile config: a tile, the blocks in flight, and the parts of the
  *                                                depth
  *   TILES, ROW_TILES, COLUMN_TILES, ROWS_FIRST   how many tiles there are, and which way their numbers run
+ *   ROWS_AT_ONCE                                 or 0 for all: see tile_corner
  *   SPATIAL, BLOCKS_PER_TAP                      a convolution's spatial axes, or 0; the blocks of depth in one tap
  *   OUT_*, TAPS_*, STEP_*, DILATION_*, BEFORE_*  for X, Y and Z: the result's extent and the window
  *   GROUP_COLUMNS, GROUP_CHANNELS                of one group of a grouped convolution, or 0
@@ -30,7 +31,12 @@ struct Place {
 
 /* Groups that run at the same time share the larger operand's tile, so that it comes from memory once. */
 FUNCTION Place tile_corner(Env env, int tile, int height) {
-#if ROWS_FIRST
+#if ROWS_AT_ONCE
+    /* Nor does all of the smaller one stay in the cache, so its rows go through every column a part at a time. */
+    int most = ROWS_AT_ONCE / height, first = COLUMN_TILES_div(tile / most) * most;
+    int count = MIN(most, (int)ROW_TILES - first), rest = tile - first * (int)COLUMN_TILES;
+    return {0, (first + rest % count) * height, rest / count * TILE_COLUMNS};
+#elif ROWS_FIRST
     int rest = ROW_TILES_div(tile);
     return {(int)COLUMN_TILES_div(rest), (int)ROW_TILES_mod(tile) * height, (int)COLUMN_TILES_mod(rest) * TILE_COLUMNS};
 #else

@@ -9,6 +9,8 @@ extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_
 /* Kernels count rows and tiles in 32 bits. */
 #define MOST_ROWS (INT64_C(1) << 30)
 
+enum { ROWS_AT_ONCE = 2048 };
+
 /* As in gemm.cu. */
 typedef struct Upcoming {
     CUdeviceptr weights;
@@ -77,7 +79,11 @@ static Dim declare_tiles(Codegen *gen, const CudaGemm *gemm, const TileConfig *c
     stage_divisor(gen, "COLUMN_TILES", column_tiles);
     stage_dim(gen, "TILES", tiles);
     stage_constant(gen, "B_IS_BATCHED", gemm->batch_axes > 0);
-    stage_constant(gen, "ROWS_FIRST", dim_lowest(gemm->columns) > typical_rows);
+    bool rows_first = dim_lowest(gemm->columns) > typical_rows;
+    int64_t cached = ((const CudaDevice *)codegen_device(gen))->chip.cache_bytes / 4 / BLOCK_BYTES;
+    bool is_large = rows_first && !gemm->batch_axes && dim_lowest(gemm->blocks) > cached / typical_rows;
+    stage_constant(gen, "ROWS_FIRST", rows_first);
+    stage_constant(gen, "ROWS_AT_ONCE", is_large && typical_rows > ROWS_AT_ONCE ? ROWS_AT_ONCE : 0);
     stage_constant(gen, "TILE_ROWS", config->rows);
     stage_constant(gen, "TILE_COLUMNS", config->columns);
     stage_constant(gen, "SPLIT", config->split);
@@ -160,6 +166,8 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     stage_operand(gen, "B", &operands.b);
     if (operands.row_factors.type)
         stage_operand(gen, "ROW_FACTORS", &operands.row_factors);
+    if (operands.column_factors.type)
+        stage_operand(gen, "COLUMN_FACTORS", &operands.column_factors);
     stage_constant(gen, "B_IS_CONSTANT", operands.b.is_constant);
     stage_constant(gen, "SPARE_REGISTERS", resources.spare_registers);
     declare_image(gen, gemm);

@@ -102,15 +102,22 @@ static fr_status upload_steps(Device *device, Job *job, CodeBlock *codes, fr_err
     return FR_OK;
 }
 
+static fr_status allocate_columns(Device *device, Job *job, const CudaGemm *gemm, Uploader *uploader, fr_error *error) {
+    Shape shape = gemm_packed_shape(gemm);
+    bool has_factors = projection_is_fp8(job->node);
+    size_t factor_bytes = has_factors ? (size_t)gemm_padded_columns(gemm).value * sizeof(float) : 0;
+    TRY(cuda_allocate(device, (size_t)shape_count(&shape).value + factor_bytes, MEMORY_DEVICE, &job->weights, error));
+    Operand factors = projection_column_factors(gemm, job->weights);
+    return has_factors ? factors_upload(uploader, job->node, &factors, error) : FR_OK;
+}
+
 static fr_status plan_packing(CudaDevice *device, Job *job, Need *need, CodeBlock *codes, const int64_t *hints,
                               Kernel **kernel, fr_error *error) {
     Device *base = &device->gpu.base;
     if (!need->packs || (job->weights = weights_find(base->weights, &need->key)))
         return FR_OK;
-    Shape shape = gemm_packed_shape(&need->packing.gemm);
-    TRY(code_bytes(job->node)
-            ? upload_steps(base, job, codes, error)
-            : cuda_allocate(base, (size_t)shape_count(&shape).value, MEMORY_DEVICE, &job->weights, error));
+    TRY(code_bytes(job->node) ? upload_steps(base, job, codes, error)
+                              : allocate_columns(base, job, &need->packing.gemm, codes->uploader, error));
     if (!weights_keep(base->weights, &need->key, job->weights))
         return fail_memory(error);
     if (code_bytes(job->node))
@@ -142,8 +149,9 @@ static fr_status plan_packings(CudaDevice *device, Uploader *uploader, int count
 static fr_status upload_rows(Stream *stream, Uploader *uploader, Call *call, Buffer **raw, fr_error *error) {
     BlockMatrix matrix = block_matrix_of(call->node, NULL);
     TRY(stream->device->backend->finish(stream, error)); /* the last matrix may still be read */
-    TRY(reserve_memory(stream, raw, 2 * (size_t)(matrix.rows * matrix.depth), error));
-    TRY(halves_upload(uploader, call->node, projection_operand_type(call->node), *raw, error));
+    fr_type type = projection_operand_type(call->node);
+    TRY(reserve_memory(stream, raw, type_size(type) * (size_t)(matrix.rows * matrix.depth), error));
+    TRY(rows_upload(uploader, call->node, type, *raw, error));
     block_matrix_packed(stream->device->weights, call->node);
     tensor_place(&call->in[PROJECTION_WEIGHTS], *raw, 0);
     return FR_OK;

@@ -6,7 +6,8 @@
  *
  * Follows: warp.cu, steps.cu, prologue.cu, epilogue.h
  * Parameters:
- *   WEIGHTS, HAS_STEPS           packed as steps.cu says, or else by pack_columns.cu in steps of 64
+ *   WEIGHTS, HAS_STEPS           packed as steps.cu says, or else by pack_columns.cu in steps of a block
+ *   [COLUMN_FACTORS]             of such weights in FP8
  *   COLUMNS, [GATE(x)]           the weights' columns, and the function if pairs of them are gated
  *   STRIPS, STEPS, STEP_BYTES    the packed extents, and the size of a step
  *   [EXPERTS, EXPERT_OFFSET(i)]  each row's expert
@@ -129,6 +130,8 @@ FUNCTION Finish begin_finish(Env env, int expert, int first_strip) {
         finish.fetched = fetch_1(env, finish.row, finish.column);
 #if HAS_STEPS
         finish.factor = column_factor(env, expert, column);
+#elif defined(COLUMN_FACTORS)
+        finish.factor = COLUMN_FACTORS[column];
 #endif
     }
     return finish;
@@ -169,7 +172,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void ferrule_kernel(PARAMETE
     Finish finish = begin_finish(env, expert, blockIdx.x);
     int row = THREAD / TEAM;
     f32 factor = stage_row(env, ((index_t)blockIdx.y * GROUP_ROWS + row) / REPEATS, gains, partials,
-                           (u16 *)(shared_memory + row * ROW_PITCH));
+                           shared_memory + row * ROW_PITCH);
     if (IS_SHORT)
         LET_NEXT_KERNEL_START();
     if (THREAD % TEAM == 0)

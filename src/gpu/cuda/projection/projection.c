@@ -8,7 +8,6 @@
 extern const char cuda_expand_codes_cu[], cuda_prologue_cu[], cuda_prologue_rows_cu[];
 
 enum {
-    DENSE_STEP_DEPTH = 64,
     MMA_ROWS = 8,
     MOST_ROWS_BY_CODES = 256, /* past that, expanding the codes once is cheaper than decoding them for each tile */
     MOST_UNSORTED_PAIRS = 32,
@@ -24,11 +23,15 @@ bool projection_has_blocks(const Node *node) {
     return node->op == &op_projection && attrs_of(node)->blocks.columns != 0;
 }
 
-bool projection_has_steps(const Node *node) {
-    return projection_has_blocks(node) && (node->inputs[PROJECTION_EXPERTS] || block_matrix_layout(node).bits <= 8);
+bool projection_is_fp8(const Node *node) {
+    return node->op == &op_projection && attrs_of(node)->blocks.fp8_activations;
 }
 
-/* Codes always decode to f16. A float's range is no loss, since rows and columns are scaled to fit. */
+bool projection_has_steps(const Node *node) {
+    return projection_has_blocks(node) && !projection_is_fp8(node) && (node->inputs[PROJECTION_EXPERTS] || block_matrix_layout(node).bits <= 8);
+}
+
+/* Other codes always decode to f16. A float's range is no loss, since rows and columns are scaled to fit. */
 fr_type projection_operand_type(const Node *node) {
     const BlockAttrs *blocks = &attrs_of(node)->blocks;
     fr_type type = value_type(node->inputs[PROJECTION_X]);
@@ -36,7 +39,7 @@ fr_type projection_operand_type(const Node *node) {
     if (!is_half && !(type == FR_F32 && (blocks->half_activations || blocks->int8_activations)))
         return FR_NO_TYPE;
     if (blocks->columns && block_matrix_layout(node).bits <= 8)
-        return FR_F16;
+        return blocks->fp8_activations ? FR_F8E4M3FN : FR_F16;
     return is_half ? type : blocks->format == BLOCKS_BF16 ? FR_BF16 : FR_F16;
 }
 
@@ -44,11 +47,12 @@ Projection projection_of(const Chip *chip, const Node *node) {
     const Shape *shape = &node->outputs[0]->fact.shape;
     const Value *x = node->inputs[PROJECTION_X];
     int64_t depth = value_extent(x, -1).value, columns = shape->at[shape->rank - 1].value * (attrs_of(node)->gates + 1);
+    int64_t step_depth = BLOCK_BYTES / (projection_is_fp8(node) ? 1 : 2);
     Projection p = {.node = node,
                     .chip = chip,
-                    .steps = ceil_div(depth, DENSE_STEP_DEPTH),
+                    .steps = ceil_div(depth, step_depth),
                     .strips = round_up(columns, BAND_COLUMNS) / STRIP_COLUMNS,
-                    .padded_depth = round_up(depth, DENSE_STEP_DEPTH),
+                    .padded_depth = round_up(depth, step_depth),
                     .step_bytes = STRIP_COLUMNS * BLOCK_BYTES,
                     .rows = shape_product(shape, 0, shape->rank - 1),
                     .repeats =
@@ -117,11 +121,23 @@ void stage_projection_gate(Codegen *gen, const Node *node) {
         stage_activation(gen, "GATE", node);
 }
 
+/* They follow the packed columns. */
+Operand projection_column_factors(const CudaGemm *gemm, Buffer *weights) {
+    Shape packed = gemm_packed_shape(gemm);
+    Operand factors = operand_of_buffer(FR_F32, &(Shape){1, {gemm_padded_columns(gemm)}}, weights);
+    factors.shift = shape_count(&packed);
+    return factors;
+}
+
 void stage_projection_weights(Codegen *gen, const Projection *p, Engine engine) {
     bool has_steps = projection_has_steps(p->node);
     Shape shape = has_steps ? (Shape){1, {DIM(p->packed.bytes)}} : gemm_packed_shape(p->gemm);
     Operand packed = operand_of_buffer(FR_U8, &shape, p->weights);
     stage_operand(gen, "WEIGHTS", &packed);
+    if (projection_is_fp8(p->node)) {
+        Operand factors = projection_column_factors(p->gemm, p->weights);
+        stage_operand(gen, "COLUMN_FACTORS", &factors);
+    }
     stage_constant(gen, "COLUMNS", p->gemm->columns.value);
     stage_constant(gen, "STEPS", p->steps);
     stage_constant(gen, "STRIPS", p->strips);
@@ -162,6 +178,7 @@ void stage_prologue(Codegen *gen, const Projection *p, int group_rows, DepthOrde
     stage_real(gen, "EPSILON", attrs->epsilon);
     if (attrs->prologue == PROLOGUE_GATE)
         stage_activation(gen, "ACTIVATION", p->node);
+    stage_fp8_functions(gen);
     stage_source(gen, cuda_prologue_cu);
 }
 
@@ -182,8 +199,10 @@ Operand write_prologue_rows(Codegen *gen, const Projection *p, DepthOrder order,
     }
     stage_prologue(gen, p, 1, order);
     stage_source(gen, cuda_prologue_rows_cu);
-    int threads = (int)clamp_i64(round_up(p->padded_depth / 8, 32), 32, order == ORDER_FRAGMENTS ? 1024 : COPY_THREADS);
-    stage_end(gen, p->gemm->rows, threads);
+    /* A thread keeps its share of a row of FP8 in registers, if that is four chunks at most. */
+    int64_t chunks = p->padded_depth / 8, most = order == ORDER_FRAGMENTS ? 1024 : COPY_THREADS;
+    int64_t threads = projection_is_fp8(p->node) ? min_i64(ceil_div(chunks, 4), 1024) : min_i64(chunks, most);
+    stage_end(gen, p->gemm->rows, (int)round_up(threads, 32));
     return to;
 }
 
@@ -214,6 +233,8 @@ ProjectionOperands write_projection_operands(Codegen *gen, const Node *node, con
                      ? write_prologue_rows(gen, &p, has_steps ? ORDER_LANES : ORDER_NATURAL, &operands.row_factors)
                      : write_fed_rows(gen, gemm);
     operands.b = has_steps ? write_expanded_codes(gen, &p) : operand_of_buffer(FR_U8, &packed, weights);
+    if (projection_is_fp8(node))
+        operands.column_factors = projection_column_factors(gemm, weights);
     return operands;
 }
 

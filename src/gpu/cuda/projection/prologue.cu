@@ -1,7 +1,7 @@
 /* A projection's rows through its prologue: a norm, a gated activation, or nothing. A group takes GROUP_ROWS of them,
  * each with a TEAM of threads, in chunks of eight elements.
  *
- * Follows: map.h, warp.cu
+ * Follows: map.h, warp.cu, fp8.cu
  * Parameters:
  *   X                            packs of the input, ROWS by DEPTH
  *   [FACTOR, SHIFT]              packs of the norm's gain and bias; FACTOR is also what a gate multiplies
@@ -77,8 +77,8 @@ FUNCTION void put_chunk(u16 *row, int column, const f32 (&v)[8]) {
     ((u32 *)quarter)[i * 4 + lane] = words[i];
 }
 
-/* Stores the row times `shrink`, and gives the thread's largest magnitude before that. */
-FUNCTION f32 run_prologue(Env env, index_t row, Gains first_gains, f32 *slots, f32 shrink, u16 *to) {
+/* Calls `take(turn, values)` for each of the thread's chunks, and gives their largest magnitude. */
+template <typename Take> FUNCTION f32 run_prologue(Env env, index_t row, Gains first_gains, f32 *slots, Take take) {
     f32 peak = 0;
     auto has = [&](int turn) { return row < ROWS && column_of_turn(env, turn) < DEPTH; };
     auto fetch = [&](int turn) { return X_fetch(env, row, column_of_turn(env, turn), has(turn)); };
@@ -120,25 +120,54 @@ FUNCTION f32 run_prologue(Env env, index_t row, Gains first_gains, f32 *slots, f
         EACH(i, 8)
         values[i] = X_widen(x.at[i]);
 #endif
-        EACH(i, MAY_OVERFLOW ? 8 : 0) {
-            peak = fmaxf(peak, fabsf(values[i]));
-            values[i] *= shrink;
-        }
-        if (column_of_turn(env, turn) < PADDED_DEPTH)
-            put_chunk(to, column_of_turn(env, turn), values);
+        EACH(i, 8)
+        peak = fmaxf(peak, fabsf(values[i]));
+        take(turn, values);
     }
     return peak;
 }
 
-/* Gives what the row was divided by: 1, unless it would overflow, which is rare and costs a second pass. The whole
- * group calls it, and finds all its rows stored on return. */
-FUNCTION f32 stage_row(Env env, index_t row, Gains gains, f32 *slots, u16 *to) {
-    f32 factor = 1;
+FUNCTION f32 team_peak(Env env, f32 *slots, f32 peak) {
+    return team_fold(env, slots + 64, peak, [](f32 a, f32 b) { return fmaxf(a, b); });
+}
+
+/* Gives what the row was divided by. The whole group calls it, and finds all its rows stored on return. */
+FUNCTION f32 stage_row(Env env, index_t row, Gains gains, f32 *slots, u8 *to) {
+    f32 factor = 1, shrink = 1;
+    auto store = [&](int turn, f32(&values)[8]) {
+        int column = column_of_turn(env, turn);
+        EACH(i, MAY_OVERFLOW || ELEMENT_BYTES == 1 ? 8 : 0)
+        values[i] *= shrink;
+        if (column < PADDED_DEPTH && ELEMENT_BYTES == 1)
+            *(u32x2 *)(to + column) = narrow_eight_to_fp8(values);
+        else if (column < PADDED_DEPTH)
+            put_chunk((u16 *)to, column, values);
+    };
+#if ELEMENT_BYTES == 1
+    /* The largest element becomes the largest code. A share of the row that registers cannot keep is made again. */
+    constexpr int KEPT = TURNS <= 4 ? TURNS : 0;
+    f32 kept[MAX(KEPT, 1)][8];
+    f32 peak = run_prologue(env, row, gains, slots, [&](int turn, f32(&values)[8]) {
+        EACH(i, KEPT ? 8 : 0)
+        kept[turn][i] = values[i];
+    });
+    factor = fmaxf(team_peak(env, slots, peak) * (1.0f / 448), 0x1p-126f);
+    shrink = 1 / factor;
+    EACH(turn, KEPT)
+    store(turn, kept[turn]);
+    if (!KEPT)
+        run_prologue(env, row, gains, slots, store);
+    __syncthreads();
+    return factor;
+#else
+    /* That is 1 unless the row would overflow, which is rare and costs a second pass. */
     NO_UNROLL for (bool is_first = true;; is_first = false) {
-        f32 peak = run_prologue(env, row, gains, slots, 1 / factor, to);
+        f32 peak = run_prologue(env, row, gains, slots, store);
         if (!__syncthreads_or(MAY_OVERFLOW && is_first && peak > 65504) || !MAY_OVERFLOW)
             return factor;
-        peak = team_fold(env, slots + 64, peak, [](f32 a, f32 b) { return fmaxf(a, b); });
+        peak = team_peak(env, slots, peak);
         factor = peak > 65504 ? bits_f32((f32_bits(peak) & 0x7f800000) - (14 << 23)) : 1;
+        shrink = 1 / factor;
     }
+#endif
 }

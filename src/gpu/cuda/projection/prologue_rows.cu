@@ -9,7 +9,7 @@ KERNEL {
     SHARED f32 slots[PROLOGUE_SLOTS];
     Gains gains = fetch_gains(env, 0);
     WAIT_FOR_INPUTS();
-    f32 factor = stage_row(env, GROUP, gains, slots, TO + GROUP * PADDED_DEPTH);
+    f32 factor = stage_row(env, GROUP, gains, slots, (u8 *)(TO + GROUP * PADDED_DEPTH));
 #ifdef GAIN
     factor *= largest_factor(env) / GAIN;
 #endif

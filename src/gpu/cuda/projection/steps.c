@@ -254,18 +254,33 @@ fr_status steps_upload(Uploader *uploader, const Node *node, const Steps *s, Buf
         uploader, &(Pieces){1, sizeof(float), write_highest, &packing, (size_t)s->bytes - FACTOR_BYTES}, to, error);
 }
 
-static void write_halves(const void *context, int64_t column, void *to) {
+static void write_row(const void *context, int64_t column, void *to) {
     const Packing *p = context;
+    const size_t size = p->matrix.layout.kind == CODE_E4M3 ? 1 : 2;
     BlockRow row = packed_row(p, 0, column);
     for (int64_t first = 0; first < p->matrix.depth; first += BLOCK_CHUNK) {
         BlockChunk chunk;
         read_chunk(p, &row, first, &chunk);
-        memcpy((uint16_t *)to + first, chunk.codes, 2 * (size_t)min_i64(BLOCK_CHUNK, p->matrix.depth - first));
+        memcpy((char *)to + (size_t)first * size, chunk.codes, size * (size_t)min_i64(BLOCK_CHUNK, p->matrix.depth - first));
     }
 }
 
-fr_status halves_upload(Uploader *uploader, const Node *node, fr_type type, Buffer *to, fr_error *error) {
+fr_status rows_upload(Uploader *uploader, const Node *node, fr_type type, Buffer *to, fr_error *error) {
     Packing packing = packing_of(node, type == FR_F16 ? CODE_F16 : CODE_BF16);
-    Pieces rows = {packing.matrix.columns, 2 * (size_t)packing.matrix.depth, write_halves, &packing, 0};
+    Pieces rows = {packing.matrix.columns, type_size(type) * (size_t)packing.matrix.depth, write_row, &packing, 0};
     return upload_pieces(uploader, &rows, to, error);
+}
+
+static void write_factor(const void *context, int64_t column, void *to) {
+    const Packing *p = context;
+    BlockChunk chunk;
+    BlockRow row = packed_row(p, 0, min_i64(column, p->matrix.columns - 1));
+    block_row_read_scales(&row, 0, &chunk);
+    *(float *)to = chunk.scales[0];
+}
+
+fr_status factors_upload(Uploader *uploader, const Node *node, const Operand *to, fr_error *error) {
+    Packing packing = packing_of(node, CODE_E4M3);
+    Pieces factors = {to->shape.at[0].value, sizeof(float), write_factor, &packing, (size_t)to->shift.value};
+    return upload_pieces(uploader, &factors, to->buffer, error);
 }

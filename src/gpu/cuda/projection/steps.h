@@ -17,5 +17,6 @@ Steps steps_describe(const Node *node, fr_type operand_type); /* of an op_projec
 fr_status steps_upload(Uploader *uploader, const Node *node, const Steps *steps, Buffer *to, fr_error *error);
 void stage_steps_layout(Codegen *gen, const Steps *steps); /* steps.cu */
 
-/* The matrix as dense rows of f16 or bf16, in the order of the product's columns. */
-fr_status halves_upload(Uploader *uploader, const Node *node, fr_type type, Buffer *to, fr_error *error);
+/* The matrix as dense rows of f16, bf16 or E4M3, in the order of the product's columns; and the scales of the last. */
+fr_status rows_upload(Uploader *uploader, const Node *node, fr_type type, Buffer *to, fr_error *error);
+fr_status factors_upload(Uploader *uploader, const Node *node, const Operand *to, fr_error *error);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-extern const char cuda_warp_cu[], cuda_hopper_cu[], cuda_tf32x3_cu[];
+extern const char cuda_warp_cu[], cuda_hopper_cu[], cuda_tf32x3_cu[], cuda_fp8_cu[];
 
 static void name_config(TileConfig *config) {
     static const char *const engines[] = {[ENGINE_WGMMA] = "wgmma",
@@ -111,6 +111,10 @@ void stage_warp_functions(Codegen *gen, Arithmetic arithmetic, Engine engine) {
         stage_source(gen, cuda_hopper_cu);
     if (splits)
         stage_source(gen, cuda_tf32x3_cu);
+}
+
+void stage_fp8_functions(Codegen *gen) {
+    stage_source(gen, cuda_fp8_cu);
 }
 
 /* Floats have a sign for each operand, and halves a layout too. */

@@ -88,6 +88,8 @@ static inline Arithmetic arithmetic_in(fr_type type) {
 /* Adds warp.cu, and whichever of hopper.cu and tf32x3.cu the engine needs. */
 void stage_warp_functions(Codegen *gen, Arithmetic arithmetic, Engine engine);
 
+void stage_fp8_functions(Codegen *gen); /* fp8.cu, after those */
+
 typedef enum WgmmaForm {
     WGMMA_SHARED,    /* both operands are in shared memory */
     WGMMA_REGISTERS, /* the first is in registers */
