@@ -366,6 +366,10 @@ enum {
 FR_API fr_status fr_state_run(fr_state *state, int input_count, const fr_tensor *const *inputs, int output_count,
                               fr_tensor **outputs, unsigned flags, fr_error *error);
 
+/* Orders the state's next runs after the work that is now queued on another CUstream, or on CUDA's default stream for
+ * NULL. It does not wait. Other devices give FR_UNSUPPORTED. */
+FR_API fr_status fr_state_follow(fr_state *state, void *stream, fr_error *error);
+
 /* Waits for queued runs. Until then, only work on the state's stream may touch their inputs and outputs.
  * A bad index in one of them is reported here, or by the next run that waits. */
 FR_API fr_status fr_state_wait(fr_state *state, fr_error *error);

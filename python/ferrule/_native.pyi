@@ -48,7 +48,7 @@ def run(
     state: StateHandle,
     inputs: Mapping[str, Any],
     outputs: Mapping[str, Any] | None,
-    flags: int,
+    on_device: bool | None,
     afresh: bool,
     unwrap: Callable[[TensorHandle], Any],
     /,

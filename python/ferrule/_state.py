@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from ._native import PlanHandle, StateHandle
     from ._ports import Port
 
-_RUN_ON_DEVICE, _RUN_ASYNC = 1, 2
 _FIGURES = ("kernels", "host_nodes", "replays", "arena_bytes", "compiles")
 
 
@@ -46,24 +45,24 @@ class State:
     def _run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None, on_device: bool | None, afresh: bool
     ) -> dict[str, Any]:
-        results = None if on_device else _native.run(self._handle, inputs, out, 0, afresh, value_of)
-        return self._convert_and_run(inputs, out or {}, on_device, afresh) if results is None else results
+        on_device = on_device if on_device is None else bool(on_device)
+        results = _native.run(self._handle, inputs, out, on_device, afresh, value_of)
+        if results is None:
+            results = self._convert_and_run(inputs, out or {}, on_device, afresh)
+        if self._is_async:
+            for result in results.values():
+                if isinstance(result, Tensor):
+                    result._stream, result._wait = self._stream, self.wait
+        return results
 
     def _convert_and_run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any], on_device: bool | None, afresh: bool
     ) -> dict[str, Any]:
         sources = input_handles(inputs, self._inputs, self._stream)
         targets = output_handles(out, self._outputs, self._stream)
-        if on_device is None:
-            on_device = any(_native.describe(handle)[0] != "cpu" for handle in sources.values())
-        flags = (_RUN_ON_DEVICE if on_device else 0) | (_RUN_ASYNC if self._is_async else 0)
-        results = _native.run(self._handle, sources, targets, flags, afresh, value_of)
+        results = _native.run(self._handle, sources, targets, on_device, afresh, value_of)
         assert results is not None
         results.update(out)
-        if self._is_async:
-            for result in results.values():
-                if isinstance(result, Tensor):
-                    result._adopt(result._handle, self._stream, self.wait)
         return results
 
     def clone(self) -> State:

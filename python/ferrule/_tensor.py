@@ -69,14 +69,16 @@ class Tensor:
         shape: Its extents.
     """
 
+    _wait: Callable[[], None] | None = None  # set while the work that makes it may still be queued on `_stream`
+    _stream = 0
+
     def __init__(self, array: ArrayLike, device: str = "auto") -> None:
         """Copies an array to a device."""
         self._adopt(_native.clone_to(handle_of_array(np.asarray(array)), _device(device)))
 
-    def _adopt(self, handle: TensorHandle, stream: int = 0, wait: Callable[[], None] | None = None) -> Tensor:
-        """`wait` is given while the work that makes it may still be queued on `stream`."""
-        self._handle, self._stream, self._wait = handle, stream, wait
-        self.device, self.type, self.shape = _native.describe(handle)
+    def _adopt(self, handle: TensorHandle, description: tuple[str, str, tuple[int, ...]] | None = None) -> Tensor:
+        self._handle = handle
+        self.device, self.type, self.shape = description or _native.describe(handle)
         return self
 
     def _ready_for(self, stream: int | None = None) -> TensorHandle:

@@ -126,9 +126,9 @@ def output_handles(outputs: Mapping[str, Any], ports: Sequence[Port], stream: in
 
 
 def value_of(handle: TensorHandle) -> Any:
-    device, type_name, shape = _native.describe(handle)
+    device, type_name, shape = description = _native.describe(handle)
     if device != "cpu":
-        return Tensor.__new__(Tensor)._adopt(handle)
+        return Tensor.__new__(Tensor)._adopt(handle, description)
     if type_name == "string":
         return np.array(_native.contents(handle), dtype=object).reshape(shape)
     items = [value_of(item) for item in _native.contents(handle)]

@@ -1,4 +1,4 @@
-/* Tensors to and from the capsules of the DLPack protocol, sharing memory. */
+/* Tensors to and from DLPack, sharing memory. */
 #include "native.h"
 
 #include <stdlib.h>
@@ -34,6 +34,17 @@ typedef struct Versioned {
     Array array;
 } Versioned;
 
+/* DLPackExchangeAPI. Its functions give 0, or else set an exception. */
+typedef struct Producer {
+    uint32_t major, minor;
+    const struct Producer *older;
+    void (*allocate)(void);
+    int (*lend)(void *object, Versioned **versioned);
+    void (*adopt)(void), (*view)(void);
+    int (*current_stream)(int32_t device_kind, int32_t device_index, void **stream);
+} Producer;
+
+enum { KIND_HOST = 1, KIND_CUDA = 2 };
 enum { MAJOR_VERSION = 1, FLAG_READ_ONLY = 1, FLAG_COPIED = 2 };
 enum { CODE_INT = 0, CODE_UINT = 1, CODE_FLOAT = 2, CODE_BFLOAT = 4, CODE_BOOL = 6 };
 
@@ -55,6 +66,84 @@ static void release_versioned(void *context) {
         versioned->deleter(versioned);
 }
 
+static fr_type type_of(const Array *array) {
+    fr_type type = array->lanes == 1 ? FR_F64 : FR_NO_TYPE;
+    while (type != FR_NO_TYPE && (codes[type] != array->code || 8 * fr_type_size(type) != array->bits))
+        type--;
+    return type;
+}
+
+static fr_status wrap_array(const Array *array, fr_device *device, void (*release)(void *owner), void *owner,
+                            fr_tensor **tensor, fr_error *error) {
+    return fr_tensor_wrap(device, (char *)array->data + array->byte_offset, type_of(array), array->rank, array->shape,
+                          array->strides, release, owner, tensor, error);
+}
+
+/* Only the class's own: a subclass may hold no memory, or export it in its own way. */
+static const Producer *find_producer(PyObject *class) {
+    PyObject *members = PyObject_GetAttrString(class, "__dict__");
+    PyObject *capsule = members ? PyMapping_GetItemString(members, "__dlpack_c_exchange_api__") : NULL;
+    const Producer *producer = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    while (producer && producer->major != MAJOR_VERSION)
+        producer = producer->older;
+    Py_XDECREF(capsule);
+    Py_XDECREF(members);
+    PyErr_Clear();
+    return producer;
+}
+
+/* The functions last as long as the process. The interpreter's lock guards the last answer. */
+static const Producer *producer_of(PyObject *object) {
+    static PyObject *known_class;
+    static const Producer *known;
+    PyObject *class = (PyObject *)Py_TYPE(object);
+    if (class == known_class)
+        return known;
+    const Producer *producer = find_producer(class);
+    if (producer) {
+        PyObject *former = known_class;
+        known = producer;
+        known_class = Py_NewRef(class);
+        Py_XDECREF(former);
+    }
+    return producer;
+}
+
+/* PyTorch's C functions also lend a tensor that autograd tracks, and a write would go behind its back. */
+static bool may_write(PyObject *object, const Versioned *versioned) {
+    PyObject *is_tracked = PyObject_GetAttrString(object, "requires_grad");
+    bool may = is_tracked != Py_True && !(versioned->flags & (FLAG_READ_ONLY | FLAG_COPIED));
+    Py_XDECREF(is_tracked);
+    PyErr_Clear();
+    return may;
+}
+
+static bool lies_on(const Array *array, const fr_device *cuda) {
+    return cuda && array->device_kind == KIND_CUDA &&
+           array->device_index == strtol(fr_device_name(cuda) + strlen("cuda:"), NULL, 10);
+}
+
+fr_tensor *tensor_by_exchange(PyObject *object, fr_type type, bool will_write, fr_device *cuda, void **stream) {
+    const Producer *producer = producer_of(object);
+    Versioned *versioned;
+    if (!producer || producer->lend(object, &versioned) != 0) {
+        PyErr_Clear();
+        return NULL;
+    }
+    const Array *array = &versioned->array;
+    fr_tensor *tensor = NULL;
+    if (versioned->major == MAJOR_VERSION && (type == FR_NO_TYPE || type == type_of(array)) &&
+        (!will_write || may_write(object, versioned)) &&
+        (array->device_kind == KIND_HOST ||
+         (lies_on(array, cuda) && producer->current_stream(KIND_CUDA, array->device_index, stream) == 0)))
+        wrap_array(array, array->device_kind == KIND_HOST ? NULL : cuda, release_versioned, versioned, &tensor, NULL);
+    if (!tensor) {
+        PyErr_Clear();
+        release_versioned(versioned);
+    }
+    return tensor;
+}
+
 static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
     fr_device *device;
@@ -71,16 +160,12 @@ static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (versioned && will_write && versioned->flags & (FLAG_READ_ONLY | FLAG_COPIED))
         return raise_error(&(fr_error){FR_INVALID_INPUT, "the array is read-only, so it cannot take an output"});
     const Array *array = versioned ? &versioned->array : &((Exchange *)owner)->array;
-    fr_type type = FR_F64;
-    while (type != FR_NO_TYPE && (codes[type] != array->code || 8 * fr_type_size(type) != array->bits))
-        type--;
-    if (type == FR_NO_TYPE || array->lanes != 1)
+    if (type_of(array) == FR_NO_TYPE)
         return raise_error(&(fr_error){FR_INVALID_INPUT, "the array's element type cannot pass through DLPack"});
     fr_error error;
     fr_tensor *tensor;
     fr_status status =
-        fr_tensor_wrap(device, (char *)array->data + array->byte_offset, type, array->rank, array->shape,
-                       array->strides, versioned ? release_versioned : release_exchange, owner, &tensor, &error);
+        wrap_array(array, device, versioned ? release_versioned : release_exchange, owner, &tensor, &error);
     if (status == FR_OK)
         PyCapsule_SetName(capsule, versioned ? USED_VERSIONED : USED_CAPSULE);
     return tensor_capsule(status, tensor, &error);

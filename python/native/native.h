@@ -59,6 +59,11 @@ bool arrays_import(void);
  * an array: aligned, in native byte order, and of `type` (of any type that NumPy and Ferrule share for FR_NO_TYPE). */
 fr_tensor *tensor_over_array(PyObject *object, fr_type type, bool will_write);
 
+/* A tensor over the memory of an array whose class has DLPack's C functions, such as PyTorch's. NULL, with no
+ * exception, unless it is of `type`, and on the host or on `cuda`, which may be NULL. There `*stream` is the one that
+ * makes it. */
+fr_tensor *tensor_by_exchange(PyObject *object, fr_type type, bool will_write, fr_device *cuda, void **stream);
+
 static inline void *tensor_address(const fr_tensor *tensor) {
     int64_t offset;
     char *on_device = fr_tensor_buffer(tensor, &offset);

@@ -1,6 +1,8 @@
 /* States, and the run itself: from a dict of arrays to a dict of arrays in one call. */
 #include "native.h"
 
+#include <string.h>
+
 #define RUNNER "ferrule.Runner"
 
 /* An input or output of the run in progress. */
@@ -8,10 +10,14 @@ typedef struct RunPort {
     PyObject *name;
     fr_type type;
     PyObject *given; /* a reference to what the caller passed, or NULL */
+    bool has_stream; /* work that makes it, or reads it, may be queued on `stream` */
+    void *stream;
 } RunPort;
 
 typedef struct Runner {
     fr_state *state;
+    fr_device *cuda; /* the plan's device, if it is one */
+    bool is_async;
     bool is_busy; /* guarded by the interpreter's lock */
     int input_count, count;
     RunPort *operands;   /* the inputs, then the outputs */
@@ -33,6 +39,9 @@ static void destroy_runner(PyObject *capsule) {
 
 static bool fill_runner(Runner *runner, const fr_plan *plan, void *stream, fr_state *original) {
     const fr_model *model = fr_plan_model(plan);
+    fr_device *device = fr_plan_device(plan);
+    runner->cuda = strncmp(fr_device_name(device), "cuda:", strlen("cuda:")) == 0 ? device : NULL;
+    runner->is_async = stream != NULL;
     runner->input_count = fr_model_input_count(model);
     runner->count = runner->input_count + fr_model_output_count(model);
     runner->operands = PyMem_Calloc((size_t)runner->count, sizeof(RunPort));
@@ -84,6 +93,18 @@ static PyObject *new_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return capsule;
 }
 
+static fr_tensor *tensor_for(const Runner *runner, RunPort *operand, bool will_write) {
+    fr_tensor *tensor = NULL;
+    if (PyCapsule_CheckExact(operand->given)) {
+        if (!as_tensor(operand->given, &tensor))
+            PyErr_Clear();
+    } else if (!(tensor = tensor_over_array(operand->given, operand->type, will_write))) {
+        tensor = tensor_by_exchange(operand->given, operand->type, will_write, runner->cuda, &operand->stream);
+        operand->has_stream = fr_tensor_device(tensor) != NULL;
+    }
+    return tensor;
+}
+
 /* False unless every entry of `values` names one of the operands, and can be used as it is. */
 static bool gather(Runner *runner, int first, int end, PyObject *values, bool will_write) {
     if (values == Py_None)
@@ -97,11 +118,7 @@ static bool gather(Runner *runner, int first, int end, PyObject *values, bool wi
         if (!value)
             continue;
         operand->given = Py_NewRef(value);
-        if (!PyCapsule_CheckExact(value))
-            runner->tensors[i] = tensor_over_array(value, operand->type, will_write);
-        else if (!as_tensor(value, &runner->tensors[i]))
-            PyErr_Clear();
-        if (!runner->tensors[i])
+        if (!(runner->tensors[i] = tensor_for(runner, operand, will_write)))
             return false;
         unmatched--;
     }
@@ -114,8 +131,30 @@ static void clear_operands(Runner *runner) {
         if (!operand->given || !PyCapsule_CheckExact(operand->given))
             fr_tensor_free(runner->tensors[i]);
         runner->tensors[i] = NULL;
+        operand->has_stream = false;
         Py_CLEAR(operand->given);
     }
+}
+
+/* Unless the caller says, new outputs stay on the device if an input is there. */
+static unsigned flags_for(const Runner *runner, PyObject *on_device) {
+    bool stays = on_device == Py_True;
+    for (int i = 0; on_device == Py_None && i < runner->input_count; i++)
+        stays |= fr_tensor_device(runner->tensors[i]) != NULL;
+    return (stays ? FR_RUN_ON_DEVICE : 0) | (runner->is_async ? FR_RUN_ASYNC : 0);
+}
+
+static fr_status run_in_order(Runner *runner, unsigned flags, fr_error *error) {
+    const RunPort *followed = NULL;
+    for (const RunPort *operand = runner->operands; operand < runner->operands + runner->count; operand++) {
+        if (!operand->has_stream || (followed && followed->stream == operand->stream))
+            continue;
+        if (fr_state_follow(runner->state, operand->stream, error) != FR_OK)
+            return error->status;
+        followed = operand;
+    }
+    return fr_state_run(runner->state, runner->input_count, (const fr_tensor *const *)runner->tensors,
+                        runner->count - runner->input_count, runner->tensors + runner->input_count, flags, error);
 }
 
 /* A handler that swallows Ctrl-C did not mean to cancel the run, which is then made again. */
@@ -125,9 +164,7 @@ static bool execute(Runner *runner, unsigned flags) {
     bool was_interrupted;
     do {
         interrupts_watch(runner->state);
-        UNLOCKED(fr_state_run(runner->state, runner->input_count, (const fr_tensor *const *)runner->tensors,
-                              runner->count - runner->input_count, runner->tensors + runner->input_count, flags,
-                              &error));
+        UNLOCKED(run_in_order(runner, flags, &error));
         was_interrupted = interrupts_unwatch() && status == FR_CANCELLED;
         if (was_interrupted && PyErr_CheckSignals() != 0)
             return false;
@@ -159,11 +196,10 @@ static PyObject *take_outputs(Runner *runner, PyObject *unwrap) {
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
-    enum { STATE, INPUTS, OUTPUTS, FLAGS, AFRESH, UNWRAP, ARGUMENT_COUNT };
+    enum { STATE, INPUTS, OUTPUTS, ON_DEVICE, AFRESH, UNWRAP, ARGUMENT_COUNT };
     if (count != ARGUMENT_COUNT)
         return PyErr_Format(PyExc_TypeError, "run takes %d arguments", ARGUMENT_COUNT);
-    unsigned flags = (unsigned)PyLong_AsUnsignedLong(arguments[FLAGS]);
-    Runner *runner = PyErr_Occurred() ? NULL : idle_runner(arguments[STATE]);
+    Runner *runner = idle_runner(arguments[STATE]);
     if (!runner)
         return NULL;
     runner->is_busy = true;
@@ -173,7 +209,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py
     if (!gather(runner, 0, runner->input_count, arguments[INPUTS], false) ||
         !gather(runner, runner->input_count, runner->count, arguments[OUTPUTS], true))
         result = Py_NewRef(Py_None);
-    else if (execute(runner, flags))
+    else if (execute(runner, flags_for(runner, arguments[ON_DEVICE])))
         result = take_outputs(runner, arguments[UNWRAP]);
     clear_operands(runner);
     runner->is_busy = false;

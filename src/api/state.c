@@ -114,6 +114,14 @@ fr_status fr_state_run(fr_state *state, int input_count, const fr_tensor *const 
     return FR_OK;
 }
 
+fr_status fr_state_follow(fr_state *state, void *stream, fr_error *error) {
+    ENTER();
+    REQUIRE(state);
+    const Backend *backend = state->plan->device->core->backend;
+    return backend->follow ? backend->follow(state_stream(state->core), stream, error)
+                           : fail(error, FR_UNSUPPORTED, "it needs a CUDA device");
+}
+
 fr_status fr_state_wait(fr_state *state, fr_error *error) {
     ENTER();
     REQUIRE(state);

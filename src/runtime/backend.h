@@ -77,7 +77,8 @@ static inline bool kernel_absorbs(const Kernel *kernel, const Node *node, int in
                                    : input < 31 && kernel->absorbed >> input & 1;
 }
 
-typedef enum MemoryKind { MEMORY_DEVICE, MEMORY_HOST_VISIBLE } MemoryKind;
+/* MEMORY_RESULT is device memory of a size that is likely to be asked for again, soon after it is freed. */
+typedef enum MemoryKind { MEMORY_DEVICE, MEMORY_HOST_VISIBLE, MEMORY_RESULT } MemoryKind;
 
 struct Backend {
     const char *name;
@@ -117,6 +118,9 @@ struct Backend {
     fr_status (*download)(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);
     fr_status (*copy)(Stream *stream, const Tensor *to, const Tensor *from, fr_error *error); /* any strides, offsets */
     fr_status (*finish)(Stream *stream, fr_error *error);
+
+    /* Optional: what is queued from now on comes after what another library's stream holds now. */
+    fr_status (*follow)(Stream *stream, void *native, fr_error *error);
 
     /* Optional, where MEMORY_HOST_VISIBLE can be had: waits for the work that was queued before a mark, 0 or 1, and not
      * for what came after it. */

@@ -87,6 +87,38 @@ TEST(a_replay_follows_moved_inputs_and_outputs) {
     device_release(device);
 }
 
+TEST(a_freed_result_serves_the_next_run_and_a_held_one_does_not) {
+    fr_error error;
+    Device *device = open_cuda((DeviceOptions){0});
+    Graph *graph = block_graph("2,24,64");
+    Runner runner = runner_open(graph, &(PlanOptions){.device = device});
+    Stream *stream = state_stream(runner.state), *other;
+    ASSERT_OK(device->backend->open_stream(device, NULL, &other, &error));
+    Random random = random_seeded(7);
+    Tensor held = {0};
+    const void *addresses[6];
+    for (int i = 0; i < COUNT_OF(addresses); i++) {
+        Tensor x = random_tensor(&random, FR_F16, EXTENTS(2, 24, WIDTH)), expected, input, result = {0};
+        run_graph(graph, NULL, &x, &expected);
+        ASSERT_OK(device_tensor(device, MEMORY_DEVICE, x.type, x.rank, x.shape, &input, &error));
+        ASSERT_OK(device_copy(other, &input, &x, &error));
+        ASSERT_OK(device->backend->follow(stream, other->native, &error));
+        ASSERT_OK(state_run(runner.state, (const Tensor *[]){&input}, &result, RUN_RESULTS_ON_DEVICE, &error));
+        ASSERT_OK(device_copy(stream, &x, &result, &error));
+        ASSERT_CLOSE(&x, &expected);
+        addresses[i] = result.buffer->handle;
+        assert_true(i < 1 || addresses[i] != addresses[i - 1]);
+        assert_true(i < 2 || addresses[i] == addresses[i - 2]);
+        release_tensors((Tensor[]){x, expected, input, held}, 4);
+        held = result;
+    }
+    tensor_release(&held);
+    device->backend->close_stream(other);
+    runner_close(&runner);
+    graph_release(graph);
+    device_release(device);
+}
+
 typedef struct Caller {
     Runner runner;
     const Tensor *input, *expected;
@@ -200,6 +232,7 @@ TEST(bad_requests_are_named) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(one_plan_serves_every_shape_without_compiling),
                                        cmocka_unit_test(a_replay_follows_moved_inputs_and_outputs),
+                                       cmocka_unit_test(a_freed_result_serves_the_next_run_and_a_held_one_does_not),
                                        cmocka_unit_test(states_on_several_threads_give_the_same_bits),
                                        cmocka_unit_test(a_replica_takes_its_picks_from_the_cache),
                                        cmocka_unit_test(large_transfers_come_back_whole),

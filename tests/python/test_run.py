@@ -239,6 +239,30 @@ def test_dlpack_shares_host_memory(plan):
     check({"y": view})
 
 
+def test_torch_tensors_pass_without_python(plan, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch lacks DLPack's C functions")
+    monkeypatch.delattr(torch.Tensor, "__dlpack__")
+    wide, target = torch.zeros(4, 6), torch.zeros(3, 2).T
+    x = wide[:, 1:5:2].T.copy_(torch.from_numpy(X))
+    count = sys.getrefcount(x)
+    assert plan.run({"x": x}, out={"y": target})["y"] is target
+    check({"y": target})
+    assert sys.getrefcount(x) == count
+    assert plan.run({"x": torch.zeros(0, 4)})["y"].shape == (0, 3)
+
+
+def test_torch_tensors_that_need_more(plan):
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(X)
+    check(plan.run({"x": x.double()}))
+    with pytest.raises(BufferError, match="gradient"):
+        plan.run({"x": x}, out={"y": torch.zeros(2, 3, requires_grad=True)})
+    with pytest.raises(BufferError, match="layout"):
+        plan.run({"x": x.to_sparse()})
+
+
 @pytest.mark.parametrize(("declared", "values"), [("uint64", [5, 2**63 + 1]), ("int64", [2**53 + 1, 0.0])])
 def test_a_list_keeps_its_large_integers(declared, values):
     plan = ferrule.load(models.identity(f"{declared}[2]")).prepare("cpu")

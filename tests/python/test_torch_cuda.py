@@ -40,6 +40,16 @@ def test_a_late_input_on_another_stream(torch, plan, rng, on_callers_stream):
             np.testing.assert_allclose(found.cpu().numpy(), models.dense_result(values), atol=1e-5)
 
 
+def test_an_output_waits_for_its_earlier_reader(torch, plan):
+    x, target = torch.ones(1000, 4, device="cuda"), torch.zeros(1000, 3, device="cuda")
+    plan.run({"x": x})
+    torch.cuda._sleep(BUSY_CYCLES)
+    before = target + 0
+    plan.run({"x": np.ones((1000, 4), np.float32)}, out={"y": target})
+    assert not before.any()
+    np.testing.assert_allclose(target.cpu().numpy(), models.dense_result(np.ones((1000, 4))), atol=1e-5)
+
+
 def test_a_result_outlives_its_last_queued_reader(torch, plan):
     x = torch.ones(1000, 4, device="cuda")
     zeros = torch.zeros_like(x)

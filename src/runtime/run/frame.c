@@ -164,7 +164,7 @@ static fr_status prepare_output(Frame *frame, const Destinations *destinations, 
         if (type_is_boxed(result->type))
             return FR_OK;
         Device *device = destinations->flags & RUN_RESULTS_ON_DEVICE ? plan_device(frame->state->plan) : NULL;
-        TRY(device_tensor(device, MEMORY_DEVICE, result->type, result->rank, result->shape, output, error));
+        TRY(device_tensor(device, MEMORY_RESULT, result->type, result->rank, result->shape, output, error));
         destinations->allocated[index] = true;
         return FR_OK;
     }

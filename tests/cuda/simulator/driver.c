@@ -186,6 +186,22 @@ CUresult cuStreamSynchronize(CUstream hStream) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSynchronize(void) {
+    REQUIRE(has_context());
+    return CUDA_SUCCESS;
+}
+
+/* It may always say so, and callers then take their longer way. */
+CUresult cuStreamQuery(CUstream hStream) {
+    REQUIRE(has_context());
+    return CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
+    REQUIRE(has_context() && hStream && hEvent);
+    return CUDA_SUCCESS;
+}
+
 /* Only other libraries' work is captured, and they do not run here. */
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
     return CUDA_ERROR_NOT_SUPPORTED;

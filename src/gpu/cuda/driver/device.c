@@ -123,6 +123,7 @@ static fr_status find_device(CudaDevice *device, int index, fr_error *error) {
 static fr_status open_device(Device *base, const DeviceOptions *options, fr_error *error) {
     CudaDevice *device = (CudaDevice *)base;
     const char *kernels = options->kernels;
+    mutex_init(&device->spares.lock);
     if (kernels && strcmp(kernels, "sm_80") != 0 && strcmp(kernels, "portable") != 0)
         return fail(error, FR_INVALID_ARGUMENT, "CUDA has no kernel set '%s': choose sm_80 or portable", kernels);
     TRY(find_device(device, options->index, error));
@@ -141,13 +142,24 @@ static fr_status open_device(Device *base, const DeviceOptions *options, fr_erro
     return FR_OK;
 }
 
+static void close_device(Device *base) {
+    CudaDevice *device = (CudaDevice *)base;
+    if (device->spares.count && !gpu_is_inherited(base) && context_enter(device, &(fr_error){0}) == FR_OK) {
+        (void)spares_free(device);
+        context_leave(device);
+    }
+    mutex_destroy(&device->spares.lock);
+    gpu_device_end(base);
+}
+
 const Backend cuda_backend = {.name = "cuda",
                               .device_size = sizeof(CudaDevice),
                               .sees_gpu = cuda_sees_gpu,
                               .open = open_device,
-                              .close = gpu_device_end,
+                              .close = close_device,
                               GPU_BACKEND_ENTRIES,
                               .free_bytes = cuda_free_bytes,
+                              .follow = cuda_follow,
                               .mark = cuda_mark,
                               .await_mark = cuda_await_mark,
                               .record = cuda_record,

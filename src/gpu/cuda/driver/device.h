@@ -1,6 +1,7 @@
 /* The CUDA back end's own view of a device, a stream and a launch. */
 #pragma once
 
+#include "base/os/mutex.h"
 #include "gpu/cuda/driver/compiler.h"
 #include "gpu/cuda/driver/library.h"
 #include "gpu/driver.h"
@@ -43,6 +44,20 @@ static inline bool chip_overlaps_launches(const Chip *chip) {
     return chip->architecture >= CUDA_HOPPER;
 }
 
+#define MOST_SPARES 64
+
+typedef struct Spare {
+    CUdeviceptr address;
+    size_t size;
+} Spare;
+
+typedef struct Spares {
+    Mutex lock;
+    int count;
+    size_t bytes;
+    Spare at[MOST_SPARES]; /* the oldest first */
+} Spares;
+
 typedef struct CudaDevice {
     GpuDevice gpu;
     Chip chip;
@@ -50,6 +65,7 @@ typedef struct CudaDevice {
     const Compiler *compiler;
     CUdevice handle;
     CUcontext context; /* the primary one, which other libraries in the process share */
+    Spares spares;
     /* For tests: if set, it picks each layer's tile config, in place of the tuner. */
     int (*force_config)(const struct TileConfigs *configs);
 } CudaDevice;
@@ -75,6 +91,7 @@ typedef struct CudaStream {
     bool is_borrowed;
     CUstream capture; /* where other libraries queue the work that a recording takes; made on first use */
     CUevent timer[2], marks[2];
+    CUevent handover; /* from a stream that this one follows; made on first use */
     Staging staging;
     Recording *recording; /* while set, launches go into it instead */
     void *cublas, *cudnn; /* their handles, made on first use */
@@ -116,10 +133,18 @@ fr_status cuda_upload(Stream *stream, Buffer *to, size_t offset, const void *fro
 fr_status cuda_download(Stream *stream, void *to, Buffer *from, size_t offset, size_t size, fr_error *error);
 void staging_free(const CudaApi *api, Staging *staging);
 
+/* spares.c. `keep` and `free` need the context. */
+bool spares_keep(CudaDevice *device, CUdeviceptr address, size_t size); /* false if it is still the caller's to free */
+CUdeviceptr spares_take(CudaDevice *device, size_t size);               /* or 0 */
+bool spares_free(CudaDevice *device);                                   /* false if there were none */
+void capture_begin(void);                                               /* these two go around a stream's capture */
+void capture_end(void);
+
 /* stream.c */
 fr_status cuda_open_stream(Device *device, void *native, Stream **stream, fr_error *error);
 void cuda_close_stream(Stream *stream);
 fr_status cuda_finish(Stream *stream, fr_error *error);
+fr_status cuda_follow(Stream *stream, void *native, fr_error *error);
 fr_status cuda_mark(Stream *stream, int number, fr_error *error);
 fr_status cuda_await_mark(Stream *stream, int number, fr_error *error);
 fr_status cuda_start_timer(Stream *stream, fr_error *error);

@@ -24,11 +24,25 @@ static void free_memory(Buffer *buffer) {
     context_leave(device);
 }
 
-static fr_status reserve(const CudaApi *api, size_t size, MemoryKind kind, void **address, fr_error *error) {
+static void free_result(Buffer *buffer) {
+    CudaDevice *device = (CudaDevice *)buffer->device;
+    fr_error ignored;
+    if (context_enter(device, &ignored) != FR_OK)
+        return;
+    if (!spares_keep(device, buffer_address(buffer, 0), buffer->size))
+        device->api->cuMemFree(buffer_address(buffer, 0));
+    context_leave(device);
+}
+
+static fr_status reserve(CudaDevice *device, size_t size, MemoryKind kind, void **address, fr_error *error) {
+    const CudaApi *api = device->api;
     if (kind == MEMORY_HOST_VISIBLE)
         return CUDA(api, cuMemHostAlloc, address, size, CU_MEMHOSTALLOC_DEVICEMAP);
-    CUdeviceptr number = 0;
-    TRY(CUDA(api, cuMemAlloc, &number, size));
+    CUdeviceptr number = kind == MEMORY_RESULT ? spares_take(device, size) : 0;
+    CUresult result = number ? CUDA_SUCCESS : api->cuMemAlloc(&number, size);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && spares_free(device))
+        result = api->cuMemAlloc(&number, size);
+    TRY(cuda_status(api, result, "cuMemAlloc", error));
     memcpy((void *)address, &number, sizeof *address);
     return FR_OK;
 }
@@ -41,12 +55,12 @@ int64_t cuda_free_bytes(const Device *base) {
 }
 
 fr_status cuda_allocate(Device *base, size_t size, MemoryKind kind, Buffer **buffer, fr_error *error) {
-    const CudaDevice *device = (CudaDevice *)base;
+    CudaDevice *device = (CudaDevice *)base;
     void *address = NULL;
-    if (IN_CONTEXT(device, reserve(device->api, size ? size : 1, kind, &address, error)) != FR_OK)
+    if (IN_CONTEXT(device, reserve(device, size ? size : 1, kind, &address, error)) != FR_OK)
         return error_context(error, "cannot allocate %zu bytes on %s", size, base->description);
-    return gpu_buffer_new(base, address, kind == MEMORY_HOST_VISIBLE ? address : NULL, size, free_memory, buffer,
-                          error);
+    return gpu_buffer_new(base, address, kind == MEMORY_HOST_VISIBLE ? address : NULL, size,
+                          kind == MEMORY_RESULT ? free_result : free_memory, buffer, error);
 }
 
 typedef struct Part {

@@ -58,7 +58,7 @@ static fr_status take_graph(const CudaDevice *device, Recording *recording, CUgr
     return append(device, recording, entry, error);
 }
 
-fr_status recording_take_foreign(CudaStream *stream, ForeignWork work, const void *context, fr_error *error) {
+static fr_status capture(CudaStream *stream, ForeignWork work, const void *context, fr_error *error) {
     const CudaDevice *device = stream_device(&stream->gpu.base);
     const CudaApi *api = device->api;
     if (!stream->capture)
@@ -73,6 +73,13 @@ fr_status recording_take_foreign(CudaStream *stream, ForeignWork work, const voi
         status = take_graph(device, stream->recording, graph, error);
     if (graph)
         api->cuGraphDestroy(graph);
+    return status;
+}
+
+fr_status recording_take_foreign(CudaStream *stream, ForeignWork work, const void *context, fr_error *error) {
+    capture_begin();
+    fr_status status = capture(stream, work, context, error);
+    capture_end();
     return status;
 }
 

@@ -16,6 +16,8 @@ void cuda_close_stream(Stream *base) {
             if (stream->marks[i])
                 api->cuEventDestroy(stream->marks[i]);
         }
+        if (stream->handover)
+            api->cuEventDestroy(stream->handover);
         if (stream->capture)
             api->cuStreamDestroy(stream->capture);
         if (stream->handle && !stream->is_borrowed)
@@ -51,6 +53,21 @@ fr_status cuda_open_stream(Device *base, void *native, Stream **opened, fr_error
 fr_status cuda_finish(Stream *stream, fr_error *error) {
     const CudaDevice *device = stream_device(stream);
     return IN_CONTEXT(device, CUDA(device->api, cuStreamSynchronize, ((CudaStream *)stream)->handle));
+}
+
+/* To ask costs less than an event between two streams, which also delays the launch that follows it. */
+static fr_status follow(const CudaApi *api, CudaStream *stream, CUstream other, fr_error *error) {
+    if (other == stream->handle || api->cuStreamQuery(other) == CUDA_SUCCESS)
+        return FR_OK;
+    TRY(stream->handover ? FR_OK : CUDA(api, cuEventCreate, &stream->handover, CU_EVENT_DISABLE_TIMING));
+    TRY(CUDA(api, cuEventRecord, stream->handover, other));
+    return CUDA(api, cuStreamWaitEvent, stream->handle, stream->handover, 0);
+}
+
+fr_status cuda_follow(Stream *stream, void *native, fr_error *error) {
+    const CudaDevice *device = stream_device(stream);
+    TRY(gpu_check_process(stream->device, error));
+    return IN_CONTEXT(device, follow(device->api, (CudaStream *)stream, native, error));
 }
 
 static fr_status record_mark(const CudaApi *api, CudaStream *stream, int number, fr_error *error) {
