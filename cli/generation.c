@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum { DEFAULT_PROMPT = 128, DEFAULT_GENERATED = 128, MOST_ROUNDS = 101, PAGE_TOKENS = 32 };
-enum { GPU_BATCH = 512, OTHER_BATCH = 16 }; /* of an engine, unless --batch says */
+enum { GPU_BATCH = 1024, OTHER_BATCH = 16 }; /* of an engine, unless --batch says */
+enum { WARMING_TOKENS = 32 };                /* enough that a whole batch runs at once */
 
 static long long prompt_length(const Arguments *arguments) {
     return arguments->prompt >= 1 ? (long long)arguments->prompt : DEFAULT_PROMPT;
@@ -140,9 +141,9 @@ static fr_status time_rows(const Session *session, double budget_ms, json_t *fig
 
 /* Submits so many requests, numbered from `first`, and steps until all have ended. */
 static fr_status serve_requests(const Session *session, fr_engine *engine, long long first, long long count,
-                                long long *tokens, fr_error *error) {
+                                long long length, long long *tokens, fr_error *error) {
     for (long long number = first; number < first + count; number++) {
-        Strings options = sampling_options(&session->arguments, generated_length(&session->arguments), number);
+        Strings options = sampling_options(&session->arguments, length, number);
         int32_t *prompt = invent_prompt(session, number);
         fr_status status = fr_engine_submit(engine, prompt_length(&session->arguments), prompt, strings_view(&options),
                                             &(int64_t){0}, error);
@@ -171,13 +172,16 @@ static fr_status time_requests(const Session *session, json_t *figures, fr_error
     (void)snprintf(option, sizeof option, "batch=%lld", batch);
     fr_engine *engine;
     TRY(fr_engine_new(session->plan, NULL, (const char *[]){option, "memory_share=0.8", NULL}, &engine, error));
-    fr_status status = serve_requests(session, engine, requests, batch < requests ? batch : requests, &tokens, error);
-    double start = now_ms();
-    if (status == FR_OK && (status = serve_requests(session, engine, 0, requests, &tokens, error)) == FR_OK)
-        json_object_update_new(figures,
-                               json_pack("{sf sI sI}", "output_tokens_per_s", 1e3 * (double)tokens / (now_ms() - start),
-                                         "batch", (json_int_t)fr_engine_figure(engine, "batch"), "preemptions",
-                                         (json_int_t)fr_engine_figure(engine, "preemptions")));
+    long long length = generated_length(arguments);
+    fr_status status = serve_requests(session, engine, requests, batch < requests ? batch : requests,
+                                      length < WARMING_TOKENS ? length : WARMING_TOKENS, &tokens, error);
+    double start = now_ms(), steps = fr_engine_figure(engine, "steps");
+    if (status == FR_OK && (status = serve_requests(session, engine, 0, requests, length, &tokens, error)) == FR_OK)
+        json_object_update_new(figures, json_pack("{sf sI sI sI}", "output_tokens_per_s",
+                                                  1e3 * (double)tokens / (now_ms() - start), "batch",
+                                                  (json_int_t)fr_engine_figure(engine, "batch"), "preemptions",
+                                                  (json_int_t)fr_engine_figure(engine, "preemptions"), "steps",
+                                                  (json_int_t)(fr_engine_figure(engine, "steps") - steps)));
     fr_engine_free(engine);
     return status;
 }

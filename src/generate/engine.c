@@ -10,6 +10,9 @@
 /* A device that does not say what is free is taken to have this part of the machine's memory. */
 enum { HOST_MEMORY_PARTS = 4 };
 
+/* For each logit: itself in float32, and the copies that penalties, masks and scores make. */
+enum { LOGIT_BYTES = 16 };
+
 typedef struct Request {
     int64_t id;
     Sequence sequence, shadow;
@@ -84,18 +87,22 @@ static fr_status describe(Plan *plan, DecoderFacts *facts, fr_error *error) {
     return status;
 }
 
-/* Recurrent states, which a sequence needs at any length, may take half. The rest is for pages. */
+static double cache_bytes(const DecoderFacts *facts, const DecoderFacts *draft, const SchedulerOptions *options) {
+    return scheduler_cache_bytes(facts, options) + scheduler_cache_bytes(draft, options);
+}
+
+/* A sequence needs its recurrent states and its logits at any length, and those may take half. */
 static fr_status fit_memory(const EngineOptions *given, SchedulerOptions *options, fr_error *error) {
     DecoderFacts facts, draft = {0};
     TRY(describe(given->plan, &facts, error));
     TRY(given->draft_plan ? describe(given->draft_plan, &draft, error) : FR_OK);
     double budget = given->memory_share * (double)free_memory(given->plan);
-    int64_t most = options->positions;
-    while (options->sequences > 1 && (double)(2 * options->sequences) * (double)facts.bytes[SLOT_CELLS] > budget / 2)
+    double each = (double)(2 * facts.bytes[SLOT_CELLS] + LOGIT_BYTES * (int64_t)facts.vocabulary);
+    while (options->sequences > 1 && (double)options->sequences * each > budget / 2)
         options->sequences /= 2;
-    options->positions = most ? most : options->sequences * facts.context;
-    while (options->positions > facts.context &&
-           scheduler_cache_bytes(&facts, options) + scheduler_cache_bytes(&draft, options) > budget)
+    if (cache_bytes(&facts, &draft, options) > budget && !options->positions)
+        options->positions = options->sequences * facts.context;
+    while (options->positions > facts.context && cache_bytes(&facts, &draft, options) > budget)
         options->positions -= ceil_div(options->positions, 32);
     return FR_OK;
 }

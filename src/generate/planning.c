@@ -4,6 +4,7 @@
 
 /* A chat's next prompt often differs from this one in its last few tokens, so a checkpoint lies before those. */
 enum { CHECKPOINT_MARGIN = 16 };
+enum { FEWEST_BUSY = 8 }; /* sequences that decode */
 
 typedef struct Planner {
     Scheduler *scheduler;
@@ -29,9 +30,11 @@ typedef struct Prefix {
     int idle; /* its index, or -1 */
 } Prefix;
 
+/* Whole pages are shared, so one token rules out most others, however long a beginning they all have. */
 static void consider(const Cache *cache, const Sequence *s, const Sequence *other, int idle, Prefix *best) {
     int32_t shared = 0, most = (int32_t)min_i64(s->length - 1, other->length);
-    if (most <= best->position || s->tokens[best->position] != other->tokens[best->position])
+    int32_t telling = best->position + PAGE_TOKENS - 1;
+    if (most <= telling || s->tokens[telling] != other->tokens[telling])
         return;
     while (shared < most && s->tokens[shared] == other->tokens[shared])
         shared++;
@@ -40,14 +43,6 @@ static void consider(const Cache *cache, const Sequence *s, const Sequence *othe
         if (position > best->position)
             *best = (Prefix){holding, position, idle};
     }
-}
-
-/* Those in the step that is being planned have not been written yet. */
-static bool is_in_step(const StepPlan *step, const Sequence *s) {
-    for (int i = 0; i < step->turns.count; i++)
-        if (step->turns.at[i].sequence == s)
-            return true;
-    return false;
 }
 
 static fr_status share_prefix(const Planner *p, Sequence *s, fr_error *error) {
@@ -62,7 +57,7 @@ static fr_status share_prefix(const Planner *p, Sequence *s, fr_error *error) {
         consider(p->cache, s, other, -1, &found);
         /* A layer writes all of a step's keys before it reads any, but a recurrent state is copied before the step. */
         if (found.position > best.position &&
-            !(found.holding->cell && found.holding == &other->held && is_in_step(p->step, other)))
+            !(found.holding->cell && found.holding == &other->held && turn_of(scheduler, p->step, other)))
             best = found;
     }
     TRY(best.position ? holding_share(p->cache, &s->held, best.holding, best.position, error) : FR_OK);
@@ -158,6 +153,7 @@ static fr_status add_turn(Planner *p, Sequence *s, int64_t later, fr_error *erro
         return FR_OK;
     }
     turn.is_first = is_new;
+    s->turns[p->step != p->scheduler->steps] = p->step->turns.count;
     p->step->turns.at[p->step->turns.count++] = turn;
     holding_extend(p->cache, &s->held, turn.first + turn.count);
     s->has_started = true;
@@ -184,6 +180,8 @@ fr_status plan_step(Scheduler *scheduler, StepPlan *step, fr_error *error) {
         later += decodes(all->at[i]);
         running += all->at[i]->held.cached > 0;
     }
+    if (MAY_QUEUE_STEPS && (step->is_busy = scheduler->pads && later >= FEWEST_BUSY))
+        p.budget = padded_budget(p.budget, later);
     for (int i = 0; i < all->count && p.budget > 0 && step->turns.count < p.cache->facts.sequences; i++) {
         Sequence *s = all->at[i];
         bool is_new = s->held.cached == 0;

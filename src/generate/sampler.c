@@ -11,6 +11,9 @@
  */
 enum { EDIT_PLACES = SAMPLE_INPUTS, EDIT_PENALTIES, EDIT_SHIFTS, ALLOWED, INPUTS };
 
+/* Draws go to the host in whole vectors, or a GPU would compile a copy for each remainder, in mid-service. */
+enum { ROWS_IN_VECTOR = DEVICE_ALIGNMENT / sizeof(int32_t) };
+
 static int64_t alternatives(const Sampler *sampler) {
     return min_i64(MOST_ALTERNATIVES, sampler->cache->facts.vocabulary);
 }
@@ -64,11 +67,11 @@ static void build_sampler(Builder *b, const Sampler *sampler, int form) {
         build_scores(b, own, tokens, alternatives(sampler));
 }
 
-static fr_status open_form(Sampler *sampler, int form, fr_error *error) {
+fr_status sampler_open_form(Sampler *sampler, int form, SamplerBuild build, fr_error *error) {
     Builder b;
     builder_begin(&b, NULL, error);
     if (!builder_failed(&b))
-        build_sampler(&b, sampler, form);
+        build(&b, sampler, form);
     Graph *graph = builder_finish(&b);
     Source *source = NULL;
     fr_status status = graph ? source_of_graph(graph, &source, error) : error->status;
@@ -85,9 +88,9 @@ static Stream *stream_of(const Sampler *sampler) {
 
 fr_status sampler_open(Sampler *sampler, const Cache *cache, int64_t most_rows, fr_error *error) {
     static const fr_type types[DRAWN_PARTS] = {FR_I32, FR_F32, FR_I32, FR_F32};
-    *sampler = (Sampler){.cache = cache, .most_rows = most_rows};
+    *sampler = (Sampler){.cache = cache, .most_rows = round_up(most_rows, ROWS_IN_VECTOR)};
     Device *device = stream_of(sampler)->device;
-    int64_t shape[] = {most_rows, alternatives(sampler)};
+    int64_t shape[] = {sampler->most_rows, alternatives(sampler)};
     for (int part = 0; part < DRAWN_PARTS; part++) {
         int rank = part < DRAWN_BEST_TOKENS ? 1 : 2;
         TRY(device_tensor(device, MEMORY_DEVICE, types[part], rank, shape, &sampler->drawn[part], error));
@@ -95,7 +98,7 @@ fr_status sampler_open(Sampler *sampler, const Cache *cache, int64_t most_rows, 
             TRY(device_tensor(device->backend->mark ? device : NULL, MEMORY_HOST_VISIBLE, types[part], rank, shape,
                               &sampler->fetched[ticket][part], error));
     }
-    return open_form(sampler, 0, error);
+    return sampler_open_form(sampler, 0, build_sampler, error);
 }
 
 void sampler_close(Sampler *sampler) {
@@ -201,12 +204,12 @@ static Tensor edit_field(const Order *order, fr_type type, size_t offset) {
     return field;
 }
 
-static fr_status send_to_host(Sampler *sampler, const Tensor *drawn, int parts, int ticket, fr_error *error) {
+static fr_status send_to_host(Sampler *sampler, int64_t rows, int parts, int ticket, fr_error *error) {
     Stream *stream = stream_of(sampler);
     for (int part = 0; part < parts; part++) {
-        Tensor to = sampler->fetched[ticket][part];
-        to.shape[0] = drawn[part].shape[0];
-        TRY(device_copy(stream, &to, &drawn[part], error));
+        Tensor to = sampler->fetched[ticket][part], from = sampler->drawn[part];
+        to.shape[0] = from.shape[0] = round_up(rows, ROWS_IN_VECTOR);
+        TRY(device_copy(stream, &to, &from, error));
     }
     return FR_OK;
 }
@@ -221,7 +224,7 @@ static fr_status run_order(Sampler *sampler, Order *order, const Tensor *logits,
     if (!room)
         return fail_memory(error);
     int form = order->form | (order->edits.count ? SAMPLER_ADJUSTS : 0);
-    TRY(sampler->states[form] ? FR_OK : open_form(sampler, form, error));
+    TRY(sampler->states[form] ? FR_OK : sampler_open_form(sampler, form, build_sampler, error));
     const Tensor in[INPUTS] = {*logits,
                                tensor_over(FR_F32, 2, (int64_t[]){rows, SAMPLE_SETTING_COUNT}, order->settings),
                                tensor_over(FR_U32, 2, (int64_t[]){rows, 2}, order->keys),
@@ -236,7 +239,7 @@ static fr_status run_order(Sampler *sampler, Order *order, const Tensor *logits,
     }
     TRY(state_run(sampler->states[form], (const Tensor *[]){in, in + 1, in + 2, in + 3, in + 4, in + 5, in + 6}, drawn,
                   RUN_ASYNC, error));
-    return send_to_host(sampler, drawn, form & SAMPLER_SCORES ? DRAWN_PARTS : 1, ticket, error);
+    return send_to_host(sampler, rows, form & SAMPLER_SCORES ? DRAWN_PARTS : 1, ticket, error);
 }
 
 fr_status sampler_queue(Sampler *sampler, const Tensor *logits, const Draw *draws, int ticket, fr_error *error) {

@@ -19,7 +19,8 @@ typedef struct Scores {
 } Scores;
 
 enum { DRAWN_TOKENS, DRAWN_SCORE, DRAWN_BEST_TOKENS, DRAWN_BEST_SCORES, DRAWN_PARTS };
-enum { SAMPLER_ADJUSTS = 1, SAMPLER_MASKS = 2, SAMPLER_SCORES = 4, SAMPLER_FORMS = 8, SAMPLER_TICKETS = 2 };
+enum { SAMPLER_ADJUSTS = 1, SAMPLER_MASKS = 2, SAMPLER_SCORES = 4, SAMPLER_FEEDER = 8, SAMPLER_FORMS };
+enum { SAMPLER_TICKETS = 2 };
 
 typedef struct Sampler {
     const Cache *cache;
@@ -32,6 +33,10 @@ typedef struct Sampler {
 
 fr_status sampler_open(Sampler *sampler, const Cache *cache, int64_t most_rows, fr_error *error);
 void sampler_close(Sampler *sampler);
+
+/* Makes `states[form]`, from the graph that `build` gives. */
+typedef void (*SamplerBuild)(Builder *b, const Sampler *sampler, int form);
+fr_status sampler_open_form(Sampler *sampler, int form, SamplerBuild build, fr_error *error);
 
 /* Whether a draw depends on the token before it, so that the host must have seen that. */
 bool sampling_follows_history(const Sampling *sampling);

@@ -5,8 +5,9 @@
 
 #include <string.h>
 
-/* A GPU needs a long chunk to hide the expansion of its codes. A CPU's activations are to stay in its caches. */
-enum { GPU_CHUNK = 2048, HOST_CHUNK = 512, MOST_IDLE = 256 };
+/* A GPU needs a long chunk to hide the expansion of its codes, and to leave prompts most of it beside a large batch. A
+ * CPU's activations are to stay in its caches. */
+enum { GPU_CHUNK = 2048, LONGEST_GPU_CHUNK = 8192, CHUNK_PER_SEQUENCE = 8, HOST_CHUNK = 512, MOST_IDLE = 256 };
 
 /* A window's pages are held twice where there is a checkpoint, and a cell too. */
 static void count_units(const DecoderFacts *facts, const SchedulerOptions *options, int64_t counts[SLOT_KINDS]) {
@@ -30,7 +31,7 @@ double scheduler_cache_bytes(const DecoderFacts *facts, const SchedulerOptions *
 fr_status scheduler_open(Scheduler *scheduler, Plan *plan, State *state, const SchedulerOptions *given,
                          fr_error *error) {
     const Backend *backend = plan_device(plan)->backend;
-    *scheduler = (Scheduler){.options = *given, .runs_ahead = backend->mark != NULL};
+    *scheduler = (Scheduler){.options = *given, .runs_ahead = backend->mark != NULL, .pads = backend->record != NULL};
     SchedulerOptions *options = &scheduler->options;
     if (options->sequences < 1 || options->sequences > MOST_SEQUENCES)
         return fail(error, FR_INVALID_ARGUMENT, "the batch must be from 1 to %d", MOST_SEQUENCES);
@@ -44,15 +45,16 @@ fr_status scheduler_open(Scheduler *scheduler, Plan *plan, State *state, const S
     /* Neither a recurrent state nor a graph that has only the last token's logits can take back a wrong guess. */
     options->drafts =
         facts->bytes[SLOT_CELLS] || facts->sequences == 1 ? 0 : (int)min_i64(options->drafts, MOST_DRAFTS);
-    options->chunk = options->chunk ? options->chunk : backend->on_host ? HOST_CHUNK : GPU_CHUNK;
+    if (!options->chunk)
+        options->chunk = backend->on_host
+                             ? HOST_CHUNK
+                             : clamp_i64(CHUNK_PER_SEQUENCE * options->sequences, GPU_CHUNK, LONGEST_GPU_CHUNK);
     options->chunk =
         clamp_i64(options->chunk, options->sequences, min_i64(options->sequences * facts->context, 1 << 20));
-    int64_t counts[SLOT_KINDS],
-        picks = step_padded(min_i64(options->sequences * (1 + options->drafts), options->chunk));
+    int64_t counts[SLOT_KINDS];
     count_units(facts, options, counts);
     TRY(cache_allocate(&scheduler->cache, counts, error));
-    TRY(step_allocate(scheduler, picks, error));
-    return sampler_open(&scheduler->sampler, &scheduler->cache, picks, error);
+    return step_allocate(scheduler, error);
 }
 
 static void remove_at(Sequences *list, int index) {
@@ -75,6 +77,7 @@ void scheduler_close(Scheduler *scheduler) {
         VECTOR_FREE(&scheduler->steps[ticket].turns);
     tensor_release(&scheduler->logits);
     tensor_release(&scheduler->tables);
+    tensor_release(&scheduler->fed);
     memory_free_aligned(scheduler->staged);
     memory_free(scheduler->draws);
     sampler_close(&scheduler->sampler);
@@ -104,9 +107,11 @@ void scheduler_remove(Scheduler *scheduler, Sequence *s) {
     while (scheduler->scheduled.at[index] != s)
         index++;
     remove_at(&scheduler->scheduled, index);
-    for (StepPlan *step = scheduler->steps; step < scheduler->steps + SAMPLER_TICKETS; step++)
-        for (int i = 0; step->is_queued && i < step->turns.count; i++)
-            step->turns.at[i].sequence = step->turns.at[i].sequence == s ? NULL : step->turns.at[i].sequence;
+    for (StepPlan *step = scheduler->steps; step < scheduler->steps + SAMPLER_TICKETS; step++) {
+        Turn *turn = turn_of(scheduler, step, s);
+        if (turn)
+            turn->sequence = NULL;
+    }
     s->is_scheduled = false;
     if (s->held.cached > s->length)
         sequence_rewind(&scheduler->cache, s, s->length);

@@ -10,6 +10,13 @@
 
 enum { MOST_SEQUENCES = 1 << 12 };
 
+/* Only CUDA records steps and queues them ahead, so a library without it need not hold that code. */
+#ifdef FERRULE_HAS_CUDA
+#define MAY_QUEUE_STEPS true
+#else
+#define MAY_QUEUE_STEPS false
+#endif
+
 typedef struct SchedulerOptions {
     int64_t sequences; /* that hold pages and run at once */
     int64_t chunk;     /* tokens in a step; 0 for what suits the device */
@@ -35,8 +42,13 @@ typedef struct StepPlan {
     VECTOR(Turn) turns;
     int32_t tokens, picks;
     bool draws, is_queued;
+    bool is_busy;    /* so many decode that prompts will often join them, and it is padded with those too */
     bool needs_host; /* the next step cannot be made until the host has seen its results */
 } StepPlan;
+
+typedef struct StepShape {
+    int64_t tokens, sequences, picks;
+} StepShape;
 
 typedef VECTOR(Sequence *) Sequences;
 
@@ -44,7 +56,7 @@ typedef struct Scheduler {
     SchedulerOptions options;
     Cache cache;
     Sampler sampler;
-    bool runs_ahead;
+    bool runs_ahead, pads;
     Sequences scheduled; /* the oldest first */
     Sequences idle;      /* its own, kept for their prefixes; the least recently used first */
     StepPlan steps[SAMPLER_TICKETS];
@@ -52,11 +64,17 @@ typedef struct Scheduler {
     int64_t preemptions, guessed, accepted;
 
     /* step.c */
-    Tensor logits, tables; /* on the device */
-    int32_t *staged;       /* the host's copy of the tables */
+    Tensor logits, tables, fed; /* on the device */
+    int32_t *staged;            /* the host's copy of the tables */
     Draw *draws;
     int64_t drawn_rows; /* by the last step that drew */
 } Scheduler;
+
+/* NULL if it has none in that step. */
+static inline Turn *turn_of(const Scheduler *scheduler, const StepPlan *step, const Sequence *s) {
+    int32_t index = s->turns[step != scheduler->steps];
+    return index < step->turns.count && step->turns.at[index].sequence == s ? &step->turns.at[index] : NULL;
+}
 
 /* `state` is one of a decoder's plan, and outlives the scheduler. That must be closed after a failure too. */
 fr_status scheduler_open(Scheduler *scheduler, Plan *plan, State *state, const SchedulerOptions *options,
@@ -81,6 +99,14 @@ fr_status take_checkpoints(Scheduler *scheduler, const StepPlan *step, fr_error 
 void forget_idle(Scheduler *scheduler, int index);
 
 /* step.c */
-fr_status step_allocate(Scheduler *scheduler, int64_t most_picks, fr_error *error);
+fr_status step_allocate(Scheduler *scheduler, fr_error *error); /* and opens the sampler */
 fr_status step_queue(Scheduler *scheduler, StepPlan *step, int ticket, fr_error *error);
-int64_t step_padded(int64_t sequences); /* to which a GPU's decode step is rounded up, so that recordings are few */
+
+/* padding.c */
+enum { MOST_PADDING_TOKENS = 128 };                     /* in one sequence */
+int64_t padded_budget(int64_t chunk, int64_t decoding); /* for a busy step's own tokens */
+StepShape padded_shape(const Scheduler *scheduler, const StepPlan *step);
+StepShape padded_room(const Scheduler *scheduler, StepShape most); /* for any step up to that size */
+
+/* feeder.c: `tokens` are those that were staged, and become the step's input. */
+fr_status feed_tokens(Scheduler *scheduler, const StepPlan *step, Tensor *tokens, fr_error *error);

@@ -53,6 +53,7 @@ typedef struct Sequence {
     int32_t reused; /* positions that it then took from another */
     bool has_started, is_scheduled;
     int32_t awaited, drawn_row; /* tokens that queued steps draw; and the last one's row among its step's draws */
+    int32_t turns[2];           /* its place in each step that may be queued, if it has one there */
     uint8_t *mask;              /* a bit for each token that may come next */
     bool has_mask;
     void *owner;

@@ -6,10 +6,6 @@
 
 enum { ALIGNMENT = DEVICE_ALIGNMENT / sizeof(int32_t), NARROWEST_TABLE = 128 };
 
-int64_t step_padded(int64_t sequences) {
-    return round_up(sequences, sequences <= 8 ? 1 : sequences <= 64 ? 8 : sequences <= 256 ? 16 : 32);
-}
-
 /* The inputs lie one after another in one buffer, so that one upload brings them all. */
 typedef struct Tables {
     int64_t tokens, sequences, width, picks;
@@ -42,37 +38,41 @@ static int64_t table_width(const DecoderFacts *facts, int64_t positions) {
     return min_i64(width, ceil_div(facts->context, PAGE_TOKENS));
 }
 
-fr_status step_allocate(Scheduler *scheduler, int64_t most_picks, fr_error *error) {
+fr_status step_allocate(Scheduler *scheduler, fr_error *error) {
     const DecoderFacts *facts = &scheduler->cache.facts;
+    const SchedulerOptions *options = &scheduler->options;
     Device *device = state_stream(scheduler->cache.state)->device;
-    Tables most = {step_padded(scheduler->options.chunk),
-                   step_padded(scheduler->options.sequences),
-                   table_width(facts, facts->context),
-                   most_picks,
-                   {0}};
+    StepShape room = {options->chunk, options->sequences,
+                      min_i64(options->sequences * (1 + options->drafts), options->chunk)};
+    if (MAY_QUEUE_STEPS) {
+        room = padded_room(scheduler, room);
+        TRY(device_tensor(device, MEMORY_DEVICE, FR_I32, 1, &room.tokens, &scheduler->fed, error));
+    }
+    Tables most = {room.tokens, room.sequences, table_width(facts, facts->context), room.picks, {0}};
     lay_out(facts, &most);
     TRY(device_tensor(device, MEMORY_DEVICE, FR_I32, 1, &most.offsets[DECODER_INPUTS], &scheduler->tables, error));
-    TRY(device_tensor(device, MEMORY_DEVICE, facts->logits_type, 2, (int64_t[]){most_picks, facts->vocabulary},
+    TRY(device_tensor(device, MEMORY_DEVICE, facts->logits_type, 2, (int64_t[]){room.picks, facts->vocabulary},
                       &scheduler->logits, error));
     scheduler->staged = memory_aligned(tensor_bytes(&scheduler->tables));
-    scheduler->draws = NEW_ARRAY(Draw, most_picks);
-    return scheduler->staged && scheduler->draws ? FR_OK : fail_memory(error);
+    scheduler->draws = NEW_ARRAY(Draw, room.picks);
+    return scheduler->staged && scheduler->draws
+               ? sampler_open(&scheduler->sampler, &scheduler->cache, room.picks, error)
+               : fail_memory(error);
 }
 
 static Tables measure(const Scheduler *scheduler, const StepPlan *step) {
     const DecoderFacts *facts = &scheduler->cache.facts;
-    int64_t positions = 0, count = step->turns.count;
-    for (int i = 0; i < count; i++)
+    int64_t positions = 0;
+    for (int i = 0; i < step->turns.count; i++)
         positions = max_i64(positions, step->turns.at[i].first + step->turns.at[i].count);
-    bool pads =
-        state_stream(scheduler->cache.state)->device->backend->record && step->tokens == count && step->picks == count;
-    int64_t padding = pads ? step_padded(count) - count : 0;
-    Tables t = {step->tokens + padding, count + padding, table_width(facts, positions), step->picks + padding, {0}};
+    StepShape shape = MAY_QUEUE_STEPS && scheduler->pads ? padded_shape(scheduler, step)
+                                                         : (StepShape){step->tokens, step->turns.count, step->picks};
+    Tables t = {shape.tokens, shape.sequences, table_width(facts, positions), shape.picks, {0}};
     lay_out(facts, &t);
     return t;
 }
 
-/* A token that the last step draws is still 0 here. */
+/* In place of a token that the last step draws goes its row, counted from the end of the draws. */
 static void write_turn(Scheduler *scheduler, const Tables *t, const Turn *turn, int32_t index, int32_t start) {
     const Sequence *s = turn->sequence;
     int32_t *in[DECODER_INPUTS], own = turn->count - turn->draft_count;
@@ -81,7 +81,7 @@ static void write_turn(Scheduler *scheduler, const Tables *t, const Turn *turn, 
     for (int32_t i = 0, position = turn->first; i < turn->count; i++, position++) {
         in[DECODER_TOKENS][start + i] = i >= own               ? turn->drafts[i - own]
                                         : position < s->length ? s->tokens[position]
-                                                               : 0;
+                                                               : s->drawn_row - (int32_t)scheduler->sampler.most_rows;
         in[DECODER_POSITIONS][start + i] = position;
         in[DECODER_OWNERS][start + i] = index;
     }
@@ -94,17 +94,21 @@ static void write_turn(Scheduler *scheduler, const Tables *t, const Turn *turn, 
             memcpy(in[DECODER_PAGES + kind] + index * t->width, s->held.pages[kind], bytes);
     for (int32_t i = 0; turn->pick >= 0 && i <= turn->draft_count; i++) {
         in[DECODER_PICKS][turn->pick + i] = start + own - 1 + i;
-        scheduler->draws[turn->pick + i] = (Draw){s->goal.logits || !s->is_scheduled ? NULL : s, turn->first + own + i};
+        scheduler->draws[turn->pick + i] = (Draw){s->goal.logits ? NULL : s, turn->first + own + i};
     }
 }
 
+/* Padding is token 0, on page 0 and in cell 0, and its picks are the step's first token. */
 static void write_tables(Scheduler *scheduler, const Tables *t, const StepPlan *step) {
-    Sequence padding = {.tokens = &(int32_t){0}, .length = 1};
+    static int32_t zeros[MOST_PADDING_TOKENS];
     memset(scheduler->staged, 0, (size_t)t->offsets[DECODER_INPUTS] * sizeof(int32_t));
-    for (int32_t index = 0, start = 0; index < t->sequences; index++) {
-        const Turn *turn = index < step->turns.count ? &step->turns.at[index] : &(Turn){&padding, 0, 1, .pick = index};
-        write_turn(scheduler, t, turn, index, start);
-        start += turn->count;
+    memset(scheduler->draws, 0, (size_t)t->picks * sizeof(Draw));
+    int32_t index = 0, start = 0;
+    for (; index < step->turns.count; start += step->turns.at[index++].count)
+        write_turn(scheduler, t, &step->turns.at[index], index, start);
+    for (; MAY_QUEUE_STEPS && index < t->sequences; index++, start++) {
+        Sequence padding = {.tokens = zeros, .length = index + 1 < t->sequences ? 1 : (int32_t)t->tokens - start};
+        write_turn(scheduler, t, &(Turn){&padding, 0, padding.length, .pick = -1}, index, start);
     }
 }
 
@@ -112,33 +116,6 @@ static Tensor part_of(const Tensor *all, int64_t first, int rank, const int64_t 
     Tensor part = tensor_over(FR_I32, rank, shape, NULL);
     tensor_place(&part, all->buffer, all->offset + first * (int64_t)sizeof(int32_t));
     return part;
-}
-
-/* The row of the last step's draws that is the turn's last token, or -1. */
-static int32_t awaited_row(const Turn *turn) {
-    return turn->first + turn->count > turn->sequence->length && turn->sequence->awaited ? turn->sequence->drawn_row
-                                                                                         : -1;
-}
-
-/* Tokens that the host has not seen go from the draws to the step on the device. In a steady batch they lie as the step
- * wants them already. */
-static fr_status feed_tokens(Scheduler *scheduler, const StepPlan *step, Tensor *tokens, fr_error *error) {
-    const Tensor *drawn = &scheduler->sampler.drawn[DRAWN_TOKENS];
-    const Turn *turns = step->turns.at;
-    for (int64_t i = 0, end = 0, run; i < step->turns.count; i += run) {
-        int32_t row = awaited_row(&turns[i]);
-        for (run = 1; row >= 0 && i + run < step->turns.count; run++)
-            if (turns[i + run].count != 1 || awaited_row(&turns[i + run]) != row + run)
-                break;
-        end += turns[i].count + run - 1;
-        if (row == 0 && run == step->tokens && tokens->shape[0] <= scheduler->drawn_rows) {
-            *tokens = part_of(drawn, 0, 1, tokens->shape);
-        } else if (row >= 0) {
-            Tensor to = part_of(tokens, end - run, 1, &run), from = part_of(drawn, row, 1, &run);
-            TRY(device_copy(state_stream(scheduler->cache.state), &to, &from, error));
-        }
-    }
-    return FR_OK;
 }
 
 fr_status step_queue(Scheduler *scheduler, StepPlan *step, int ticket, fr_error *error) {
@@ -156,7 +133,7 @@ fr_status step_queue(Scheduler *scheduler, StepPlan *step, int ticket, fr_error 
         in[input] = part_of(&scheduler->tables, t.offsets[input], rank, shape);
         inputs[input] = &in[input];
     }
-    TRY(feed_tokens(scheduler, step, &in[DECODER_TOKENS], error));
+    TRY(MAY_QUEUE_STEPS && scheduler->runs_ahead ? feed_tokens(scheduler, step, &in[DECODER_TOKENS], error) : FR_OK);
     logits.shape[0] = t.picks;
     TRY(state_run(state, inputs, &logits, RUN_ASYNC | RUN_CONTINUES, error));
     TRY(step->draws ? sampler_queue(&scheduler->sampler, &logits, scheduler->draws, ticket, error) : FR_OK);

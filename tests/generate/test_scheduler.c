@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { VOCABULARY = 12, WIDTH = 16, CONTEXT = 160, REQUESTS = 10 };
+enum { VOCABULARY = 12, WIDTH = 16, CONTEXT = 160, REQUESTS = 24 };
 enum { HAS_WINDOW = 1, HAS_RECURRENCE = 2 };
 
 static Value *build_heads(Builder *b, Random *random, Value *x) {
@@ -86,7 +86,7 @@ static void draw_requests(Random *random, const Runner *runner, Request *request
             r->tokens[at] = at < shared && at < earlier->length ? earlier->tokens[at]
                                                                 : (int32_t)random_between(random, 0, VOCABULARY - 1);
         r->goal =
-            (Goal){{.temperature = i % 2, .top_p = 0.9, .seed = (uint64_t)i, .repetition_penalty = i % 5 ? 1 : 1.3},
+            (Goal){{.temperature = i % 2, .top_p = 0.9, .seed = (uint64_t)i, .repetition_penalty = i % 8 ? 1 : 1.3},
                    random_between(random, 1, 60),
                    .drafts = 3};
         submit(&alone, r);
@@ -110,10 +110,11 @@ static int retire(Scheduler *scheduler, Request *r) {
 }
 
 typedef struct Tally {
-    int64_t reused, preemptions;
+    int64_t reused, preemptions, padded_prompts, fed;
 } Tally;
 
-static void run_together(Random *random, const Runner *runner, Request *requests, Tally *tally) {
+/* A crowd runs as on a GPU: padded, and with each step queued before the last one's tokens are read. */
+static void run_together(Random *random, const Runner *runner, Request *requests, bool is_crowd, Tally *tally) {
     fr_error error;
     Scheduler scheduler;
     SchedulerOptions options = {random_between(random, 1, 6),
@@ -123,11 +124,20 @@ static void run_together(Random *random, const Runner *runner, Request *requests
                                 true,
                                 note_ending,
                                 NULL};
+    if (is_crowd) {
+        options.sequences = random_between(random, 8, REQUESTS);
+        options.chunk = random_between(random, 5, 300);
+        options.positions *= 8;
+        options.drafts *= options.drafts == 3;
+    }
     ASSERT_OK(scheduler_open(&scheduler, runner->plan, runner->state, &options, &error));
+    scheduler.pads = scheduler.runs_ahead = is_crowd && MAY_QUEUE_STEPS;
     for (int arrived = 0, retired = 0; retired < REQUESTS;) {
-        if (arrived < REQUESTS && (arrived == retired || !random_between(random, 0, 5)))
+        if (arrived < REQUESTS && (arrived == retired || !random_between(random, 0, is_crowd ? 1 : 5)))
             submit(&scheduler, &requests[arrived++]);
         assert_true(step(&scheduler));
+        const StepPlan *last = &scheduler.steps[!scheduler.ticket];
+        tally->padded_prompts += last->is_busy && last->tokens > last->turns.count;
         for (Request *r = requests; r < requests + arrived; r++) {
             if (r->sequence.owner && (r->has_ended || !random_between(random, 0, 300))) {
                 tally->reused += retire(&scheduler, r);
@@ -139,6 +149,7 @@ static void run_together(Random *random, const Runner *runner, Request *requests
         forget_idle(&scheduler, 0);
     for (int kind = 0; kind < SLOT_KINDS; kind++)
         assert_int_equal(scheduler.cache.pools[kind].free_count, scheduler.cache.pools[kind].count);
+    tally->fed += scheduler.sampler.states[SAMPLER_FEEDER] != NULL;
     tally->preemptions += scheduler.preemptions;
     scheduler_close(&scheduler);
 }
@@ -151,11 +162,13 @@ TEST(sequences_get_the_tokens_that_they_get_alone) {
         Graph *graph = make_decoder(&random, number % 4);
         Runner runner = runner_open(graph, NULL);
         draw_requests(&random, &runner, requests);
-        run_together(&random, &runner, requests, &tally);
+        run_together(&random, &runner, requests, false, &tally);
+        run_together(&random, &runner, requests, true, &tally);
         runner_close(&runner);
         graph_release(graph);
     }
     assert_true(tally.reused > 0 && tally.preemptions > 0);
+    assert_true(!MAY_QUEUE_STEPS || (tally.padded_prompts > 0 && tally.fed > 0));
 }
 
 int main(void) {
