@@ -1,8 +1,12 @@
 """Writes a GGUF file with the shape of a published model and seeded weights, a tensor at a time.
 
+Its vocabulary and chat template are made up.
+
 python _seeded_gguf.py SHAPE {Q4_0,Q4_K_M,Q8_0} OUT.gguf
 """
 
+import itertools
+import string
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +30,7 @@ class Shape(NamedTuple):
 
 
 SHAPES = {
+    "tiny": Shape("llama", 2, 256, 4, 2, 64, 256, 1024),  # so that a run's time is the host's own
     "1b": Shape("llama", 16, 2048, 32, 8, 64, 8192, 128256),
     "8b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 128256),
     "30b-a3b": Shape("qwen3moe", 48, 2048, 32, 4, 128, 768, 151936, experts=128),
@@ -35,6 +40,32 @@ CHOSEN_EXPERTS = 8
 POOL_BLOCKS = 100_003
 # The bytes at which a block has halves, and each one's size beside the first.
 HALVES = {Type.Q4_K: {0: 1.0, 2: 7.5}, Type.Q6_K: {208: 1.0}}
+MARKS = ("<|im_start|>", "<|im_end|>")
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
+    """Byte-level BPE: the bytes, then each short run of letters with and without a space before it, then the marks."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = itertools.count(0x100)
+    singles = [chr(byte if byte in printable else next(others)) for byte in range(256)]
+    words = (
+        first + "".join(rest)
+        for length in itertools.count(1)
+        for first in (singles[ord(" ")], *string.ascii_lowercase)
+        for rest in itertools.product(string.ascii_lowercase, repeat=length)
+    )
+    merged = list(itertools.islice(words, size - len(singles) - len(MARKS)))
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([*singles, *merged, *MARKS])
+    writer.add_token_types([gguf.TokenType.NORMAL] * (size - len(MARKS)) + [gguf.TokenType.CONTROL] * len(MARKS))
+    writer.add_token_merges([f"{word[:-1]} {word[-1]}" for word in merged])
+    writer.add_eos_token_id(size - 1)
+    writer.add_chat_template(TEMPLATE)
 
 
 def block_pool(kind: gguf.GGMLQuantizationType, depth: int, rng: np.random.Generator) -> np.ndarray:
@@ -103,7 +134,7 @@ def write(path: Path, s: Shape, mix: str) -> Path:
         writer.add_uint32(f"{s.family}.{key}", count)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_freq_base(5e5)
-    writer.add_tokenizer_model("none")
+    add_vocabulary(writer, s.vocabulary)
     for name, (kind, shape) in tensors.items():
         stored = gguf.quant_shape_to_byte_shape(shape, kind)
         writer.add_tensor_info(f"{name}.weight", stored, np.dtype(np.uint8), int(np.prod(stored)), kind)

@@ -8,20 +8,27 @@ import argparse
 import asyncio
 import itertools
 import json
+import math
+import os
 import random
 import statistics
+import string
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import ferrule
 from _chart import write_curves
+from _clients import Body, run_clients
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.servers import CHAT_MODEL, Server, eventually, serve
 
 ROUNDS = 3  # of requests, for each client
+WARMING_TOKENS = 12
 SCHEMA = {
     "type": "object",
     "properties": {"yes": {"type": "boolean"}},
@@ -49,61 +56,86 @@ async def post(server: Server, path: str, body: object, leave_after: float | Non
         writer.close()
 
 
-def prompts(count: int, length: int, seed: int) -> list[list[int]]:
+def requests(count: int, given: argparse.Namespace, seed: int) -> list[Body]:
+    """No two begin alike, but for a chat's template."""
     chance = random.Random(seed)
-    return [[chance.randrange(256) for _ in range(length)] for _ in range(count)]
+
+    def prompt() -> Body:
+        if not given.chat:
+            return {"prompt": [chance.randrange(256) for _ in range(given.prompt)]}
+        words = " ".join(chance.choices(string.ascii_lowercase, k=given.prompt))
+        return {"messages": [{"role": "user", "content": words}]}
+
+    return [{"max_tokens": given.generate, "temperature": 0, "ignore_eos": True} | prompt() for _ in range(count)]
 
 
-async def load(server: Server, clients: int, given: argparse.Namespace) -> tuple[float, float, float]:
-    """Tokens a second, and the median milliseconds to the first token and between tokens."""
-    waiting, firsts, gaps = prompts(ROUNDS * clients, given.prompt, clients), [], []
-    options = {
-        "max_tokens": given.generate,
-        "temperature": 0,
-        "ignore_eos": True,
-        "stream_options": {"include_usage": True},
-    }
+def engine_alone(given: argparse.Namespace) -> list[float]:
+    """Tokens a second, with the clients' requests all there at the start."""
+    model, rates = ferrule.load(given.model), []
+    encode = ferrule.ChatFormat(model).encode if given.chat else None
+    work = [
+        [encode(body["messages"]) if encode else body["prompt"] for body in requests(ROUNDS * clients, given, clients)]
+        for clients in given.clients
+    ]
+    context = max(len(prompt) for prompts in work for prompt in prompts) + given.generate
+    plan = model.decoder(context).prepare(given.device, quantize=given.quantize)
+    for clients, prompts in zip(given.clients, work, strict=True):
+        engine = plan.engine(clients)
+        engine.generate([prompt[::-1] for prompt in prompts[: 2 * clients]], WARMING_TOKENS)
+        began = time.perf_counter()
+        rates.append(sum(map(len, engine.generate(prompts, given.generate))) / (time.perf_counter() - began))
+    return rates
 
-    async def client() -> None:
-        while waiting:
-            began = time.perf_counter()
-            status, lines = await post(server, "/v1/completions", options | {"prompt": waiting.pop(), "stream": True})
-            assert status == 200 and json.loads(lines[-1][1][6:])["usage"]["completion_tokens"] == given.generate
-            firsts.append(1e3 * (lines[0][0] - began))
-            gaps.append(1e3 * (lines[-1][0] - lines[0][0]) / (given.generate - 1))
 
-    began = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(clients)))
-    return (
-        len(firsts) * given.generate / (time.perf_counter() - began),
-        statistics.median(firsts),
-        statistics.median(gaps),
+def loop_seconds(server: Server) -> float:
+    """The CPU time of the server's first thread, which runs its event loop."""
+    path = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/stat")
+    return sum(map(int, path.read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK") if path.exists() else math.nan
+
+
+class Load(NamedTuple):
+    rate: float
+    first_ms: float
+    between_ms: float
+    tokens_in_event: float
+    loop_us: float  # for each token
+
+
+def load(server: Server, clients: int, given: argparse.Namespace) -> Load:
+    bodies, before = requests(ROUNDS * clients, given, clients), loop_seconds(server)
+    path = "/v1/chat/completions" if given.chat else "/v1/completions"
+    replies = run_clients(server.port, path, [bodies[client::clients] for client in range(clients)])
+    assert all(reply.tokens == given.generate for reply in replies)
+    tokens = len(replies) * given.generate
+    return Load(
+        tokens / (max(reply.ended for reply in replies) - min(reply.asked for reply in replies)),
+        1e3 * statistics.median(reply.first - reply.asked for reply in replies),
+        1e3 * statistics.median(reply.ended - reply.first for reply in replies) / (given.generate - 1),
+        tokens / sum(reply.events for reply in replies),
+        1e6 * (loop_seconds(server) - before) / tokens,
     )
-
-
-def engine_alone(plan: ferrule.Plan, clients: int, given: argparse.Namespace) -> float:
-    engine = plan.engine(clients)
-    engine.generate(prompts(clients, given.prompt, 0), 4)
-    began = time.perf_counter()
-    replies = engine.generate(prompts(ROUNDS * clients, given.prompt, clients), given.generate)
-    return sum(map(len, replies)) / (time.perf_counter() - began)
 
 
 def sweep(given: argparse.Namespace, flags: list[str]) -> None:
-    plan = ferrule.load(given.model).decoder(given.prompt + given.generate).prepare(quantize=given.quantize)
-    alone = [engine_alone(plan, clients, given) for clients in given.clients]
-    del plan
-    with serve(given.model, "--batch", max(given.clients), *flags) as server:
-        rows = [asyncio.run(load(server, clients, given)) for clients in given.clients]
+    with ProcessPoolExecutor(1) as pool:  # so that all its memory is back before the server takes its share
+        alone = pool.submit(engine_alone, given).result()
     print(
-        "| Clients | Engine alone, tokens/s | Over HTTP | First token, ms | Between tokens, ms |\n|---|---|---|---|---|"
+        "| Clients | Engine alone, tokens/s | Over HTTP | Share | First token, ms | Between tokens, ms "
+        f"| Tokens in an event | Event loop, µs a token |\n{'|---' * 8}|"
     )
-    for clients, own, (served, first, gap) in zip(given.clients, alone, rows, strict=True):
-        print(f"| {clients} | {own:.0f} | {served:.0f} | {first:.0f} | {gap:.1f} |")
+    rows = []
+    with serve(given.model, "--batch", max(given.clients), *flags) as server:
+        for clients, own in zip(given.clients, alone, strict=True):
+            rows.append(row := load(server, clients, given))
+            print(
+                f"| {clients} | {own:.0f} | {row.rate:.0f} | {row.rate / own:.2f} | {row.first_ms:.0f} "
+                f"| {row.between_ms:.1f} | {row.tokens_in_event:.1f} | {row.loop_us:.0f} |",
+                flush=True,
+            )
     if given.chart:
         curves = {
-            "Time to the first token, ms": [row[1] for row in rows],
-            "Time between tokens, ms": [row[2] for row in rows],
+            "Time to the first token, ms": [row.first_ms for row in rows],
+            "Time between tokens, ms": [row.between_ms for row in rows],
         }
         write_curves("clients at once", given.clients, curves, given.chart)
 
@@ -162,7 +194,9 @@ def check_soak(given: argparse.Namespace, flags: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=CHAT_MODEL)
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--quantize")
+    parser.add_argument("--chat", action="store_true", help="ask for chat completions, with --prompt words")
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 2, 4, 8, 16])
     parser.add_argument("--prompt", type=int, default=32)
     parser.add_argument("--generate", type=int, default=128)
@@ -170,5 +204,6 @@ if __name__ == "__main__":
     parser.add_argument("--soak", type=float, metavar="SECONDS")
     arguments, others = parser.parse_known_args()
     (check_soak if arguments.soak else sweep)(
-        arguments, others + ["--quantize", arguments.quantize] * bool(arguments.quantize)
+        arguments,
+        others + ["--device", arguments.device] + ["--quantize", arguments.quantize] * bool(arguments.quantize),
     )
