@@ -492,8 +492,9 @@ FR_API fr_status fr_generator_restore(fr_generator *generator, const char *path,
  *
  *     batch=N            the most requests that run at once, while others wait; 16 by default
  *     chunk=N            the most tokens in one step; by default what suits the device
- *     cache_tokens=N     the room in the KV cache, and at least one context; by default the context for each of the
- * batch memory_share=X     make that less, if it would take more than this share of the device's free memory
+ *     cache_tokens=N     the room in the KV cache, and at least one context; by default one for each of the batch
+ *     memory_share=X     make that less, if it would take more than this share of the device's free memory; and the
+ *                        batch too, if its logits and recurrent states would take half of that share
  *     share_prefixes=SWITCH   a prompt takes over what another that begins alike has computed; on by default
  *     drafts=N           guess up to 15 tokens ahead: 4 by default with a draft model, and without one none, or else
  *                        from the request's own tokens. The model checks each guess, so they change no token */

@@ -136,8 +136,8 @@ class Engine:
     def collect(self, wait: bool = False) -> list[Event]:
         """The oldest events, up to 4096. With `wait`, it gives none only once the engine is stopped."""
         return [
-            Event(request, None if token < 0 else token, _ENDINGS[ending], *rest)
-            for request, token, ending, *rest in _native.engine_collect(self._handle, wait)
+            Event._make((request, None if token < 0 else token, _ENDINGS[ending], cached, logprob, best))
+            for request, token, ending, cached, logprob, best in _native.engine_collect(self._handle, wait)
         ]
 
     def failure(self) -> Error | None:

@@ -119,6 +119,7 @@ class Plan:
             chunk: The most tokens in one step.
             cache_tokens: The room in the KV cache; by default the context for each of the batch.
             memory_share: Make that less, if it would take more than this share of the device's free memory.
+                The batch shrinks too, if its logits and recurrent states would take half of that.
             share_prefixes: A prompt takes over what another that begins alike has computed.
             draft: The plan of a smaller decoder with the same tokens, to guess ahead. Guesses change no token.
             drafts: How many tokens to guess: 4 by default with `draft`. Without it, from the request's own tokens.

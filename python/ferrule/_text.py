@@ -45,10 +45,12 @@ class Detokenizer:
         self._told = len(self._tokenizer.decode(self._window))
 
     def _untold(self, is_all: bool) -> str:
-        text: str = self._tokenizer.decode(self._window)[self._told :]
-        if text.endswith(_UNFINISHED) and not is_all:
+        whole: str = self._tokenizer.decode(self._window)
+        text = whole[self._told :]
+        if not text or (text.endswith(_UNFINISHED) and not is_all):
             return ""
-        if text:
+        self._told = len(whole)
+        if len(self._window) >= 2 * _LOOK_BEHIND:  # and not sooner, since that takes a second decoding
             self._begin(self._window)
         return text
 

@@ -181,6 +181,17 @@ def test_generate_leaves_nothing_behind_after_a_bad_prompt(roomy):
     ]
 
 
+def test_prompts_join_a_busy_batch(quick_device, llama):
+    """On CUDA such steps are padded, and take the last step's tokens on the device."""
+    plan, chance = prepared(llama, quick_device), random.Random(SEED)
+    engine = plan.engine(12, chunk=80)
+    requests = [([chance.randrange(VOCABULARY) for _ in range(chance.randint(1, 9))], 2 + i % 5) for i in range(30)]
+    numbers = [engine.submit(*request) for request in requests]
+    events = run_out(engine)
+    for number, request in zip(numbers, requests, strict=True):
+        assert [event.token for event in events if event.request == number] == alone(plan, *request)
+
+
 def test_a_share_of_the_memory_bounds_the_cache(roomy):
     assert roomy.engine(8).figures()["cache_tokens"] == 8 * CONTEXT
     assert roomy.engine(8, memory_share=1e-9).figures()["cache_tokens"] == CONTEXT

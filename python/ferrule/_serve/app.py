@@ -18,7 +18,8 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from .._chat_format import ChatFormat, text_folder
-from .._errors import ArgumentError, Error
+from .._engine import NO_TOKEN, Engine
+from .._errors import ArgumentError, Error, InputError
 from .._model import Model, load
 from .._plan import Plan
 from .completions import Completions
@@ -33,6 +34,7 @@ from .protocol import Refusal, check_model, json_response, log
 _USUAL_CONTEXT = 32768
 _MEMORY_SHARE = 0.8
 _CUDA_BATCH = 256
+_WARMING_PROMPT = 12  # tokens: more than a step takes for each of the batch, and with the reply less than a page
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 )
@@ -63,6 +65,20 @@ def _decoder_of(model: Model, settings: Settings, folder: Path | None) -> Model 
     except Error as error:
         log.warning("it is not served as a language model: %s", error)
         return None
+
+
+def _warm_up(engine: Engine, context: int) -> None:
+    """So that no client waits for kernels or working memory. On CUDA a whole batch comes, and then halves with
+    each step."""
+    batch = engine.figures()["batch"] if engine.device.startswith("cuda") else 1
+    prompt = [0] * min(_WARMING_PROMPT if batch > 1 else 1, max(context // 2, 1))
+    for number in range(batch, 0, -1):
+        engine.submit(prompt, 1 + (batch // number).bit_length())
+    while batch:
+        for event in engine.step():
+            if event.ending in ("failed", "no_token"):
+                raise (event.ending == "failed" and engine.failure()) or InputError(NO_TOKEN)
+            batch -= event.ending is not None
 
 
 def _page(name: str, media_type: str) -> Callable[[Request], Response]:
@@ -103,7 +119,7 @@ class App:
             "memory_share": _MEMORY_SHARE,
         }
         engine = plan.engine(draft=draft, **(usual | settings.engine))
-        engine.generate([[0]], 2)  # so that no client waits for the first kernels
+        _warm_up(engine, context)
         self.jobs = Jobs(engine, self.metrics, settings.most_sequences)
         figures = engine.figures()
         self.offers = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -135,6 +136,7 @@ def main(words: list[str]) -> None:
     server = uvicorn.Server(config)
     # uvicorn drains at the signal, and then raises it again. That is an end as it should be.
     signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    gc.freeze()  # or each full collection walks all that was imported and loaded, and every stream stalls
     listener.listen(config.backlog)
     host, port = listener.getsockname()[:2]
     log.info("%r at http://%s:%d offers %s", names[0], f"[{host}]" if ":" in host else host, port, app.offers)

@@ -6,7 +6,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -19,6 +19,8 @@ from .prompts import Prompts
 from .protocol import check_model, dumps, json_response, parse, refusal_for
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
+_QUICK_BODY_BYTES = 2048
+Body = TypeVar("Body", bound=bodies.Sampled)
 Render = Callable[[int, Choice], dict[str, Any]]
 
 
@@ -54,12 +56,13 @@ def _usage(choices: list[Choice], each: int) -> dict[str, Any]:
 
 async def _stream(job: Job, body: bodies.Sampled, head: dict[str, Any], render: Render) -> AsyncIterator[bytes]:
     unfinished = dict(enumerate(job.choices))
+    before, _, after = _event(head | {"choices": [None]}).rpartition(b"null")
     try:
         async for _ in job.updates():
             part = b""
             for index, choice in list(unfinished.items()):
                 if choice.pieces or choice.scored or choice.finish_reason:
-                    part += _event(head | {"choices": [render(index, choice)]})
+                    part += before + dumps(render(index, choice)) + after
                 if choice.finish_reason:
                     del unfinished[index]
             if part:
@@ -70,6 +73,14 @@ async def _stream(job: Job, body: bodies.Sampled, head: dict[str, Any], render: 
     if body.stream_options and body.stream_options.include_usage:
         yield _event(head | {"choices": [], "usage": _usage(job.choices, body.n or 1)})
     yield b"data: [DONE]\n\n"
+
+
+async def _choices_for(
+    request: Request, body: Body, make: Callable[[Body], list[Choice]], is_plain: bool
+) -> list[Choice]:
+    """A short request with no grammar takes less time here than its way to another thread and back would."""
+    is_quick = is_plain and not body.response_format and len(request.state.body) <= _QUICK_BODY_BYTES
+    return make(body) if is_quick else await asyncio.to_thread(make, body)
 
 
 class Completions:
@@ -139,7 +150,8 @@ class Completions:
             key = "delta" if body.stream else "message"
             return {"index": index, key: message, "logprobs": scores, "finish_reason": choice.finish_reason}
 
-        choices = await asyncio.to_thread(self._prompts.chat, body)
+        is_plain = not (body.tools or body.logprobs or body.chat_template_kwargs)
+        choices = await _choices_for(request, body, self._prompts.chat, is_plain)
         return await self._answer(
             request, body, choices, ("chatcmpl", "chat.completion", "chat.completion.chunk"), render
         )
@@ -149,7 +161,7 @@ class Completions:
         check_model(body.model, self._names)
         offsets: dict[int, int] = {}
 
-        def render(index: int, choice: Choice) -> dict[str, Any]:
+        def take_scores(index: int, choice: Choice) -> dict[str, list[Any]]:
             scores: dict[str, list[Any]] = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
             for each in self._take_scores(choice, body.logprobs or 0):
                 best = {one["token"]: one["logprob"] for one in (*reversed(each["top_logprobs"]), each)}
@@ -157,12 +169,15 @@ class Completions:
                 offsets[index] = row[-1] + len(each["token"])
                 for column, value in zip(scores.values(), row, strict=True):
                     column.append(value)
+            return scores
+
+        def render(index: int, choice: Choice) -> dict[str, Any]:
             return {
                 "index": index,
-                "text": "".join(piece.text for piece in choice.take_pieces()),
-                "logprobs": None if body.logprobs is None else scores,
+                "text": "".join([piece.text for piece in choice.take_pieces()]),
+                "logprobs": None if body.logprobs is None else take_scores(index, choice),
                 "finish_reason": choice.finish_reason,
             }
 
-        choices = await asyncio.to_thread(self._prompts.completion, body)
+        choices = await _choices_for(request, body, self._prompts.completion, body.logprobs is None)
         return await self._answer(request, body, choices, ("cmpl", "text_completion", "text_completion"), render)

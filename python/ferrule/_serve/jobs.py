@@ -4,6 +4,7 @@ at once, so a reply goes on whether or not its client reads."""
 from __future__ import annotations
 
 import asyncio
+import queue
 import threading
 import time
 from collections import defaultdict
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
     from .._text import Detokenizer
     from .metrics import Metrics
+
+_LONGEST_REST = 0.01  # seconds
+_CROWDED_EVENTS = 4096  # as many as the engine gives at once, so more are waiting
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Choice:
             spoken = run[:-1] if ending == "stop" else run
             self.scored += spoken if self.options["logprobs"] else ()
             text = self.text.add([event.token for event in spoken if event.token is not None], bool(ending))
-            text = self._stops.add(text, bool(ending))
+            text = self._stops.add(text, bool(ending)) if self.stop_strings else text
             ends = bool(ending) or self._stops.found
             pieces = self.sections.add(text, ends) if self.sections else [Piece("content", text)] * bool(text)
             for piece in pieces:
@@ -106,6 +110,7 @@ class Jobs:
     def __init__(self, engine: Engine, metrics: Metrics, most_sequences: int) -> None:
         self._engine, self._metrics, self._most = engine, metrics, most_sequences
         self._live: dict[int, tuple[Job, Choice]] = {}
+        self._masked = 0  # of those
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._step, self._collect)]
         self.failure: Error | None = None  # which has ended the engine
         metrics.watch(engine)
@@ -128,12 +133,20 @@ class Jobs:
             log.critical("%s", error)
 
     def _collect(self) -> None:
-        """Events that come while the loop is busy make the next batch larger, and so cheaper for each token."""
-        taken = threading.Semaphore(0)
+        """After each batch the loop rests for as long as it worked, so that it has time for new requests. Events that
+        come meanwhile make the next batch larger, and so cheaper for each token."""
+        rests: queue.SimpleQueue[float] = queue.SimpleQueue()
+
+        def dispatch(events: list[Event]) -> None:
+            began = time.monotonic()
+            self._dispatch(events)
+            # This follows the replies that the events woke. A grammar's next mask holds its sequence up.
+            most = _LONGEST_REST if len(events) < _CROWDED_EVENTS and not self._masked else 0
+            self._loop.call_soon(lambda: rests.put(min(time.monotonic() - began, most)))
+
         while events := self._engine.collect(wait=True):
-            self._loop.call_soon_threadsafe(self._dispatch, events)
-            self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(taken.release))
-            taken.acquire()
+            self._loop.call_soon_threadsafe(dispatch, events)
+            time.sleep(rests.get())
 
     def submit(self, job: Job) -> None:
         """The caller cancels the job at its end, however that comes."""
@@ -143,7 +156,9 @@ class Jobs:
             request = self._engine.submit(choice.prompt, masked=choice.matcher is not None, **choice.options)
             job.requests.append(request)
             self._live[request] = job, choice
-            self._ask_for_mask(request, None)
+            self._masked += choice.matcher is not None
+            if choice.matcher is not None:
+                self._ask_for_mask(request, choice.matcher, None)
 
     def cancel(self, job: Job) -> None:
         for request in job.requests:
@@ -154,6 +169,7 @@ class Jobs:
             return
         self._engine.cancel(request)
         _, choice = self._live.pop(request)
+        self._masked -= choice.matcher is not None
         counts = {"prompt": len(choice.prompt), "cached": choice.cached_tokens, "generated": choice.tokens}
         for kind, count in counts.items():
             self._metrics.tokens.labels(kind).inc(count)
@@ -164,17 +180,16 @@ class Jobs:
         self.cancel(job)
         job.tell(error)
 
-    def _ask_for_mask(self, request: int, token: int | None) -> None:
-        job, choice = self._live[request]
+    def _ask_for_mask(self, request: int, matcher: LLMatcher, token: int | None) -> None:
+        job, _ = self._live[request]
 
-        def allow(matcher: LLMatcher) -> None:
+        def allow() -> None:
             try:
                 self._engine.allow(request, next_mask(matcher, token))
             except Exception as error:  # or the request would wait for ever
                 self._loop.call_soon_threadsafe(self._fail, job, error)
 
-        if choice.matcher is not None:
-            self._loop.run_in_executor(None, allow, choice.matcher)
+        self._loop.run_in_executor(None, allow)
 
     def _dispatch(self, events: list[Event]) -> None:
         by_request: defaultdict[int, list[Event]] = defaultdict(list)
@@ -199,5 +214,5 @@ class Jobs:
         choice.take(events)
         if choice.finish_reason:
             self._end(request)
-        else:
-            self._ask_for_mask(request, events[-1].token)
+        elif choice.matcher is not None:
+            self._ask_for_mask(request, choice.matcher, events[-1].token)

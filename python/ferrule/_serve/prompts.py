@@ -69,7 +69,7 @@ def _format_grammar(body: bodies.Sampled) -> str | None:
 
 
 class Prompts:
-    """Its calls take time in proportion to the request, so they are not for the event loop's thread."""
+    """Its calls take time in proportion to the request, so long ones are not for the event loop's thread."""
 
     def __init__(self, chat: ChatFormat, context: int, vocabulary: int) -> None:
         self._chat, self._context = chat, context

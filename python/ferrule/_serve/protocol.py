@@ -15,6 +15,7 @@ from .._errors import ArgumentError, InputError, LimitError, OutOfMemoryError
 log = logging.getLogger("ferrule.serve")
 Body = TypeVar("Body", bound=BaseModel)
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _RETRY = {"Retry-After": "1"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
@@ -45,7 +46,7 @@ def refusal_for(error: Exception) -> Refusal:
 
 
 def dumps(content: object) -> bytes:
-    return json.dumps(content, separators=(",", ":")).encode()
+    return _ENCODER.encode(content).encode()
 
 
 def json_response(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
