@@ -2,7 +2,7 @@
 
 Its vocabulary and chat template are made up.
 
-python _seeded_gguf.py SHAPE {Q4_0,Q4_K_M,Q8_0} OUT.gguf
+python _seeded_gguf.py SHAPE {Q4_0,Q4_K_M,Q8_0,BF16} OUT.gguf
 """
 
 import itertools
@@ -70,6 +70,8 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
 
 def block_pool(kind: gguf.GGMLQuantizationType, depth: int, rng: np.random.Generator) -> np.ndarray:
     """Blocks whose values have a spread of about depth ** -0.5."""
+    if kind == Type.BF16:
+        return gguf.quantize(rng.normal(0, depth**-0.5, (POOL_BLOCKS, 1)).astype(np.float32), kind)
     blocks = rng.integers(0, 256, (POOL_BLOCKS, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
 
     def scale(factors: np.ndarray) -> None:

@@ -12,10 +12,10 @@ static const char *const precisions[] = {
     [PRECISION_AS_SAVED] = "saved", [PRECISION_F32] = "f32",   [PRECISION_TF32] = "tf32",
     [PRECISION_F16] = "f16",        [PRECISION_BF16] = "bf16", NULL};
 
-static const char *const quantizations[] = {[QUANTIZE_NONE] = "none",           [QUANTIZE_Q4_0] = "q4_0",
-                                            [QUANTIZE_Q4_0_INT8] = "q4_0_int8", [QUANTIZE_Q4_K_M] = "q4_k_m",
-                                            [QUANTIZE_Q6_K] = "q6_k",           [QUANTIZE_Q8_0] = "q8_0",
-                                            [QUANTIZE_INT8] = "int8", [QUANTIZE_FP8] = "fp8", NULL};
+static const char *const quantizations[] = {
+    [QUANTIZE_NONE] = "none",     [QUANTIZE_Q4_0] = "q4_0", [QUANTIZE_Q4_0_INT8] = "q4_0_int8",
+    [QUANTIZE_Q4_K_M] = "q4_k_m", [QUANTIZE_Q6_K] = "q6_k", [QUANTIZE_Q8_0] = "q8_0",
+    [QUANTIZE_INT8] = "int8",     [QUANTIZE_FP8] = "fp8",   NULL};
 
 static const char *const kv_caches[] = {"auto", "fp8", NULL};
 

@@ -81,8 +81,11 @@ static fr_status open_device(Device *device, const DeviceOptions *options, fr_er
     CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
-    cpu->device.traits = (DeviceTraits){
-        .widens_halves = true, .computes_on_bytes = true, .shares_host_memory = true, .rebinds_cheaply = true};
+    cpu->device.traits = (DeviceTraits){.widens_halves = true,
+                                        .computes_on_bytes = true,
+                                        .has_ragged_attention = true,
+                                        .shares_host_memory = true,
+                                        .rebinds_cheaply = true};
     snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", set->name, cpu->threads,
              cpu->threads == 1 ? "" : "s");
     return FR_OK;

@@ -176,8 +176,7 @@ static fr_status get_cache(Reader *r, Generator *g, int slot) {
     /* Before version 3, a window's cache had every position. */
     bool is_of_kind = saved.kind == own.kind || (saved.kind == SLOT_PAGES && own.kind == SLOT_WINDOW_PAGES);
     bool is_float = (saved.type >= FR_F16 && saved.type <= FR_F64) || saved.type == FR_F8E4M3FN;
-    if (!is_float || !is_of_kind || saved.heads != own.heads ||
-        saved.features != own.features)
+    if (!is_float || !is_of_kind || saved.heads != own.heads || saved.features != own.features)
         return fail(r->error, FR_INVALID_INPUT, "its caches are not those of this model");
     for (int row = 0; row < g->rows; row++) {
         int64_t first, end;

@@ -39,7 +39,8 @@ static fr_status evaluate_rotary(Evaluation *e) {
     return FR_OK;
 }
 
-/* With the members of a pair on an axis of their own, turning is a reversed view and a sign: all of it can fuse. */
+/* With the members of a pair on an axis of their own, turning is a reversed view and a sign: all of it can fuse. The
+ * angles are widened before they are broadcast, since many nodes share them, and what is shared is stored. */
 static void expand_rotary(Builder *b, const Node *node, Value *const *inputs, Value **results) {
     const Shape *shape = result_shape(node);
     fr_type type = working_type(result_type(node));
@@ -48,15 +49,13 @@ static void expand_rotary(Builder *b, const Node *node, Value *const *inputs, Va
     int member_axis = shape->rank - 1 + interleaved;
     Value *paired[3];
     for (int i = 0; i < 3; i++) {
-        Value *whole = build_broadcast(b, inputs[i], shape);
+        Value *whole = build_broadcast(b, i ? build_cast(b, inputs[i], type) : inputs[i], shape);
         paired[i] = build_split_axis(b, whole, -1, interleaved ? half : DIM(2), interleaved ? DIM(2) : half);
     }
     Value *signs =
         build_along(b, build_cast(b, build_integers(b, 2, (int64_t[]){-1, 1}), type), member_axis, shape->rank + 1);
     Value *turned = build_mul(b, build_cast(b, build_reverse(b, paired[0], member_axis), type), signs);
-    for (int i = 0; i < 3; i++)
-        paired[i] = build_cast(b, paired[i], type);
-    Value *kept = build_mul(b, paired[0], paired[1]);
+    Value *kept = build_mul(b, build_cast(b, paired[0], type), paired[1]);
     Value *y = build_add(b, kept, build_mul(b, turned, paired[2]));
     results[0] = build_reshape(b, build_cast(b, y, result_type(node)), shape);
 }

@@ -13,6 +13,7 @@ typedef struct DeviceTraits {
     bool fuses_projections;     /* is worth asking about op_projection */
     bool multiplies_fp8;        /* in a projection whose matrix has a scale for each row */
     bool narrows_caches;        /* keeps a KV cache in the `storage` type that its attention allows */
+    bool has_ragged_attention;
     bool shares_host_memory;
     bool rebinds_cheaply; /* a shape that the data decides costs no wait and no new recording */
 } DeviceTraits;

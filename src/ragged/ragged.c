@@ -4,9 +4,11 @@
 #include "passes/match/match.h"
 #include "ragged/demand.h"
 #include "ragged/spans.h"
+#include <stdlib.h> // XTEMP
 
-/* On a device that records its launches for each shape. */
-enum { LENGTHS = 16 };
+/* On a device that records its launches for each shape, and that the host must wait for to learn the count of tokens.
+ */
+enum { LENGTHS = 16, FEWEST_WORTH_A_WAIT = 2048 };
 
 typedef struct Packing {
     Demands demands;
@@ -177,14 +179,22 @@ static void end(Rewrite *r) {
         builder_output(r->b, r->old->outputs.at[i].name, output_of(r, r->old->outputs.at[i].value));
 }
 
-fr_status graph_pack_tokens(Graph **graph, Padding padding, const Capabilities *capabilities, fr_error *error) {
+static bool is_known_to_be_small(const Batch *batch, const int64_t *hints) {
+    int64_t tokens;
+    return dim_try_evaluate(dim_mul(batch->rows, batch->positions), hints, &tokens) && tokens < FEWEST_WORTH_A_WAIT;
+}
+
+fr_status graph_pack_tokens(Graph **graph, Padding padding, const Capabilities *capabilities, const int64_t *hints,
+                            fr_error *error) {
     bool is_cheap = capabilities->traits.rebinds_cheaply;
-    if (padding == PADDING_COMPUTE || (padding == PADDING_AUTO && !is_cheap) || (*graph)->slots.count ||
-        !graph_may_have(*graph, &op_attention))
+    if (padding == PADDING_COMPUTE || (padding == PADDING_AUTO && !capabilities->traits.has_ragged_attention) ||
+        (*graph)->slots.count || !graph_may_have(*graph, &op_attention))
         return FR_OK;
-    Packing p = {.steps = is_cheap ? 0 : LENGTHS};
+    Packing p = {.steps = is_cheap ? 0 : getenv("XLEN") ? atoi(getenv("XLEN")) : LENGTHS};
     Pass pass = {.visit = visit, .end = end, .skip_subgraphs = true, .keep_constants = capabilities->keep_constants};
     fr_status status = demands_find(*graph, padding == PADDING_SKIP, &p.demands, error);
+    if (status == FR_OK && p.demands.packs && padding == PADDING_AUTO && !is_cheap)
+        p.demands.packs = !is_known_to_be_small(&p.demands.batch, hints);
     if (status == FR_OK && (p.demands.packs || (p.demands.skips && p.demands.mask_count)))
         status = graph_rewrite(graph, &pass, &p, error);
     memory_free(p.demands.of);

@@ -4,5 +4,7 @@
 
 #include "passes/passes.h"
 
-/* Between the portable and the device stage. It leaves a graph that gains nothing as it is. */
-fr_status graph_pack_tokens(Graph **graph, Padding padding, const Capabilities *capabilities, fr_error *error);
+/* Between the portable and the device stage. It leaves a graph that gains nothing as it is. `hints` has what is
+ * known of its symbols. */
+fr_status graph_pack_tokens(Graph **graph, Padding padding, const Capabilities *capabilities, const int64_t *hints,
+                            fr_error *error);

@@ -18,8 +18,8 @@ bool type_is_common(fr_type type); /* FR_BOOL to FR_F64: what back ends compute 
 static inline bool type_is_half(fr_type type) {
     return type == FR_F16 || type == FR_BF16;
 }
-bool type_is_boxed(fr_type type);  /* string, sequence, optional, map: an element is a pointer, see boxed.h */
-double type_lowest(fr_type type);  /* finite */
+bool type_is_boxed(fr_type type); /* string, sequence, optional, map: an element is a pointer, see boxed.h */
+double type_lowest(fr_type type); /* finite */
 double type_highest(fr_type type);
 
 float f16_to_f32(uint16_t bits);

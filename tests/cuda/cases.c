@@ -9,8 +9,9 @@ static int64_t pick_width(Case *c, int64_t most, bool is_plain) {
 
 static Value *add_operand(Case *c, fr_type type, bool is_constant, double bound, int rank, const int64_t *shape) {
     type = type == FR_I8 && toss(c) ? FR_U8 : type;
-    Tensor tensor = type_is_float(type) ? random_tensor_between(c->random, type, rank, shape, -bound, bound)
-                                        : random_tensor_between(c->random, type, rank, shape, type_lowest(type), type_highest(type));
+    Tensor tensor = type_is_float(type)
+                        ? random_tensor_between(c->random, type, rank, shape, -bound, bound)
+                        : random_tensor_between(c->random, type, rank, shape, type_lowest(type), type_highest(type));
     return (is_constant ? case_constant : case_given)(c, tensor);
 }
 
@@ -32,7 +33,8 @@ static Value *add_rounded(Case *c, Value *x, double scale) {
 /* The scales are powers of two, so that ties are many, and every device must give the same codes. */
 static Value *add_requantization(Case *c, Value *sums, int rank, const int64_t *shape) {
     Value *y = build_with(c->b, MAP_MUL, build_cast(c->b, sums, FR_F32), 0x1p-12);
-    y = add_rounded(c, build_add(c->b, y, add_dequantized(c, add_operand(c, FR_I8, true, 0, 1, &shape[rank - 1]), 1, NULL)), 2);
+    y = add_rounded(
+        c, build_add(c->b, y, add_dequantized(c, add_operand(c, FR_I8, true, 0, 1, &shape[rank - 1]), 1, NULL)), 2);
     if (toss(c))
         return y;
     Value *residual = add_operand(c, FR_I8, false, 0, rank, shape);
@@ -93,6 +95,45 @@ Value *plain_matmul_case(Case *c, fr_type type, int64_t size) {
     return any_matmul(c, type, size, true);
 }
 
+Value *gated_case(Case *c, fr_type type, int64_t size) {
+    int64_t rows = pick(c, 1, one_in(c, 4) ? 8 : 200 * size), half = pick_width(c, 100 + 50 * size, false);
+    int64_t depth = pick_width(c, 400, true);
+    print_message("%s gated matmul %ld x %ld by 2 x %ld\n", type_name(type), rows, depth, half);
+    Value *w = add_matrices(c, type, true, 1 / sqrt((double)depth), 1, depth, 2 * half, one_in(c, 2));
+    Value *both = build_matmul(c->b, add_operand(c, type, false, 1, EXTENTS(rows, depth)), build_squeeze(c->b, w, 0));
+    Value *gate = build_unary(c->b, toss(c) ? MAP_SILU : MAP_GELU, build_slice(c->b, both, 1, DIM(0), DIM(half), 1));
+    return add_epilogue(c, build_mul(c->b, gate, build_slice(c->b, both, 1, DIM(half), DIM(half), 1)));
+}
+
+/* Each row's first is the largest code, so that with a scale of a power of two, rounding the row changes nothing. */
+static Tensor draw_fp8(Case *c, fr_type type, int64_t rows, int64_t depth) {
+    Tensor tensor = random_tensor(c->random, type, EXTENTS(rows, depth));
+    for (int64_t i = 0, exponent = 0; i < rows * depth; i++) {
+        uint8_t code = i % depth ? (uint8_t)(pick(c, 0, 0x7e) | pick(c, 0, 1) << 7) : 0x7e;
+        exponent = i % depth ? exponent : pick(c, -10, -8);
+        double number = type == FR_U8 ? code : ldexp(element_real(FR_F8E4M3FN, &code), (int)exponent);
+        element_set_real(type, (char *)tensor.data + (size_t)i * type_size(type), number);
+    }
+    return tensor;
+}
+
+Value *fp8_case(Case *c, fr_type type, int64_t size) {
+    int64_t rows = pick(c, 1, one_in(c, 4) ? 8 : 200 * size), columns = pick_width(c, 200 + 100 * size, false);
+    int64_t depth = 16 * pick(c, 1, 60);
+    print_message("%s matmul in FP8, %ld x %ld by %ld\n", type_name(type), rows, depth, columns);
+    BlockAttrs attrs = {.bits = 8,
+                        .block_size = depth,
+                        .float_codes = FLOAT_CODES_E4M3,
+                        .columns = depth,
+                        .half_activations = true,
+                        .fp8_activations = true,
+                        .type = type};
+    Value *codes = build_unsqueeze(c->b, case_constant(c, draw_fp8(c, FR_U8, columns, depth)), 1);
+    Value *scales = add_operand(c, FR_F32, true, 0.01 / sqrt((double)depth), EXTENTS(columns, 1));
+    return add_epilogue(
+        c, BUILD(c->b, &op_block_matmul, &attrs, case_given(c, draw_fp8(c, type, rows, depth)), codes, scales));
+}
+
 typedef struct ConvSetting {
     int spatial;
     int64_t channels, columns, groups; /* the first two for each group */
@@ -124,7 +165,8 @@ static Value *add_conv(Case *c, fr_type type, ConvSetting s) {
     kernel[last] = s.channels;
     Value *x = add_operand(c, type, false, 1, last + 1, image);
     Value *w = add_operand(c, type, true, 1 / sqrt((double)depth), last + 1, kernel);
-    return add_epilogue(c, add_product(c, &op_conv, &attrs, s.channels_first ? build_move_axis(c->b, x, 1, last) : x, w));
+    return add_epilogue(c,
+                        add_product(c, &op_conv, &attrs, s.channels_first ? build_move_axis(c->b, x, 1, last) : x, w));
 }
 
 Value *conv_case(Case *c, fr_type type, int64_t size) {

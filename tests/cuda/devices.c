@@ -19,7 +19,7 @@ bool is_simulated(const Device *device) {
     return strstr(device->description, "Simulated") != NULL;
 }
 
-static const char *wanted_prefix;
+static const char *wanted_word;
 
 static int *uses_of(const char *name) {
     static struct {
@@ -33,6 +33,10 @@ static int *uses_of(const char *name) {
     return &configs[i].uses;
 }
 
+static bool has_word(const char *name, const char *word) {
+    return strstr(label_printf(" %s", name).chars, label_printf(" %s", word).chars) != NULL;
+}
+
 static int least_used(const TileConfigs *configs) {
     static Random random;
     if (!random.state)
@@ -40,7 +44,7 @@ static int least_used(const TileConfigs *configs) {
     int start = (int)random_between(&random, 0, configs->count - 1), best = -1;
     for (int i = 0; i < configs->count; i++) {
         int at = (start + i) % configs->count;
-        if (strncmp(configs->at[at].name, wanted_prefix, strlen(wanted_prefix)) == 0 &&
+        if (has_word(configs->at[at].name, wanted_word) &&
             (best < 0 || *uses_of(configs->at[at].name) < *uses_of(configs->at[best].name)))
             best = at;
     }
@@ -50,7 +54,7 @@ static int least_used(const TileConfigs *configs) {
     return best;
 }
 
-void force_configs(Device *device, const char *prefix) {
-    wanted_prefix = prefix;
+void force_configs(Device *device, const char *word) {
+    wanted_word = word;
     ((CudaDevice *)device)->force_config = least_used;
 }

@@ -7,6 +7,6 @@
 Device *open_cuda(DeviceOptions options);
 bool is_simulated(const Device *device);
 
-/* From now on each layer takes the tile config that this process has used least, among those whose name starts with
- * `prefix` if there are any. It is printed, so that a failure names it. */
-void force_configs(Device *device, const char *prefix);
+/* From now on each layer takes the tile config that this process has used least, among those whose name has
+ * `word` if there are any. It is printed, so that a failure names it. */
+void force_configs(Device *device, const char *word);

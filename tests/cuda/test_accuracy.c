@@ -128,7 +128,8 @@ static void whole_numbers_stay_exact(void **state) {
     device_release(device);
 }
 
-#define BY_ENGINE(test, engine) {.name = #test " by " engine, .test_func = (test), .initial_state = (engine)}
+#define BY_ENGINE(test, engine)                                                                                        \
+    { .name = #test " by " engine, .test_func = (test), .initial_state = (engine) }
 #define BY_BOTH(test) BY_ENGINE(test, "wgmma"), BY_ENGINE(test, "mma")
 
 int main(void) {

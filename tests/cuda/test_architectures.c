@@ -14,11 +14,13 @@ typedef struct Sample {
     bool tf32;
 } Sample;
 
-static const Sample samples[] = {{matmul_case, "wgmma", FR_F16, false},    {conv_case, "mma", FR_F16, false},
-                                 {stem_case, "wgmma", FR_BF16, false},     {matmul_case, "fma", FR_F32, false},
-                                 {conv_case, "wgmma", FR_F32, true},       {attention_case, "mma", FR_F16, false},
-                                 {attention_case, "wgmma", FR_BF16, false}, {matmul_case, "wgmma", FR_F32, false}, {matmul_case, "mma", FR_F32, false},
-{attention_case, "mma", FR_F32, false}, {matmul_case, "wgmma", FR_I8, false}, {stem_case, "mma", FR_I8, false}};
+static const Sample samples[] = {{matmul_case, "wgmma", FR_F16, false},     {conv_case, "mma", FR_F16, false},
+                                 {stem_case, "wgmma", FR_BF16, false},      {matmul_case, "fma", FR_F32, false},
+                                 {conv_case, "wgmma", FR_F32, true},        {attention_case, "mma", FR_F16, false},
+                                 {attention_case, "wgmma", FR_BF16, false}, {matmul_case, "wgmma", FR_F32, false},
+                                 {matmul_case, "mma", FR_F32, false},       {attention_case, "mma", FR_F32, false},
+                                 {matmul_case, "wgmma", FR_I8, false},      {stem_case, "mma", FR_I8, false},
+                                 {attention_case, "feeders", FR_F16, false}, {fp8_case, "wgmma", FR_F32, false}};
 
 static void compile_graph(Graph *graph, Device *device) {
     Runner runner = runner_open(graph, &(PlanOptions){.device = device, .strict_device = true});
@@ -104,8 +106,8 @@ static void add_projections(Builder *b, Random *random, BlockFormatId format) {
 }
 
 /* For a decode step, and for a prefill. */
-static void add_paged_attention(Builder *b, const char *tokens) {
-    Fact cache = {.type = FR_F16, .shape = shape_from_text(b, "9,2,32,128")};
+static void add_paged_attention(Builder *b, const char *tokens, fr_type type) {
+    Fact cache = {.type = type, .shape = shape_from_text(b, "9,2,32,128")};
     Value *entries = input(b, FR_F32, label_printf("%s,2,128", tokens).chars),
           *angles = input(b, FR_F32, label_printf("%s,128", tokens).chars);
     Value *inputs[PAGED_INPUTS] = {input(b, FR_F32, label_printf("%s,8,128", tokens).chars),
@@ -142,8 +144,9 @@ static void compile_other_ops(Random *random, long architecture) {
     int first = (int)random_between(random, 0, COUNT_OF(formats) - 1);
     for (int i = 0; architecture >= 80 && i < test_cases(2, COUNT_OF(formats)); i++)
         add_projections(&b, random, formats[(first + i) % COUNT_OF(formats)]);
-    add_paged_attention(&b, "2");
-    add_paged_attention(&b, "100");
+    add_paged_attention(&b, "2", FR_F16);
+    add_paged_attention(&b, "100", FR_F16);
+    add_paged_attention(&b, "90", FR_F8E4M3FN);
     Graph *graph = finish_graph(&b, NULL);
     compile_graph(graph, device);
     graph_release(graph);
@@ -162,8 +165,8 @@ static void compile_for(void **state) {
     { .name = "sm_" #number, .test_func = compile_for, .initial_state = #number }
 
 int main(void) {
-    /* Between them, the first three take every kernel. */
-    const struct CMUnitTest tests[] = {ARCHITECTURE(75), ARCHITECTURE(80), ARCHITECTURE(90),
-                                       ARCHITECTURE(86), ARCHITECTURE(89), ARCHITECTURE(120)};
-    return _cmocka_run_group_tests("tests", tests, (size_t)test_cases(3, COUNT_OF(tests)), NULL, NULL);
+    /* sm_86 has sm_80's instructions, and sm_89's memory. */
+    const struct CMUnitTest tests[] = {ARCHITECTURE(75), ARCHITECTURE(80),  ARCHITECTURE(89),
+                                       ARCHITECTURE(90), ARCHITECTURE(120), ARCHITECTURE(86)};
+    return _cmocka_run_group_tests("tests", tests, (size_t)test_cases(5, COUNT_OF(tests)), NULL, NULL);
 }

@@ -30,7 +30,7 @@ typedef struct Suite {
     const char *name;
     CaseMaker *make;
     fr_type type;
-    const char *configs; /* how their names start */
+    const char *configs; /* a word of their names */
     int quick, full;     /* cases */
     bool tf32;
 } Suite;
@@ -64,6 +64,8 @@ static Suite suites[] = {
     {"stem_by_mma", stem_case, FR_F16, "mma", .quick = 1, .full = 8},
     {"attention_by_mma", attention_case, FR_F16, "mma", .quick = 3, .full = 32},
     {"attention_by_wgmma", attention_case, FR_F16, "wgmma", .quick = 3, .full = 32},
+    {"attention_with_feeders", attention_case, FR_F16, "feeders", .quick = 2, .full = 24},
+    {"gated_matmul", gated_case, FR_F16, "", .quick = 2, .full = 16},
     {"matmul_in_bf16", matmul_case, FR_BF16, "", .quick = 1, .full = 12},
     {"attention_in_bf16", attention_case, FR_BF16, "", .quick = 1, .full = 8},
     {"matmul_in_f32", matmul_case, FR_F32, "fma", .quick = 1, .full = 12},
@@ -78,6 +80,8 @@ static Suite suites[] = {
     {"stem_in_int8", stem_case, FR_I8, "", .quick = 1, .full = 12},
     {"matmul_in_int8_by_mma", matmul_case, FR_I8, "mma", .quick = 1, .full = 10},
     {"conv_in_int8_by_mma", conv_case, FR_I8, "mma", .quick = 1, .full = 10},
+    {"matmul_in_fp8_by_wgmma", fp8_case, FR_F16, "wgmma", .quick = 2, .full = 30},
+    {"matmul_in_fp8_by_mma", fp8_case, FR_BF16, "mma", .quick = 1, .full = 10},
     {"matmul_in_tf32", matmul_case, FR_F32, "mma", .quick = 1, .full = 8, .tf32 = true},
     {"conv_in_tf32", conv_case, FR_F32, "wgmma", .quick = 1, .full = 8, .tf32 = true},
     {"matmul_by_cublaslt", plain_matmul_case, FR_F16, "cublaslt", .quick = 3, .full = 16},

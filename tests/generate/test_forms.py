@@ -1,6 +1,5 @@
 """Each form of decoder, with its cache in place, against ONNX Runtime with the past passed by hand."""
 
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,7 +12,7 @@ import pytest
 
 import ferrule
 from support import models, nnef_models
-from support.harness import BUILD, ROOT, SHARED
+from support.harness import SHARED, run_in_simulator
 from support.llama import ExplicitPast, Llama, assert_follows_peer
 
 FORMS = {
@@ -48,14 +47,6 @@ SIMULATED = {
     "dense": Llama(layers=1, half=True, layer_norm=True, width=72, heads=10, key_heads=1, head_size=80, window=20),
     "capped": Llama(layers=1, half=True, block=32, softcap=2, interleaved=True, heads=2, head_size=256),
 }
-
-
-def run_in_simulator(script):
-    simulator = BUILD / "simulator"
-    if not simulator.is_dir():
-        pytest.skip("the CUDA back end was not built")
-    settings = {"LD_LIBRARY_PATH": f"{simulator}/cuda:{simulator}/nvrtc", "SIMULATED_UNITS": "2"}
-    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests", env=os.environ | settings, check=True)
 
 
 @pytest.mark.full

@@ -1,5 +1,7 @@
 """quantize=fp8 and kv_cache=fp8, against NumPy and ONNX Runtime with the same roundings by ml_dtypes."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -13,7 +15,7 @@ from support.llama import ExplicitPast, Llama
 from support.onnx_models import parsed
 
 WIDTH, HIDDEN, CLASSES = 160, 1120, 7
-ENCODER = f"""(float[rows, {WIDTH}] x) => (float[rows, {CLASSES}] y) {{
+ENCODER = f"""encoder (float[rows, {WIDTH}] x) => (float[rows, {CLASSES}] y) {{
     normed = LayerNormalization(x, gain, shift)
     gate = MatMul(normed, gating)
     up = MatMul(normed, rising)
@@ -56,7 +58,9 @@ def check_encoder(device, rounds_activations, tolerance, **options):
     narrow = (lambda x: rounded(x, 1)) if rounds_activations else (lambda x: x)
     for rows in (1, 5, 70):
         x = rng.normal(1, 3, (rows, WIDTH)).astype(np.float32)
-        normed = narrow((x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * w["gain"] + w["shift"])
+        normed = narrow(
+            (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * w["gain"] + w["shift"]
+        )
         gate = normed @ w["gating"]
         hidden = narrow(gate / (1 + np.exp(-gate)) * (normed @ w["rising"]))
         expected = (hidden @ w["falling"] + w["shift"] + x) @ w["head"]
@@ -114,7 +118,7 @@ def with_rounded_entries(path):
 
 def check_cache(folder, device, **options):
     """Rounding the cache changes the logits by 1e-2 or more."""
-    path = Llama("plain", layers=1, head_size=80).save(f"{folder}/model.onnx" and __import__("pathlib").Path(folder) / "model.onnx")
+    path = Llama("plain", layers=1, head_size=80).save(Path(folder) / "model.onnx")
     peer = ExplicitPast(onnxruntime.InferenceSession(with_rounded_entries(path)))
     plan = ferrule.load(path).decoder(64).prepare(device, kv_cache="fp8", strict_device=True, **options)
     generator, rng = plan.generator(), np.random.default_rng(0)

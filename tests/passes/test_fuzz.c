@@ -67,7 +67,10 @@ static bool supports_everything(const void *device, const Node *node) {
 
 static void check_imagined_device(Case *c, Device *unused) {
     (void)unused;
-    c->device.traits = (DeviceTraits){toss(c), toss(c), toss(c), toss(c), toss(c), toss(c), toss(c), toss(c)};
+    bool traits[sizeof(DeviceTraits) / sizeof(bool)];
+    for (int i = 0; i < COUNT_OF(traits); i++)
+        traits[i] = toss(c);
+    memcpy(&c->device.traits, traits, sizeof traits);
     if (toss(c))
         c->device.supports = toss(c) ? supports_little : supports_everything;
     check_all_passes(c, NULL);

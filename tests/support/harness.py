@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -49,6 +50,14 @@ def require_device(kind: str) -> str:
 
 
 @functools.cache
+def run_in_simulator(script: str) -> None:
+    simulator = BUILD / "simulator"
+    if not simulator.is_dir():
+        pytest.skip("the CUDA back end was not built")
+    settings = {"LD_LIBRARY_PATH": f"{simulator}/cuda:{simulator}/nvrtc", "SIMULATED_UNITS": "2"}
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests", env=os.environ | settings, check=True)
+
+
 def sweep_seed() -> int:
     """Seeds the sweeps against outside oracles, so that each commit tries other cases.
 

@@ -54,7 +54,11 @@ static void read_fp8(const Model *m, Label stem, const Weight *weight, Part *par
                 ((float *)own.data)[row * own.shape[1] + block] =
                     ((float *)given.data)[(row / rows * down + row % rows / height) * across + block * size / width];
         Tensor codes = weight_view(weight, 0, experts * rows, depth / size, size);
-        *part = (Part){{.bits = 8, .block_size = size, .float_codes = FLOAT_CODES_E4M3, .columns = depth, .fp8_activations = rounds_activations(m)},
+        *part = (Part){{.bits = 8,
+                        .block_size = size,
+                        .float_codes = FLOAT_CODES_E4M3,
+                        .columns = depth,
+                        .fp8_activations = rounds_activations(m)},
                        experts * rows,
                        {builder_tensor(m->b, &codes), adopt(m->b, &own)},
                        NULL};

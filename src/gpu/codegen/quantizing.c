@@ -22,7 +22,8 @@ static bool divides_by_scale(const Region *region, const Step *step) {
 }
 
 static bool is_rescaled(const Fused *fused, Steps before, const Step *step) {
-    static const MapFunction tame[] = {MAP_ADD, MAP_SUB, MAP_MUL, MAP_MIN, MAP_MAX, MAP_CLAMP, MAP_RELU, MAP_ROUND_EVEN};
+    static const MapFunction tame[] = {MAP_ADD, MAP_SUB,   MAP_MUL,  MAP_MIN,
+                                       MAP_MAX, MAP_CLAMP, MAP_RELU, MAP_ROUND_EVEN};
     if (type_is_integer(step->type) || isfinite(constant_of(step)))
         return true;
     if (step->kind == STEP_INPUT)

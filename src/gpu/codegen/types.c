@@ -16,11 +16,17 @@ const char *dialect_bits(size_t bytes) {
 }
 
 const char *dialect_widen(fr_type type) {
-    return type == FR_F16 ? "f16_to_f32" : type == FR_BF16 ? "bf16_to_f32" : type == FR_F8E4M3FN ? "e4m3_to_f32" : "AS_IS";
+    return type == FR_F16        ? "f16_to_f32"
+           : type == FR_BF16     ? "bf16_to_f32"
+           : type == FR_F8E4M3FN ? "e4m3_to_f32"
+                                 : "AS_IS";
 }
 
 const char *dialect_narrow(fr_type type) {
-    return type == FR_F16 ? "f32_to_f16" : type == FR_BF16 ? "f32_to_bf16" : type == FR_F8E4M3FN ? "f32_to_e4m3" : "AS_IS";
+    return type == FR_F16        ? "f32_to_f16"
+           : type == FR_BF16     ? "f32_to_bf16"
+           : type == FR_F8E4M3FN ? "f32_to_e4m3"
+                                 : "AS_IS";
 }
 
 Label dialect_literal(fr_type type, Scalar value) {

@@ -32,7 +32,8 @@ FUNCTION u32 widen_fp8_pair(u16 codes) {
 
 /* As f16. */
 FUNCTION u32x4 widened(u32x2 codes) {
-    return {widen_fp8_pair(codes.x), widen_fp8_pair(codes.x >> 16), widen_fp8_pair(codes.y), widen_fp8_pair(codes.y >> 16)};
+    return {widen_fp8_pair(codes.x), widen_fp8_pair(codes.x >> 16), widen_fp8_pair(codes.y),
+            widen_fp8_pair(codes.y >> 16)};
 }
 
 FUNCTION u32x4 widened(u32x4 halves) {

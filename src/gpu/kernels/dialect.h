@@ -89,7 +89,8 @@ FUNCTION f32 e4m3_to_f32(u32 code) {
 FUNCTION u8 f32_to_e4m3(f32 x) {
     const f32 size = fmin(fabs(x), 448.0f);
     const u32 bits = f32_bits(size), normal = ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
-    return (u8)(x != x ? 0x7f : (size < 0.015625f ? f32_bits(size + 16384.0f) & 0xf : normal) | (f32_bits(x) >> 24 & 0x80));
+    return (u8)(x != x ? 0x7f
+                       : (size < 0.015625f ? f32_bits(size + 16384.0f) & 0xf : normal) | (f32_bits(x) >> 24 & 0x80));
 }
 
 /* x / divisor for x below 2^31, by the multiplier and shift that the host has worked out and packed into `magic`. */

@@ -21,7 +21,7 @@ RowAttention begin_row_attention(Codegen *gen, const Operand *y, int64_t feature
 void end_row_attention(Codegen *gen, const RowAttention *attention);
 
 /* paged_attention.c */
-fr_type paged_operand_type(const Node *node); /* in which queries and keys are multiplied */
+fr_type paged_operand_type(const Node *node);                   /* in which queries and keys are multiplied */
 void stage_pages(Codegen *gen, const Node *node);               /* kernels/pages.h */
 void stage_new_entries(Codegen *gen, const Node *node);         /* and kernels/new_entries.h */
 Operand write_appended_entries(Codegen *gen, const Node *node); /* gives the queries, in scratch */

@@ -15,8 +15,8 @@ static Operand cache_of(const Node *node, int input) {
 
 bool paged_attention_has_kernel(const Node *node) {
     const Value *queries = node->inputs[PAGED_QUERIES];
-    return value_type(queries) != FR_F64 && type_is_common(value_type(queries)) && value_type(node->inputs[PAGED_KEYS]) != FR_F64 &&
-           value_extent(queries, 2).value <= LARGEST_HEAD;
+    return value_type(queries) != FR_F64 && type_is_common(value_type(queries)) &&
+           value_type(node->inputs[PAGED_KEYS]) != FR_F64 && value_extent(queries, 2).value <= LARGEST_HEAD;
 }
 
 fr_type paged_operand_type(const Node *node) {

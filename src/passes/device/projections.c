@@ -1,6 +1,6 @@
-/* For a device that has op_projection: a product with block-quantised weights becomes one, and in a decoder so does
- * any with constant weights. There it also takes in the norm before it, and a gate on either side, since at one token a
- * run a launch costs more than the work. */
+/* For a device that has op_projection: a product with block-quantised weights becomes one, and so does one whose
+ * halves gate each other. In a decoder any with constant weights does, and takes in the norm or the gate before it,
+ * since at one token a run a launch costs more than the work. */
 #include "ops/decoding.h"
 #include "passes/match/epilogue.h"
 #include "passes/match/match.h"
@@ -81,7 +81,7 @@ static bool rounds_to_fp8(const Projecting *p, const Node *node) {
 }
 
 /* Rounding to FP8 is a stage of its own, which may as well do that work. */
-static bool takes_neighbours(const Projecting *p, const Node *node) {
+static bool takes_prologue(const Projecting *p, const Node *node) {
     return p->is_decoder || rounds_to_fp8(p, node);
 }
 
@@ -89,7 +89,7 @@ static Match match_prologue(Rewrite *r, const Node *node) {
     const Projecting *p = r->context;
     const Value *x = node->inputs[0];
     Match norm = {0}, gate = {0};
-    if (!takes_neighbours(p, node) || r->b->parent || value_made_by(rewrite_get(r, x), &op_projection))
+    if (!takes_prologue(p, node) || r->b->parent || value_made_by(rewrite_get(r, x), &op_projection))
         return (Match){.x = x};
     const Node *reshape = x->uses == 1 ? value_made_by(x, &op_reshape) : NULL; /* as before a routed product */
     const Value *rows =
@@ -145,26 +145,31 @@ static bool is_half_of(const Value *half, const Value *whole, int which) {
            dim_same(half->layout.offset, dim_mul(columns, DIM(which)));
 }
 
-/* The product of blocks whose two halves this value gates, or NULL. */
+static bool has_constant_matrix(const Node *node) {
+    return node->op == &op_matmul && node->input_count == 2 && node->inputs[1]->kind == VALUE_CONSTANT &&
+           value_rank(node->inputs[1]) == 2;
+}
+
+/* The product whose two halves this value gates, or NULL. */
 static const Node *match_gated_product(const Value *value, Match *gate) {
     const Node *slice = match_gate(value, gate) ? value_made_by(gate->x, &op_slice) : NULL;
     const Value *whole = slice ? slice->inputs[0] : NULL;
-    return whole && whole->producer && node_multiplies_blocks(whole->producer) && !whole->producer->epilogue &&
+    const Node *product = whole ? whole->producer : NULL;
+    return product && (node_multiplies_blocks(product) || has_constant_matrix(product)) && !product->epilogue &&
                    whole->uses == 2 && is_half_of(gate->x, whole, 0) && is_half_of(gate->factor, whole, 1)
-               ? whole->producer
+               ? product
                : NULL;
 }
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
+    (void)inputs;
     const Projecting *p = r->context;
-    bool is_dense =
-        node->op == &op_matmul && p->is_decoder && node->input_count == 2 && inputs[1]->kind == VALUE_CONSTANT;
     Match gate = {0};
     const Node *gated = node->op == &op_map ? match_gated_product(node->outputs[0], &gate) : NULL;
     Value *y = NULL;
-    if (gated && takes_neighbours(p, gated))
+    if (gated)
         y = build_projection(r, gated, &gate);
-    else if ((is_dense || node_multiplies_blocks(node)) && !node->epilogue)
+    else if (((p->is_decoder && has_constant_matrix(node)) || node_multiplies_blocks(node)) && !node->epilogue)
         y = build_projection(r, node, NULL);
     if (y)
         rewrite_set(r, node->outputs[0], y);
@@ -180,7 +185,7 @@ static void begin(Rewrite *r) {
 fr_status pass_projections(Graph **graph, const Capabilities *capabilities, fr_error *error) {
     Projecting p = {capabilities, .is_decoder = (*graph)->slots.count && graph_may_have(*graph, &op_paged_attention)};
     bool has_blocks = graph_may_have(*graph, &op_block_matmul) || graph_may_have(*graph, &op_routed_matmul);
-    if (!capabilities->traits.fuses_projections || (!p.is_decoder && !has_blocks))
+    if (!capabilities->traits.fuses_projections || !(p.is_decoder || has_blocks || graph_may_have(*graph, &op_slice)))
         return FR_OK;
     return graph_rewrite(graph, &(Pass){.begin = begin, .visit = visit, .keep_constants = capabilities->keep_constants},
                          &p, error);

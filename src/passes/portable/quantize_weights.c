@@ -141,7 +141,8 @@ static const Tensor *weights_to_round(const Choices *c, const Graph *graph, cons
     Quantization quantization = c->q->options->quantization;
     Role role = c->roles[node->id];
     bool stays = role == ROLE_ROUTER || (quantization == QUANTIZE_INT8 && !has_float_blocks(node)) ||
-                 (quantization == QUANTIZE_FP8 && (is_gather(node) || role == ROLE_LOGITS || options_keep_f32(c->q->options, node)));
+                 (quantization == QUANTIZE_FP8 &&
+                  (is_gather(node) || role == ROLE_LOGITS || options_keep_f32(c->q->options, node)));
     return stays ? NULL : weights_of(graph, node);
 }
 
@@ -273,7 +274,8 @@ static Value *build_rounded(Builder *b, Choices *c, const Tensor *floats, const 
     Tensor blocks = {0};
     atomic_bool has_failed = false;
     if (!rounded && !builder_failed(b) && tensor_allocate(FR_U8, 3, shape, &blocks, b->error) == FR_OK) {
-        threads_run(q->threads, ceil_div(shape[0], BAND), round_band, &(Job){floats, format, &blocks, &has_failed, NULL});
+        threads_run(q->threads, ceil_div(shape[0], BAND), round_band,
+                    &(Job){floats, format, &blocks, &has_failed, NULL});
         rounded = builder_tensor(b, &blocks);
         tensor_release(&blocks);
     }

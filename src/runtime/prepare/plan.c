@@ -18,6 +18,40 @@ static bool device_supports(const void *context, const Node *node) {
     return device->backend->supports(device, node);
 }
 
+static void hint_from_input(const Plan *plan, const Value *input, const Tensor *given, int64_t *hints) {
+    int axis;
+    if (given && given->rank == value_rank(input))
+        shape_solve(input, given, hints, &axis);
+    for (int i = 0; i < plan->options.hint_count; i++) {
+        const ShapeHint *hint = &plan->options.hints[i];
+        if (hint->rank != value_rank(input) || strcmp(hint->input, plan->source->inputs[input->index].name) != 0)
+            continue;
+        for (axis = 0; axis < hint->rank; axis++)
+            dim_solve(value_extent(input, axis), hint->shape[axis], hints);
+    }
+}
+
+/* What the inputs and the hints say of `count` symbols. The others are unbound. */
+static int64_t *hinted_symbols(const Plan *plan, const Graph *graph, int count, const Tensor *const *inputs) {
+    int64_t *hints = NEW_ARRAY(int64_t, count);
+    for (int symbol = 0; hints && symbol < count; symbol++)
+        hints[symbol] = SYMBOL_UNBOUND;
+    for (int i = 0; hints && i < graph->inputs.count; i++)
+        hint_from_input(plan, graph->inputs.at[i], inputs ? inputs[graph->inputs.at[i]->index] : NULL, hints);
+    return hints;
+}
+
+#ifdef FERRULE_HAS_RAGGED
+static fr_status pack_tokens(const Plan *plan, const Tensor *const *inputs, const Capabilities *capabilities,
+                             Graph **graph, fr_error *error) {
+    int64_t *hints = hinted_symbols(plan, *graph, symbols_count((*graph)->symbols), inputs);
+    fr_status status =
+        hints ? graph_pack_tokens(graph, plan->options.padding, capabilities, hints, error) : fail_memory(error);
+    memory_free(hints);
+    return status;
+}
+#endif
+
 static fr_status optimize(const Plan *plan, const Tensor *const *inputs, Ties *ties, Graph **graph, fr_error *error) {
     const Device *device = plan->devices.at[BY_DEVICE];
     const PortableOptions *portable = &plan->options.portable;
@@ -32,7 +66,7 @@ static fr_status optimize(const Plan *plan, const Tensor *const *inputs, Ties *t
 #ifdef FERRULE_HAS_RAGGED
         TRY(graph_tie_extents(graph, inputs, portable->keep_constants, ties, error));
         TRY(passes_portable(graph, portable, error));
-        TRY(graph_pack_tokens(graph, plan->options.padding, &capabilities, error));
+        TRY(pack_tokens(plan, inputs, &capabilities, graph, error));
 #else
         (void)inputs, (void)ties;
         if (plan->options.padding == PADDING_SKIP)
@@ -64,19 +98,6 @@ static fr_status schedule_variant(const Plan *plan, const Tensor *const *inputs,
     return status;
 }
 
-static void hint_from_input(const Plan *plan, const Value *input, const Tensor *given, int64_t *hints) {
-    int axis;
-    if (given && given->rank == value_rank(input))
-        shape_solve(input, given, hints, &axis);
-    for (int i = 0; i < plan->options.hint_count; i++) {
-        const ShapeHint *hint = &plan->options.hints[i];
-        if (hint->rank != value_rank(input) || strcmp(hint->input, plan->source->inputs[input->index].name) != 0)
-            continue;
-        for (axis = 0; axis < hint->rank; axis++)
-            dim_solve(value_extent(input, axis), hint->shape[axis], hints);
-    }
-}
-
 static void guess(const Graph *graph, int symbol, int64_t likely, int64_t *hints) {
     if (symbol < 0 || hints[symbol] != SYMBOL_UNBOUND)
         return;
@@ -86,13 +107,9 @@ static void guess(const Graph *graph, int symbol, int64_t likely, int64_t *hints
 
 static int64_t *likely_symbols(const Plan *plan, const Program *program, const Tensor *const *inputs) {
     const Graph *graph = program->graph;
-    int64_t *hints = NEW_ARRAY(int64_t, program->symbol_count);
+    int64_t *hints = hinted_symbols(plan, graph, program->symbol_count, inputs);
     if (!hints)
         return NULL;
-    for (int symbol = 0; symbol < program->symbol_count; symbol++)
-        hints[symbol] = SYMBOL_UNBOUND;
-    for (int i = 0; i < graph->inputs.count; i++)
-        hint_from_input(plan, graph->inputs.at[i], inputs ? inputs[graph->inputs.at[i]->index] : NULL, hints);
     for (int i = 0; i < graph->inputs.count; i++)
         if (value_rank(graph->inputs.at[i]) > 1)
             guess(graph, dim_symbol(value_extent(graph->inputs.at[i], 0)), LIKELY_LEADING_EXTENT, hints);

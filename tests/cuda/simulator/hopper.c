@@ -197,7 +197,7 @@ static Queue *warp_products(void) {
 static void begin_lanes(const Instruction *const *lanes) {
     const Instruction *i = lanes[0];
     Wgmma product = {.element = element_named(i->text, 0),
- .second = element_named(i->text, 1),
+                     .second = element_named(i->text, 1),
                      .columns = (int)strtol(strstr(i->text, "m64n") + 4, NULL, 10),
                      .first_row = (int)this_thread()->context.thread.x / LANES % 4 * 16,
                      .accumulates = i->all[i->all_count - 1].bits != 0,

@@ -52,7 +52,9 @@ float element_at(Element element, const void *elements, int index) {
     if (element == ELEMENT_TF32)
         return real_of(((const uint32_t *)elements)[index] & ~0x1fffU);
     if (element_bytes(element) == 1)
-        return (float)element_real(element == ELEMENT_S8 ? FR_I8 : element == ELEMENT_U8 ? FR_U8 : FR_F8E4M3FN,
+        return (float)element_real(element == ELEMENT_S8   ? FR_I8
+                                   : element == ELEMENT_U8 ? FR_U8
+                                                           : FR_F8E4M3FN,
                                    (const uint8_t *)elements + index);
     uint16_t bits;
     memcpy(&bits, (const uint16_t *)elements + index, sizeof bits);
@@ -211,9 +213,9 @@ static void multiply(const Instruction *i) {
 const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {"cvt.rna.tf32", to_tf32},
                                  {"cvt.rni.sat.", to_byte},
-{"cvt.rn.satfinite.e4m3x2", to_fp8},
-{"cvt.rn.f16x2.e4m3x2", from_fp8},
- {"cvt.rn.", narrow},
+                                 {"cvt.rn.satfinite.e4m3x2", to_fp8},
+                                 {"cvt.rn.f16x2.e4m3x2", from_fp8},
+                                 {"cvt.rn.", narrow},
                                  {"fma.rn.f16x2", half_arithmetic},
                                  {"mul.rn.f16x2", half_arithmetic},
                                  {"sub.rn.f16x2", half_arithmetic},

@@ -12,7 +12,8 @@ extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[
 
 enum {
     LARGEST_HEAD = 256,
-
+    MOST_FED_STAGES = 4,
+    BARRIER_BYTES = 2 * MOST_FED_STAGES * 8,
     OTHER_REGISTERS = 40, /* that a thread needs besides those for the products */
     QUERIES_PER_SIZE = 32 /* so that the size classes, made for rows of products, span the useful range */
 };
@@ -23,13 +24,15 @@ enum {
 #define WGMMA(queries, keys, split_, resident_)                                                                        \
     { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
 
+#define FED(queries, keys) {ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .feeders = 128, .split = 1, .resident = 1}
+
 static const TileConfig tiles[] = {
     MMA(16, 1, 32, 1),   MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),    MMA(32, 2, 32, 4),
     MMA(32, 2, 64, 4),   MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),    MMA(96, 3, 64, 4),
     MMA(96, 6, 64, 2),   MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),
     MMA(128, 4, 64, 2),  WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
     WGMMA(64, 64, 2, 2), WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1),
-    WGMMA(128, 64, 2, 1)};
+    WGMMA(128, 64, 2, 1), FED(128, 128), FED(128, 64), FED(192, 128), FED(192, 64)};
 
 typedef struct Attention {
     Dim heads; /* of all batches */
@@ -77,7 +80,12 @@ static int strips_of(const TileConfig *config) {
 }
 
 static int threads_of(const TileConfig *config) {
-    return config->row_parts * config->split * set_warps(config) * 32;
+    return config->row_parts * config->split * set_warps(config) * 32 + config->feeders;
+}
+
+/* With feeders, which keep 56 of the 504 or 512 that a lane has between all warp groups. */
+static int worker_registers(const TileConfig *config) {
+    return config->row_parts == 2 ? 224 : 152;
 }
 
 /* Of one round's keys or values. */
@@ -93,7 +101,8 @@ static int stage_bytes(const Attention *attention, const TileConfig *config) {
 static int shared_bytes_of(const Attention *attention, const TileConfig *config) {
     int working =
         config->stages * stage_bytes(attention, config) + config->rows * pitch(attention, attention->head_size);
-    return (int)max_i64(working, (int64_t)config->split * config->rows * (padded(attention->value_size) + 8) * 4);
+    int lines = config->split * config->rows * (padded(attention->value_size) + 8) * 4;
+    return (int)max_i64(working, lines) + (config->feeders ? BARRIER_BYTES : 0);
 }
 
 static bool fits(const Chip *chip, const Attention *attention, const TileConfig *config) {
@@ -106,7 +115,10 @@ static bool fits(const Chip *chip, const Attention *attention, const TileConfig 
     }
     if (config->engine == ENGINE_WGMMA)
         registers += (int)max_i64(padded(attention->head_size), config->columns) / 4;
-    int available = (int)min_i64(is_tf32x3(attention) ? 232 : 200, (1 << 16) / round_up((int64_t)threads_of(config) * config->resident, 128));
+    int available = (int)min_i64(is_tf32x3(attention) ? 232 : 200,
+                                 (1 << 16) / round_up((int64_t)threads_of(config) * config->resident, 128));
+    if (config->feeders) /* whose workers may hold a little more than the estimate */
+        available = worker_registers(config) + 16;
     return (chip->has_wgmma || config->engine != ENGINE_WGMMA) && registers <= available &&
            shared_bytes_of(attention, config) <= chip_shared_bytes(chip, config->resident);
 }
@@ -122,10 +134,12 @@ static double guess_cycles(const Chip *chip, const Attention *attention, const T
         key_work = strips_of(config) * (3 + depth / 4) + depth / 8;
     double warp_work = config->columns * key_work;
     double copying = fmin(round_keys, (double)keys) * depth * attention->element_bytes / 28;
-    double busy = turns * rounds * fmax(warp_work * threads_of(config) / 128, copying);
+    double busy = turns * rounds * fmax(warp_work * (threads_of(config) - config->feeders) / 128, copying);
     /* Small groups hide each other's waits, while the warp groups of a large one all wait together. */
-    busy *= config->engine == ENGINE_WGMMA && threads_of(config) > 128 ? 1.4 : 1;
+    busy *= config->engine == ENGINE_WGMMA && threads_of(config) > 128 && !config->feeders ? 1.4 : 1;
     double waves = ceil(turns / fmax(config->resident, floor(384.0 / threads_of(config))));
+    if (config->feeders) /* nothing hides a group's start and end */
+        return busy + turns * 3000;
     return busy + rounds * (warp_work + 150) + waves * 1000 + turns * config->rows * config->split * 2;
 }
 
@@ -134,6 +148,9 @@ static void list_sized(const Chip *chip, const Attention *attention, int64_t hea
     for (int i = 0; i < COUNT_OF(tiles); i++) {
         TileConfig config = tiles[i];
         config.stages = dim_highest(attention->keys) <= (int64_t)config.split * config.columns ? 1 : 2;
+        if (config.feeders)
+            for (config.stages = MOST_FED_STAGES; config.stages > 2 && !fits(chip, attention, &config);)
+                config.stages--;
         config.cost = guess_cycles(chip, attention, &config, heads, queries, keys);
         if (fits(chip, attention, &config))
             configs_add(configs, &config);
@@ -284,6 +301,12 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
     stage_constant(gen, "STRIPS", strips_of(config));
     stage_constant(gen, "SPLIT", config->split);
     stage_constant(gen, "RESIDENT", config->resident);
+    stage_constant(gen, "FEEDERS", config->feeders);
+    if (config->feeders) {
+        stage_constant(gen, "STAGES", config->stages);
+        stage_constant(gen, "BARRIERS_AT", shared_bytes_of(attention, config) - BARRIER_BYTES);
+        stage_constant(gen, "WORKER_REGISTERS", worker_registers(config));
+    }
     stage_constant(gen, "VALUES_AT", round_bytes(attention, config, attention->head_size));
     stage_constant(gen, "STAGE_BYTES", stage_bytes(attention, config));
     stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * stage_bytes(attention, config));

@@ -4,15 +4,22 @@
  * times 16 queries for each of its warps, and WARP_KEYS of each round's keys. The SPLIT warp sets that share queries
  * merge their results at the end. attention_mma.cu or attention_wgmma.cu lays out the keys and values, and multiplies.
  *
+ * All threads copy the next round and then meet, unless FEEDERS others do the copying. Then no warp set waits for
+ * another, so one's softmax runs while another's products do.
+ *
  * Follows: softmax.cu, fp8.cu, attention_mma.cu, attention_wgmma.cu
  * Parameters:
  *   Q, [K, V], Q_*, K_*, V_*            the operands, their strides, and whether each is aligned to 16 bytes
  *   HEAD_SIZE, SHARING                  of a query or key; query heads for each key head (a divisor)
  *   STRIPS, RESIDENT                    as above; groups that a multiprocessor is to hold at once
+ *   [STAGES, BARRIERS_AT, WORKER_REGISTERS]  with feeders: rounds in their ring, its barriers' place, and what they
+ *                                       leave to each of the other threads
  *   STAGE_BYTES, VALUES_AT, QUERIES_AT  in shared memory: a round's size, its values' place in it, and the queries'
  *                                       place */
 
 #define RUNS (WARP_KEYS / 32)
+#define FEEDER_REGISTERS 56
+#define COPIERS (FEEDERS ? FEEDERS : THREADS)
 #define SET_QUERIES (SET_WARPS * STRIPS * 16)
 
 constexpr int power_of_two_within(int count) {
@@ -44,9 +51,10 @@ struct PagedRows {
 /* A thread copies the same chunk of every STEP-th row. With a power of two as the step, the rows of a pass lie a
  * constant apart even when interleaved, so that one address serves all passes. */
 template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCTION void copy_rows(int to, From rows) {
-    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES, STEP = MIN(power_of_two_within(THREADS / CHUNKS), COUNT & -COUNT);
-    int own = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
-    if (STEP * CHUNKS < THREADS && own >= STEP)
+    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES,
+                  STEP = MIN(power_of_two_within(COPIERS / CHUNKS), COUNT & -COUNT);
+    int thread = threadIdx.x % COPIERS, own = thread / CHUNKS, chunk = thread % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
+    if (STEP * CHUNKS < COPIERS && own >= STEP)
         return;
 #pragma unroll(ALIGNED ? 32 : 1)
     for (int pass = 0; pass < COUNT; pass += STEP) {
@@ -68,7 +76,8 @@ template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCT
 
 #define ROWS_OF(X, number, first, end)                                                                                 \
     Rows {                                                                                                             \
-        X + (IS_RAGGED ? head.first_row * X##_ROW : head.batch *X##_BATCH) + (number)*X##_HEAD + (first)*X##_ROW, X##_ROW, X##_COLUMN, (int)(end) - (first)     \
+        X + (IS_RAGGED ? head.first_row * X##_ROW : head.batch * X##_BATCH) + (number)*X##_HEAD + (first)*X##_ROW,     \
+            X##_ROW, X##_COLUMN, (int)(end) - (first)                                                                  \
     }
 #if IS_PAGED
 #define K_ROWS(number, first) (PagedRows{env, KEY_CACHE, head.batch, number, first, head.keys - (first)})
@@ -111,50 +120,129 @@ FUNCTION void weigh(Scores &scores, Results &results, Softmax (&softmax)[STRIPS]
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(PARAMETERS) {
-    BEGIN;
-    int lane = threadIdx.x % 32, warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0), warp_set = warp / SET_WARPS;
-    int part = warp_set % SPLIT, row = warp_set / SPLIT * SET_QUERIES + warp % SET_WARPS * 16;
-    WAIT_FOR_INPUTS();
-    Head head = find_head(env);
-    if ((IS_PAGED || IS_RAGGED) && head.queries <= head.tile_start)
-        return;
-    int tile_start = head.tile_start, own_query = tile_start + row + lane / 4;
-    int query = tile_start + warp_set / SPLIT * SET_QUERIES, last_query = query + SET_QUERIES - 1;
-    int begin = first_key(head, tile_start) / 32 * 32, end = end_key(head, tile_start + TILE_QUERIES - 1);
-    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
-    copy_round(env, head, begin, end, 0);
+#if FEEDERS
+FUNCTION u32 filled(int round) {
+    return shared_address(shared_memory) + BARRIERS_AT + round % STAGES * 8;
+}
 
+FUNCTION u32 drained(int round) {
+    return filled(round) + STAGES * 8;
+}
+
+template <int PENDING> FUNCTION void announce(int round) {
+    await_copies<PENDING>();
+    publish_keys();
+    barrier_arrive(filled(round));
+}
+
+/* With a stage to spare, two rounds are on their way at once. */
+FUNCTION void feed(Env env, Head head, int begin, int end) {
+    int round = 0;
+    if (begin < end)
+        copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
+    NO_UNROLL for (int first = begin; first < end; first += ROUND_KEYS, round++) {
+        if (round > 0 && STAGES < 3)
+            announce<0>(round - 1);
+        barrier_wait(drained(round), round / STAGES % 2 ^ 1);
+        copy_round(env, head, first, end, round % STAGES);
+        if (round > 0 && STAGES >= 3)
+            announce<1>(round - 1);
+    }
+    if (round > 0)
+        announce<0>(round - 1);
+}
+
+/* Gives the round's stage. */
+FUNCTION int begin_round(Env, Head, int round, int, int) {
+    barrier_wait(filled(round), round / STAGES % 2);
+    return round % STAGES;
+}
+
+FUNCTION void end_round(int round) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0)
+        barrier_arrive(drained(round));
+}
+
+FUNCTION void workers_meet() {
+    asm volatile("bar.sync %0, %1;" ::"n"(1), "n"(WORKERS) : "memory");
+}
+#else
+FUNCTION int begin_round(Env env, Head head, int round, int first, int end) {
+    await_copies<0>();
+    publish_keys();
+    __syncthreads();
+    copy_round(env, head, first + ROUND_KEYS, end, round % 2 ^ 1);
+    return round % 2;
+}
+
+FUNCTION void end_round(int) {}
+
+FUNCTION void workers_meet() {
+    await_copies<0>();
+    __syncthreads();
+}
+#endif
+
+FUNCTION void attend(Env env, Head head, int warp, int begin, int end) {
+    int lane = threadIdx.x % 32, warp_set = warp / SET_WARPS;
+    int part = warp_set % SPLIT, row = warp_set / SPLIT * SET_QUERIES + warp % SET_WARPS * 16;
+    int own_query = head.tile_start + row + lane / 4;
+    int query = head.tile_start + warp_set / SPLIT * SET_QUERIES, last_query = query + SET_QUERIES - 1;
     Results results = {};
     Softmax softmax[STRIPS];
     u32 base = shared_address(shared_memory);
-#pragma unroll 1
-    for (int first = begin, stage = 0; first < end; first += ROUND_KEYS, stage ^= 1) {
+    NO_UNROLL for (int first = begin, round = 0; first < end; first += ROUND_KEYS, end_round(round++)) {
         int key = first + part * WARP_KEYS, own_key = key + lane % 4 * 8;
         Terms terms[STRIPS][RUNS];
         EACH(s, STRIPS)
         EACH(r, RUNS)
         terms[s][r] = load_terms(env, head, own_query + s * 16, own_key + r * 32);
-        await_copies<0>();
-        publish_keys();
-        __syncthreads();
-        copy_round(env, head, first + ROUND_KEYS, end, stage ^ 1);
+        u32 stage = base + begin_round(env, head, round, first, end) * STAGE_BYTES;
         if (query >= head.queries || key >= end_key(head, last_query) || key + WARP_KEYS <= first_key(head, query))
             continue;
 
         Scores scores;
-        score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, base + stage * STAGE_BYTES,
-                   part);
+        score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, stage, part);
         weigh(scores, results, softmax, terms, head, own_query, own_key,
               key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query));
-        add_values(results, scores, base + stage * STAGE_BYTES + VALUES_AT, part);
+        add_values(results, scores, stage + VALUES_AT, part);
     }
 
-    await_copies<0>();
-    __syncthreads();
+    workers_meet();
     f32 *lines = (f32 *)shared_memory;
     EACH(s, STRIPS)
     leave_results(lines + (part * TILE_QUERIES + row + s * 16) * LINE, results[s], softmax[s]);
+    workers_meet();
+    store_results(env, head, head.tile_start, lines);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(PARAMETERS) {
+    BEGIN;
+    int warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0);
+#if FEEDERS
+    if (threadIdx.x < STAGES) {
+        barrier_init(filled(threadIdx.x), FEEDERS);
+        barrier_init(drained(threadIdx.x), WORKERS / 32);
+    }
     __syncthreads();
-    store_results(env, head, tile_start, lines);
+#endif
+    WAIT_FOR_INPUTS();
+    Head head = find_head(env);
+    if ((IS_PAGED || IS_RAGGED) && head.queries <= head.tile_start)
+        return;
+    int begin = first_key(head, head.tile_start) / 32 * 32, end = end_key(head, head.tile_start + TILE_QUERIES - 1);
+#if FEEDERS
+    if (warp >= WORKERS / 32) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDER_REGISTERS));
+        feed(env, head, begin, end);
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WORKER_REGISTERS));
+        attend(env, head, warp, begin, end);
+    }
+#else
+    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
+    copy_round(env, head, begin, end, 0);
+    attend(env, head, warp, begin, end);
+#endif
 }

@@ -12,8 +12,9 @@ enum { TEAM_HEADS = 8, LARGEST_HEAD = 256 };
 bool decoding_attention_takes(const Chip *chip, const Node *node) {
     const Value *keys = node->inputs[PAGED_KEYS];
     int64_t size = value_extent(keys, FEATURE).value;
-    return type_is_half(paged_operand_type(node)) && chip_multiplies(chip, paged_operand_type(node)) && value_type(node->inputs[PAGED_QUERIES]) != FR_F64 &&
-           size % 8 == 0 && size <= LARGEST_HEAD && dim_is(value_extent(node->inputs[PAGED_VALUES], FEATURE), size);
+    return type_is_half(paged_operand_type(node)) && chip_multiplies(chip, paged_operand_type(node)) &&
+           value_type(node->inputs[PAGED_QUERIES]) != FR_F64 && size % 8 == 0 && size <= LARGEST_HEAD &&
+           dim_is(value_extent(node->inputs[PAGED_VALUES], FEATURE), size);
 }
 
 /* No kernel of the step writes these, or the keys of earlier steps. */

@@ -11,7 +11,7 @@
  *                                                   and where each field lies
  *   HEADS, [QUERIES, KEYS, TILES]                   extents, and a head's tiles of queries; HEADS and TILES divide
  *   DEPTH, VALUE_DEPTH, VALUE_SIZE                  the heads' padded sizes, and a value's true one
- *   TILE_QUERIES, WARP_KEYS, STRIPS, SPLIT          the tile config, as attention.cu describes it
+ *   TILE_QUERIES, WARP_KEYS, STRIPS, SPLIT, FEEDERS  the tile config, as attention.cu describes it
  *   SCALE, SCALE_IS_POSITIVE, SOFTCAP, HAS_SOFTCAP  of the scores
  *   CAUSAL, WINDOW                                  which keys a query sees; a WINDOW of 0 is none
  *   HAS_BIAS, [BIAS], BIAS_*                        added to the scores, or a mask if BIAS_IS_MASK; its strides
@@ -24,6 +24,7 @@
 /* Whether scores stay unscaled until the exponential, where the scale costs nothing. */
 #define PLAIN_SCORES (!HAS_BIAS && !HAS_RELATIVE && !HAS_SOFTCAP && SCALE_IS_POSITIVE)
 
+#define WORKERS (THREADS - FEEDERS)
 #define ROUND_KEYS (SPLIT * WARP_KEYS)
 #define PITCH (ELEMENT_BYTES * DEPTH + 16) /* an odd number of chunks, which spreads eight rows over all banks */
 
@@ -56,13 +57,8 @@ FUNCTION Head find_head(Env env) {
 #elif HAS_LENGTHS
     keys = checked_length(env, LENGTHS[batch * LENGTHS_STRIDE], keys);
 #endif
-    return {batch,
-            (int)HEADS_mod(number),
-            keys,
-            (int)QUERIES,
-            keys - (int)QUERIES,
-            tile_start,
-            (index_t)batch * QUERIES};
+    return {batch,      (int)HEADS_mod(number),  keys, (int)QUERIES, keys - (int)QUERIES,
+            tile_start, (index_t)batch * QUERIES};
 #endif
 }
 
@@ -250,7 +246,7 @@ FUNCTION void merge_parts(Env env, Head head, f32 (&merged)[8], const f32 *line,
 FUNCTION void store_results(Env env, Head head, int first_query, const f32 *lines) {
     constexpr int CHUNKS = CEIL_DIV(VALUE_SIZE, 8);
 #pragma unroll 2
-    for (u32 item = threadIdx.x; item < TILE_QUERIES * CHUNKS; item += THREADS) {
+    for (u32 item = threadIdx.x; item < TILE_QUERIES * CHUNKS; item += WORKERS) {
         int row = item / CHUNKS, column = item % CHUNKS * 8;
         if (first_query + row >= head.queries)
             break;

@@ -138,6 +138,7 @@ static fr_status open_device(Device *base, const DeviceOptions *options, fr_erro
     TRY(gpu_device_begin(&device->gpu, options, identity.chars, error));
     base->traits.computes_on_bytes = base->traits.pays_for_zero_points =
         chip_multiplies(&device->chip, FR_I8) && !device->gpu.portable_only;
+    base->traits.has_ragged_attention = chip_multiplies(&device->chip, FR_F16) && !device->gpu.portable_only;
     base->traits.multiplies_fp8 = device->chip.has_fp8;
     return FR_OK;
 }

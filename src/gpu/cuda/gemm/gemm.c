@@ -133,7 +133,8 @@ static bool is_pointwise(const CudaGemm *gemm) {
 static bool try_folding(CudaGemm *gemm) {
     Axis *y = &gemm->axes[AXIS_Y], *x = &gemm->axes[AXIS_X];
     int64_t channels = operand_extent(&gemm->b, -1).value;
-    /* Only a window must begin a chunk. Its last chunk may then reach past it, where an infinite float would do harm. */
+    /* Only a window must begin a chunk. Its last chunk may then reach past it, where an infinite float would do harm.
+     */
     int64_t chunk = gemm_chunk(gemm), sharers = type_is_integer(gemm->arithmetic.a) && x->step % 2 == 0 ? 2 : 1;
     int64_t pixel = round_up(y->step * channels, chunk / sharers), window = round_up(x->taps, sharers);
     if (gemm->groups > 1 || gemm->spatial > 2 || x->dilation > 1 || y->dilation > 1 || x->taps == 1 ||
@@ -144,8 +145,7 @@ static bool try_folding(CudaGemm *gemm) {
     gemm->pixel = pixel;
     int64_t taps = ceil_div(y->taps, y->step);
     Dim height = dim_add(y->out, DIM(taps - 1));
-    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(x->step)), DIM(window)),
-        line = dim_mul(width, DIM(pixel));
+    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(x->step)), DIM(window)), line = dim_mul(width, DIM(pixel));
     gemm->staged = (Shape){4, {gemm->images, height, width, DIM(pixel)}};
     gemm->spatial = 2;
     gemm->channels = DIM(window * pixel);

@@ -168,16 +168,19 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
     static constexpr int RUNS = COUNT / RUN, ROW_WORDS = MAX(CEIL_DIV(PER_ROW_BYTES * 8 / SHARERS, 4), 1);
     static constexpr int COLUMN_WORDS = MAX(CEIL_DIV(PER_COLUMN_BYTES * 8 / SHARERS, 4) + FACTOR_WORDS, 1);
     static constexpr int EARLY = MIN(COUNT, MAX((SPARE - COLUMN_WORDS) / ROW_WORDS, 1));
-    static constexpr int EARLY_RUNS = MIN(RUNS, MAX((SPARE - (PER_ROW_BYTES ? EARLY * ROW_WORDS : 0)) / COLUMN_WORDS, 1));
+    static constexpr int EARLY_RUNS =
+        MIN(RUNS, MAX((SPARE - (PER_ROW_BYTES ? EARLY * ROW_WORDS : 0)) / COLUMN_WORDS, 1));
     static constexpr int PACE = ROW_WORDS <= 8 ? 2 : 1, RUN_PACE = COLUMN_WORDS <= 8 * RUN ? 2 : 1;
     Operands operands[COUNT];
 
-    template <typename Locate> __device__ __forceinline__ void fetch_runs(Env env, Locate locate, int first, int count) {
+    template <typename Locate>
+    __device__ __forceinline__ void fetch_runs(Env env, Locate locate, int first, int count) {
         UNROLL for (int i = first * RUN; i < MIN(first + count, RUNS) * RUN; i++)
             fetch_for_columns(env, locate(i), operands[i]);
     }
 
-    template <typename Locate> __device__ __forceinline__ void fetch_rows(Env env, Locate locate, int first, int count) {
+    template <typename Locate>
+    __device__ __forceinline__ void fetch_rows(Env env, Locate locate, int first, int count) {
         UNROLL for (int i = first; i < MIN(first + count, COUNT); i++) fetch_for_row(env, locate(i), operands[i]);
     }
 

@@ -38,6 +38,7 @@ typedef struct CudaGemm {
     Dim padding[2];      /* FEED_FOLDED: above and to the left, which the copy includes */
 
     Operand b; /* [batch axes..., columns, taps..., channels] */
+    bool pairs_halves; /* column i of each half of b becomes column 2 i or 2 i + 1, for a gate */
     int batch_axes;
     Dim blocks_per_tap, blocks;
     int64_t groups, merged_groups; /* so many of a convolution's groups run as one */
@@ -51,7 +52,7 @@ static inline int64_t gemm_chunk(const CudaGemm *gemm) {
 }
 
 int64_t gemm_group_columns(const CudaGemm *gemm); /* that no tile may straddle; 0 for no such limit */
-int gemm_block_steps(const CudaGemm *gemm); /* of 32 bytes, that are not padding */
+int gemm_block_steps(const CudaGemm *gemm);       /* of 32 bytes, that are not padding */
 Dim gemm_padded_columns(const CudaGemm *gemm);
 Dim gemm_packed_lines(const CudaGemm *gemm);                   /* of the second operand, each one block of one column */
 Shape gemm_packed_shape(const CudaGemm *gemm);                 /* the memory for them, in bytes */

@@ -4,7 +4,8 @@
 #include "gpu/cuda/vendor/vendor.h"
 #include "ops/decoding.h"
 
-extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_gemm_strips_cu[], cuda_gemm_strips_tf32x3_cu[], cuda_gemm_wgmma_cu[];
+extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_gemm_strips_cu[],
+    cuda_gemm_strips_tf32x3_cu[], cuda_gemm_wgmma_cu[];
 
 /* Kernels count rows and tiles in 32 bits. */
 #define MOST_ROWS (INT64_C(1) << 30)
@@ -176,8 +177,7 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     stage_warp_functions(gen, gemm->arithmetic, config->engine);
     stage_source(gen, cuda_gemm_cu);
     bool is_wgmma = config->engine == ENGINE_WGMMA;
-    Dim groups =
-        is_wgmma ? add_wgmma_source(gen, gemm, config, &resources, tiles) : add_mma_source(gen, config, tiles);
+    Dim groups = is_wgmma ? add_wgmma_source(gen, gemm, config, &resources, tiles) : add_mma_source(gen, config, tiles);
     codegen_name(gen, config->name);
     stage_end_native(
         gen, &(NativeStage){{groups, DIM(1), DIM(1)}, resources.threads, resources.shared_bytes, launch_product});

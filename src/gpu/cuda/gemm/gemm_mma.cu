@@ -108,7 +108,8 @@ FUNCTION void multiply_block(Sums &sums, Sums &corrections, Role role, u32 stage
             load_matrices(b, columns + c * 16 * 128 + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
             UNROLL for (int s = 0; s < STRIPS; s++) {
                 EACH(h, 2)
-                multiply_add_fully(&sums[s][c * 8 + h * 4], &corrections[s][c * 8 + h * 4], a[s], b[2 * h], b[2 * h + 1]);
+                multiply_add_fully(&sums[s][c * 8 + h * 4], &corrections[s][c * 8 + h * 4], a[s], b[2 * h],
+                                   b[2 * h + 1]);
             }
         }
     }

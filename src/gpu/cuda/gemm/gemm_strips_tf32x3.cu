@@ -15,7 +15,9 @@ FUNCTION void split_columns(Env env, Ring ring, Share share, int thread) {
             u32x4 *columns = (u32x4 *)(shared_memory + ring.stage * STAGE_BYTES + ROW_BYTES) + thread;
             barrier_wait(ring.landed(), ring.parity);
             EACH(round, CEIL_DIV(CHUNKS, 4 * TEAM)) {
-                auto exists = [&](int i) { return (round * 4 + i + 1) * TEAM <= CHUNKS || (round * 4 + i) * TEAM + thread % TEAM < CHUNKS; };
+                auto exists = [&](int i) {
+                    return (round * 4 + i + 1) * TEAM <= CHUNKS || (round * 4 + i) * TEAM + thread % TEAM < CHUNKS;
+                };
                 u32x4 bits[4];
                 EACH(i, 4)
                 if (exists(i))
@@ -23,8 +25,9 @@ FUNCTION void split_columns(Env env, Ring ring, Share share, int thread) {
                 EACH(i, 4) {
                     u32x4 b = bits[i];
                     if (exists(i))
-                        columns[CHUNKS + (round * 4 + i) * TEAM] = {remainder_after(b.x, b.x), remainder_after(b.y, b.y),
-                                                                    remainder_after(b.z, b.z), remainder_after(b.w, b.w)};
+                        columns[CHUNKS + (round * 4 + i) * TEAM] = {
+                            remainder_after(b.x, b.x), remainder_after(b.y, b.y), remainder_after(b.z, b.z),
+                            remainder_after(b.w, b.w)};
                 }
             }
             publish_stores();

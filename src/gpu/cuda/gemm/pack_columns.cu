@@ -7,6 +7,7 @@
  *   FROM, TO                                              the operand, and the packed one
  *   BATCHES, COLUMNS, CHANNELS                            the operand's extents
  *   BATCH_OFFSET(i), TAP_OFFSET(i), COLUMN_STRIDE, CHANNEL_STRIDE  where its elements lie
+ *   PAIRS_HALVES                                          whether the halves of its columns are to alternate
  *   PADDED_COLUMNS, BLOCKS, BLOCKS_PER_TAP                the packed extents (divisors)
  *   FOLD, [PIXEL, KERNEL_HEIGHT, KERNEL_WIDTH]            for an image that fold_image.cu has folded
  *   [COLUMNS_PER_GROUP, MERGED_GROUPS]                    of a grouped convolution, whose small groups share a tile */
@@ -39,7 +40,7 @@ KERNEL {
 
     index_t column = interleaved(position), tap = BLOCKS_PER_TAP_div(block);
     index_t depth = BLOCKS_PER_TAP_mod(block) * BLOCK_DEPTH + (slot ^ position % 8) * CHUNK;
-    index_t start = BATCH_OFFSET(batch) + column * COLUMN_STRIDE;
+    index_t start = BATCH_OFFSET(batch) + (PAIRS_HALVES ? column / 2 + column % 2 * (COLUMNS / 2) : column) * COLUMN_STRIDE;
     __align__(16) FROM_type chunk[CHUNK];
     UNROLL for (int i = 0; i < CHUNK; i++) {
         index_t offset;

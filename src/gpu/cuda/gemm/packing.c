@@ -21,6 +21,7 @@ void write_packed_columns(Codegen *gen, const CudaGemm *gemm, const Operand *to)
     stage_offsets(gen, "TAP_OFFSET", b, column_axis + 1, channel_axis);
     stage_dim(gen, "BATCHES", column_axis ? gemm->batches : DIM(1));
     stage_dim(gen, "COLUMNS", gemm->columns);
+    stage_constant(gen, "PAIRS_HALVES", gemm->pairs_halves);
     stage_dim(gen, "COLUMN_STRIDE", b->strides[column_axis]);
     stage_dim(gen, "CHANNELS", b->shape.at[channel_axis]);
     stage_dim(gen, "CHANNEL_STRIDE", b->strides[channel_axis]);

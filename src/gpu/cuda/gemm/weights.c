@@ -41,7 +41,7 @@ static Digest packing_key(WeightStore *store, const Node *node, const CudaGemm *
                         gemm->groups,
                         gemm->merged_groups,
                         gemm->batch_axes,
-                        has_blocks && ATTRS(node, ProjectionAttrs)->gates};
+                        node->op == &op_projection && ATTRS(node, ProjectionAttrs)->gates};
     Digest key = weights_key("cuda gemm");
     digest_add(&key, layout, sizeof layout);
     if (has_blocks)

@@ -33,7 +33,8 @@ static GroupLayout lay_out(const Projection *p, int rows, int warps) {
                           .groups = (int)(takes_every_unit ? min_i64(p->strips, groups)
                                                            : ceil_div(p->strips, ceil_div(p->strips, groups)))};
     /* Each spreads its reads over the banks. */
-    layout.row_pitch = (int)p->padded_depth * (projection_is_fp8(p->node) ? 1 : 2) + (projection_has_steps(p->node) ? 64 : 16);
+    layout.row_pitch =
+        (int)p->padded_depth * (projection_is_fp8(p->node) ? 1 : 2) + (projection_has_steps(p->node) ? 64 : 16);
     layout.partials_at = (int)round_up((int64_t)rows * layout.row_pitch, 128) + FACTOR_BYTES;
     layout.ring_at = layout.partials_at + warps * FINISHERS * 4;
     int share = shared_memory_share(p), round_bytes = warps * p->step_bytes;

@@ -28,7 +28,8 @@ bool projection_is_fp8(const Node *node) {
 }
 
 bool projection_has_steps(const Node *node) {
-    return projection_has_blocks(node) && !projection_is_fp8(node) && (node->inputs[PROJECTION_EXPERTS] || block_matrix_layout(node).bits <= 8);
+    return projection_has_blocks(node) && !projection_is_fp8(node) &&
+           (node->inputs[PROJECTION_EXPERTS] || block_matrix_layout(node).bits <= 8);
 }
 
 /* Other codes always decode to f16. A float's range is no loss, since rows and columns are scaled to fit. */
@@ -73,7 +74,7 @@ static bool has_constant_operands(const Node *node) {
             return false;
     return attrs->blocks.columns ? !attrs->blocks.stays_on_host && block_matrix_can_pack(node) &&
                                        attrs->blocks.type == value_type(node->inputs[PROJECTION_X])
-                                 : node->inputs[PROJECTION_WEIGHTS]->kind == VALUE_CONSTANT && !attrs->gates;
+                                 : node->inputs[PROJECTION_WEIGHTS]->kind == VALUE_CONSTANT;
 }
 
 bool projection_is_supported(const CudaDevice *device, const Node *node) {
@@ -102,6 +103,7 @@ void projection_describe(const Node *node, CudaGemm *gemm) {
     Projection p = projection_of(NULL, node);
     Operand x = operand_input(node, PROJECTION_X), weights = operand_input(node, PROJECTION_WEIGHTS);
     gemm->columns = dim_mul(gemm->columns, DIM(attrs_of(node)->gates + 1));
+    gemm->pairs_halves = attrs_of(node)->gates && !projection_has_blocks(node);
     Shape rows = x.shape, matrix = {2, {gemm->columns, operand_extent(&x, -1)}};
     rows.at[rows.rank - 1] = DIM(p.padded_depth);
     matrix.at[1] = projection_has_steps(node) ? DIM(p.padded_depth) : matrix.at[1];

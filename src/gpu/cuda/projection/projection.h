@@ -9,7 +9,7 @@ bool projection_is_supported(const CudaDevice *device, const Node *node);
 
 fr_type projection_operand_type(const Node *node); /* FR_NO_TYPE if it may not be narrowed to a half */
 bool projection_has_blocks(const Node *node);      /* false for any other op, as are the next two */
-bool projection_is_fp8(const Node *node); /* it multiplies E4M3, with a factor for each row and each column */
+bool projection_is_fp8(const Node *node);          /* it multiplies E4M3, with a factor for each row and each column */
 bool projection_has_steps(const Node *node); /* its weights are as steps.cu says, and not as pack_columns.cu does */
 
 /* Sets the operands of a product: rows [..., K], and [N, K] as only a plain matrix really has it. */
@@ -26,7 +26,7 @@ typedef struct ProjectionOperands {
 
 ProjectionOperands write_projection_operands(Codegen *gen, const Node *node, const CudaGemm *gemm, Buffer *weights);
 Operand projection_column_factors(const CudaGemm *gemm, Buffer *weights); /* of FP8 */
-void stage_projection_gate(Codegen *gen, const Node *node); /* GATE(x), if it gates */
+void stage_projection_gate(Codegen *gen, const Node *node);               /* GATE(x), if it gates */
 
 /* What projection.c shares with few_rows.c and many_rows.c. */
 

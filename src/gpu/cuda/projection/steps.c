@@ -261,7 +261,8 @@ static void write_row(const void *context, int64_t column, void *to) {
     for (int64_t first = 0; first < p->matrix.depth; first += BLOCK_CHUNK) {
         BlockChunk chunk;
         read_chunk(p, &row, first, &chunk);
-        memcpy((char *)to + (size_t)first * size, chunk.codes, size * (size_t)min_i64(BLOCK_CHUNK, p->matrix.depth - first));
+        memcpy((char *)to + (size_t)first * size, chunk.codes,
+               size * (size_t)min_i64(BLOCK_CHUNK, p->matrix.depth - first));
     }
 }
 

@@ -8,8 +8,8 @@
 #include "gpu/disk_cache.h"
 
 #include <math.h>
-#include <string.h>
 #include <stdlib.h> // XTEMP
+#include <string.h>
 
 /* Compiling is what takes the time, so the candidates are as many as the processors can compile in some seconds. */
 enum { COMPILES_PER_PROCESSOR = 16, MOST_CANDIDATES = 12, TIMING_MS = 4000 };
@@ -137,7 +137,11 @@ static fr_status make_candidates(Tuner *tuner, Layer *layer, int most, fr_error 
     bool is_long = layer->configs.at[0].cost >= SHORTEST_FOREIGN_CYCLES;
     for (int i = 0; i < layer->configs.count; i++) {
         job.config = layer->configs.at[i];
-        if (config_is_vendor(&job.config) ? is_long && config_is_available(tuner->device, &job.config) : i < most || (getenv("XALL") && job.config.engine == ENGINE_WGMMA && (job.config.split == 1 || *getenv("XALL") == 50)) || is_best_by_fma(&layer->configs, i))
+        if (config_is_vendor(&job.config) ? is_long && config_is_available(tuner->device, &job.config)
+                                          : i < most ||
+                                                (getenv("XALL") && job.config.engine == ENGINE_WGMMA &&
+                                                 (job.config.split == 1 || *getenv("XALL") == 50)) ||
+                                                is_best_by_fma(&layer->configs, i))
             TRY(job.op->make(tuner->device, &job, tuner->hints, false, &layer->candidates[i], error));
     }
     return FR_OK;

@@ -18,6 +18,7 @@ typedef struct TileConfig {
     int row_parts, column_parts; /* warps (wgmma: warp groups) that divide a tile */
     int teams;                   /* wgmma: sets of warp groups that take tiles in turn */
     int pair;                    /* wgmma: 2 if two tiles share their columns' copies, else 1 */
+    int feeders;                 /* attention: threads that do nothing but copy */
     int split;                   /* parts of the depth, or of the keys, whose results are added in a fixed order */
     int resident;                /* groups that are meant to share a multiprocessor */
     int stages;                  /* buffers in shared memory */
