@@ -1,5 +1,6 @@
 """whisper-tiny and t5-small, as optimum exports them, against transformers' greedy tokens."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ TEXTS = [
 ]
 
 
-@pytest.fixture(params=["cpu", "cuda", "metal"])
+@pytest.fixture(params=["cpu", pytest.param("opencl", marks=pytest.mark.full), "cuda", "metal"])
 def device(request):
     return require_device(request.param)
 
@@ -104,6 +105,19 @@ def test_t5(device, t5_folder, tmp_path):
             assert model.generate(
                 {name: inputs[name].numpy() for name in ("input_ids", "attention_mask")}, 24, **settings
             ) == until_the_end(expected, 1)
+
+
+@pytest.mark.full
+def test_the_caches_stay_on_the_device(device, t5_folder, monkeypatch):
+    model, run, fed = ferrule.EncoderDecoder(t5_folder, device), ferrule.Plan.run, []
+    monkeypatch.setattr(ferrule.Plan, "run", lambda plan, given, **more: fed.append(given) or run(plan, given, **more))
+    model.generate({"input_ids": [[37, 629, 1]], "attention_mask": [[1, 1, 1]]}, 4, min_length=5)
+    _, _, second, *later = fed
+    pasts = [name for name in second if name.startswith("past_key_values.")]
+    assert pasts and later
+    for given, name in itertools.product(later, pasts):
+        assert isinstance(given[name], np.ndarray if device == "cpu" else ferrule.Tensor)
+        assert (given[name] is second[name]) == (".encoder." in name)
 
 
 def test_a_folder_without_a_past_is_refused(tmp_path):
