@@ -171,6 +171,14 @@ static bool decodes(const Sequence *s) {
     return s->held.cached > 0 && s->held.cached + 1 >= known_length(s);
 }
 
+static bool is_busy(const Planner *p) {
+    const Sequences *all = &p->scheduler->scheduled;
+    int count = 0;
+    for (int i = 0; i < all->count && count < FEWEST_BUSY; i++)
+        count += decodes(all->at[i]) && !is_waiting(p, all->at[i]);
+    return count == FEWEST_BUSY;
+}
+
 fr_status plan_step(Scheduler *scheduler, StepPlan *step, fr_error *error) {
     *step = (StepPlan){.turns = {step->turns.at, 0, step->turns.capacity}};
     Planner p = {scheduler, &scheduler->cache, step, scheduler->options.chunk, 0, true};
@@ -180,7 +188,7 @@ fr_status plan_step(Scheduler *scheduler, StepPlan *step, fr_error *error) {
         later += decodes(all->at[i]);
         running += all->at[i]->held.cached > 0;
     }
-    if (MAY_QUEUE_STEPS && (step->is_busy = scheduler->pads && later >= FEWEST_BUSY))
+    if (MAY_QUEUE_STEPS && scheduler->pads && (step->is_busy = is_busy(&p)))
         p.budget = padded_budget(p.budget, later);
     for (int i = 0; i < all->count && p.budget > 0 && step->turns.count < p.cache->facts.sequences; i++) {
         Sequence *s = all->at[i];
