@@ -94,7 +94,8 @@ static void check_resident_run(fr_device *device) {
     ASSERT_OK(fr_tensor_slice(arena, 0, 5, 3, 1, &y, &error));
     ASSERT_OK(run_one(state, x, &y, FR_RUN_ASYNC, &error));
     ASSERT_OK(fr_state_wait(state, &error));
-    assert_int_equal(fr_state_follow(state, NULL, &error), FR_UNSUPPORTED);
+    bool is_cuda = strncmp(fr_device_name(device), "cuda", strlen("cuda")) == 0;
+    assert_int_equal(fr_state_follow(state, NULL, &error), is_cuda ? FR_OK : FR_UNSUPPORTED);
     assert_true(fr_state_figure(state, "run_ms") < 0);
     ASSERT_OK(run_one(state, y, &fresh, FR_RUN_ON_DEVICE | FR_RUN_TIMED, &error));
     assert_true(fr_state_figure(state, "run_ms") >= 0);
