@@ -309,11 +309,13 @@ FR_API fr_tensor *fr_builder_attribute(fr_builder *builder, const char *name);
  *     threads=N             on the CPU; by default as many as the process may use
  *     precision=P           compute in f32, tf32, f16 or bf16; by default as saved. Inputs and outputs keep their types
  *     quantize=Q            round float matrices to q4_k_m, q6_k, q8_0, q4_0_int8 or q4_0. All but the last also
- *                           let a CPU round their other operand to 8 bits. Or int8: both operands of products
- *     keep_f32=NODE         leave this node out of `precision` and of int8; repeatable
- *     padding=P             of a masked batch: auto leaves it out on a CPU, where no result changes; skip on any
- * device, with zeros in its place in the outputs; compute never strict_device=SWITCH  refuse to leave any node but
- * shape arithmetic on the host; off by default set=SYMBOL=N          fix a symbolic extent; repeatable
+ *                           let a CPU round their other operand to 8 bits. Or int8 or fp8: both operands of products
+ *     keep_f32=NODE         leave this node out of `precision`, int8 and fp8; repeatable
+ *     kv_cache=fp8          keep a decoder's KV cache in 8 bits, on a GPU
+ *     padding=P             of a masked batch: auto leaves it out on a CPU or CUDA, where no result changes; skip on
+ *                           any device, with zeros in its place in the outputs; compute never
+ *     strict_device=SWITCH  refuse to leave any node but shape arithmetic on the host; off by default
+ *     set=SYMBOL=N          fix a symbolic extent; repeatable
  *     shape=INPUT=N,N,...   a likely shape of an input, to choose kernels for; repeatable
  *     memory_limit=BYTES    on each state's working memory. plan_memory_limit=BYTES is on all states and the weights
  *     device_memory=BYTES   of a GPU that a language model may take; by default what is free. The rest runs on the CPU

@@ -72,7 +72,7 @@ export interface PlanOptions {
   symbols?: Record<string, number>;
   /** Likely shapes of inputs, to choose kernels for. */
   shapes?: Record<string, number[]>;
-  quantize?: "q4_k_m" | "q6_k" | "q8_0" | "q4_0" | "q4_0_int8";
+  quantize?: "q4_k_m" | "q6_k" | "q8_0" | "q4_0" | "q4_0_int8" | "fp8";
   [option: string]: unknown;
 }
 

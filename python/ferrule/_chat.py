@@ -105,7 +105,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", metavar="NAME")
     parser.add_argument("--threads", type=int, metavar="N")
     parser.add_argument("--precision", metavar="P", help="f32, f16 or bf16")
-    parser.add_argument("--quantize", metavar="Q", help="round float matrices to int8, q4_k_m, q6_k, q8_0 or q4_0")
+    parser.add_argument("--quantize", metavar="Q", help="round float matrices to int8, fp8, q4_k_m, q6_k, q8_0 or q4_0")
     parser.add_argument("--tokenizer", metavar="SOURCE", help="a folder or hf:OWNER/NAME, in place of the model's own")
     parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="any other option of a plan")
 

@@ -68,10 +68,11 @@ class Model:
             device: "cpu", "cuda", "cuda:1", "metal", "opencl" or "reference"; "auto" is a GPU if there is one.
             threads: On the CPU. By default, as many as the process may use.
             precision: What to compute in; by default as saved. Inputs and outputs keep their types.
-            quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
-            keep_f32: Nodes to leave out of `precision` and of int8.
-            padding: Of a masked batch. "auto" leaves it out on a CPU, where no result changes; "skip" on any device,
-                with zeros in its place in the outputs.
+            quantize: Round float matrices. "int8" and "fp8" round the other operand of products too, and on a CPU so do
+                the block formats but "q4_0".
+            keep_f32: Nodes to leave out of `precision`, int8 and fp8.
+            padding: Of a masked batch. "auto" leaves it out on a CPU or CUDA, where no result changes; "skip" on any
+                device, with zeros in its place in the outputs.
             strict_device: Refuse to leave any node but shape arithmetic on the host.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             shapes: Likely shapes of inputs, to choose kernels for.
@@ -164,8 +165,9 @@ class Model:
             path: Ends in ".tgz" or ".tar" for an archive, or in ".nnef" for a folder. Weights that are not compressed
                 are mapped when the model is loaded.
             precision: What to store the weights in and compute in. Inputs and outputs keep their types.
-            quantize: Round float matrices. All but "q4_0" also let a CPU round their other operand to 8 bits.
-            keep_f32: Nodes to leave out of `precision` and of int8.
+            quantize: Round float matrices. "int8" and "fp8" round the other operand of products too, and on a CPU so do
+                the block formats but "q4_0".
+            keep_f32: Nodes to leave out of `precision`, int8 and fp8.
             symbols: Values to fix symbolic extents at, such as `{"batch": 1}`.
             options: Any other option of `fr_model_save`.
         """

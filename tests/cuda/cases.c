@@ -138,8 +138,16 @@ typedef struct ConvSetting {
     int spatial;
     int64_t channels, columns, groups; /* the first two for each group */
     int64_t most_taps, size;
-    bool is_plain, channels_first;
+    bool is_plain, channels_first, has_infinities;
 } ConvSetting;
+
+static Value *add_infinite_image(Case *c, fr_type type, int rank, const int64_t *shape) {
+    Tensor image = random_tensor_between(c->random, type, rank, shape, -1, 1);
+    for (int i = 0; i < 6; i++)
+        element_set_real(type, (char *)image.data + (size_t)pick(c, 0, tensor_count(&image) - 1) * type_size(type),
+                         i % 3 ? INFINITY : NAN);
+    return case_given(c, image);
+}
 
 static Value *add_conv(Case *c, fr_type type, ConvSetting s) {
     ConvAttrs attrs = {{{s.spatial, {0}}, {s.spatial, {0}}, {.rank = s.spatial}, {.rank = s.spatial}}, s.groups};
@@ -163,10 +171,11 @@ static Value *add_conv(Case *c, fr_type type, ConvSetting s) {
     int last = s.spatial + 1;
     image[s.channels_first ? 1 : last] = s.channels * s.groups;
     kernel[last] = s.channels;
-    Value *x = add_operand(c, type, false, 1, last + 1, image);
+    Value *x = s.has_infinities ? add_infinite_image(c, type, last + 1, image)
+                                : add_operand(c, type, false, 1, last + 1, image);
     Value *w = add_operand(c, type, true, 1 / sqrt((double)depth), last + 1, kernel);
-    return add_epilogue(c,
-                        add_product(c, &op_conv, &attrs, s.channels_first ? build_move_axis(c->b, x, 1, last) : x, w));
+    Value *y = add_product(c, &op_conv, &attrs, s.channels_first ? build_move_axis(c->b, x, 1, last) : x, w);
+    return s.has_infinities ? y : add_epilogue(c, y);
 }
 
 Value *conv_case(Case *c, fr_type type, int64_t size) {
@@ -201,6 +210,18 @@ Value *stem_case(Case *c, fr_type type, int64_t size) {
                                   .most_taps = 7,
                                   .size = 2 * size,
                                   .channels_first = one_in(c, 2)});
+}
+
+Value *infinite_conv_case(Case *c, fr_type type, int64_t size) {
+    bool is_stem = toss(c);
+    return add_conv(c, type,
+                    (ConvSetting){.spatial = is_stem ? 2 : (int)pick(c, 1, 2),
+                                  .channels = is_stem ? pick(c, 1, 4) : 4 * pick(c, 1, 10),
+                                  .columns = 8 << pick(c, 0, 2),
+                                  .groups = is_stem ? 1 : 4 << pick(c, 0, 1),
+                                  .most_taps = is_stem ? 7 : 2,
+                                  .size = size,
+                                  .has_infinities = true});
 }
 
 Value *deconv_case(Case *c, fr_type type, int64_t size) {

@@ -65,6 +65,8 @@ static Suite suites[] = {
     {"attention_by_mma", attention_case, FR_F16, "mma", .quick = 3, .full = 32},
     {"attention_by_wgmma", attention_case, FR_F16, "wgmma", .quick = 3, .full = 32},
     {"attention_with_feeders", attention_case, FR_F16, "feeders", .quick = 2, .full = 24},
+    {"infinities_stay_in_their_windows_in_f16", infinite_conv_case, FR_F16, "", .quick = 2, .full = 20},
+    {"infinities_stay_in_their_windows_in_f32", infinite_conv_case, FR_F32, "", .quick = 2, .full = 20},
     {"gated_matmul", gated_case, FR_F16, "", .quick = 2, .full = 16},
     {"matmul_in_bf16", matmul_case, FR_BF16, "", .quick = 1, .full = 12},
     {"attention_in_bf16", attention_case, FR_BF16, "", .quick = 1, .full = 8},

@@ -90,14 +90,17 @@ def batches(rng):
     ]
 
 
-def ragged_attentions(model, **options):
-    return sum(node["op"] == "ragged_attention" for node in model.outline("cpu", **options)["nodes"])
+def ragged_attentions(model, device="cpu", **options):
+    return sum(node["op"] == "ragged_attention" for node in model.outline(device, **options)["nodes"])
 
 
-def test_pooled_outputs_leave_padding_out_with_no_option(path, rng):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_pooled_outputs_leave_padding_out_with_no_option(path, rng, device):
     model, peer = ferrule.load(path, select=["pooled", "ends"]), onnxruntime.InferenceSession(path)
-    assert ragged_attentions(model) == 2
-    plan = model.prepare("cpu")
+    assert ragged_attentions(model, require_device(device)) == 2
+    small = {port.name: [4, 9] for port in model.inputs}
+    assert ragged_attentions(model, device, shapes=small) == (2 if device == "cpu" else 0)
+    plan = model.prepare(device)
     for inputs in [*batches(rng), batch_of(rng, [4, 0], 6)]:
         found = plan.run(inputs)
         for name, expected in zip(found, peer.run(list(found), inputs), strict=True):

@@ -133,8 +133,7 @@ static bool is_pointwise(const CudaGemm *gemm) {
 static bool try_folding(CudaGemm *gemm) {
     Axis *y = &gemm->axes[AXIS_Y], *x = &gemm->axes[AXIS_X];
     int64_t channels = operand_extent(&gemm->b, -1).value;
-    /* Only a window must begin a chunk. Its last chunk may then reach past it, where an infinite float would do harm.
-     */
+    /* Only a window must begin a chunk. For bytes that saves half, though its last chunk then reaches past it. */
     int64_t chunk = gemm_chunk(gemm), sharers = type_is_integer(gemm->arithmetic.a) && x->step % 2 == 0 ? 2 : 1;
     int64_t pixel = round_up(y->step * channels, chunk / sharers), window = round_up(x->taps, sharers);
     if (gemm->groups > 1 || gemm->spatial > 2 || x->dilation > 1 || y->dilation > 1 || x->taps == 1 ||
@@ -238,6 +237,14 @@ bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
 
 int64_t gemm_group_columns(const CudaGemm *gemm) {
     return gemm->merged_groups < gemm->groups ? gemm->columns.value / gemm->groups * gemm->merged_groups : 0;
+}
+
+bool gemm_meets_strangers(const CudaGemm *gemm) {
+    if (type_is_integer(gemm->arithmetic.a))
+        return false;
+    if (gemm->fold)
+        return gemm->b.shape.rank == 4 && gemm->b.shape.at[1].value % gemm->fold != 0;
+    return gemm->groups > 1 && (gemm->merged_groups > 1 || operand_extent(&gemm->b, -1).value % (8 * gemm_chunk(gemm)));
 }
 
 int gemm_block_steps(const CudaGemm *gemm) {

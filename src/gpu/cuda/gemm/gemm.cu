@@ -3,7 +3,7 @@
  * Each of BATCHES products has ROWS by COLUMNS results, and a depth of BLOCKS blocks of 128 bytes. A *piece* is the
  * eight adjacent sums of one row that a thread holds; a warp's pieces cover 8 rows by 32 columns.
  *
- * Follows: warp.cu, epilogue.h, hopper.cu
+ * Follows: warp.cu, epilogue.h, hopper.cu, taps.cu
  * Parameters:
  *   B, B_IS_BATCHED, B_IS_CONSTANT               the packed second operand
  *   ROWS, COLUMNS, PADDED_COLUMNS, BLOCKS        as above
@@ -13,6 +13,9 @@
  *   ROWS_AT_ONCE                                 or 0 for all: see tile_corner
  *   SPATIAL, BLOCKS_PER_TAP                      a convolution's spatial axes, or 0; the blocks of depth in one tap
  *   OUT_*, TAPS_*, STEP_*, DILATION_*, BEFORE_*  for X, Y and Z: the result's extent and the window
+ *   A, A_STRIDE                                  the first operand, and from one of its matrices or images to the next
+ *   CHANNELS, IN_*, STRIDE_*                     its depth for one tap; for X, Y and Z, the image's extent and stride
+ *   MEETS_STRANGERS                              see plain_sum
  *   GROUP_COLUMNS, GROUP_CHANNELS                of one group of a grouped convolution, or 0
  *   [ROW_FACTORS], [COLUMN_FACTORS]              that multiply the sums
  *   [GATE(x)]                                    the function if pairs of columns are gated
@@ -70,6 +73,28 @@ FUNCTION Tap tap_of_block(Env env, Place corner, int block) {
     return {(int)(tap / (TAPS_Y * TAPS_X) * DILATION_Z), (int)(tap / TAPS_X % TAPS_Y * DILATION_Y),
             (int)(tap % TAPS_X * DILATION_X), (int)(group_start + (block - tap * BLOCKS_PER_TAP) * BLOCK_DEPTH)};
 }
+
+#if MEETS_STRANGERS
+/* The zeros that pad a folded or grouped kernel meet elements that are not its own, and make a NaN of an infinite one.
+ * So a NaN is worked out again, slowly, without them. */
+FUNCTION f32 plain_sum(Env env, int row, int column) {
+    Window origin = SPATIAL ? window_origin(env, row) : Window{0, 0, 0, row};
+    int position = interleaved(column);
+    f32 sum = 0;
+    NO_UNROLL for (int depth = 0; depth < BLOCKS * BLOCK_DEPTH; depth++) {
+        int block = depth / BLOCK_DEPTH, within = depth % BLOCK_DEPTH, tap_number = BLOCKS_PER_TAP_div(block);
+        Tap tap = tap_of_block(env, {0, row, column}, block);
+        int z = origin.z + tap.z, y = origin.y + tap.y, x = origin.x + tap.x;
+        bool inside = (u32)z < (u32)IN_Z && (u32)y < (u32)IN_Y && (u32)x < (u32)IN_X;
+        if (!weight_at(env, column, tap_number, BLOCKS_PER_TAP_mod(block) * BLOCK_DEPTH + within).exists)
+            continue;
+        index_t pixel = origin.image * A_STRIDE + z * STRIDE_Z + y * STRIDE_Y + x * STRIDE_X;
+        const A_type *weights = (const A_type *)packed_columns(env, {0, 0, position}, block);
+        sum = fmaf(inside ? A_get(pixel + tap.channel + within) : 0, A_widen(weights[within ^ position % 8 * CHUNK]), sum);
+    }
+    return sum;
+}
+#endif
 
 /* The weights of the next product, which this one asks the L2 cache to fetch. */
 struct Upcoming {
@@ -134,7 +159,7 @@ FUNCTION void fetch_for_row(Env env, Place place, Operands &operands) {
 #endif
 }
 
-FUNCTION void finish_piece(Env env, const Operands &operands, Place place, sum_t (&sums)[8]) {
+FUNCTION void finish_piece(Env env, const Operands &operands, Place place, bool stores, sum_t (&sums)[8]) {
     index_t row = (index_t)place.batch * ROWS + place.row;
 #ifdef ROW_FACTORS
     UNROLL for (int i = 0; i < 8; i++) sums[i] *= operands.factor;
@@ -149,7 +174,7 @@ FUNCTION void finish_piece(Env env, const Operands &operands, Place place, sum_t
         int column = place.column / SHARERS + i * WIDTH;
         RESULT_value results[WIDTH];
         JOIN(apply_, WIDTH)(env, operands.parts[i], row, column, sums + i * WIDTH, results);
-        bool inside = place.row < ROWS && column < COLUMNS / SHARERS;
+        bool inside = stores && place.row < ROWS && column < COLUMNS / SHARERS;
 #if STORES_HALVES
         u32x4 bits = narrow_eight<STORES_BF16>(results);
         if (inside)
@@ -159,6 +184,26 @@ FUNCTION void finish_piece(Env env, const Operands &operands, Place place, sum_t
             JOIN(store_, WIDTH)(env, row, column, results);
 #endif
     }
+}
+
+FUNCTION bool has_nan(const sum_t (&sums)[8]) {
+    sum_t total = (sums[0] + sums[1]) + (sums[2] + sums[3]) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+    return total != total;
+}
+
+FUNCTION void redo_piece(Env env, Place place) {
+#if MEETS_STRANGERS
+    f32 sums[8] = {};
+    NO_UNROLL for (int i = 0; i < 8; i++) {
+        f32 sum = plain_sum(env, place.row, MIN(place.column + i, COLUMNS - 1));
+        EACH(k, 8)
+        sums[k] = k < 7 ? sums[k + 1] : sum;
+    }
+    Operands operands;
+    fetch_for_columns(env, place, operands);
+    fetch_for_row(env, place, operands);
+    finish_piece(env, operands, place, true, sums);
+#endif
 }
 
 /* Finishes a thread's COUNT pieces, which come in runs of RUN that have the same columns. The compiler merges the loads
@@ -190,14 +235,22 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
     }
 
     template <typename Locate, typename Take> __device__ __forceinline__ void end(Env env, Locate locate, Take take) {
+        u32 spoiled = 0;
         UNROLL for (int i = 0; i < COUNT; i++) {
             sum_t sums[8];
-            if (take(i, sums))
-                finish_piece(env, operands[i], locate(i), sums);
+            if (take(i, sums)) {
+                Place place = locate(i);
+                bool is_spoiled = MEETS_STRANGERS && place.row < ROWS && has_nan(sums);
+                spoiled |= (u32)is_spoiled << i;
+                finish_piece(env, operands[i], place, !is_spoiled, sums);
+            }
             fetch_rows(env, locate, EARLY + i * PACE, PACE);
             if (i % RUN == RUN - 1)
                 fetch_runs(env, locate, EARLY_RUNS + i / RUN * RUN_PACE, RUN_PACE);
         }
+        NO_UNROLL for (int i = 0; i < COUNT && spoiled >> i; i++)
+            if (spoiled >> i & 1)
+                redo_piece(env, locate(i));
     }
 };
 

@@ -52,6 +52,7 @@ static inline int64_t gemm_chunk(const CudaGemm *gemm) {
 }
 
 int64_t gemm_group_columns(const CudaGemm *gemm); /* that no tile may straddle; 0 for no such limit */
+bool gemm_meets_strangers(const CudaGemm *gemm); /* a weight of padding may meet a float outside its window or group */
 int gemm_block_steps(const CudaGemm *gemm);       /* of 32 bytes, that are not padding */
 Dim gemm_padded_columns(const CudaGemm *gemm);
 Dim gemm_packed_lines(const CudaGemm *gemm);                   /* of the second operand, each one block of one column */
@@ -74,7 +75,9 @@ static inline int gemm_panels(const TileConfig *config) { /* see gemm_strips_tf3
     return config->columns > 96 ? 2 : 1;
 }
 
-/* packing.c: each writes a stage. */
+/* packing.c */
+void stage_taps(Codegen *gen, const CudaGemm *gemm); /* taps.cu */
+/* Each of these writes a stage. */
 void write_packed_columns(Codegen *gen, const CudaGemm *gemm, const Operand *to);
 Operand write_fed_rows(Codegen *gen, const CudaGemm *gemm); /* gives where the kernel reads, at its first element */
 

@@ -175,6 +175,9 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     Dim tiles = declare_tiles(gen, gemm, config, size_class_typical(number));
     declare_epilogue(gen, node);
     stage_warp_functions(gen, gemm->arithmetic, config->engine);
+    stage_constant(gen, "MEETS_STRANGERS", gemm_meets_strangers(gemm));
+    if (gemm_meets_strangers(gemm))
+        stage_taps(gen, gemm);
     stage_source(gen, cuda_gemm_cu);
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     Dim groups = is_wgmma ? add_wgmma_source(gen, gemm, config, &resources, tiles) : add_mma_source(gen, config, tiles);

@@ -5,8 +5,6 @@
  *
  * Follows: gemm.cu, tf32x3.cu
  * Parameters:
- *   A, A_STRIDE               the first operand, and from one of its matrices or images to the next
- *   CHANNELS, IN_*, STRIDE_*  its depth for one tap; for X, Y and Z, the image's extent and stride
  *   ROW_WARPS, COLUMN_WARPS   as above */
 
 #define STAGE_BYTES (ROW_BYTES + COLUMN_BYTES)

@@ -2,32 +2,15 @@
  * copy: [batch][block][column][128 bytes of depth], with the columns interleaved and each column's eight chunks
  * swizzled. Every tap of a convolution starts a block of its own, and all padding is zero. A thread writes one chunk.
  *
- * Follows: warp.cu
+ * Follows: warp.cu, taps.cu
  * Parameters:
  *   FROM, TO                                              the operand, and the packed one
- *   BATCHES, COLUMNS, CHANNELS                            the operand's extents
+ *   BATCHES, COLUMNS                                      the operand's extents
  *   BATCH_OFFSET(i), TAP_OFFSET(i), COLUMN_STRIDE, CHANNEL_STRIDE  where its elements lie
  *   PAIRS_HALVES                                          whether the halves of its columns are to alternate
- *   PADDED_COLUMNS, BLOCKS, BLOCKS_PER_TAP                the packed extents (divisors)
- *   FOLD, [PIXEL, KERNEL_HEIGHT, KERNEL_WIDTH]            for an image that fold_image.cu has folded
- *   [COLUMNS_PER_GROUP, MERGED_GROUPS]                    of a grouped convolution, whose small groups share a tile */
+ *   PADDED_COLUMNS, BLOCKS, BLOCKS_PER_TAP                the packed extents (divisors) */
 
 #define BLOCK_DEPTH (8 * CHUNK)
-
-/* Where a column's element lies, from the column's start. False if it is padding. */
-FUNCTION bool locate(Env env, index_t column, index_t tap, index_t depth, index_t *offset) {
-#if FOLD
-    /* The image was folded (fold_image.cu): a tap is FOLD rows of the kernel, whole, pixel by pixel. */
-    index_t x = depth / PIXEL, row_in_tap = depth % PIXEL / CHANNELS, y = tap * FOLD + row_in_tap;
-    *offset = TAP_OFFSET(y * KERNEL_WIDTH + x) + depth % PIXEL % CHANNELS * CHANNEL_STRIDE;
-    return x < KERNEL_WIDTH && row_in_tap < FOLD && y < KERNEL_HEIGHT;
-#else
-    /* Small groups are merged into one with a block-diagonal matrix. */
-    index_t channel = depth - column / COLUMNS_PER_GROUP % MERGED_GROUPS * CHANNELS;
-    *offset = TAP_OFFSET(tap) + channel * CHANNEL_STRIDE;
-    return channel >= 0 && channel < CHANNELS;
-#endif
-}
 
 KERNEL {
     BEGIN;
@@ -43,9 +26,9 @@ KERNEL {
     index_t start = BATCH_OFFSET(batch) + (PAIRS_HALVES ? column / 2 + column % 2 * (COLUMNS / 2) : column) * COLUMN_STRIDE;
     __align__(16) FROM_type chunk[CHUNK];
     UNROLL for (int i = 0; i < CHUNK; i++) {
-        index_t offset;
-        bool present = locate(env, column, tap, depth + i, &offset) && column < COLUMNS;
-        chunk[i] = present ? FROM[start + offset] : 0;
+        Weight weight = weight_at(env, column, tap, depth + i);
+        bool present = weight.exists && column < COLUMNS;
+        chunk[i] = present ? FROM[start + TAP_OFFSET(weight.tap) + weight.channel * CHANNEL_STRIDE] : 0;
 #if ROUNDS_TO_TF32
         chunk[i] = bits_f32(round_to_tf32(f32_bits(chunk[i])));
 #endif

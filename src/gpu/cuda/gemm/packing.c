@@ -1,7 +1,7 @@
 /* The stages that put a product's operands into the forms that its kernels read. */
 #include "gpu/cuda/gemm/gemm.h"
 
-extern const char cuda_pack_columns_cu[], cuda_pack_rows_cu[], cuda_fold_image_cu[];
+extern const char cuda_pack_columns_cu[], cuda_pack_rows_cu[], cuda_fold_image_cu[], cuda_taps_cu[];
 
 enum { THREADS = 256 };
 
@@ -14,20 +14,9 @@ static void finish_packing(Codegen *gen, const CudaGemm *gemm, const Operand *fr
     stage_end(gen, dim_ceil_div(chunks, DIM(THREADS)), THREADS);
 }
 
-void write_packed_columns(Codegen *gen, const CudaGemm *gemm, const Operand *to) {
+void stage_taps(Codegen *gen, const CudaGemm *gemm) {
     const Operand *b = &gemm->b;
-    int column_axis = gemm->batch_axes, channel_axis = b->shape.rank - 1;
-    stage_offsets(gen, "BATCH_OFFSET", b, 0, column_axis);
-    stage_offsets(gen, "TAP_OFFSET", b, column_axis + 1, channel_axis);
-    stage_dim(gen, "BATCHES", column_axis ? gemm->batches : DIM(1));
-    stage_dim(gen, "COLUMNS", gemm->columns);
-    stage_constant(gen, "PAIRS_HALVES", gemm->pairs_halves);
-    stage_dim(gen, "COLUMN_STRIDE", b->strides[column_axis]);
-    stage_dim(gen, "CHANNELS", b->shape.at[channel_axis]);
-    stage_dim(gen, "CHANNEL_STRIDE", b->strides[channel_axis]);
-    stage_divisor(gen, "PADDED_COLUMNS", gemm_padded_columns(gemm));
-    stage_divisor(gen, "BLOCKS", gemm->blocks);
-    stage_divisor(gen, "BLOCKS_PER_TAP", gemm->blocks_per_tap);
+    stage_dim(gen, "TAP_CHANNELS", operand_extent(b, -1));
     stage_constant(gen, "FOLD", gemm->fold);
     if (gemm->fold) {
         stage_constant(gen, "PIXEL", gemm->pixel);
@@ -37,6 +26,23 @@ void write_packed_columns(Codegen *gen, const CudaGemm *gemm, const Operand *to)
         stage_constant(gen, "COLUMNS_PER_GROUP", gemm->groups > 1 ? gemm->columns.value / gemm->groups : 1);
         stage_constant(gen, "MERGED_GROUPS", gemm->merged_groups);
     }
+    stage_source(gen, cuda_taps_cu);
+}
+
+void write_packed_columns(Codegen *gen, const CudaGemm *gemm, const Operand *to) {
+    const Operand *b = &gemm->b;
+    int column_axis = gemm->batch_axes, channel_axis = b->shape.rank - 1;
+    stage_offsets(gen, "BATCH_OFFSET", b, 0, column_axis);
+    stage_offsets(gen, "TAP_OFFSET", b, column_axis + 1, channel_axis);
+    stage_dim(gen, "BATCHES", column_axis ? gemm->batches : DIM(1));
+    stage_dim(gen, "COLUMNS", gemm->columns);
+    stage_constant(gen, "PAIRS_HALVES", gemm->pairs_halves);
+    stage_dim(gen, "COLUMN_STRIDE", b->strides[column_axis]);
+    stage_dim(gen, "CHANNEL_STRIDE", b->strides[channel_axis]);
+    stage_divisor(gen, "PADDED_COLUMNS", gemm_padded_columns(gemm));
+    stage_divisor(gen, "BLOCKS", gemm->blocks);
+    stage_divisor(gen, "BLOCKS_PER_TAP", gemm->blocks_per_tap);
+    stage_taps(gen, gemm);
     finish_packing(gen, gemm, b, to, cuda_pack_columns_cu, dim_mul(gemm_packed_lines(gemm), DIM(8)));
 }
 
