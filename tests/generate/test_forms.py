@@ -196,3 +196,26 @@ def test_positions_that_start_further_into_their_table(tmp_path):
         node.input[:] = ["shifted" if name == "position_ids" else name for name in node.input]
     model.graph.node.insert(0, onnx.helper.make_node("Add", ["position_ids", "offset"], ["shifted"]))
     assert ferrule.load(model.SerializeToString()).decoder().properties["decoder.context"] == 510
+
+
+def check_many_prompts(path, device, **options):
+    """More prompts than the attention kernel has groups for, among sequences of one token."""
+    rng, plans = np.random.default_rng(0), ferrule.load(path).decoder(80)
+    prompts = [rng.integers(0, 300, rng.choice([1, 1, 2, 3, 70])).tolist() for _ in range(80)]
+    found, expected = (
+        plan.generator(len(prompts)) for plan in (plans.prepare(device, **options), plans.prepare("cpu"))
+    )
+    for row, prompt in enumerate(prompts):
+        found.append(prompt, row)
+        expected.append(prompt, row)
+    np.testing.assert_allclose(found.logits(), expected.logits(), atol=2e-2)
+
+
+def test_many_prompts_in_one_step(quick_device, tmp_path):
+    check_many_prompts(Llama(layers=1, half=True).save(tmp_path / "model.onnx"), quick_device)
+
+
+@pytest.mark.full
+def test_many_prompts_in_the_simulator(tmp_path):
+    path = str(Llama(layers=1, half=True).save(tmp_path / "model.onnx"))
+    run_in_simulator(f"from generate.test_forms import *; check_many_prompts({path!r}, 'cuda', tune=False)")

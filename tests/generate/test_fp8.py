@@ -56,13 +56,14 @@ def check_encoder(device, rounds_activations, tolerance, **options):
     model, w = encoder(rng)
     plan = ferrule.load(model).prepare(device, quantize="fp8", strict_device=True, **options)
     narrow = (lambda x: rounded(x, 1)) if rounds_activations else (lambda x: x)
+    between = ml_dtypes.bfloat16 if rounds_activations else np.float32
     for rows in (1, 5, 70):
         x = rng.normal(1, 3, (rows, WIDTH)).astype(np.float32)
         normed = narrow(
             (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * w["gain"] + w["shift"]
         )
         gate = normed @ w["gating"]
-        hidden = narrow(gate / (1 + np.exp(-gate)) * (normed @ w["rising"]))
+        hidden = narrow((gate / (1 + np.exp(-gate)) * (normed @ w["rising"])).astype(between).astype(np.float32))
         expected = (hidden @ w["falling"] + w["shift"] + x) @ w["head"]
         found = plan.run({"x": x})["y"]
         assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected), rows

@@ -110,6 +110,11 @@ static Value *build_operand(Rewrite *r, const Match *match, const Value *old) {
     return value ? build_broadcast(r->b, build_merge_axes(r->b, value, 0, value_rank(value)), &columns) : NULL;
 }
 
+/* A projection's result, which it may as well store in 16 bits if it is only to be rounded to 8. */
+static bool is_wide_and_private(const Value *old, const Value *now) {
+    return old->uses == 1 && value_type(old) == FR_F32 && value_made_by(now, &op_projection);
+}
+
 /* NULL if the device lacks it. `gate` may be NULL. */
 static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) {
     const Projecting *p = r->context;
@@ -124,7 +129,10 @@ static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) 
     match.attrs.blocks.fp8_activations = rounds_to_fp8(p, node);
     match.attrs.gates = gate;
     match.attrs.activation = gate ? gate->attrs.activation : match.attrs.activation;
-    operands[PROJECTION_X] = build_reshape(r->b, rewrite_get(r, match.x), &node->inputs[0]->fact.shape);
+    Value *x = rewrite_get(r, match.x);
+    if (match.attrs.blocks.fp8_activations && match.attrs.prologue == PROLOGUE_NONE && is_wide_and_private(match.x, x))
+        x = build_cast(r->b, x, FR_BF16);
+    operands[PROJECTION_X] = build_reshape(r->b, x, &node->inputs[0]->fact.shape);
     operands[PROJECTION_FACTOR] = build_operand(r, &match, match.factor);
     operands[PROJECTION_SHIFT] = build_operand(r, &match, match.shift);
     for (int i = 1; i < node->input_count; i++)

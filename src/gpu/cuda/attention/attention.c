@@ -12,6 +12,7 @@ extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[
 
 enum {
     LARGEST_HEAD = 256,
+    PROMPTS_AT_ONCE = 32, /* in a step, past which a group may take several tiles in turn */
     MOST_FED_STAGES = 4,
     BARRIER_BYTES = 2 * MOST_FED_STAGES * 8,
     OTHER_REGISTERS = 40, /* that a thread needs besides those for the products */
@@ -24,15 +25,16 @@ enum {
 #define WGMMA(queries, keys, split_, resident_)                                                                        \
     { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
 
-#define FED(queries, keys) {ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .feeders = 128, .split = 1, .resident = 1}
+#define FED(queries, keys)                                                                                             \
+    { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .feeders = 128, .split = 1, .resident = 1 }
 
 static const TileConfig tiles[] = {
-    MMA(16, 1, 32, 1),   MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),    MMA(32, 2, 32, 4),
-    MMA(32, 2, 64, 4),   MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),    MMA(96, 3, 64, 4),
-    MMA(96, 6, 64, 2),   MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),
-    MMA(128, 4, 64, 2),  WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
-    WGMMA(64, 64, 2, 2), WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1),
-    WGMMA(128, 64, 2, 1), FED(128, 128), FED(128, 64), FED(192, 128), FED(192, 64)};
+    MMA(16, 1, 32, 1),    MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),    MMA(32, 2, 32, 4),
+    MMA(32, 2, 64, 4),    MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),    MMA(96, 3, 64, 4),
+    MMA(96, 6, 64, 2),    MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),
+    MMA(128, 4, 64, 2),   WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
+    WGMMA(64, 64, 2, 2),  WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1),
+    WGMMA(128, 64, 2, 1), FED(128, 128),        FED(128, 64),         FED(192, 128),        FED(192, 64)};
 
 typedef struct Attention {
     Dim heads; /* of all batches */
@@ -152,6 +154,8 @@ static void list_sized(const Chip *chip, const Attention *attention, int64_t hea
             for (config.stages = MOST_FED_STAGES; config.stages > 2 && !fits(chip, attention, &config);)
                 config.stages--;
         config.cost = guess_cycles(chip, attention, &config, heads, queries, keys);
+        if (getenv("XFED") && config.feeders)
+            config.cost = *getenv("XFED") == 49 ? config.cost / 100 : 1e12; // XTEMP
         if (fits(chip, attention, &config))
             configs_add(configs, &config);
     }
@@ -321,6 +325,12 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
     stage_source(gen, cuda_attention_cu);
 }
 
+/* For each head: see each_tile. */
+static Dim paged_groups(Dim tokens, Dim sequences, const TileConfig *config) {
+    Dim spare = dim_max(dim_min(sequences, DIM(PROMPTS_AT_ONCE)), dim_ceil_div(sequences, DIM(32)));
+    return dim_add(dim_div(tokens, DIM(config->rows)), spare);
+}
+
 static void write_attention(Codegen *gen, const Node *node, const void *context) {
     const AttentionChoice *choice = context;
     Attention attention = describe(node);
@@ -330,7 +340,7 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
         return;
     }
     const TileConfig *config = &choice->configs[codegen_size_class(gen, choice->size)];
-    Dim query_tiles = attention.is_paged ? dim_add(dim_div(attention.queries, DIM(config->rows)), sequences)
+    Dim query_tiles = attention.is_paged ? paged_groups(attention.queries, sequences, config)
                                          : dim_ceil_div(attention.queries, DIM(config->rows));
     if (attention.is_paged) {
         Operand queries = write_appended_entries(gen, node);

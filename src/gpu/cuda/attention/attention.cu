@@ -53,7 +53,8 @@ struct PagedRows {
 template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCTION void copy_rows(int to, From rows) {
     constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES,
                   STEP = MIN(power_of_two_within(COPIERS / CHUNKS), COUNT & -COUNT);
-    int thread = threadIdx.x % COPIERS, own = thread / CHUNKS, chunk = thread % CHUNKS, own_row = ARE_KEYS ? interleaved(own) : own;
+    int thread = threadIdx.x % COPIERS, own = thread / CHUNKS, chunk = thread % CHUNKS,
+        own_row = ARE_KEYS ? interleaved(own) : own;
     if (STEP * CHUNKS < COPIERS && own >= STEP)
         return;
 #pragma unroll(ALIGNED ? 32 : 1)
@@ -135,20 +136,20 @@ template <int PENDING> FUNCTION void announce(int round) {
     barrier_arrive(filled(round));
 }
 
-/* With a stage to spare, two rounds are on their way at once. */
-FUNCTION void feed(Env env, Head head, int begin, int end) {
-    int round = 0;
+/* With a stage to spare, two rounds are on their way at once. Rounds count on from one tile to the next. */
+FUNCTION void feed(Env env, Head head, int &round) {
+    int begin = rounds_begin(head), end = rounds_end(head);
     if (begin < end)
         copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
     NO_UNROLL for (int first = begin; first < end; first += ROUND_KEYS, round++) {
-        if (round > 0 && STAGES < 3)
+        if (first > begin && STAGES < 3)
             announce<0>(round - 1);
         barrier_wait(drained(round), round / STAGES % 2 ^ 1);
         copy_round(env, head, first, end, round % STAGES);
-        if (round > 0 && STAGES >= 3)
+        if (first > begin && STAGES >= 3)
             announce<1>(round - 1);
     }
-    if (round > 0)
+    if (begin < end)
         announce<0>(round - 1);
 }
 
@@ -184,7 +185,8 @@ FUNCTION void workers_meet() {
 }
 #endif
 
-FUNCTION void attend(Env env, Head head, int warp, int begin, int end) {
+FUNCTION void attend(Env env, Head head, int warp, int &round) {
+    int begin = rounds_begin(head), end = rounds_end(head);
     int lane = threadIdx.x % 32, warp_set = warp / SET_WARPS;
     int part = warp_set % SPLIT, row = warp_set / SPLIT * SET_QUERIES + warp % SET_WARPS * 16;
     int own_query = head.tile_start + row + lane / 4;
@@ -192,7 +194,7 @@ FUNCTION void attend(Env env, Head head, int warp, int begin, int end) {
     Results results = {};
     Softmax softmax[STRIPS];
     u32 base = shared_address(shared_memory);
-    NO_UNROLL for (int first = begin, round = 0; first < end; first += ROUND_KEYS, end_round(round++)) {
+    NO_UNROLL for (int first = begin; first < end; first += ROUND_KEYS, end_round(round++)) {
         int key = first + part * WARP_KEYS, own_key = key + lane % 4 * 8;
         Terms terms[STRIPS][RUNS];
         EACH(s, STRIPS)
@@ -228,21 +230,20 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void ferrule_kernel(P
     __syncthreads();
 #endif
     WAIT_FOR_INPUTS();
-    Head head = find_head(env);
-    if ((IS_PAGED || IS_RAGGED) && head.queries <= head.tile_start)
-        return;
-    int begin = first_key(head, head.tile_start) / 32 * 32, end = end_key(head, head.tile_start + TILE_QUERIES - 1);
+    int round = 0;
 #if FEEDERS
     if (warp >= WORKERS / 32) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDER_REGISTERS));
-        feed(env, head, begin, end);
+        each_tile(env, [&](Head head) { feed(env, head, round); });
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WORKER_REGISTERS));
-        attend(env, head, warp, begin, end);
+        each_tile(env, [&](Head head) { attend(env, head, warp, round); });
     }
 #else
-    copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
-    copy_round(env, head, begin, end, 0);
-    attend(env, head, warp, begin, end);
+    each_tile(env, [&](Head head) {
+        copy_rows<TILE_QUERIES, HEAD_SIZE, Q_IS_ALIGNED, false>(QUERIES_AT, QUERY_ROWS);
+        copy_round(env, head, rounds_begin(head), rounds_end(head), round % 2);
+        attend(env, head, warp, round);
+    });
 #endif
 }

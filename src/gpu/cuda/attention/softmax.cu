@@ -40,27 +40,43 @@ struct Head {
     int first_biased;  /* the position in the bias of query 0, and of key 0 */
 };
 
-/* Late queries first: they have the most keys when attention is causal. */
-FUNCTION Head find_head(Env env) {
+/* each_tile calls `visit(head)` for each of the group's tiles. Late queries go first: they have the most keys when
+ * attention is causal. */
 #if IS_PAGED
-    TokenTile tile = token_tile(env, HEADS_div(gridDim.x - 1 - blockIdx.x), TILE_QUERIES);
-    int queries = tile.is_alone ? 0 : tile.count;
-    return {(int)tile.sequence, (int)HEADS_mod(blockIdx.x), (int)tile.keys, queries, (int)tile.keys - queries, 0,
-            tile.first};
+/* A sequence of one token has a tile's number too, and is another kernel's. There may be thousands, so a group has up
+ * to 32 numbers, and each lane looks at one. */
+template <typename Visit> FUNCTION void each_tile(Env env, Visit visit) {
+    int step = HEADS_div(gridDim.x), first = HEADS_div(gridDim.x - 1 - blockIdx.x);
+    int end = TOKENS / TILE_QUERIES + SEQUENCES, own = first + threadIdx.x % 32 * step;
+    TokenTile tile = token_tile(env, MIN(own, end - 1), TILE_QUERIES);
+    int has_work = !tile.is_alone && tile.count > 0;
+    NO_UNROLL for (int number = first, lane = 0, done = 0; number < end; number += step, lane++) {
+        if (!__shfl_sync(0xffffffffu, has_work, lane))
+            continue;
+        if (done++)
+            __syncthreads();
+        tile = token_tile(env, number, TILE_QUERIES);
+        visit(Head{(int)tile.sequence, (int)HEADS_mod(blockIdx.x), (int)tile.keys, (int)tile.count,
+                   (int)(tile.keys - tile.count), 0, tile.first});
+    }
+}
 #else
-    int number = TILES_div(blockIdx.x), batch = HEADS_div(number), keys = KEYS;
+template <typename Visit> FUNCTION void each_tile(Env env, Visit visit) {
+    int number = TILES_div(blockIdx.x), batch = HEADS_div(number), head = HEADS_mod(number), keys = KEYS;
     int tile_start = (int)(TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES;
 #if IS_RAGGED
     const i32 *span = SPANS + batch * SPAN_STRIDE;
     keys = span[SPAN_COUNT];
-    return {batch, (int)HEADS_mod(number), keys, keys, 0, tile_start, span[SPAN_START], span[SPAN_FIRST]};
-#elif HAS_LENGTHS
+    if (tile_start < keys)
+        visit(Head{batch, head, keys, keys, 0, tile_start, span[SPAN_START], span[SPAN_FIRST]});
+#else
+#if HAS_LENGTHS
     keys = checked_length(env, LENGTHS[batch * LENGTHS_STRIDE], keys);
 #endif
-    return {batch,      (int)HEADS_mod(number),  keys, (int)QUERIES, keys - (int)QUERIES,
-            tile_start, (index_t)batch * QUERIES};
+    visit(Head{batch, head, keys, (int)QUERIES, keys - (int)QUERIES, tile_start, (index_t)batch * QUERIES});
 #endif
 }
+#endif
 
 FUNCTION int first_key(Head head, int query) {
     return WINDOW ? MAX(query + head.shift - WINDOW + 1, 0) : 0;
@@ -68,6 +84,15 @@ FUNCTION int first_key(Head head, int query) {
 
 FUNCTION int end_key(Head head, int query) {
     return CAUSAL ? MIN(query + head.shift + 1, head.keys) : head.keys;
+}
+
+/* The keys that a tile's rounds cover. */
+FUNCTION int rounds_begin(Head head) {
+    return first_key(head, head.tile_start) / 32 * 32;
+}
+
+FUNCTION int rounds_end(Head head) {
+    return end_key(head, head.tile_start + TILE_QUERIES - 1);
 }
 
 #if HAS_BIAS

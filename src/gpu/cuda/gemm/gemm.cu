@@ -90,7 +90,8 @@ FUNCTION f32 plain_sum(Env env, int row, int column) {
             continue;
         index_t pixel = origin.image * A_STRIDE + z * STRIDE_Z + y * STRIDE_Y + x * STRIDE_X;
         const A_type *weights = (const A_type *)packed_columns(env, {0, 0, position}, block);
-        sum = fmaf(inside ? A_get(pixel + tap.channel + within) : 0, A_widen(weights[within ^ position % 8 * CHUNK]), sum);
+        sum = fmaf(inside ? A_get(pixel + tap.channel + within) : 0, A_widen(weights[within ^ position % 8 * CHUNK]),
+                   sum);
     }
     return sum;
 }
@@ -248,9 +249,7 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
             if (i % RUN == RUN - 1)
                 fetch_runs(env, locate, EARLY_RUNS + i / RUN * RUN_PACE, RUN_PACE);
         }
-        NO_UNROLL for (int i = 0; i < COUNT && spoiled >> i; i++)
-            if (spoiled >> i & 1)
-                redo_piece(env, locate(i));
+        NO_UNROLL for (int i = 0; i < COUNT && spoiled >> i; i++) if (spoiled >> i & 1) redo_piece(env, locate(i));
     }
 };
 

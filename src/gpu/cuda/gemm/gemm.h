@@ -37,7 +37,7 @@ typedef struct CudaGemm {
     int64_t fold, pixel; /* FEED_FOLDED: rows that become one, and the elements in its pixels */
     Dim padding[2];      /* FEED_FOLDED: above and to the left, which the copy includes */
 
-    Operand b; /* [batch axes..., columns, taps..., channels] */
+    Operand b;         /* [batch axes..., columns, taps..., channels] */
     bool pairs_halves; /* column i of each half of b becomes column 2 i or 2 i + 1, for a gate */
     int batch_axes;
     Dim blocks_per_tap, blocks;
@@ -52,7 +52,7 @@ static inline int64_t gemm_chunk(const CudaGemm *gemm) {
 }
 
 int64_t gemm_group_columns(const CudaGemm *gemm); /* that no tile may straddle; 0 for no such limit */
-bool gemm_meets_strangers(const CudaGemm *gemm); /* a weight of padding may meet a float outside its window or group */
+bool gemm_meets_strangers(const CudaGemm *gemm);  /* a weight of padding may meet a float outside its window or group */
 int gemm_block_steps(const CudaGemm *gemm);       /* of 32 bytes, that are not padding */
 Dim gemm_padded_columns(const CudaGemm *gemm);
 Dim gemm_packed_lines(const CudaGemm *gemm);                   /* of the second operand, each one block of one column */

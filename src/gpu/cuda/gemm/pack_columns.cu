@@ -23,7 +23,8 @@ KERNEL {
 
     index_t column = interleaved(position), tap = BLOCKS_PER_TAP_div(block);
     index_t depth = BLOCKS_PER_TAP_mod(block) * BLOCK_DEPTH + (slot ^ position % 8) * CHUNK;
-    index_t start = BATCH_OFFSET(batch) + (PAIRS_HALVES ? column / 2 + column % 2 * (COLUMNS / 2) : column) * COLUMN_STRIDE;
+    index_t start =
+        BATCH_OFFSET(batch) + (PAIRS_HALVES ? column / 2 + column % 2 * (COLUMNS / 2) : column) * COLUMN_STRIDE;
     __align__(16) FROM_type chunk[CHUNK];
     UNROLL for (int i = 0; i < CHUNK; i++) {
         Weight weight = weight_at(env, column, tap, depth + i);

@@ -14,7 +14,8 @@ FUNCTION Weight weight_at(Env env, index_t column, index_t tap, index_t depth) {
 #if FOLD
     /* A tap is FOLD rows of the kernel, whole, pixel by pixel. */
     index_t x = depth / PIXEL, row_in_tap = depth % PIXEL / TAP_CHANNELS, y = tap * FOLD + row_in_tap;
-    return {y * KERNEL_WIDTH + x, depth % PIXEL % TAP_CHANNELS, x < KERNEL_WIDTH && row_in_tap < FOLD && y < KERNEL_HEIGHT};
+    return {y * KERNEL_WIDTH + x, depth % PIXEL % TAP_CHANNELS,
+            x < KERNEL_WIDTH && row_in_tap < FOLD && y < KERNEL_HEIGHT};
 #else
     /* Small groups are merged into one with a block-diagonal matrix. */
     index_t channel = depth - column / COLUMNS_PER_GROUP % MERGED_GROUPS * TAP_CHANNELS;

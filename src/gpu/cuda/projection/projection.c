@@ -72,9 +72,10 @@ static bool has_constant_operands(const Node *node) {
     for (int i = PROJECTION_FACTOR; attrs->prologue != PROLOGUE_GATE && i <= PROJECTION_SHIFT; i++)
         if (node->inputs[i] && node->inputs[i]->kind != VALUE_CONSTANT)
             return false;
-    return attrs->blocks.columns ? !attrs->blocks.stays_on_host && block_matrix_can_pack(node) &&
-                                       attrs->blocks.type == value_type(node->inputs[PROJECTION_X])
-                                 : node->inputs[PROJECTION_WEIGHTS]->kind == VALUE_CONSTANT;
+    return attrs->blocks.columns
+               ? !attrs->blocks.stays_on_host && block_matrix_can_pack(node) &&
+                     (attrs->blocks.fp8_activations || attrs->blocks.type == value_type(node->inputs[PROJECTION_X]))
+               : node->inputs[PROJECTION_WEIGHTS]->kind == VALUE_CONSTANT;
 }
 
 bool projection_is_supported(const CudaDevice *device, const Node *node) {

@@ -87,7 +87,8 @@ static void begin_layer(const Tuner *tuner, Layer *layer) {
         layer->job.config = layer->configs.at[device->force_config(&layer->configs)];
         layer->is_settled = config_is_available(device, &layer->job.config);
     } else if (getenv("XNOTUNE")) { // XTEMP
- layer->job.config = layer->configs.at[0]; layer->is_settled = true; // XTEMP
+        layer->job.config = layer->configs.at[0];
+        layer->is_settled = true; // XTEMP
     } else if (device->gpu.base.options.tune) {
         layer->is_settled = recall(device, layer);
     }

@@ -15,8 +15,11 @@ static void name_config(TileConfig *config) {
     const struct {
         const char *name;
         int value;
-    } settings[] = {
-        {"teams", config->teams}, {"pair", config->pair}, {"feeders", config->feeders}, {"split", config->split}, {"resident", config->resident}};
+    } settings[] = {{"teams", config->teams},
+                    {"pair", config->pair},
+                    {"feeders", config->feeders},
+                    {"split", config->split},
+                    {"resident", config->resident}};
     Label name = label_printf("%s", engines[config->engine]);
     if (!config_is_vendor(config))
         name = label_printf("%s %dx%d/%dx%d", name.chars, config->rows, config->columns, config->row_parts,
