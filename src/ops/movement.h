@@ -72,6 +72,7 @@ typedef enum ScatterMode { SCATTER_REPLACE, SCATTER_ADD, SCATTER_MUL, SCATTER_MI
 typedef struct ScatterAttrs {
     int64_t axis;
     ScatterMode mode;
+    bool in_any_order; /* where updates that replace meet, any one of them will do */
 } ScatterAttrs;
 extern const Op op_scatter_elements;
 extern const Op op_scatter_nd;

@@ -44,7 +44,7 @@ static Value *build_sliced(Builder *b, const Batch *batch, const SliceAttrs *sli
 static Value *build_gathered(Builder *b, const Node *node, Value *indices) {
     const Shape *data = &node->inputs[0]->fact.shape;
     Shape hit = *data, ones = indices->fact.shape, laid = *data;
-    ScatterAttrs attrs = {0};
+    ScatterAttrs attrs = {.in_any_order = true};
     if (node->op == &op_gather_nd) {
         hit.rank = (int)ones.at[--ones.rank].value;
         for (int axis = hit.rank; axis < data->rank; axis++)

@@ -169,7 +169,7 @@ static Value *any_element_scatter(Case *t) {
     shape[axis] = pick_extent(t, 20);
     Tensor indices = random_tensor_between(t->random, one_in(t, 2) ? FR_I32 : FR_I64, rank, shape, (double)-extent,
                                            (double)extent - 1);
-    ScatterAttrs attrs = {axis, one_in(t, 2) ? SCATTER_ADD : SCATTER_REPLACE};
+    ScatterAttrs attrs = {.axis = axis, .mode = one_in(t, 2) ? SCATTER_ADD : SCATTER_REPLACE};
     Value *updates = viewed_operand(t, FR_F32, rank, shape, false);
     return BUILD(t->b, &op_scatter_elements, &attrs, data, case_given(t, indices), updates);
 }

@@ -58,7 +58,7 @@ static void add_row_ops(Builder *b) {
     output(b, build_concat(b, 1, VALUE_LIST(x, x)));
     output(b, build_pad_axis(b, x, 0, DIM(1), DIM(2), NULL));
     output(b, build_gather(b, x, indices, 0));
-    output(b, BUILD(b, &op_scatter_elements, (&(ScatterAttrs){1, SCATTER_ADD}), x, indices, x));
+    output(b, BUILD(b, &op_scatter_elements, (&(ScatterAttrs){.axis = 1, .mode = SCATTER_ADD}), x, indices, x));
     output(b, BUILD(b, &op_diag_gather, (&(DiagGatherAttrs){DIM(31), DIM(32)}), x));
     output(b, BUILD(b, &op_fft, &(FftAttrs){0}, input(b, FR_F32, "4,64,2")));
 }

@@ -74,7 +74,7 @@ static void bincount(TfCall *c) {
                          : build_reshape_like(b, c->in[2], ids);
     Value *bins = build_full(b, type_of(weights), SHAPE(rows, dim_add(size, DIM(1))), 0);
     ids = build_binary(b, MAP_MIN, ids, build_dim(b, FR_I64, size));
-    ScatterAttrs attrs = {1, is_binary ? SCATTER_MAX : SCATTER_ADD};
+    ScatterAttrs attrs = {.axis = 1, .mode = is_binary ? SCATTER_MAX : SCATTER_ADD};
     bins = BUILD(b, &op_scatter_elements, &attrs, bins, ids, weights);
     bins = build_slice(b, bins, 1, DIM(0), size, 1);
     c->out[0] = by_row ? bins : build_squeeze(b, bins, 0);

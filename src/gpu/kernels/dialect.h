@@ -31,8 +31,7 @@
  *   multiply_high(u32, u32)
  *   quick_exp(x) quick_divide(x, y)   on f32, good to about 1e-6: for results that are rounded to halves, and softmax
  *   C's math functions under their plain names (exp, fma, rint, erf, rsqrt ...), overloaded for f32 and f64
- * It may define quick_sigmoid, quick_silu, quick_gelu, quick_gelu_tanh, nearest_u8 and nearest_i8, in place of
- * those in map.h.
+ * It may define those functions of map.h that stand under #ifndef there.
  *
  * The generator defines index_t (i32, or i64 for large operands), THREADS, Arguments, Env, PARAMETERS and BEGIN, which
  * declares `env`: the operands, symbolic extents, THREAD and GROUP. A function that needs those takes `Env env`.

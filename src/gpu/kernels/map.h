@@ -45,7 +45,6 @@
 #define real_acosh(T, x) acosh(x)
 #define real_atanh(T, x) atanh(x)
 #define real_erf(T, x) erf(x)
-#define real_relu(T, x) (x < 0 ? (T)0 : x)
 #define real_sigmoid(T, x) (1 / (1 + exp(-x)))
 #define real_silu(T, x) (x / (1 + exp(-x)))
 #define real_softplus(T, x) (real_relu(T, x) + log1p(exp(-fabs(x))))
@@ -68,8 +67,11 @@
 #define real_rem(T, x, y) fmod(x, y)
 #define real_mod(T, x, y) (fmod(x, y) != 0 && (x < 0) != (y < 0) ? fmod(x, y) + y : fmod(x, y))
 #define real_pow(T, x, y) pow(x, y)
+#ifndef real_min
 #define real_min(T, x, y) (x < y || x != x ? x : y)
 #define real_max(T, x, y) (x > y || x != x ? x : y)
+#define real_relu(T, x) (x < 0 ? (T)0 : x)
+#endif
 #define real_atan2(T, x, y) atan2(x, y)
 #define real_prelu(T, x, slope) (x < 0 ? x * slope : x)
 #define real_clamp(T, x, low, high) real_min(T, real_max(T, x, low), high)

@@ -63,8 +63,10 @@ KERNEL {
         X_load_if(inside, offset, values);
         count += inside ? 1 : 0;
         EACH(i, X_WIDTH) {
-            const FOLD_type total = totals[i], value = inside ? (FOLD_type)values[i] : FOLD_identity;
-            if (inside && (best[i] < 0 || value > total || (value != value && total == total)))
+            const FOLD_type total = totals[i], value = values[i];
+            if (!inside)
+                continue;
+            if (best[i] < 0 || value > total || (value != value && total == total))
                 best[i] = tap;
             totals[i] = FOLD_combine(total, value);
         }

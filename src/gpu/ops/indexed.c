@@ -126,6 +126,8 @@ void write_scatter(Codegen *gen, const Node *node) {
         index_elements(&indexing, (int)attrs->axis);
     else
         index_tuples(&indexing, 0);
+    if (attrs->in_any_order && attrs->mode == SCATTER_REPLACE) /* then each update is a line */
+        indexing.end_tuple = indexing.first_tuple;
 
     const Shape *shape = &updates.shape;
     Dim length = shape_product(shape, indexing.first_tuple, indexing.end_tuple);

@@ -168,7 +168,21 @@ static Value *map_of_codes(Builder *b, const Node *node, Value *const *inputs) {
     return changed ? builder_op(b, node->op, node->attrs, node->input_count, own) : NULL;
 }
 
+/* Symmetric files round before a ReLU, and after it to the same codes. The second rounding then serves for both. */
+static Value *without_first_rounding(Builder *b, const Node *node, Value *x) {
+    const Node *widening = value_made_by(match_unary(x, MAP_RELU), &op_dequantize);
+    const Node *first = widening ? value_made_by(widening->inputs[0], &op_quantize) : NULL;
+    if (!first || value_type(x) != FR_F32 || !attrs_equal(node->op, first->attrs, node->attrs) ||
+        value_type(first->inputs[0]) != FR_F32 || !is_positive(node->inputs[1]))
+        return x;
+    for (const Node *const *other = (const Node *const[]){widening, first, node, NULL}; *other; other++)
+        if (!same_number((*other)->inputs[1], node->inputs[1]) || !same_number(node_input(*other, 2), NULL))
+            return x;
+    return build_unary(b, MAP_RELU, first->inputs[0]);
+}
+
 static Value *quantized_like(Builder *b, const Node *node, Value *const *inputs, Value *x) {
+    x = without_first_rounding(b, node, x);
     Value *own[3] = {own_floats(b, x), inputs[1], node_input(node, 2) ? inputs[2] : NULL};
     Value *same = own[0] ? same_codes_again(b, node, own) : NULL;
     return same ? same : builder_op(b, node->op, node->attrs, node->input_count, own);

@@ -39,8 +39,10 @@ static const Value *skip_cast(const Value *value) {
 static bool match_norm(const Value *value, Match *match) {
     const Value *scaled = match_with_vector(value, MAP_ADD, &match->shift);
     const Value *normed = match_with_vector(scaled ? scaled : value, MAP_MUL, &match->factor);
+    if (!normed && !scaled) /* its gain has gone into the weights */
+        normed = value;
     const Node *norm = normed ? value_made_by(skip_cast(normed), &op_norm) : NULL;
-    if (!norm || normed->uses != 1 || (scaled && scaled->uses != 1))
+    if (!norm || (normed != value && normed->uses != 1) || (scaled && scaled->uses != 1))
         return false;
     match->x = value_type(norm->inputs[0]) == value_type(value) ? norm->inputs[0] : skip_cast(norm->inputs[0]);
     match->attrs.prologue = ATTRS(norm, NormAttrs)->rms ? PROLOGUE_RMS_NORM : PROLOGUE_LAYER_NORM;
@@ -134,6 +136,8 @@ static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) 
         x = build_cast(r->b, x, FR_BF16);
     operands[PROJECTION_X] = build_reshape(r->b, x, &node->inputs[0]->fact.shape);
     operands[PROJECTION_FACTOR] = build_operand(r, &match, match.factor);
+    if (match.attrs.prologue != PROLOGUE_NONE && !match.factor)
+        operands[PROJECTION_FACTOR] = build_full(r->b, value_type(match.x), &(Shape){1, {value_extent(match.x, -1)}}, 1);
     operands[PROJECTION_SHIFT] = build_operand(r, &match, match.shift);
     for (int i = 1; i < node->input_count; i++)
         operands[PROJECTION_WEIGHTS + i - first] = rewrite_get(r, node->inputs[i]);

@@ -86,6 +86,11 @@ static void from_fp8(const Instruction *i) {
     memcpy(i->at[0]->at, halves, sizeof halves);
 }
 
+static void extreme(const Instruction *i) {
+    float x = real_of(word_of(i->at[1])), y = real_of(word_of(i->at[2]));
+    *(float *)i->at[0]->at = isnan(x) || isnan(y) ? NAN : i->text[1] == 'a' ? fmaxf(x, y) : fminf(x, y);
+}
+
 static void to_byte(const Instruction *i) {
     fr_type type = element_named(i->text, 0) == ELEMENT_S8 ? FR_I8 : FR_U8;
     Scalar rounded = {.real = rintf(real_of(word_of(i->at[1])))};
@@ -219,7 +224,9 @@ const Opcode common_opcodes[] = {{"cvt.f32.f16", widen},
                                  {"fma.rn.f16x2", half_arithmetic},
                                  {"mul.rn.f16x2", half_arithmetic},
                                  {"sub.rn.f16x2", half_arithmetic},
-                                 {"ex2.approx", approximate},
+                                 {"max.NaN.f32", extreme},
+{"min.NaN.f32", extreme},
+{"ex2.approx", approximate},
                                  {"rcp.approx", approximate},
                                  {"tanh.approx", approximate},
                                  {"bar.sync", barrier},

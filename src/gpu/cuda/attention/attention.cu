@@ -48,18 +48,18 @@ struct PagedRows {
 };
 #endif
 
-/* A thread copies the same chunk of every STEP-th row. With a power of two as the step, the rows of a pass lie a
+/* A thread copies the same chunk of one row in PASS_ROWS. With a power of two as the step, the rows of a pass lie a
  * constant apart even when interleaved, so that one address serves all passes. */
 template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCTION void copy_rows(int to, From rows) {
     constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES,
-                  STEP = MIN(power_of_two_within(COPIERS / CHUNKS), COUNT & -COUNT);
+                  PASS_ROWS = MIN(power_of_two_within(COPIERS / CHUNKS), COUNT & -COUNT);
     int thread = threadIdx.x % COPIERS, own = thread / CHUNKS, chunk = thread % CHUNKS,
         own_row = ARE_KEYS ? interleaved(own) : own;
-    if (STEP * CHUNKS < COPIERS && own >= STEP)
+    if (PASS_ROWS * CHUNKS < COPIERS && own >= PASS_ROWS)
         return;
 #pragma unroll(ALIGNED ? 32 : 1)
-    for (int pass = 0; pass < COUNT; pass += STEP) {
-        int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % STEP;
+    for (int pass = 0; pass < COUNT; pass += PASS_ROWS) {
+        int row = ARE_KEYS ? interleaved(pass) : pass, place = pass + own % PASS_ROWS;
         u8 *target = shared_memory + to + (ARE_KEYS ? key_offset(place, chunk, CHUNKS) : place * PITCH + chunk * 16);
         auto from = rows.at(own_row, row) + chunk * CHUNK * (ALIGNED ? 1 : rows.element_stride);
         bool exists = row < rows.count - own_row;
@@ -206,7 +206,8 @@ FUNCTION void attend(Env env, Head head, int warp, int &round) {
 
         Scores scores;
         score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, stage, part);
-        weigh(scores, results, softmax, terms, head, own_query, own_key,
+        if (SET_WARPS == 1 || head.tile_start + row < head.queries) /* or else it only keeps its warp group company */
+            weigh(scores, results, softmax, terms, head, own_query, own_key,
               key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query));
         add_values(results, scores, stage + VALUES_AT, part);
     }

@@ -81,15 +81,31 @@ FUNCTION void add_new_entry(const Work &work, Tile &tile, int first) {
 #endif
 }
 
-/* The warp's tiles after its first, up to 32 of them. */
-FUNCTION void prefetch_keys(Env env, const Work &work, int first) {
+/* Asks the L2 cache for a tile. Loads could not have so much on its way, since each holds a line of the small L1. */
+FUNCTION void prefetch_tile(Env env, const Work &work, int first) {
+    constexpr int BYTES = TILE * KEY_SIZE * sizeof(KEY_CACHE_type);
+    if (first >= work.end)
+        return;
+    i64 at = (i64)cache_row(env, work.sequence, work.key_head, first) * KEY_SIZE;
+    EACH(i, CEIL_DIV(BYTES, 32 * 128)) {
+        int line = MIN((i * 32 + THREAD % 32) * 128, BYTES - 1);
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)(KEY_CACHE + at) + line));
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)(VALUE_CACHE + at) + line));
+    }
+}
+
+/* Where the heads are few, all of a warp's tiles fit in that cache, up to 32 of them. */
+FUNCTION void prefetch_first_tiles(Env env, const Work &work, int first) {
 #if CLUSTER > 1
-    int key = first + (THREAD % 32 + 1) * PARTS * TILE;
+    int key = first + (THREAD % 32 + XOWN) * PARTS * TILE;
     if (key >= work.end)
         return;
     i64 at = (i64)cache_row(env, work.sequence, work.key_head, key) * KEY_SIZE;
     prefetch_bytes(KEY_CACHE + at, TILE * KEY_SIZE * sizeof(KEY_CACHE_type));
     prefetch_bytes(VALUE_CACHE + at, TILE * KEY_SIZE * sizeof(KEY_CACHE_type));
+#else
+    EACH(i, AHEAD)
+    prefetch_tile(env, work, first + i * PARTS * TILE);
 #endif
 }
 
@@ -285,9 +301,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1   ? 512 / THREADS
     int aligned = work.begin / TILE * TILE, first = aligned + part * TILE;
     int parts = MIN(CEIL_DIV(work.end - aligned, TILE), PARTS);
     Tile tile;
+    prefetch_first_tiles(env, work, first);
     if (part < parts)
         load_tile(env, work, tile, first);
-    prefetch_keys(env, work, first);
 #if CLUSTER > 1
     u32 barrier = shared_address(shared_memory) + BARRIER_AT;
     if (THREAD == 0) {
@@ -306,6 +322,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1   ? 512 / THREADS
     if (part < parts) {
         Sums sums = {{}, -F32_INFINITY, 0};
         NO_UNROLL for (;; load_tile(env, work, tile, first)) {
+            if (CLUSTER == 1 && AHEAD)
+                prefetch_tile(env, work, first + AHEAD * PARTS * TILE);
             if (first + TILE >= work.end)
                 add_new_entry(work, tile, first);
             attend(work, tile, first, sums);

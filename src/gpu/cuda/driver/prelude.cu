@@ -76,6 +76,24 @@ FUNCTION f32 fitted_gelu(f32 x) {
 #define quick_gelu(x) fitted_gelu(x)
 #endif
 
+#if __CUDA_ARCH__ >= 800
+/* One instruction, where a comparison and a choice are two. */
+FUNCTION f32 extreme(f32 x, f32 y, bool greater) {
+    if (greater)
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    else
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+FUNCTION f64 extreme(f64 x, f64 y, bool greater) {
+    return (greater ? x > y : x < y) || x != x ? x : y;
+}
+#define real_min(T, x, y) extreme((T)(x), (T)(y), false)
+#define real_max(T, x, y) extreme((T)(x), (T)(y), true)
+#define real_relu(T, x) real_max(T, x, 0)
+#endif
+
 FUNCTION u32 saturated_byte(f32 x, bool is_signed) {
     u32 code;
     if (is_signed)

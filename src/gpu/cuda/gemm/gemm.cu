@@ -219,20 +219,21 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
     static constexpr int PACE = ROW_WORDS <= 8 ? 2 : 1, RUN_PACE = COLUMN_WORDS <= 8 * RUN ? 2 : 1;
     Operands operands[COUNT];
 
-    template <typename Locate>
-    __device__ __forceinline__ void fetch_runs(Env env, Locate locate, int first, int count) {
-        UNROLL for (int i = first * RUN; i < MIN(first + count, RUNS) * RUN; i++)
-            fetch_for_columns(env, locate(i), operands[i]);
+    template <int MORE, typename Locate> __device__ __forceinline__ void fetch_runs(Env env, Locate locate, int first) {
+        EACH(i, MORE * RUN)
+        if (first * RUN + i < COUNT)
+            fetch_for_columns(env, locate(first * RUN + i), operands[first * RUN + i]);
     }
 
-    template <typename Locate>
-    __device__ __forceinline__ void fetch_rows(Env env, Locate locate, int first, int count) {
-        UNROLL for (int i = first; i < MIN(first + count, COUNT); i++) fetch_for_row(env, locate(i), operands[i]);
+    template <int MORE, typename Locate> __device__ __forceinline__ void fetch_rows(Env env, Locate locate, int first) {
+        EACH(i, MORE)
+        if (first + i < COUNT)
+            fetch_for_row(env, locate(first + i), operands[first + i]);
     }
 
     template <typename Locate> __device__ __forceinline__ void begin(Env env, Locate locate) {
-        fetch_rows(env, locate, 0, EARLY);
-        fetch_runs(env, locate, 0, EARLY_RUNS);
+        fetch_rows<EARLY>(env, locate, 0);
+        fetch_runs<EARLY_RUNS>(env, locate, 0);
     }
 
     template <typename Locate, typename Take> __device__ __forceinline__ void end(Env env, Locate locate, Take take) {
@@ -245,9 +246,9 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
                 spoiled |= (u32)is_spoiled << i;
                 finish_piece(env, operands[i], place, !is_spoiled, sums);
             }
-            fetch_rows(env, locate, EARLY + i * PACE, PACE);
+            fetch_rows<PACE>(env, locate, EARLY + i * PACE);
             if (i % RUN == RUN - 1)
-                fetch_runs(env, locate, EARLY_RUNS + i / RUN * RUN_PACE, RUN_PACE);
+                fetch_runs<RUN_PACE>(env, locate, EARLY_RUNS + i / RUN * RUN_PACE);
         }
         NO_UNROLL for (int i = 0; i < COUNT && spoiled >> i; i++) if (spoiled >> i & 1) redo_piece(env, locate(i));
     }

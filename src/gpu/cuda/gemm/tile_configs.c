@@ -1,6 +1,6 @@
 /* The tiles that a product can be cut into, what each needs, and a guess at its time. */
 #include "base/arithmetic.h"
-#include "gpu/cuda/gemm/gemm.h"
+#include "gpu/cuda/projection/projection.h"
 
 #include <math.h>
 
@@ -8,6 +8,8 @@ enum { BARRIER_BYTES = 320, MOST_STAGES = 12, PIECE_BYTES = 1024, SPLIT_ROW_REGI
 
 /* The shorter a sum, the less plain float32 loses in it, while 3xTF32 loses the same. */
 enum { SHALLOWEST_TF32X3 = 64 };
+
+#define UNHIDDEN 0.4 /* of the shorter of an epilogue and the products that it overlaps */
 
 #define WGMMA(rows_, columns_, parts, teams_, resident_)                                                               \
     { ENGINE_WGMMA, rows_, columns_, parts, 1, teams_, .pair = 1, .split = 1, .resident = (resident_) }
@@ -23,7 +25,7 @@ static const int cluster_splits[] = {1, 2, 3, 4, 6, 8};
 
 /* These may run as pairs. */
 static const TileConfig large_wgmma_tiles[] = {
-    WGMMA(64, 64, 1, 1, 4),   WGMMA(64, 128, 1, 1, 3),  WGMMA(128, 128, 1, 1, 2), WGMMA(128, 96, 2, 1, 1),
+    WGMMA(64, 64, 1, 1, 4),   WGMMA(64, 128, 1, 1, 3),  WGMMA(128, 96, 2, 1, 1),
     WGMMA(128, 128, 2, 1, 1), WGMMA(128, 192, 2, 1, 1), WGMMA(128, 256, 2, 1, 1), WGMMA(256, 128, 2, 1, 1),
     WGMMA(192, 192, 3, 1, 1), WGMMA(192, 128, 3, 1, 1), WGMMA(128, 64, 1, 2, 1),  WGMMA(256, 64, 1, 2, 1),
     WGMMA(128, 128, 1, 2, 1), WGMMA(128, 192, 1, 2, 1), WGMMA(64, 256, 1, 2, 1)};
@@ -97,6 +99,7 @@ typedef struct Problem {
     const CudaGemm *gemm;
     int64_t batches, rows, columns, blocks;
     double epilogue; /* cycles of a multiprocessor for each result */
+    bool reads_much; /* more than a bias, in the epilogue */
 } Problem;
 
 static double group_count(const Problem *problem, const TileConfig *config) {
@@ -125,17 +128,19 @@ static double multiply_cycles(const Problem *problem, const TileConfig *config) 
     bool splits = splits_operands(problem->gemm, config);
     if (config->engine == ENGINE_WGMMA && splits)
         return fmax(area * 3 / 32, area * 3 / 64 + 2 * config->rows + 3 * config->columns) + 150;
-    if (config->engine == ENGINE_WGMMA)
-        return config->rows / 64.0 * gemm_block_steps(problem->gemm) *
-               fmax(config->columns / 2.0, 16 + config->columns / 4.0);
+    if (config->engine == ENGINE_WGMMA) { /* the products' reads and the copies share the shared memory */
+        double steps = config->rows / 64.0 * gemm_block_steps(problem->gemm), reading = 16 + config->columns / 4.0;
+        double alone = steps * fmax(config->columns / 2.0, reading);
+        return alone + fmax(steps * reading + config->rows + config->columns - alone, 0) / 4;
+    }
     double loads = config->rows * config->column_parts + config->columns * config->row_parts;
     if (splits)
         return 250 + area / (chip_has_fast_tf32(problem->chip) ? 6 : 1.5) + loads;
     return config->engine == ENGINE_FMA ? area / 3.5 + 2 * loads : 250 + area / 22 + loads / 2;
 }
 
-/* The constants are fitted to the times of 175 layers on an H100, where the cheapest guess is 5% off the best tile
- * config. */
+/* The constants are fitted to the times of some 300 layers on an H100, where the cheapest guess is about 5% off the best
+ * tile config. */
 static double guess_cycles(const Problem *problem, const TileConfig *config) {
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     int split = is_wgmma ? config->split : 1;
@@ -146,9 +151,11 @@ static double guess_cycles(const Problem *problem, const TileConfig *config) {
     double copying = (config->rows + (double)config->columns / config->pair) * BLOCK_BYTES / bytes_per_cycle;
     double body = (double)ceil_div(problem->blocks, split) * fmax(multiply_cycles(problem, config), copying);
     double ending = area * problem->epilogue / split + (split > 1 ? 540 + area / 3.4 : 0);
+    if (is_wgmma && problem->reads_much && gemm_resources(problem->gemm, config).spare_registers == 0)
+        ending *= 4; /* it spills */
     double start = (config->pair > 1 ? 1150 : 0) + (config->resident == 1 ? 260 : 0) + (is_wgmma ? 0 : 30 * turns);
     if (config->teams > 1 || config->resident > 1)
-        return start + turns * fmax(body, ending) + fmin(body, ending);
+        return start + turns * fmax(body, ending) + (1 + UNHIDDEN * (turns - 1)) * fmin(body, ending);
     return start + turns * (body + ending);
 }
 
@@ -203,7 +210,12 @@ static bool is_deep(const CudaGemm *gemm) {
 }
 
 static double epilogue_cycles(const Node *node) {
-    return 0.06 + (node->epilogue ? 0.009 * node->epilogue->step_count : 0);
+    return 0.06 + (node->epilogue ? 0.005 * node->epilogue->step_count : 0);
+}
+
+static bool reads_more_than_a_bias(const Node *node) {
+    int count = node->epilogue ? node->epilogue->input_count : 0;
+    return count > 1 || projection_is_fp8(node) || (count == 1 && !node->inputs[node->input_count - 1]->layout.base->constant);
 }
 
 void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node, int64_t batches, int64_t rows,
@@ -214,7 +226,7 @@ void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node,
                        .rows = rows,
                        .columns = likely_size(gemm->columns, hints),
                        .blocks = likely_size(gemm->blocks, hints),
-                       .epilogue = epilogue_cycles(node)};
+                       .epilogue = epilogue_cycles(node), .reads_much = reads_more_than_a_bias(node)};
     bool exact = gemm->arithmetic.exact;
     if (exact)
         list_mma(&problem, ENGINE_FMA, configs);

@@ -9,7 +9,7 @@ extern const char cuda_expand_codes_cu[], cuda_prologue_cu[], cuda_prologue_rows
 
 enum {
     MMA_ROWS = 8,
-    MOST_ROWS_BY_CODES = 256, /* past that, expanding the codes once is cheaper than decoding them for each tile */
+    MOST_ROWS_BY_CODES = 384, /* past that, expanding the codes once is cheaper than decoding them for each tile */
     MOST_UNSORTED_PAIRS = 32,
     DEEPEST = 1 << 16,
     COPY_THREADS = 256
