@@ -80,7 +80,8 @@ static const char *const mode_names[] = {"replace", "add", "mul", "min", "max", 
 
 #define SCATTER_OP                                                                                                     \
     .min_inputs = 3, .max_inputs = 3,                                                                                  \
-    OP_ATTRS(ScatterAttrs, FIELD(ScatterAttrs, axis, FIELD_INT), ENUM_FIELD(ScatterAttrs, mode, mode_names), FIELD(ScatterAttrs, in_any_order, FIELD_BOOL))
+    OP_ATTRS(ScatterAttrs, FIELD(ScatterAttrs, axis, FIELD_INT), ENUM_FIELD(ScatterAttrs, mode, mode_names),           \
+             FIELD(ScatterAttrs, in_any_order, FIELD_BOOL))
 
 const Op op_scatter_elements = {
     .name = "scatter_elements",

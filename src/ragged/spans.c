@@ -146,7 +146,8 @@ static Value *build_sources(Builder *b, Value *targets, Value *is_kept, Dim all,
     Shape flat = {1, {all}};
     Value *places = build_reshape(b, build_select(b, is_kept, targets, build_dim(b, FR_I32, all)), &flat);
     Value *zeros = build_full(b, FR_I32, &(Shape){1, {dim_add(all, DIM(1))}}, 0);
-    Value *sources = BUILD(b, &op_scatter_elements, &(ScatterAttrs){.in_any_order = true}, zeros, places, build_iota(b, FR_I32, &flat, 0));
+    Value *sources = BUILD(b, &op_scatter_elements, &(ScatterAttrs){.in_any_order = true}, zeros, places,
+                           build_iota(b, FR_I32, &flat, 0));
     return build_slice(b, sources, 0, DIM(0), tokens, 1);
 }
 

@@ -139,6 +139,7 @@ typedef struct ConvSetting {
     int64_t channels, columns, groups; /* the first two for each group */
     int64_t most_taps, size;
     bool is_plain, channels_first, has_infinities;
+    bool is_even; /* in the extents of the image and the result */
 } ConvSetting;
 
 static Value *add_infinite_image(Case *c, fr_type type, int rank, const int64_t *shape) {
@@ -160,6 +161,12 @@ static Value *add_conv(Case *c, fr_type type, ConvSetting s) {
         int64_t before = pick(c, 0, taps - 1), after = s.is_plain ? before : pick(c, 0, taps - 1);
         depth *= kernel[1 + i] = taps;
         image[1 + s.channels_first + i] = (taps - 1) * dilation + pick(c, 1, longest);
+        if (s.is_even) {
+            int64_t extent = image[1 + i] += image[1 + i] % 2;
+            step = s.channels < 8 ? step : 1;
+            dilation = 1;
+            after += (before + extent + after - taps) / step % 2 ? 0 : step;
+        }
         attrs.window.strides.at[i] = step;
         attrs.window.dilations.at[i] = dilation;
         attrs.window.before.at[i] = DIM(before);
@@ -222,6 +229,19 @@ Value *infinite_conv_case(Case *c, fr_type type, int64_t size) {
                                   .most_taps = is_stem ? 7 : 2,
                                   .size = size,
                                   .has_infinities = true});
+}
+
+Value *narrow_conv_case(Case *c, fr_type type, int64_t size) {
+    bool is_stem = one_in(c, 3);
+    return add_conv(c, type,
+                    (ConvSetting){.spatial = (int)pick(c, 1, 2),
+                                  .channels = is_stem ? pick(c, 1, 7) : 16 * pick(c, 1, 2) * (type == FR_I8 ? 2 : 1),
+                                  .columns = 8 * pick(c, 1, 8),
+                                  .groups = 1,
+                                  .most_taps = is_stem ? 7 : 4,
+                                  .size = size,
+                                  .has_infinities = type_is_float(type) && toss(c),
+                                  .is_even = true});
 }
 
 Value *deconv_case(Case *c, fr_type type, int64_t size) {

@@ -7,7 +7,8 @@
  * A product of FR_I8 has bytes of either sign. */
 typedef Value *CaseMaker(Case *c, fr_type type, int64_t size);
 
-CaseMaker matmul_case, gated_case, fp8_case, conv_case, stem_case, infinite_conv_case, deconv_case, attention_case;
+CaseMaker matmul_case, gated_case, fp8_case, conv_case, stem_case, narrow_conv_case, infinite_conv_case, deconv_case,
+    attention_case;
 
 /* As above, but with the aligned and dense operands that NVIDIA's libraries take. */
 CaseMaker plain_matmul_case, plain_conv_case;

@@ -137,7 +137,8 @@ static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) 
     operands[PROJECTION_X] = build_reshape(r->b, x, &node->inputs[0]->fact.shape);
     operands[PROJECTION_FACTOR] = build_operand(r, &match, match.factor);
     if (match.attrs.prologue != PROLOGUE_NONE && !match.factor)
-        operands[PROJECTION_FACTOR] = build_full(r->b, value_type(match.x), &(Shape){1, {value_extent(match.x, -1)}}, 1);
+        operands[PROJECTION_FACTOR] =
+            build_full(r->b, value_type(match.x), &(Shape){1, {value_extent(match.x, -1)}}, 1);
     operands[PROJECTION_SHIFT] = build_operand(r, &match, match.shift);
     for (int i = 1; i < node->input_count; i++)
         operands[PROJECTION_WEIGHTS + i - first] = rewrite_get(r, node->inputs[i]);

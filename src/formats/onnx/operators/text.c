@@ -88,7 +88,8 @@ static Value *count_grams(const OnnxCall *c, Value *pool, Value *x, Dim width) {
              grams.length >= attr_count(c, "min_gram_length", 0) && skip <= (grams.length > 1 ? skips : 0); skip++) {
             Value *found = find_grams(b, &grams, skip + 1),
                   *ones = build_broadcast_like(b, build_like(b, counts, 1), found);
-            counts = BUILD(b, &op_scatter_elements, (&(ScatterAttrs){.axis = 1, .mode = SCATTER_ADD}), counts, found, ones);
+            counts =
+                BUILD(b, &op_scatter_elements, (&(ScatterAttrs){.axis = 1, .mode = SCATTER_ADD}), counts, found, ones);
         }
     }
     return counts;

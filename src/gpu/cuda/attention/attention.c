@@ -36,7 +36,8 @@ static const TileConfig tiles[] = {
     MMA(96, 6, 64, 2),    MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),
     MMA(128, 4, 64, 2),   WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
     WGMMA(64, 64, 2, 2),  WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1),
-    WGMMA(128, 64, 2, 1), WGMMA(64, 224, 1, 2), FED(128, 128),        FED(128, 64),         FED(192, 128),        FED(192, 64)};
+    WGMMA(128, 64, 2, 1), WGMMA(64, 224, 1, 2), FED(128, 128),        FED(128, 64),         FED(192, 128),
+    FED(192, 64)};
 
 typedef struct Attention {
     Dim heads; /* of all batches */
@@ -144,7 +145,9 @@ static double guess_cycles(const Chip *chip, const Attention *attention, const T
     double waves = ceil(turns / fmax(config->resident, floor(384.0 / threads_of(config))));
     if (config->feeders) /* nothing hides a group's start and end */
         return busy + turns * 7000;
-    return busy + rounds * (warp_work + 150) + waves * (config->engine == ENGINE_WGMMA && config->resident == 1 ? 3500 : 1000) + turns * config->rows * config->split * 2;
+    return busy + rounds * (warp_work + 150) +
+           waves * (config->engine == ENGINE_WGMMA && config->resident == 1 ? 3500 : 1000) +
+           turns * config->rows * config->split * 2;
 }
 
 static void list_sized(const Chip *chip, const Attention *attention, int64_t heads, int64_t queries, int64_t keys,
@@ -158,7 +161,9 @@ static void list_sized(const Chip *chip, const Attention *attention, int64_t hea
         config.cost = guess_cycles(chip, attention, &config, heads, queries, keys);
         if (getenv("XFED") && config.feeders)
             config.cost = *getenv("XFED") == 49 ? config.cost / 100 : 1e12; // XTEMP
-        if (getenv("XLOG") && fits(chip, attention, &config) && attention->is_paged) fprintf(stderr, "%ld %ld %dx%d r%d f%d s%d e%d %.0f\n", heads, queries, config.rows, config.columns, config.resident, config.feeders, config.split, config.engine, config.cost); // XTEMP
+        if (getenv("XLOG") && fits(chip, attention, &config) && attention->is_paged)
+            fprintf(stderr, "%ld %ld %dx%d r%d f%d s%d e%d %.0f\n", heads, queries, config.rows, config.columns,
+                    config.resident, config.feeders, config.split, config.engine, config.cost); // XTEMP
         if (fits(chip, attention, &config))
             configs_add(configs, &config);
     }
@@ -343,8 +348,10 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
         write_decoding_attention(gen, node, true);
         return;
     }
-    bool is_long = attention.is_paged && !codegen_at_most(gen, dim_sub(attention.queries, dim_mul(sequences, DIM(LONG_PROMPT / 2))), 0);
-    const TileConfig *config = is_long ? &choice->for_long_prompts : &choice->configs[codegen_size_class(gen, choice->size)];
+    bool is_long = attention.is_paged &&
+                   !codegen_at_most(gen, dim_sub(attention.queries, dim_mul(sequences, DIM(LONG_PROMPT / 2))), 0);
+    const TileConfig *config =
+        is_long ? &choice->for_long_prompts : &choice->configs[codegen_size_class(gen, choice->size)];
     Dim query_tiles = attention.is_paged ? paged_groups(attention.queries, sequences, config)
                                          : dim_ceil_div(attention.queries, DIM(config->rows));
     if (attention.is_paged) {
@@ -385,7 +392,9 @@ static fr_status make_attention(CudaDevice *device, const Job *job, const int64_
     AttentionChoice choice = {.size = dim_div(dim_mul(attention.heads, attention.queries), DIM(QUERIES_PER_SIZE))};
     int hinted = size_class(likely_size(choice.size, hints));
     for (int i = 0; i < SIZE_CLASSES; i++)
-        choice.configs[i] = !attention.is_paged && (i == hinted || !every_size) ? job->config : guess_config(&device->chip, &attention, i);
+        choice.configs[i] = !attention.is_paged && (i == hinted || !every_size)
+                                ? job->config
+                                : guess_config(&device->chip, &attention, i);
     if (attention.is_paged) {
         TileConfigs configs = {0};
         list_sized(&device->chip, &attention, attention.heads.value, LONG_PROMPT, LONG_PROMPT, &configs);

@@ -208,7 +208,7 @@ FUNCTION void attend(Env env, Head head, int warp, int &round) {
         score_keys(scores, base + QUERIES_AT + (row + lane % 16) * PITCH + lane / 16 * 16, stage, part);
         if (SET_WARPS == 1 || head.tile_start + row < head.queries) /* or else it only keeps its warp group company */
             weigh(scores, results, softmax, terms, head, own_query, own_key,
-              key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query));
+                  key + WARP_KEYS > end_key(head, query) || key < first_key(head, last_query));
         add_values(results, scores, stage + VALUES_AT, part);
     }
 

@@ -8,10 +8,9 @@
  *   IMAGES, HEIGHT, WIDTH, CHANNELS                   the image's extents
  *   IMAGE_STRIDE, Y_STRIDE, X_STRIDE, CHANNEL_STRIDE  and its strides
  *   FOLD, PIXEL, TOP, LEFT                            as above; the padding before the first row and column
+ *   PIXELS                                            the fewest that fill whole chunks
  *   FOLDED_HEIGHT, FOLDED_WIDTH                       of the result (divisors) */
 
-/* So many pixels fill so many chunks. */
-#define PIXELS (PIXEL % CHUNK ? 2 : 1)
 #define CHUNKS (PIXELS * PIXEL / CHUNK)
 
 KERNEL {

@@ -8,6 +8,7 @@
 enum {
     FEW_CHANNEL_BYTES = 32,   /* below which an image is folded */
     MOST_FOLDED_PIXEL = 1024, /* elements */
+    MOST_TWIN_COLUMNS = 64,
     MOST_DENSE_GROUPS = 256,  /* channels, when groups that fit no tile are all merged */
     THINNEST_BATCHED = 8,     /* a batch of smaller matrices would be mostly padding */
     LARGEST_SETTING = 1 << 14 /* of a window, so that positions stay within 32 bits */
@@ -130,30 +131,72 @@ static bool is_pointwise(const CudaGemm *gemm) {
     return true;
 }
 
+static bool may_have_twins(const CudaGemm *gemm) {
+    const Axis *x = &gemm->axes[AXIS_X];
+    return gemm->groups == 1 && x->dilation == 1 && x->taps > 1 && gemm->columns.value <= MOST_TWIN_COLUMNS &&
+           gemm->columns.value % 8 == 0 && dim_known_factor(x->out) % 2 == 0;
+}
+
+static void make_twins(CudaGemm *gemm, int64_t shift) {
+    gemm->has_twins = true;
+    gemm->twin_shift = shift;
+    gemm->rows = dim_div(gemm->rows, DIM(2));
+    gemm->columns = dim_mul(gemm->columns, DIM(2));
+    gemm->axes[AXIS_X].out = dim_div(gemm->axes[AXIS_X].out, DIM(2));
+}
+
+/* Only a window must begin a chunk, so a pixel may be less than whole chunks. */
+static int64_t folded_pixel(const CudaGemm *gemm, int64_t elements, int64_t step) {
+    return round_up(elements, gemm_chunk(gemm) / min_i64(step & -step, 4));
+}
+
 static bool try_folding(CudaGemm *gemm) {
     Axis *y = &gemm->axes[AXIS_Y], *x = &gemm->axes[AXIS_X];
-    int64_t channels = operand_extent(&gemm->b, -1).value;
-    /* Only a window must begin a chunk. For bytes that saves half, though its last chunk then reaches past it. */
-    int64_t chunk = gemm_chunk(gemm), sharers = type_is_integer(gemm->arithmetic.a) && x->step % 2 == 0 ? 2 : 1;
-    int64_t pixel = round_up(y->step * channels, chunk / sharers), window = round_up(x->taps, sharers);
+    int64_t channels = operand_extent(&gemm->b, -1).value, chunk = gemm_chunk(gemm), elements = y->step * channels;
     if (gemm->groups > 1 || gemm->spatial > 2 || x->dilation > 1 || y->dilation > 1 || x->taps == 1 ||
-        channels * (int64_t)type_size(gemm->arithmetic.a) >= FEW_CHANNEL_BYTES || pixel > MOST_FOLDED_PIXEL)
+        channels * (int64_t)type_size(gemm->arithmetic.a) >= FEW_CHANNEL_BYTES || elements > MOST_FOLDED_PIXEL)
         return false;
+    int64_t step = x->step, window = x->taps, pixel = folded_pixel(gemm, elements, step);
+    int64_t twin_pixel = folded_pixel(gemm, elements, 2 * step);
+    if (may_have_twins(gemm) &&
+        ceil_div((window + step) * twin_pixel, 8 * chunk) <= ceil_div(window * pixel, 8 * chunk)) {
+        make_twins(gemm, step);
+        window += step;
+        step *= 2;
+        pixel = twin_pixel;
+    }
     gemm->feed = FEED_FOLDED;
     gemm->fold = y->step;
     gemm->pixel = pixel;
     int64_t taps = ceil_div(y->taps, y->step);
     Dim height = dim_add(y->out, DIM(taps - 1));
-    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(x->step)), DIM(window)), line = dim_mul(width, DIM(pixel));
+    Dim width = dim_add(dim_mul(dim_sub(x->out, DIM(1)), DIM(step)), DIM(round_up(window, gemm_whole_pixels(gemm))));
+    Dim line = dim_mul(width, DIM(pixel));
     gemm->staged = (Shape){4, {gemm->images, height, width, DIM(pixel)}};
     gemm->spatial = 2;
-    gemm->channels = DIM(window * pixel);
+    gemm->channels = DIM(round_up(window * pixel, chunk));
     gemm->image_stride = dim_mul(height, line);
     gemm->padding[0] = y->before;
     gemm->padding[1] = x->before;
     *y = (Axis){.in = height, .out = y->out, .stride = line, .taps = taps, .step = 1, .dilation = 1};
-    *x = (Axis){.in = x->out, .out = x->out, .stride = DIM(x->step * pixel), .taps = 1, .step = 1, .dilation = 1};
+    *x = (Axis){.in = x->out, .out = x->out, .stride = DIM(step * pixel), .taps = 1, .step = 1, .dilation = 1};
     return true;
+}
+
+/* Two pixels of a dense image are then one of twice the channels. */
+static void try_twins(CudaGemm *gemm) {
+    Axis *x = &gemm->axes[AXIS_X];
+    int64_t before = x->before.value, channels = operand_extent(&gemm->b, -1).value;
+    if (!may_have_twins(gemm) || gemm->arithmetic.exact || x->step > 1 || !dim_is(x->stride, channels) ||
+        channels > 4 * gemm_chunk(gemm) || dim_known_factor(x->in) % 2 || !dim_is_constant(x->before) || before < 0 ||
+        before >= x->taps)
+        return;
+    make_twins(gemm, before % 2);
+    gemm->channels = x->stride = DIM(2 * channels);
+    x->in = dim_div(x->in, DIM(2));
+    x->before = DIM(ceil_div(before, 2));
+    x->taps = x->before.value + (x->taps - before) / 2 + 1;
+    x->after = dim_sub(dim_add(x->out, DIM(x->taps - 1)), dim_add(x->before, x->in));
 }
 
 static void describe_image(CudaGemm *gemm) {
@@ -198,8 +241,10 @@ static bool describe_conv(CudaGemm *gemm, const Node *node) {
         describe_rows(gemm);
     } else if (!try_folding(gemm)) {
         describe_image(gemm);
+        try_twins(gemm);
     }
-    int64_t depth = gemm->fold ? gemm->channels.value : operand_extent(&gemm->b, -1).value * gemm->merged_groups;
+    int64_t depth =
+        gemm->fold || gemm->has_twins ? gemm->channels.value : operand_extent(&gemm->b, -1).value * gemm->merged_groups;
     gemm->blocks = gemm->blocks_per_tap = DIM(ceil_div(depth, 8 * gemm_chunk(gemm)));
     for (int i = 0; i < AXES; i++)
         gemm->blocks = dim_mul(gemm->blocks, DIM(gemm->axes[i].taps));
@@ -242,8 +287,11 @@ int64_t gemm_group_columns(const CudaGemm *gemm) {
 bool gemm_meets_strangers(const CudaGemm *gemm) {
     if (type_is_integer(gemm->arithmetic.a))
         return false;
+    if (gemm->has_twins)
+        return true;
     if (gemm->fold)
-        return gemm->b.shape.rank == 4 && gemm->b.shape.at[1].value % gemm->fold != 0;
+        return operand_extent(&gemm->b, -2).value * gemm->pixel < gemm->channels.value ||
+               (gemm->b.shape.rank == 4 && gemm->b.shape.at[1].value % gemm->fold != 0);
     return gemm->groups > 1 && (gemm->merged_groups > 1 || operand_extent(&gemm->b, -1).value % (8 * gemm_chunk(gemm)));
 }
 

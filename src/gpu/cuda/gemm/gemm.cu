@@ -15,7 +15,7 @@
  *   OUT_*, TAPS_*, STEP_*, DILATION_*, BEFORE_*  for X, Y and Z: the result's extent and the window
  *   A, A_STRIDE                                  the first operand, and from one of its matrices or images to the next
  *   CHANNELS, IN_*, STRIDE_*                     its depth for one tap; for X, Y and Z, the image's extent and stride
- *   MEETS_STRANGERS                              see plain_sum
+ *   HAS_TWINS, MEETS_STRANGERS                   see gemm.h, and plain_sum
  *   GROUP_COLUMNS, GROUP_CHANNELS                of one group of a grouped convolution, or 0
  *   [ROW_FACTORS], [COLUMN_FACTORS]              that multiply the sums
  *   [GATE(x)]                                    the function if pairs of columns are gated
@@ -136,9 +136,18 @@ struct Operands {
 #endif
 };
 
-/* A place outside the result reads the nearest inside, which needs no branch. */
+FUNCTION bool is_second_twin(Env env, Place place) {
+    return HAS_TWINS && place.column >= COLUMNS / 2;
+}
+
+/* These two are the result's own. A place outside it gives the nearest inside, so that loads need no branch. */
+FUNCTION index_t result_row(Env env, Place place) {
+    return ((index_t)place.batch * ROWS + MIN(place.row, ROWS - 1)) * (1 + HAS_TWINS) + is_second_twin(env, place);
+}
+
 FUNCTION int part_column(Env env, Place place, int part) {
-    return MIN(place.column / SHARERS + part * WIDTH, COLUMNS / SHARERS - WIDTH);
+    int columns = COLUMNS / SHARERS / (1 + HAS_TWINS);
+    return MIN(place.column / SHARERS + part * WIDTH - is_second_twin(env, place) * columns, columns - WIDTH);
 }
 
 /* What all rows share, such as a bias. */
@@ -152,7 +161,7 @@ FUNCTION void fetch_for_columns(Env env, Place place, Operands &operands) {
 }
 
 FUNCTION void fetch_for_row(Env env, Place place, Operands &operands) {
-    index_t row = (index_t)place.batch * ROWS + MIN(place.row, ROWS - 1);
+    index_t row = result_row(env, place);
     EACH(i, PIECE_PARTS)
     JOIN(fetch_per_row_, WIDTH)(env, row, part_column(env, place, i), true, &operands.parts[i]);
 #ifdef ROW_FACTORS
@@ -161,7 +170,7 @@ FUNCTION void fetch_for_row(Env env, Place place, Operands &operands) {
 }
 
 FUNCTION void finish_piece(Env env, const Operands &operands, Place place, bool stores, sum_t (&sums)[8]) {
-    index_t row = (index_t)place.batch * ROWS + place.row;
+    index_t row = result_row(env, place);
 #ifdef ROW_FACTORS
     UNROLL for (int i = 0; i < 8; i++) sums[i] *= operands.factor;
 #endif
@@ -172,14 +181,14 @@ FUNCTION void finish_piece(Env env, const Operands &operands, Place place, bool 
     UNROLL for (int i = 0; i < 4; i++) sums[i] = GATE(sums[2 * i]) * sums[2 * i + 1];
 #endif
     UNROLL for (int i = 0; i < PIECE_PARTS; i++) {
-        int column = place.column / SHARERS + i * WIDTH;
+        int column = part_column(env, place, i);
         RESULT_value results[WIDTH];
         JOIN(apply_, WIDTH)(env, operands.parts[i], row, column, sums + i * WIDTH, results);
-        bool inside = stores && place.row < ROWS && column < COLUMNS / SHARERS;
+        bool inside = stores && place.row < ROWS && place.column / SHARERS + i * WIDTH < COLUMNS / SHARERS;
 #if STORES_HALVES
         u32x4 bits = narrow_eight<STORES_BF16>(results);
         if (inside)
-            *(u32x4 *)(RESULT + row * COLUMNS + column) = bits;
+            *(u32x4 *)(RESULT + row * (COLUMNS / (1 + HAS_TWINS)) + column) = bits;
 #else
         if (inside)
             JOIN(store_, WIDTH)(env, row, column, results);

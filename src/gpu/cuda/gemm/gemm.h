@@ -36,6 +36,11 @@ typedef struct CudaGemm {
     Dim images, image_stride, channels;
     int64_t fold, pixel; /* FEED_FOLDED: rows that become one, and the elements in its pixels */
     Dim padding[2];      /* FEED_FOLDED: above and to the left, which the copy includes */
+    /* Two results that lie side by side count as one row of twice the columns. The TMA takes as long for a row of few
+     * channels as for a whole block, and their windows overlap. */
+    bool has_twins;
+    int64_t twin_shift; /* from a twin's first tap to the other's, if the image is folded; else from the pair's to the
+                           first's */
 
     Operand b;         /* [batch axes..., columns, taps..., channels] */
     bool pairs_halves; /* column i of each half of b becomes column 2 i or 2 i + 1, for a gate */
@@ -49,6 +54,12 @@ bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm);
 
 static inline int64_t gemm_chunk(const CudaGemm *gemm) {
     return 16 / (int64_t)type_size(gemm->arithmetic.a);
+}
+
+/* The fewest folded pixels that fill whole chunks. */
+static inline int64_t gemm_whole_pixels(const CudaGemm *gemm) {
+    int64_t factor = gemm->pixel & -gemm->pixel;
+    return factor < gemm_chunk(gemm) ? gemm_chunk(gemm) / factor : 1;
 }
 
 int64_t gemm_group_columns(const CudaGemm *gemm); /* that no tile may straddle; 0 for no such limit */

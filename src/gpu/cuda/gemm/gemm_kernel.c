@@ -175,6 +175,7 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     Dim tiles = declare_tiles(gen, gemm, config, size_class_typical(number));
     declare_epilogue(gen, node);
     stage_warp_functions(gen, gemm->arithmetic, config->engine);
+    stage_constant(gen, "HAS_TWINS", gemm->has_twins);
     stage_constant(gen, "MEETS_STRANGERS", gemm_meets_strangers(gemm));
     if (gemm_meets_strangers(gemm))
         stage_taps(gen, gemm);

@@ -23,13 +23,13 @@ KERNEL {
 
     index_t column = interleaved(position), tap = BLOCKS_PER_TAP_div(block);
     index_t depth = BLOCKS_PER_TAP_mod(block) * BLOCK_DEPTH + (slot ^ position % 8) * CHUNK;
-    index_t start =
-        BATCH_OFFSET(batch) + (PAIRS_HALVES ? column / 2 + column % 2 * (COLUMNS / 2) : column) * COLUMN_STRIDE;
+    index_t given = PAIRS_HALVES ? column / 2 + column % 2 * (COLUMNS / 2) : column;
     __align__(16) FROM_type chunk[CHUNK];
     UNROLL for (int i = 0; i < CHUNK; i++) {
-        Weight weight = weight_at(env, column, tap, depth + i);
+        Weight weight = weight_at(env, given, tap, depth + i);
         bool present = weight.exists && column < COLUMNS;
-        chunk[i] = present ? FROM[start + TAP_OFFSET(weight.tap) + weight.channel * CHANNEL_STRIDE] : 0;
+        index_t offset = weight.column * COLUMN_STRIDE + TAP_OFFSET(weight.tap) + weight.channel * CHANNEL_STRIDE;
+        chunk[i] = present ? FROM[BATCH_OFFSET(batch) + offset] : 0;
 #if ROUNDS_TO_TF32
         chunk[i] = bits_f32(round_to_tf32(f32_bits(chunk[i])));
 #endif

@@ -21,11 +21,14 @@ void stage_taps(Codegen *gen, const CudaGemm *gemm) {
     if (gemm->fold) {
         stage_constant(gen, "PIXEL", gemm->pixel);
         stage_dim(gen, "KERNEL_HEIGHT", b->shape.rank == 4 ? b->shape.at[1] : DIM(1));
-        stage_dim(gen, "KERNEL_WIDTH", operand_extent(b, -2));
     } else {
         stage_constant(gen, "COLUMNS_PER_GROUP", gemm->groups > 1 ? gemm->columns.value / gemm->groups : 1);
         stage_constant(gen, "MERGED_GROUPS", gemm->merged_groups);
     }
+    stage_dim(gen, "KERNEL_WIDTH", operand_extent(b, -2));
+    stage_constant(gen, "TWIN_COLUMNS", gemm->has_twins ? gemm->columns.value / 2 : 0);
+    stage_constant(gen, "TWIN_SHIFT", gemm->twin_shift);
+    stage_constant(gen, "TWIN_TAPS", gemm->axes[AXIS_X].taps);
     stage_source(gen, cuda_taps_cu);
 }
 
@@ -66,6 +69,7 @@ static void write_folded_image(Codegen *gen, const CudaGemm *gemm, const Operand
     bool has_height = a->shape.rank == 4;
     stage_constant(gen, "FOLD", gemm->fold);
     stage_constant(gen, "PIXEL", gemm->pixel);
+    stage_constant(gen, "PIXELS", gemm_whole_pixels(gemm));
     stage_divisor(gen, "FOLDED_HEIGHT", to->shape.at[1]);
     stage_divisor(gen, "FOLDED_WIDTH", to->shape.at[2]);
     stage_dim(gen, "TOP", gemm->padding[0]);

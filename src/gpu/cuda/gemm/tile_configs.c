@@ -25,10 +25,10 @@ static const int cluster_splits[] = {1, 2, 3, 4, 6, 8};
 
 /* These may run as pairs. */
 static const TileConfig large_wgmma_tiles[] = {
-    WGMMA(64, 64, 1, 1, 4),   WGMMA(64, 128, 1, 1, 3),  WGMMA(128, 96, 2, 1, 1),
-    WGMMA(128, 128, 2, 1, 1), WGMMA(128, 192, 2, 1, 1), WGMMA(128, 256, 2, 1, 1), WGMMA(256, 128, 2, 1, 1),
-    WGMMA(192, 192, 3, 1, 1), WGMMA(192, 128, 3, 1, 1), WGMMA(128, 64, 1, 2, 1),  WGMMA(256, 64, 1, 2, 1),
-    WGMMA(128, 128, 1, 2, 1), WGMMA(128, 192, 1, 2, 1), WGMMA(64, 256, 1, 2, 1)};
+    WGMMA(64, 64, 1, 1, 4),   WGMMA(64, 128, 1, 1, 3),  WGMMA(128, 96, 2, 1, 1),  WGMMA(128, 128, 2, 1, 1),
+    WGMMA(128, 192, 2, 1, 1), WGMMA(128, 256, 2, 1, 1), WGMMA(256, 128, 2, 1, 1), WGMMA(192, 192, 3, 1, 1),
+    WGMMA(192, 128, 3, 1, 1), WGMMA(128, 64, 1, 2, 1),  WGMMA(256, 64, 1, 2, 1),  WGMMA(128, 128, 1, 2, 1),
+    WGMMA(128, 192, 1, 2, 1), WGMMA(64, 256, 1, 2, 1)};
 
 /* float32 keeps three sets of sums, and one strip for each consumer. */
 static const TileConfig tf32x3_tiles[] = {WGMMA(64, 32, 1, 1, 2),  WGMMA(64, 64, 1, 1, 2),  WGMMA(128, 32, 2, 1, 1),
@@ -139,8 +139,8 @@ static double multiply_cycles(const Problem *problem, const TileConfig *config) 
     return config->engine == ENGINE_FMA ? area / 3.5 + 2 * loads : 250 + area / 22 + loads / 2;
 }
 
-/* The constants are fitted to the times of some 300 layers on an H100, where the cheapest guess is about 5% off the best
- * tile config. */
+/* The constants are fitted to the times of some 300 layers on an H100, where the cheapest guess is about 5% off the
+ * best tile config. */
 static double guess_cycles(const Problem *problem, const TileConfig *config) {
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     int split = is_wgmma ? config->split : 1;
@@ -215,7 +215,8 @@ static double epilogue_cycles(const Node *node) {
 
 static bool reads_more_than_a_bias(const Node *node) {
     int count = node->epilogue ? node->epilogue->input_count : 0;
-    return count > 1 || projection_is_fp8(node) || (count == 1 && !node->inputs[node->input_count - 1]->layout.base->constant);
+    return count > 1 || projection_is_fp8(node) ||
+           (count == 1 && !node->inputs[node->input_count - 1]->layout.base->constant);
 }
 
 void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node, int64_t batches, int64_t rows,
@@ -226,7 +227,8 @@ void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node,
                        .rows = rows,
                        .columns = likely_size(gemm->columns, hints),
                        .blocks = likely_size(gemm->blocks, hints),
-                       .epilogue = epilogue_cycles(node), .reads_much = reads_more_than_a_bias(node)};
+                       .epilogue = epilogue_cycles(node),
+                       .reads_much = reads_more_than_a_bias(node)};
     bool exact = gemm->arithmetic.exact;
     if (exact)
         list_mma(&problem, ENGINE_FMA, configs);

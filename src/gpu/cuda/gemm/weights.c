@@ -38,6 +38,8 @@ static Digest packing_key(WeightStore *store, const Node *node, const CudaGemm *
                         shape_count(&shape).value,
                         gemm->fold,
                         gemm->pixel,
+                        gemm->has_twins,
+                        gemm->twin_shift,
                         gemm->groups,
                         gemm->merged_groups,
                         gemm->batch_axes,

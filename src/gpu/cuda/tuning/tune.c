@@ -128,11 +128,11 @@ static int candidates_per_layer(const Tuner *tuner) {
 }
 
 /* The guesses are an H100's. On another card, plain float32 arithmetic may beat the tensor cores. */
-static bool is_best_by_fma(const TileConfigs *configs, int index) {
+static bool may_win_elsewhere(const Chip *chip, const TileConfigs *configs, int index) {
     int first = 0;
     while (first < configs->count && configs->at[first].engine != ENGINE_FMA)
         first++;
-    return first == index;
+    return first == index && !chip_has_fast_tf32(chip);
 }
 
 static fr_status make_candidates(Tuner *tuner, Layer *layer, int most, fr_error *error) {
@@ -141,10 +141,7 @@ static fr_status make_candidates(Tuner *tuner, Layer *layer, int most, fr_error 
     for (int i = 0; i < layer->configs.count; i++) {
         job.config = layer->configs.at[i];
         if (config_is_vendor(&job.config) ? is_long && config_is_available(tuner->device, &job.config)
-                                          : i < most ||
-                                                (getenv("XALL") && job.config.engine == ENGINE_WGMMA &&
-                                                 (job.config.split == 1 || *getenv("XALL") == 50)) ||
-                                                is_best_by_fma(&layer->configs, i))
+                                          : i < most || may_win_elsewhere(&tuner->device->chip, &layer->configs, i))
             TRY(job.op->make(tuner->device, &job, tuner->hints, false, &layer->candidates[i], error));
     }
     return FR_OK;
@@ -195,7 +192,7 @@ static fr_status settle_layers(Tuner *tuner, fr_error *error) {
         if (!tuner->layers.at[i]->is_settled)
             TRY(make_candidates(tuner, tuner->layers.at[i], most, error));
     gpu_build_queued(&tuner->device->gpu);
-    double deadline = clock_ms() + TIMING_MS * (getenv("XALL") ? 3 : 1);
+    double deadline = clock_ms() + TIMING_MS;
     for (int i = 0; i < tuner->layers.count; i++) {
         Layer *layer = tuner->layers.at[i];
         if (!layer->is_settled && clock_ms() < deadline)
