@@ -198,3 +198,19 @@ def test_kokoro(device, rng):
         print(relative_error(found[angle], angles), relative_error(found["waveform"], waveform))
         assert relative_error(found[angle], angles) <= 1e-4
         assert relative_error(found["waveform"], waveform) <= 1e-3
+
+
+def test_vit_keeps_its_logits_in_fp8(device, folder):
+    """On the middle of each of scikit-learn's two photographs. Only CUDA rounds the activations too."""
+    photographs = np.stack(pytest.importorskip("sklearn.datasets").load_sample_images().images)
+    middles = photographs[:, :426, 107:533].reshape(2, 213, 2, 213, 2, 3).mean((2, 4))
+    pixels = np.pad(middles, [(0, 0), (5, 6), (5, 6), (0, 0)], "edge").transpose(0, 3, 1, 2) / 127.5 - 1
+    inputs = {"pixel_values": np.ascontiguousarray(pixels, np.float32)}
+    make = transformer("ViTForImageClassification", "google/vit-base-patch16-224")
+    path = exported(folder / "vit-base.onnx", make, inputs, {"pixel_values": [0]}, dynamo=False)
+    (found,) = ferrule.load(path).prepare(device, precision="f16", quantize="fp8").run(inputs).values()
+    (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
+    cosines = (found * expected).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(expected, axis=1)
+    print(f"cosines {cosines}")
+    assert cosines.min() >= 0.99
+    np.testing.assert_array_equal(found.argmax(1), expected.argmax(1))

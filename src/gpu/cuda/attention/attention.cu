@@ -51,8 +51,8 @@ struct PagedRows {
 /* A thread copies the same chunk of one row in PASS_ROWS. With a power of two as the step, the rows of a pass lie a
  * constant apart even when interleaved, so that one address serves all passes. */
 template <int COUNT, int SIZE, bool ALIGNED, bool ARE_KEYS, typename From> FUNCTION void copy_rows(int to, From rows) {
-    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES,
-                  PASS_ROWS = MIN(power_of_two_within(COPIERS / CHUNKS), COUNT & -COUNT);
+    constexpr int CHUNKS = CEIL_DIV(SIZE, 16) * ELEMENT_BYTES;
+    constexpr int PASS_ROWS = MIN(power_of_two_within(COPIERS / CHUNKS), COUNT & -COUNT);
     int thread = threadIdx.x % COPIERS, own = thread / CHUNKS, chunk = thread % CHUNKS,
         own_row = ARE_KEYS ? interleaved(own) : own;
     if (PASS_ROWS * CHUNKS < COPIERS && own >= PASS_ROWS)
