@@ -19,27 +19,30 @@ enum { PAUSES_PER_YIELD = 1024, MAX_UNPOOLED_THREADS = 64 };
 
 enum { TASK_STACK_BYTES = 1 << 20 }; /* stated, since musl's default is an eighth of that */
 
-/* The gate counts the threads inside the current job, says whether more may join, and numbers the job. */
-enum { GATE_INSIDE = 0xfff, GATE_OPEN = 0x1000, GATE_JOB = 0x2000 };
+/* A stretch of tasks is one word, with its end above its first, so that one exchange claims a task from either side. */
+enum { MOST_TASKS = 1 << 30, END_SHIFT = 32 };
 
+/* An idle thread watches its own line of the cache and no other, so starting a job makes no two threads contend. The
+ * job's fields are read only after a task is claimed, which keeps the job from ending. */
 typedef struct Worker {
-    alignas(MEMORY_ALIGNMENT) atomic_llong next; /* of its stretch of tasks */
-    int64_t end;
+    alignas(MEMORY_ALIGNMENT) atomic_ullong stretch;
+    Task *task;
+    const void *context;
+    int64_t first_task; /* that the stretch counts from */
     Threads *pool;
     Thread thread;
 } Worker;
 
 struct Threads {
-    atomic_uint gate;
     atomic_int sleepers;
     atomic_bool in_run, closing;
-    Task *task;
-    const void *context;
     int count, started;  /* workers[0] is the caller, and the next `started` have threads */
     int64_t process;     /* that started them, or 0 */
     uint64_t float_mode; /* of the thread that started them */
+    unsigned wakings;
     Mutex mutex;
     Condition wake;
+    alignas(MEMORY_ALIGNMENT) atomic_int unfinished; /* tasks of the job */
     Worker workers[];
 };
 
@@ -52,32 +55,54 @@ static bool spin(unsigned *spins) {
     return true;
 }
 
-static void work(Threads *pool, int thread) {
-    for (int i = 0; i < pool->count; i++) {
-        Worker *owner = &pool->workers[(thread + i) % pool->count];
-        while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
-            int64_t task = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
-            if (task < owner->end)
-                pool->task(pool->context, task, thread);
-        }
+static bool has_tasks(unsigned long long stretch) {
+    return (uint32_t)stretch < stretch >> END_SHIFT;
+}
+
+/* Helpers take from the end, and leave the owner the tasks that follow on from what its cache holds. */
+static void work_for(Threads *pool, Worker *owner, int thread) {
+    const bool helps = owner != &pool->workers[thread];
+    int done = 0;
+    for (unsigned long long stretch = atomic_load(&owner->stretch); has_tasks(stretch);) {
+        if (!atomic_compare_exchange_weak(&owner->stretch, &stretch,
+                                          helps ? stretch - (1ull << END_SHIFT) : stretch + 1))
+            continue;
+        owner->task(owner->context, owner->first_task + (uint32_t)(helps ? (stretch >> END_SHIFT) - 1 : stretch),
+                    thread);
+        done++;
+        stretch = atomic_load(&owner->stretch);
     }
+    if (done)
+        atomic_fetch_sub(&pool->unfinished, done);
 }
 
-static bool has_news(Threads *pool, unsigned last_job) {
-    return atomic_load(&pool->gate) / GATE_JOB != last_job || atomic_load(&pool->closing);
+static void work(Threads *pool, int thread) {
+    for (int i = 0; i < pool->count; i++)
+        work_for(pool, &pool->workers[(thread + i) % pool->count], thread);
 }
 
-static void await_news(Threads *pool, unsigned last_job) {
-    double since = clock_ms();
-    for (unsigned spins = 0; !has_news(pool, last_job);) {
-        if (!spin(&spins) || clock_ms() - since < (pool->in_run ? SPIN_IN_RUN_MS : SPIN_AFTER_RUN_MS))
+static bool has_news(Worker *worker) {
+    return has_tasks(atomic_load(&worker->stretch)) || atomic_load(&worker->pool->closing);
+}
+
+/* Once woken it spins again, even if others have taken its tasks by then. */
+static void await_news(Worker *worker) {
+    Threads *pool = worker->pool;
+    double since = 0;
+    for (unsigned spins = 0; !has_news(worker);) {
+        if (!spin(&spins))
+            continue;
+        double now = clock_ms();
+        since = since != 0 ? since : now;
+        if (now - since < (pool->in_run ? SPIN_IN_RUN_MS : SPIN_AFTER_RUN_MS))
             continue;
         mutex_lock(&pool->mutex);
         pool->sleepers++;
-        while (!has_news(pool, last_job))
+        for (unsigned wakings = pool->wakings; wakings == pool->wakings && !has_news(worker);)
             condition_wait(&pool->wake, &pool->mutex);
         pool->sleepers--;
         mutex_unlock(&pool->mutex);
+        since = 0;
     }
 }
 
@@ -86,14 +111,8 @@ static void *worker_main(void *argument) {
     Threads *pool = worker->pool;
     float_mode_restore(pool->float_mode);
     while (!atomic_load(&pool->closing)) {
-        unsigned gate = atomic_load(&pool->gate);
-        if (gate & GATE_OPEN) {
-            if (!atomic_compare_exchange_weak(&pool->gate, &gate, gate + 1))
-                continue;
-            work(pool, (int)(worker - pool->workers));
-            atomic_fetch_sub(&pool->gate, 1);
-        }
-        await_news(pool, gate / GATE_JOB);
+        work(pool, (int)(worker - pool->workers));
+        await_news(worker);
     }
     return NULL;
 }
@@ -116,12 +135,13 @@ static void start_workers(Threads *pool) {
 
 static void wake_workers(Threads *pool) {
     mutex_lock(&pool->mutex);
+    pool->wakings++;
     mutex_unlock(&pool->mutex); /* whoever counted as a sleeper is now waiting */
     condition_broadcast(&pool->wake);
 }
 
 Threads *threads_new(int count) {
-    count = (int)clamp_i64(count, 1, GATE_INSIDE);
+    count = (int)max_i64(count, 1);
     size_t size = sizeof(Threads) + (size_t)count * sizeof(Worker);
     Threads *pool = memory_aligned(size);
     if (pool)
@@ -141,6 +161,25 @@ void threads_free(Threads *threads) {
     memory_free_aligned(threads);
 }
 
+static void run_job(Threads *pool, int64_t first_task, int64_t count, Task *task, const void *context) {
+    atomic_store_explicit(&pool->unfinished, (int)count, memory_order_relaxed);
+    for (int64_t i = 0, first = 0, end; i < pool->count; i++, first = end) {
+        Worker *worker = &pool->workers[i];
+        end = ceil_div(count * (i + 1), pool->count);
+        if (first == end)
+            continue;
+        worker->task = task;
+        worker->context = context;
+        worker->first_task = first_task;
+        atomic_store_explicit(&worker->stretch, (uint64_t)end << END_SHIFT | (uint64_t)first, memory_order_release);
+    }
+    if (atomic_load_explicit(&pool->sleepers, memory_order_relaxed)) /* one that is missed is woken for the next job */
+        wake_workers(pool);
+    work(pool, 0);
+    for (unsigned spins = 0; atomic_load(&pool->unfinished);)
+        spin(&spins);
+}
+
 void threads_run(Threads *threads, int64_t count, Task *task, const void *context) {
     if (!threads || threads->count == 1 || count <= 1) {
         for (int64_t i = 0; i < count; i++)
@@ -152,19 +191,8 @@ void threads_run(Threads *threads, int64_t count, Task *task, const void *contex
         if (threads->process != process_id())
             start_workers(threads);
     }
-    threads->task = task;
-    threads->context = context;
-    for (int i = 0; i < threads->count; i++) {
-        atomic_store_explicit(&threads->workers[i].next, ceil_div(count * i, threads->count), memory_order_relaxed);
-        threads->workers[i].end = ceil_div(count * (i + 1), threads->count);
-    }
-    atomic_fetch_add(&threads->gate, GATE_JOB + GATE_OPEN);
-    if (threads->sleepers)
-        wake_workers(threads);
-    work(threads, 0);
-    atomic_fetch_sub(&threads->gate, GATE_OPEN);
-    for (unsigned spins = 0; atomic_load(&threads->gate) & GATE_INSIDE;)
-        spin(&spins);
+    for (int64_t first = 0; first < count; first += MOST_TASKS)
+        run_job(threads, first, min_i64(count - first, MOST_TASKS), task, context);
 }
 
 void threads_rest(Threads *threads) {
