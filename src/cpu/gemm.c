@@ -39,6 +39,23 @@ static Plane prepare_rows(const Block *b) {
     return words;
 }
 
+/* A tile unit reads whole tiles, which only the rooms are sure to have. Their rows are an odd number of lines apart. */
+static Plane prepare_unit_rows(const Block *b) {
+    const CpuGemm *p = b->p;
+    const Multiplier *m = p->multiplier;
+    const fr_type type = b->job->call->in[0].type;
+    const ptrdiff_t bytes = (ptrdiff_t)padded_words(m, b->slab.depth) * 4, pitch = bytes | MEMORY_ALIGNMENT;
+    Plane room = {b->room + p->gathered_at, type == FR_F32 ? 2 * bytes : pitch, (ptrdiff_t)type_size(type)};
+    Plane rows = p->left(b->job->call, &b->slab, &room);
+    bool is_whole = p->gathers || (b->slab.depth == bytes && b->slab.rows % UNIT_SIDE == 0);
+    if (p->segments || (type == m->byte_type && is_whole))
+        return rows;
+    Plane words = {b->room + p->converted_at, pitch, 4};
+    for (int64_t r = 0; r < b->slab.rows; r++)
+        m->convert((char *)words.data + r * pitch, (char *)rows.data + r * rows.row_step, type, 0, b->slab.depth);
+    return words;
+}
+
 static const float *packed_panel(const Block *b, int64_t column, int64_t first_word) {
     const Multiplier *m = b->p->multiplier;
     int64_t width = b->p->columns - column >= m->panel ? m->panel : round_up(b->p->columns - column, m->lanes);
@@ -74,6 +91,7 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
     const Slab *slab = &b->slab;
     const int64_t panel = p->multiplier->panel;
     const bool begins = slab->first_step == 0, ends = slab->first_step + slab->depth == p->depth;
+    const bool takes_many_panels = slab->rows == 1 && !p->right && !p->segments && !has_unit(p->multiplier);
     Area area = {b->row + slab->row, slab->rows, b->column + first, columns};
     int64_t element = area.row * b->result_step + area.column, held = begins && ends ? 0 : first - slab->column;
     float *sums = p->in_result ? (float *)job->result + element : (float *)(b->room + p->sums_at) + held * p->row_block;
@@ -83,7 +101,7 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
                    .panel_step = (ptrdiff_t)(b->words * panel),
                    .c_step = (ptrdiff_t)(p->in_result ? b->result_step : p->span),
                    .rows = slab->rows,
-                   .depth = b->is_zero ? 0 : ceil_div(slab->depth, steps_per_word(p->multiplier))};
+                   .depth = b->is_zero ? 0 : padded_words(p->multiplier, slab->depth)};
     if (p->segments > 1) {
         strip.depth /= p->segments;
         strip.more_segments = p->segments - 1;
@@ -94,9 +112,7 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
     strip.start_step = begins ? job->start_step : strip.c_step;
     for (int64_t done = 0; done < columns; done += strip.columns) {
         int64_t left = columns - done;
-        strip.columns = left <= panel                                  ? left
-                        : slab->rows == 1 && !p->right && !p->segments ? left - left % panel
-                                                                       : panel;
+        strip.columns = left <= panel ? left : takes_many_panels ? left - left % panel : panel;
         strip.c = sums + done;
         strip.start = start ? start + done : NULL;
         if (ends && !p->bare)
@@ -111,13 +127,17 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
 static Slab slab_of(const CpuGemm *p, int64_t part) {
     if (p->row_parts * p->column_parts == 1)
         return (Slab){.batch = part, .rows = p->rows, .columns = p->columns};
-    int64_t panel = p->multiplier->panel, column_part = part % p->column_parts, rest = part / p->column_parts;
+    const int64_t panel = p->multiplier->panel, granule = row_granule(p->multiplier);
+    const int64_t parts = p->row_parts * p->column_parts, each = p->cell_rows * p->cell_columns;
+    const int64_t cell = part % parts / each, inner = part % each, across = p->column_parts / p->cell_columns;
     int64_t row, row_end, column, column_end;
-    task_range(rest % p->row_parts, p->row_parts, ceil_div(p->rows, TILE_ROWS), &row, &row_end);
-    task_range(column_part, p->column_parts, ceil_div(p->columns, panel), &column, &column_end);
-    return (Slab){.batch = rest / p->row_parts,
-                  .row = row * TILE_ROWS,
-                  .rows = min_i64(row_end * TILE_ROWS, p->rows) - row * TILE_ROWS,
+    task_range(cell / across * p->cell_rows + inner / p->cell_columns, p->row_parts, ceil_div(p->rows, granule), &row,
+               &row_end);
+    task_range(cell % across * p->cell_columns + inner % p->cell_columns, p->column_parts, ceil_div(p->columns, panel),
+               &column, &column_end);
+    return (Slab){.batch = part / parts,
+                  .row = row * granule,
+                  .rows = min_i64(row_end * granule, p->rows) - row * granule,
                   .column = column * panel,
                   .columns = min_i64(column_end * panel, p->columns) - column * panel};
 }
@@ -128,10 +148,12 @@ static void run_part(const GemmJob *job, int64_t part, int thread) {
                .p = p,
                .room = room_of(job->call, &p->rooms, thread),
                .slab = slab_of(p, part),
-               .words = ceil_div(p->depth, steps_per_word(p->multiplier)),
+               .words = padded_words(p->multiplier, p->depth),
                .result_step = p->columns,
                .weights = job->weights};
     Slab *slab = &b.slab;
+    if (slab->rows <= 0 || slab->columns <= 0)
+        return;
     if (p->side_by_side) {
         b.result_step *= p->batches;
         b.column = slab->batch * p->columns;
@@ -142,7 +164,7 @@ static void run_part(const GemmJob *job, int64_t part, int thread) {
     do {
         slab->depth = min_i64(p->depth_block, p->depth - slab->first_step);
         b.is_zero = slab->depth == 0 || (p->is_zero && p->is_zero(job->call, slab));
-        b.rows = b.is_zero ? (Plane){b.room, 0, 4} : prepare_rows(&b);
+        b.rows = b.is_zero ? (Plane){b.room, 0, 4} : has_unit(p->multiplier) ? prepare_unit_rows(&b) : prepare_rows(&b);
         for (int64_t done = 0; done < slab->columns; done += p->span) {
             int64_t at = job->backwards ? round_up(slab->columns, p->span) - p->span - done : done;
             multiply_span(&b, slab->column + at, min_i64(p->span, slab->columns - at));
@@ -156,8 +178,12 @@ static void run_task(const void *context, int64_t task, int thread) {
     int64_t part = 0, end = p->batches * p->row_parts * p->column_parts;
     if (p->tasks > 1)
         task_range(task, p->tasks, end, &part, &end);
+    if (has_unit(p->multiplier))
+        p->multiplier->unit->enter();
     for (; part < end; part++)
         run_part(job, part, thread);
+    if (has_unit(p->multiplier))
+        p->multiplier->unit->leave();
 }
 
 void start_less_zero(const Call *call, const Multiplier *quads, int32_t *start, const int32_t *bias,

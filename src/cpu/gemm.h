@@ -33,10 +33,16 @@ typedef struct CpuGemm {
 
     /* product_bind sets these. */
     int64_t row_parts, column_parts, tasks;
+    int64_t cell_rows, cell_columns;      /* of parts: a cell's are numbered together, to fall to one thread */
     int64_t row_block, depth_block, span; /* a span is the columns that the epilogue takes at once */
     bool in_result;                       /* where sums gather */
     size_t start_at, gathered_at, converted_at, panel_at, sums_at, registers_at;
 } CpuGemm;
+
+/* Parts begin at multiples of this many rows. */
+static inline int64_t row_granule(const Multiplier *multiplier) {
+    return has_unit(multiplier) ? UNIT_SIDE : TILE_ROWS;
+}
 
 void gemm_bind(Call *call, CpuGemm *gemm);
 

@@ -8,62 +8,103 @@ enum {
     ROW_SPAN = 1024,
     MOST_HELD_COLUMNS = 512,
     SMALL_WEIGHT_WORDS = 48 << 10, /* that stay in the second-level cache from one block of rows to the next */
-    CYCLES_PER_FETCHED_VECTOR = 12
+    CYCLES_PER_FETCHED_VECTOR = 12,
+    FETCHED_WORDS_PER_CYCLE = 2,  /* from beyond a core's own caches */
+    UNIT_PRODUCTS_PER_CYCLE = 128 /* of words */
 };
 
 /* A wide tile reads its panel slowly enough to stream it from the second-level cache. A narrow one needs it in the
  * first. Either way the block of rows is to stay in the second. */
 static int64_t deepest_block(const CpuGemm *p) {
+    if (has_unit(p->multiplier))
+        return 384;
     return p->multiplier->panel >= WIDE_PANEL ? 384 : 256;
 }
 
 static int64_t tallest_block(const CpuGemm *p, int64_t words) {
     if (!p->right && words * p->columns <= SMALL_WEIGHT_WORDS)
         return 96;
-    return p->multiplier->panel >= WIDE_PANEL ? 264 : 144;
+    return has_unit(p->multiplier) ? 256 : p->multiplier->panel >= WIDE_PANEL ? 264 : 144;
 }
 
 static bool prepares_rows(const CpuGemm *p) {
     return p->gathers || (!p->segments && p->multiplier->convert && p->multiplier->packing != PACK_BYTE_QUADS);
 }
 
-/* Threads that take different rows each read all of the weights, but keep to the activations that their own caches
- * hold from one node to the next. */
-static bool shares_columns(const CpuGemm *p) {
-    return (double)p->depth * (double)p->columns > (double)p->rows * (double)(p->depth + p->columns);
+/* Each thread takes one cell of a grid over the result. */
+typedef struct Grid {
+    int64_t down, across;
+    int64_t tiles, panels; /* of the largest cell */
+} Grid;
+
+static Grid grid_of(const CpuGemm *p, int64_t down, int64_t across) {
+    int64_t tiles = ceil_div(p->rows, row_granule(p->multiplier)), panels = ceil_div(p->columns, p->multiplier->panel);
+    down = clamp_i64(tiles, 1, down);
+    across = clamp_i64(panels, 1, across);
+    return (Grid){down, across, ceil_div(tiles, down), ceil_div(panels, across)};
 }
 
+/* Threads that take different rows each read all of the weights, but keep to the activations that their own caches
+ * hold from one node to the next. Those that take different columns read each other's. */
+static double cell_cycles(const CpuGemm *p, const Grid *grid, int64_t words) {
+    const Multiplier *m = p->multiplier;
+    double rows = (double)min_i64(p->rows, grid->tiles * row_granule(m));
+    double width = (double)min_i64(p->columns, grid->panels * m->panel), depth = (double)words;
+    double products = rows * width * depth / (has_unit(m) ? UNIT_PRODUCTS_PER_CYCLE : 2 * m->lanes);
+    double first_factor = m->packing == PACK_BF16_PAIRS ? 2 * depth : depth;
+    double fetched = width * depth + (grid->across > 1 ? rows * (first_factor + width) : 0);
+    return products + fetched / FETCHED_WORDS_PER_CYCLE;
+}
+
+static Grid best_grid(const CpuGemm *p, int64_t cells, int64_t words) {
+    Grid best = grid_of(p, cells, 1);
+    for (int64_t across = 2; across <= cells; across++) {
+        Grid grid = grid_of(p, cells / across, across);
+        if (cells % across == 0 && cell_cycles(p, &grid, words) < cell_cycles(p, &best, words))
+            best = grid;
+    }
+    return best;
+}
+
+/* For each item of the batch, so that the threads get equally many. */
+static int64_t cell_count(int64_t batches, int64_t threads) {
+    int64_t cells = 1;
+    while (batches < 4 * threads && batches * cells % threads)
+        cells++;
+    return cells;
+}
+
+/* A cell is cut further, where that costs little, so that a thread that falls behind can be helped. */
 static void share_out(const Call *call, CpuGemm *p, int64_t words) {
-    int64_t threads = cpu_kernel(call)->threads, panels = ceil_div(p->columns, p->multiplier->panel);
-    int64_t tiles = ceil_div(p->rows, TILE_ROWS), vectors = ceil_div(p->columns, p->multiplier->lanes);
+    const int64_t granule = row_granule(p->multiplier), vectors = ceil_div(p->columns, p->multiplier->lanes);
     double cycles = (double)p->batches * (double)vectors * (double)(words + 4) *
                     (double)max_i64(p->rows, words * p->columns > SMALL_WEIGHT_WORDS ? CYCLES_PER_FETCHED_VECTOR : 2);
-    int64_t tasks = task_count(call, cycles, INT64_MAX), wanted = ceil_div(tasks, p->batches);
-    p->row_parts = ceil_div(p->rows, tallest_block(p, words));
-    p->column_parts = p->in_result || p->depth_block >= p->depth ? 1 : ceil_div(p->columns, MOST_HELD_COLUMNS);
-    if (shares_columns(p) || p->right) {
-        int64_t parts = ceil_div(prepares_rows(p) ? min_i64(wanted, threads) : wanted, p->row_parts);
-        p->column_parts = clamp_i64(parts, p->column_parts, panels);
-    }
-    int64_t others = p->batches * p->column_parts;
-    if (others * p->row_parts < tasks && (p->column_parts == 1 || others * p->row_parts % threads))
-        p->row_parts = ceil_div(shares_columns(p) ? min_i64(tasks, others * threads) : tasks, others);
-    while (tasks > 1 && others * p->row_parts < 2 * tasks && others * p->row_parts % min_i64(threads, tasks))
-        p->row_parts++;
-    p->row_parts = min_i64(p->row_parts, tiles);
-    p->row_block = min_i64(p->rows, ceil_div(tiles, p->row_parts) * TILE_ROWS);
-    p->tasks = tasks > 1 ? min_i64(others * p->row_parts, MOST_TASKS_PER_THREAD * threads) : 1;
+    const int64_t tasks = task_count(call, cycles, INT64_MAX), threads = min_i64(cpu_kernel(call)->threads, tasks);
+    const Grid grid = best_grid(p, cell_count(p->batches, threads), words);
+    const int64_t wanted = ceil_div(tasks, max_i64(threads, p->batches * grid.down * grid.across));
+    const int64_t width = min_i64(p->columns, grid.panels * p->multiplier->panel);
+    p->cell_rows = ceil_div(grid.tiles * granule, tallest_block(p, words));
+    p->cell_columns = p->in_result || p->depth_block >= p->depth ? 1 : ceil_div(width, MOST_HELD_COLUMNS);
+    if (!p->right && words * width <= SMALL_WEIGHT_WORDS && grid.tiles >= 2 * wanted)
+        p->cell_rows = max_i64(p->cell_rows, wanted);
+    else if (!prepares_rows(p))
+        p->cell_columns = clamp_i64(ceil_div(wanted, p->cell_rows), p->cell_columns, grid.panels);
+    p->row_parts = grid.down * p->cell_rows;
+    p->column_parts = grid.across * p->cell_columns;
+    p->row_block = min_i64(p->rows, ceil_div(grid.tiles, p->cell_rows) * granule);
+    p->tasks = tasks > 1 ? min_i64(p->batches * p->row_parts * p->column_parts, MOST_TASKS_PER_THREAD * threads) : 1;
 }
 
 static void lay_out_rooms(Call *call, CpuGemm *p) {
     const Multiplier *m = p->multiplier;
-    int64_t pitch = round_up(p->depth_block, 4 * (int64_t)MAX_LANES) + MAX_LANES;
+    int64_t pitch = round_up(p->depth_block, 4 * (int64_t)MAX_LANES) + (has_unit(m) ? MEMORY_ALIGNMENT : MAX_LANES);
+    int64_t rows = round_up(p->row_block, has_unit(m) ? UNIT_SIDE : 1);
     int64_t widest_part = ceil_div(ceil_div(p->columns, m->panel), p->column_parts) * m->panel;
     int64_t held = p->depth_block < p->depth ? round_up(widest_part, p->span) : p->span;
     size_t *each = &p->rooms.each;
     p->start_at = room_take(&p->rooms.shared, m->packing == PACK_BYTE_QUADS ? p->batches * p->columns : 0, 4);
-    p->gathered_at = room_take(each, p->gathers ? p->row_block * pitch : 0, type_size(call->in[0].type));
-    p->converted_at = room_take(each, m->convert && !p->segments ? p->row_block * pitch : 0, 2);
+    p->gathered_at = room_take(each, p->gathers ? rows * pitch : 0, type_size(call->in[0].type));
+    p->converted_at = room_take(each, m->convert && !p->segments ? rows * pitch : 0, 2);
     p->panel_at = room_take(each, p->right ? p->depth_block * m->panel : 0, 4);
     p->sums_at = room_take(each, p->in_result ? 0 : p->row_block * held, 4);
     p->registers_at = room_take(each, 1, p->bare ? 0 : epilogue_bind(call));
@@ -72,7 +113,7 @@ static void lay_out_rooms(Call *call, CpuGemm *p) {
 
 void gemm_bind(Call *call, CpuGemm *p) {
     int per_word = steps_per_word(p->multiplier);
-    int64_t words = ceil_div(p->depth, per_word);
+    int64_t words = padded_words(p->multiplier, p->depth);
     bool one_pass = p->rows <= TILE_ROWS && !p->right; /* nothing is read twice */
     int64_t blocks = one_pass || p->segments ? 1 : max_i64(1, ceil_div(words, deepest_block(p)));
     p->depth_block = round_up(max_i64(1, ceil_div(words, blocks)), MAX_LANES) * per_word;

@@ -31,6 +31,12 @@ int64_t task_count(const Call *call, double cycles, int64_t most) {
     return max_i64(1, min_i64(count > threads ? count / threads * threads : count, most));
 }
 
+void task_range(int64_t task, int64_t tasks, int64_t count, int64_t *first, int64_t *end) {
+    int64_t each = count / tasks, longer = count % tasks;
+    *first = task * each + task * longer / tasks;
+    *end = (task + 1) * each + (task + 1) * longer / tasks;
+}
+
 size_t room_take(size_t *size, int64_t count, size_t element_size) {
     size_t offset = *size, bytes;
     bool fits = !__builtin_mul_overflow(count, element_size, &bytes) && bytes < HUGE_ROOM - offset;

@@ -6,6 +6,13 @@
 #include "cpu/kernel_set.h"
 #include "runtime/backend.h"
 
+/* A build that is made small does without what only tile units and many cores need. */
+#ifdef FEW_LOOPS
+#define FOR_SERVERS false
+#else
+#define FOR_SERVERS true
+#endif
+
 typedef struct CpuOp CpuOp;
 typedef struct Script Script;
 
@@ -101,12 +108,9 @@ static inline const Tensor *call_input(const Call *call, int index) {
 /* Into how many tasks, at most `most`, work of about this many processor cycles is best cut. */
 int64_t task_count(const Call *call, double cycles, int64_t most);
 
-/* The part [*first, *end) of `count` things that falls to one of `tasks`. */
-static inline void task_range(int64_t task, int64_t tasks, int64_t count, int64_t *first, int64_t *end) {
-    int64_t each = count / tasks, longer = count % tasks;
-    *first = task * each + min_i64(task, longer);
-    *end = *first + each + (task < longer);
-}
+/* The part [*first, *end) of `count` things that falls to one of `tasks`. The longer parts are spread evenly, so that
+ * a thread's stretch of tasks covers the same share of the rows in one node after another. */
+void task_range(int64_t task, int64_t tasks, int64_t count, int64_t *first, int64_t *end);
 
 /* Without a stream, on this thread alone. */
 static inline fr_status run_tasks(Stream *stream, int64_t count, Task *task, const void *context) {

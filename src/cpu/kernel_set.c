@@ -3,25 +3,30 @@
 #include "base/os/processor.h"
 #include "cpu/cpu.h"
 
+enum { VNNI = PROCESSOR_AVX512 | PROCESSOR_VNNI, BF16 = VNNI | PROCESSOR_BF16 };
+
 static const KernelSet sets[] = {
+#ifdef FERRULE_HAS_AMX
+    {"amx", BF16 | PROCESSOR_AMX, &avx512_kernels, &avx512_quads, &avx512_bf16, &amx_quads, &amx_bf16},
+#endif
 #ifdef FERRULE_HAS_AVX512
-    {"avx512_bf16", PROCESSOR_AVX512 | PROCESSOR_VNNI | PROCESSOR_BF16, &avx512_kernels, &avx512_quads, &avx512_bf16},
-    {"avx512_vnni", PROCESSOR_AVX512 | PROCESSOR_VNNI, &avx512_kernels, &avx512_quads, NULL},
-    {"avx512", PROCESSOR_AVX512, &avx512_kernels, NULL, NULL},
+    {"avx512_bf16", BF16, .kernels = &avx512_kernels, .quads = &avx512_quads, .bf16 = &avx512_bf16},
+    {"avx512_vnni", VNNI, .kernels = &avx512_kernels, .quads = &avx512_quads},
+    {"avx512", PROCESSOR_AVX512, .kernels = &avx512_kernels},
 #endif
 #ifdef FERRULE_HAS_AVX2
-    {"avx2", PROCESSOR_AVX2, &avx2_kernels, NULL, NULL},
+    {"avx2", PROCESSOR_AVX2, .kernels = &avx2_kernels},
 #endif
 #ifdef FERRULE_HAS_NEON_DOT
-    {"neon_dot", PROCESSOR_DOT_PRODUCT, &neon_kernels, &neon_quads, NULL},
+    {"neon_dot", PROCESSOR_DOT_PRODUCT, .kernels = &neon_kernels, .quads = &neon_quads},
 #endif
 #ifdef FERRULE_HAS_NEON
-    {"neon", PROCESSOR_NEON, &neon_kernels, NULL, NULL},
+    {"neon", PROCESSOR_NEON, .kernels = &neon_kernels},
 #endif
 #ifdef FERRULE_HAS_SIMD128 /* a module that has these instructions loads nowhere without them */
-    {"simd128", 0, &simd128_kernels, NULL, NULL},
+    {"simd128", .kernels = &simd128_kernels},
 #else
-    {"portable", 0, &portable_kernels, NULL, NULL},
+    {"portable", .kernels = &portable_kernels},
 #endif
 };
 

@@ -6,7 +6,7 @@
 #include "ops/reduce.h"
 #include "runtime/packed_codes.h"
 
-enum { MAX_LANES = 16, MAX_PANEL = 64, TILE_ROWS = 6 };
+enum { MAX_LANES = 16, MAX_PANEL = 64, TILE_ROWS = 6, UNIT_SIDE = 16 };
 
 /* What happens to a float sum on its way from registers to memory. */
 typedef struct Finish {
@@ -170,6 +170,13 @@ typedef struct SlideRun {
     int64_t first, width, stride, pixels, channels; /* the stride is 1 or 2 */
 } SlideRun;
 
+/* A unit that multiplies whole matrices of UNIT_SIDE by UNIT_SIDE words. Its strips have one panel, and a depth that is
+ * a multiple of that side. It reads rows of the first factor up to such a multiple too, but stores none for them. */
+typedef struct TileUnit {
+    bool (*allow)(void);                 /* asks the system, which may refuse */
+    void (*enter)(void), (*leave)(void); /* around a thread's strips */
+} TileUnit;
+
 typedef struct Multiplier {
     Packing packing;
     int lanes, panel;
@@ -180,6 +187,7 @@ typedef struct Multiplier {
     /* The other uses of its instruction, or NULL. */
     void (*slide)(const SlideRun *run);
     CodeKernel *multiply_codes;
+    const TileUnit *unit; /* or NULL */
 } Multiplier;
 
 /* Rows of floats. */
@@ -228,11 +236,11 @@ typedef struct KernelSet {
     const char *name;
     unsigned needs; /* ProcessorFeatures */
     const Kernels *kernels;
-    const Multiplier *quads, *bf16; /* NULL without the instructions */
+    const Multiplier *quads, *bf16, *unit_quads, *unit_bf16; /* NULL without the instructions */
 } KernelSet;
 
 /* Those that this processor runs, best first; NULL past the last. */
 const KernelSet *kernel_set_at(int index);
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels, simd128_kernels;
-extern const Multiplier avx512_quads, avx512_bf16, neon_quads;
+extern const Multiplier avx512_quads, avx512_bf16, amx_quads, amx_bf16, neon_quads;

@@ -2,6 +2,7 @@
 
 #include "cpu/copy.h"
 #include "cpu/interpreter/quantized_steps.h"
+#include "ops/linear.h"
 #include "ops/loops.h"
 
 #include <string.h>
@@ -38,15 +39,29 @@ static bool is_centred(const Node *node) {
     return true;
 }
 
+/* A tile unit takes as long over a shallow product as over one that fills its registers. */
+static const Multiplier *unit_multiplier_for(const CpuDevice *device, const Node *node) {
+    const bool floats = value_type(node->inputs[0]) == FR_F32;
+    const Multiplier *m = floats ? device->set->unit_bf16 : device->set->unit_quads;
+    if (!m || !(floats ? device->device.options.bf16_products : is_centred(node)))
+        return NULL;
+    const Tensor *w = node->inputs[1]->constant;
+    int64_t depth = node->op == &op_matmul ? w->shape[w->rank - 2] : tensor_count(w) / max_i64(w->shape[0], 1);
+    return depth >= UNIT_SIDE / 2 * steps_per_word(m) && m->unit->allow() ? m : NULL;
+}
+
 const Multiplier *multiplier_for(const CpuDevice *device, const Node *node) {
     const KernelSet *set = device->set;
+    const Multiplier *on_unit = FOR_SERVERS ? unit_multiplier_for(device, node) : NULL;
+    if (on_unit)
+        return on_unit;
     if (value_type(node->inputs[0]) == FR_F32)
         return device->device.options.bf16_products && set->bf16 ? set->bf16 : &set->kernels->floats;
     return set->quads && is_centred(node) ? set->quads : &set->kernels->pairs;
 }
 
 int64_t packed_words(const Multiplier *multiplier, int64_t depth, int64_t columns) {
-    int64_t rows = ceil_div(depth, steps_per_word(multiplier)) + (multiplier->packing == PACK_BYTE_QUADS);
+    int64_t rows = padded_words(multiplier, depth) + (multiplier->packing == PACK_BYTE_QUADS);
     return rows * round_up(columns, multiplier->lanes);
 }
 
@@ -61,12 +76,12 @@ static void pack_floats(const Kernels *simd, float *to, int64_t width, const Ten
 
 /* Spreads one column over words that are `width` apart, and returns its sum. */
 static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const Tensor *column, int64_t segment,
-                            int32_t zero) {
+                            int64_t padded_segment, int32_t zero) {
     int64_t position[FR_MAX_RANK] = {0}, k = 0, end = segment, last = column->rank - 1;
     uint32_t sum = 0;
     do {
         if (k == end) {
-            k = round_up(k, packing == PACK_BYTE_QUADS ? 4 : 2);
+            k += padded_segment - segment;
             end = k + segment;
         }
         int64_t at = offset_of(column, (int)last, position);
@@ -87,7 +102,7 @@ static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const 
 void pack_in_segments(const Kernels *simd, const Multiplier *multiplier, void *to, const Tensor *weights,
                       const Tensor *zeros, int64_t first_zero, int64_t segments) {
     int64_t columns = weights->shape[0], depth = columns ? tensor_count(weights) / columns : 0;
-    int64_t segment = depth / segments, words = segments * ceil_div(segment, steps_per_word(multiplier));
+    int64_t segment = depth / segments, words = segments * padded_words(multiplier, segment);
     depth = words * steps_per_word(multiplier);
     uint32_t *sums = (uint32_t *)to + words * round_up(columns, multiplier->lanes);
     if (multiplier->packing != PACK_F32)
@@ -102,7 +117,7 @@ void pack_in_segments(const Kernels *simd, const Multiplier *multiplier, void *t
         for (int64_t c = 0; c < panel.shape[0]; c++) {
             Tensor column = slice_view(&panel, 0, c, 1);
             uint32_t sum = pack_column(multiplier->packing, (uint32_t *)to + first * words + c, width, &column, segment,
-                                       zero_point_at(zeros, first_zero + first + c));
+                                       depth / segments, zero_point_at(zeros, first_zero + first + c));
             if (multiplier->packing == PACK_BYTE_QUADS)
                 sums[first + c] = sum;
         }

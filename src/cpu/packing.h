@@ -8,6 +8,15 @@ static inline int steps_per_word(const Multiplier *multiplier) {
     return multiplier->packing == PACK_F32 ? 1 : multiplier->packing == PACK_BYTE_QUADS ? 4 : 2;
 }
 
+static inline bool has_unit(const Multiplier *multiplier) {
+    return FOR_SERVERS && multiplier->unit;
+}
+
+/* That many steps take, with the zeros that follow them. */
+static inline int64_t padded_words(const Multiplier *multiplier, int64_t depth) {
+    return round_up(ceil_div(depth, steps_per_word(multiplier)), has_unit(multiplier) ? UNIT_SIDE : 1);
+}
+
 bool is_product_of_bytes(const Node *node); /* with one zero point for the first factor */
 
 /* For conv and deconv: floats, or a product of bytes with constant weights. */

@@ -1,13 +1,14 @@
 #include "cpu/cases.h"
 
 #include "cpu/cpu.h"
+#include "cpu/tile_double.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEN_LENGTH = 1024 };
+enum { SEEN_LENGTH = 1024, MOST_THREADS = 16 };
 
 int64_t pick_extent(Case *c, int64_t most) {
     int64_t limit = one_in(c, 3) ? most : one_in(c, 2) ? 20 : 4;
@@ -36,6 +37,15 @@ Value *viewed_operand(Case *c, fr_type type, int rank, const int64_t *shape, boo
     outer[axis] = start + shape[axis] * step + 1;
     Value *part = build_slice(c->b, stored(c, type, rank, outer, constant), axis, DIM(start), DIM(shape[axis]), step);
     return one_in(c, 4) ? build_reverse(c->b, part, axis) : part;
+}
+
+Value *rounded_to_bf16(Case *c, int rank, const int64_t *shape, bool constant) {
+    fr_error error;
+    Tensor halves = random_tensor(c->random, FR_BF16, rank, shape), floats;
+    ASSERT_OK(tensor_cast(&halves, FR_F32, &floats, &error));
+    tensor_release(&halves);
+    c->bf16_products = true;
+    return (constant ? case_constant : case_given)(c, floats);
 }
 
 static Value *per_column(Case *c, fr_type type, int64_t columns, double low, double high) {
@@ -110,16 +120,27 @@ static fr_status note_variant(void *seen, Stream *stream, const Call *call, doub
     return FR_OK;
 }
 
-static void check_on(Case *c, const DeviceOptions *options, char *seen) {
+static void check_on(Case *c, const DeviceOptions *options, bool on_tile_double, char *seen) {
     fr_error error;
     Device *device;
     ASSERT_OK(device_open(&cpu_backend, options, &device, &error));
+    if (on_tile_double)
+        use_tile_double(device);
     Runner runner = runner_open(c->graph, &(PlanOptions){.device = device});
     state_observe(runner.state, &(Observer){note_variant, seen});
     if (!case_agrees(c, &runner, NULL))
-        FAIL("on %s", device->description);
+        FAIL("on %s%s", device->description, on_tile_double ? ", with the tile double" : "");
     runner_close(&runner);
     device_release(device);
+}
+
+static bool suits_tile_unit(const Case *c) {
+    for (int i = 0; i < c->graph->nodes.count; i++) {
+        const Node *node = c->graph->nodes.at[i];
+        if ((node->op == &op_matmul || node->op == &op_conv) && type_size(value_type(node->inputs[0])) == 1)
+            return true;
+    }
+    return c->bf16_products;
 }
 
 static void run_case(CaseMaker *make, Random *random, int number, char *seen) {
@@ -130,10 +151,12 @@ static void run_case(CaseMaker *make, Random *random, int number, char *seen) {
     case_finish(&c, make(&c));
     const char *only = getenv("FERRULE_TEST_KERNELS");
     for (int set = 0; only ? set == 0 : cpu_kernel_set_name(set) != NULL; set++) {
-        DeviceOptions options = {.threads = (int)pick(&c, 1, 3),
+        DeviceOptions options = {.threads = (int)pick(&c, 1, one_in(&c, 3) ? MOST_THREADS : 3),
                                  .kernels = only ? only : cpu_kernel_set_name(set),
                                  .bf16_products = c.bf16_products};
-        check_on(&c, &options, seen);
+        check_on(&c, &options, false, seen);
+        if (set == 0 && suits_tile_unit(&c))
+            check_on(&c, &options, true, seen);
     }
     case_end(&c);
 }

@@ -37,25 +37,25 @@ static Value *blocked_product(Case *t) {
     return float_product(t, FR_F32, extents[0], extents[1], extents[2], !one_in(t, 3));
 }
 
-static Value *rounded_to_bf16(Case *t, int64_t rows, int64_t columns, bool constant) {
-    fr_error error;
-    Tensor halves = random_tensor(t->random, FR_BF16, EXTENTS(rows, columns)), floats;
-    ASSERT_OK(tensor_cast(&halves, FR_F32, &floats, &error));
-    tensor_release(&halves);
-    if (!constant)
-        return case_given(t, floats);
-    Value *value = builder_tensor(t->b, &floats);
-    tensor_release(&floats);
-    return value;
+static Value *bf16_product(Case *t) {
+    int64_t depth = pick_extent(t, one_in(t, 3) ? 1800 : 200), most = depth > 200 ? 40 : 150;
+    Value *x = rounded_to_bf16(t, EXTENTS(pick_extent(t, most), depth), false);
+    t->tolerance = 1e-5 * sqrt(1 + (double)depth / 16);
+    return with_epilogue(t, build_matmul(t->b, x, rounded_to_bf16(t, EXTENTS(depth, pick(t, 1, most)), true)));
 }
 
-/* On operands that rounding leaves alone, so that the usual tolerance holds. */
-static Value *bf16_product(Case *t) {
-    int64_t depth = pick_extent(t, 900);
-    Value *x = rounded_to_bf16(t, pick_extent(t, 20), depth, false);
-    t->bf16_products = true;
-    t->tolerance = 1e-5 * sqrt(1 + (double)depth / 16);
-    return with_epilogue(t, build_matmul(t->b, x, rounded_to_bf16(t, depth, pick_extent(t, 150), true)));
+/* Extents at and beside whole tiles of a tile unit, which takes those two kinds in different ways. */
+static int64_t near_multiple(Case *t, int64_t unit, int64_t most) {
+    return unit * pick(t, 1, most) + (one_in(t, 3) ? pick(t, -3, 3) : 0);
+}
+
+static Value *tiled_byte_product(Case *t) {
+    const bool deep = one_in(t, 5);
+    int64_t rows = near_multiple(t, 16, deep ? 3 : 8), depth = near_multiple(t, 64, 3) + (deep ? 1536 : 0);
+    fr_type left = one_in(t, 3) ? FR_I8 : FR_U8;
+    Value *x = viewed_operand(t, left, EXTENTS(rows, depth), false);
+    Value *y = viewed_operand(t, FR_I8, EXTENTS(depth, near_multiple(t, 16, deep ? 3 : 6)), true);
+    return with_epilogue(t, BUILD(t->b, &op_matmul, NULL, x, y, viewed_operand(t, left, 0, NULL, true), NULL));
 }
 
 static Value *byte_product(Case *t) {
@@ -126,11 +126,12 @@ TEST(large_products_are_cut_into_blocks) {
 }
 
 TEST(bf16_products_sum_in_f32) {
-    run_cases(bf16_product, 30, "matmul ");
+    run_cases(bf16_product, 60, "matmul ");
 }
 
 TEST(products_of_bytes_are_exact) {
     run_cases(byte_product, 100, "matmul ");
+    run_cases(tiled_byte_product, 40, "matmul ");
     run_cases(product_of_given_bytes, 60, "matmul ");
 }
 

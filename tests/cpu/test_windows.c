@@ -72,6 +72,17 @@ static Value *byte_conv(Case *t) {
     return any_conv(t, &op_conv, true);
 }
 
+static Value *bf16_conv(Case *t) {
+    Geometry g = pick_geometry(t, false);
+    int64_t groups = one_in(t, 4) ? 2 : 1, depth = pick(t, 3, 40);
+    g.image[g.rank - 1] = groups * depth;
+    g.weights[0] = groups * pick(t, 9, 40);
+    g.weights[g.rank - 1] = depth;
+    Value *x = rounded_to_bf16(t, g.rank, g.image, false), *weights = rounded_to_bf16(t, g.rank, g.weights, true);
+    t->tolerance = 2e-5 * sqrt(1 + (double)depth / 4);
+    return with_epilogue(t, BUILD(t->b, &op_conv, &((ConvAttrs){g.window, groups}), x, weights, NULL, NULL));
+}
+
 static Value *float_deconv(Case *t) {
     return any_conv(t, &op_deconv, false);
 }
@@ -134,6 +145,13 @@ static Value *winograd_conv(Case *t) {
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
 }
 
+/* Few tiles of many channels, which many threads take in stages. */
+static Value *wide_winograd_conv(Case *t) {
+    Geometry g = three_by_three(t, pick(t, 7, 9));
+    g.image[0] = 1;
+    return convolve(t, &op_conv, &g, 1, pick(t, 90, 110), pick(t, 100, 140), false);
+}
+
 static Value *any_pool(Case *t) {
     Geometry g = pick_geometry(t, false);
     fr_type type = one_in(t, 2) ? FR_F32 : one_in(t, 2) ? FR_I8 : FR_U8;
@@ -167,6 +185,7 @@ TEST(convolutions_take_any_window) {
     run_cases(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
     const char *only = cpu_kernel_set_name(1) ? getenv("FERRULE_TEST_KERNELS") : "portable";
     run_cases(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
+    run_cases(bf16_conv, 30, "conv pointwise ");
     run_cases(conv_to_few_channels, 30, "conv_dots ");
     run_cases(widely_dilated_conv, 12, "conv ");
 }
@@ -183,6 +202,7 @@ TEST(transposed_convolutions_take_any_window) {
 
 TEST(winograd_tiles_match_the_direct_sums) {
     run_cases(winograd_conv, 24, "winograd_2x2 winograd_4x4 ");
+    run_cases(wide_winograd_conv, 10, "winograd_staged ");
 }
 
 TEST(pools_take_any_window) {

@@ -6,7 +6,7 @@
 #include <cpuid.h>
 #include <xmmintrin.h>
 
-enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe6, BIT_BF16 = 1 << 5 };
+enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe6, SAVES_TILES = 3 << 17, BIT_BF16 = 1 << 5, BITS_AMX = 13 << 22 };
 
 static bool has_all(unsigned bits, unsigned wanted) {
     return (bits & wanted) == wanted;
@@ -14,9 +14,9 @@ static bool has_all(unsigned bits, unsigned wanted) {
 
 /* Asked directly, since __builtin_cpu_supports needs a run-time library that not every toolchain links. */
 static unsigned find_features(void) {
-    unsigned basic, extended, more, latest, saved, a, b, c, d;
+    unsigned basic, extended, more, newer, latest, saved, a, b, c, d;
     if (!__get_cpuid(1, &a, &b, &basic, &d) || !has_all(basic, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
-        !__get_cpuid_count(7, 0, &a, &extended, &more, &d) || !__get_cpuid_count(7, 1, &latest, &b, &c, &d))
+        !__get_cpuid_count(7, 0, &a, &extended, &more, &newer) || !__get_cpuid_count(7, 1, &latest, &b, &c, &d))
         return 0;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     if (!has_all(saved, SAVES_AVX) || !(extended & bit_AVX2))
@@ -27,8 +27,19 @@ static unsigned find_features(void) {
     if (!has_all(saved, SAVES_AVX512) || !has_all(extended, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
         return PROCESSOR_AVX2;
     return PROCESSOR_AVX2 | PROCESSOR_AVX512 | (more & bit_AVX512VNNI ? PROCESSOR_VNNI : 0) |
-           (latest & BIT_BF16 ? PROCESSOR_BF16 : 0);
+           (latest & BIT_BF16 ? PROCESSOR_BF16 : 0) |
+           (has_all(newer, BITS_AMX) && has_all(saved, SAVES_TILES) ? PROCESSOR_AMX : 0);
 }
+
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+
+bool processor_allow_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif
 #elif defined(__linux__) && (defined(__aarch64__) || defined(__arm__))
 #include <sys/auxv.h>
 

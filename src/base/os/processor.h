@@ -10,10 +10,15 @@ typedef enum ProcessorFeature {
     PROCESSOR_VNNI = 1 << 2,
     PROCESSOR_BF16 = 1 << 3,
     PROCESSOR_NEON = 1 << 4, /* with fused multiply-add */
-    PROCESSOR_DOT_PRODUCT = 1 << 5
+    PROCESSOR_DOT_PRODUCT = 1 << 5,
+    PROCESSOR_AMX = 1 << 6 /* for bytes and bfloat16 */
 } ProcessorFeature;
 
 unsigned processor_features(void); /* those that it has, and whose registers the system saves */
+
+/* Asks Linux to let the process use AMX. It refuses if a thread has a signal stack that is too small for the registers,
+ * and refuses such stacks afterwards, so this waits until there is work for them. */
+bool processor_allow_tiles(void);
 
 /* Makes this thread round to nearest, and returns the old mode. A pool's threads keep the mode of its first job. */
 uint64_t float_mode_enter(bool flush_denormals);

@@ -30,9 +30,10 @@ typedef struct DirectParams {
 } DirectParams;
 
 static bool supports(const CpuDevice *device, const Node *node) {
-    (void)device;
     const ConvAttrs *attrs = node->attrs;
     const Tensor *w = node->inputs[1]->constant;
+    if (w && w->type == FR_F32 && last_extent(w) >= FEW_CHANNELS && has_unit(multiplier_for(device, node)))
+        return false; /* it takes floats only as they are gathered and rounded */
     return gemm_types_supported(node) && w && w->rank <= 4 && attrs->groups == 1 &&
            attrs->window.dilations.at[w->rank - 3] == 1 && w->shape[w->rank - 2] > 1 && tensor_count(w) > 0 &&
            last_extent(w) <= MOST_CHANNELS && tensor_count(w) <= MOST_WEIGHTS;
@@ -45,7 +46,8 @@ static bool takes_layout(const Node *node, int input) {
 
 /* Each row of the kernel begins a word. */
 static int64_t depth_of(const DirectKernel *kernel) {
-    return kernel->kernel_rows * round_up(kernel->row_depth, steps_per_word(kernel->multiplier));
+    return kernel->kernel_rows * padded_words(kernel->multiplier, kernel->row_depth) *
+           steps_per_word(kernel->multiplier);
 }
 
 static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hints) {
@@ -73,6 +75,12 @@ static Plane line_rows(const Call *call, const Slab *slab, const Plane *room) {
     return (Plane){image + item * p->item_step + line * p->line_step + slab->row * p->place_step, p->place_step, 4};
 }
 
+/* One that is longer than the line leaves a single place, and then any will do. */
+static int64_t stride_along_line(const Call *call, const DirectParams *p) {
+    const int axis = p->padded.rank - 2;
+    return min_i64(ATTRS(call->node, ConvAttrs)->window.strides.at[axis - 1], p->padded.shape[axis]);
+}
+
 static void lay_out_image(const Call *call, DirectParams *p) {
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
     const Tensor *x = &call->in[0];
@@ -86,6 +94,8 @@ static void lay_out_image(const Call *call, DirectParams *p) {
     if (p->in_place)
         return;
     int64_t count = tensor_count(&p->padded) + 2 * (int64_t)MAX_LANES; /* a row's last word may reach past it */
+    if (has_unit(p->gemm.multiplier))                                  /* and a tile by all its rows */
+        count += UNIT_SIDE * (4 + last_extent(x) * stride_along_line(call, p));
     room_take(&p->gemm.rooms.shared, count, type_size(x->type));
     if (p->gemm.multiplier->packing == PACK_I16_PAIRS)
         p->words_at = room_take(&p->gemm.rooms.shared, count, sizeof(int16_t));
@@ -108,7 +118,7 @@ static void bind(Call *call) {
     lay_out_image(call, p);
     p->item_step = (ptrdiff_t)(p->padded.strides[0] * size);
     p->line_step = (ptrdiff_t)(p->padded.strides[1] * window->strides.at[0] * size);
-    p->place_step = (ptrdiff_t)(last_extent(&p->padded) * window->strides.at[y->rank - 3] * size);
+    p->place_step = (ptrdiff_t)(last_extent(&p->padded) * stride_along_line(call, p) * size);
     p->gemm.segment_step = (ptrdiff_t)(p->padded.strides[1] * window->dilations.at[0] * size);
     gemm_bind(call, &p->gemm);
 }

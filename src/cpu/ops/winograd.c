@@ -25,7 +25,9 @@ typedef struct WinogradParams {
     int64_t top, left;           /* padding */
     int64_t across, down, tiles; /* the last counts those of the whole batch */
     int64_t block, tile_parts, column_parts;
-    ptrdiff_t pitch, input_step, gemm_step; /* between tiles of the transformed input; between positions */
+    bool in_stages;                  /* then the threads share one block of all the tiles */
+    ptrdiff_t pitch, gemm_pitch;     /* between tiles of the transformed input, and of the products */
+    ptrdiff_t input_step, gemm_step; /* between positions */
     size_t products_at, registers_at;
     Rooms rooms;
 } WinogradParams;
@@ -119,6 +121,16 @@ static const float *padding_of(const WinogradKernel *kernel) {
            kernel->positions * kernel->depth * round_up(kernel->columns, kernel->base.simd->lanes);
 }
 
+/* With few tiles for each thread, all would fetch the same large weights or transform the same tiles. They can instead
+ * share out each of the three stages, and pass the tiles between their caches. This compares the floats that a thread
+ * moves for one position. */
+static bool stages_pay(const WinogradKernel *kernel, const WinogradParams *p, int64_t threads) {
+    double depth = (double)kernel->depth, columns = (double)kernel->columns, tiles = (double)p->tiles;
+    double repeated = tiles * depth * (double)(p->column_parts - 1) / (double)threads;
+    double staged = (depth * columns + 2 * tiles * (depth + columns)) / (double)threads;
+    return threads > 2 && staged < depth * columns / (double)p->column_parts + repeated;
+}
+
 static void bind(Call *call) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
@@ -140,16 +152,23 @@ static void bind(Call *call) {
         p->tile_parts++;
     p->tile_parts = min_i64(p->tile_parts, ceil_div(p->tiles, TILE_ROWS));
     p->block = ceil_div(ceil_div(p->tiles, TILE_ROWS), p->tile_parts) * TILE_ROWS;
+    p->in_stages = FOR_SERVERS && stages_pay(kernel, p, threads);
+    if (p->in_stages) {
+        p->block = p->tiles;
+        p->tile_parts = threads;
+    }
 
     /* Odd numbers of cache lines, since a transform touches the same place of every position. */
     p->pitch = (ptrdiff_t)round_up(kernel->depth, MAX_LANES);
     p->input_step = (ptrdiff_t)(p->block * p->pitch) | MAX_LANES;
-    p->gemm_step = (ptrdiff_t)round_up(p->block * panel, MAX_LANES) | MAX_LANES;
-    room_take(&p->rooms.each, kernel->positions * p->input_step, sizeof(float));
-    p->products_at = room_take(&p->rooms.each, kernel->positions * p->gemm_step, sizeof(float));
+    p->gemm_pitch = (ptrdiff_t)(p->in_stages ? panels * panel + MAX_LANES : panel);
+    p->gemm_step = (ptrdiff_t)round_up(p->block * p->gemm_pitch, MAX_LANES) | MAX_LANES;
+    size_t *block = p->in_stages ? &p->rooms.shared : &p->rooms.each;
+    room_take(block, kernel->positions * p->input_step, sizeof(float));
+    p->products_at = room_take(block, kernel->positions * p->gemm_step, sizeof(float));
     p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
     rooms_reserve(call, &p->rooms, p->tile_parts * p->column_parts);
-    call->algorithm = size == 4 ? "winograd_4x4" : "winograd_2x2";
+    call->algorithm = p->in_stages ? "winograd_staged" : size == 4 ? "winograd_4x4" : "winograd_2x2";
 }
 
 typedef struct Corner {
@@ -225,21 +244,24 @@ static void run_script(const Call *call, int64_t tile, int64_t end, int64_t firs
     }
 }
 
-static void multiply_positions(const Call *call, char *room, int64_t tiles, int64_t first, int64_t columns) {
+/* One position by the panel that begins at column `first`. It fetches the weights that follow by `ahead` panels. */
+static void multiply_position(const Call *call, const float *tiles, float *products, int64_t count, int64_t position,
+                              int64_t first, int64_t ahead) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const WinogradParams *p = call->params;
     const Multiplier *m = &kernel->base.simd->floats;
+    const int64_t columns = min_i64(m->panel, kernel->columns - first);
     const int64_t each = kernel->depth * round_up(columns, m->lanes);
-    const float *weights = panel_at(kernel, first);
-    Strip strip = {
-        .a_step = p->pitch * 4, .c_step = m->panel, .rows = tiles, .columns = columns, .depth = kernel->depth};
-    for (int64_t position = 0; position < kernel->positions; position++, weights += each) {
-        strip.a = (float *)room + position * p->input_step;
-        strip.b = weights;
-        strip.c = (float *)(room + p->products_at) + position * p->gemm_step;
-        strip.ahead = (uintptr_t)(weights + each);
-        m->multiply(&strip);
-    }
+    const float *weights = panel_at(kernel, first) + position * each;
+    m->multiply(&(Strip){.a = tiles + position * p->input_step,
+                         .b = weights,
+                         .c = products + position * p->gemm_step,
+                         .a_step = p->pitch * 4,
+                         .c_step = p->gemm_pitch,
+                         .rows = count,
+                         .columns = columns,
+                         .depth = kernel->depth,
+                         .ahead = (uintptr_t)weights + (uintptr_t)(ahead * each) * sizeof(float)});
 }
 
 static void run_task(const void *context, int64_t task, int thread) {
@@ -257,7 +279,8 @@ static void run_task(const void *context, int64_t task, int thread) {
         transform_input(call, first_tile + i, (float *)room + i * p->pitch);
     for (int64_t first = first_panel * panel; first < end_panel * panel; first += panel) {
         int64_t columns = min_i64(panel, kernel->columns - first);
-        multiply_positions(call, room, tiles, first, columns);
+        for (int64_t position = 0; position < kernel->positions; position++)
+            multiply_position(call, (float *)room, (float *)(room + p->products_at), tiles, position, first, 1);
         for (int64_t i = 0; i < tiles; i++)
             transform_output(call, first_tile + i, (float *)(room + p->products_at) + i * panel, first, columns);
     }
@@ -266,10 +289,52 @@ static void run_task(const void *context, int64_t task, int thread) {
                    min_i64(end_panel * panel, kernel->columns) - first_panel * panel, room + p->registers_at);
 }
 
+static float *shared_products(const Call *call) {
+    return (float *)((char *)call->scratch.data + ((const WinogradParams *)call->params)->products_at);
+}
+
+static void run_input_stage(const void *context, int64_t tile, int thread) {
+    (void)thread;
+    const Call *call = context;
+    transform_input(call, tile, (float *)call->scratch.data + tile * ((const WinogradParams *)call->params)->pitch);
+}
+
+static int64_t panel_count(const WinogradKernel *kernel) {
+    return ceil_div(kernel->columns, kernel->base.simd->floats.panel);
+}
+
+/* A thread's tasks have few positions between them, so it reads only those of the tiles. */
+static void run_product_stage(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Call *call = context;
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const int64_t panels = panel_count(kernel), panel = task % panels;
+    const int64_t first = panel * kernel->base.simd->floats.panel,
+                  tiles = ((const WinogradParams *)call->params)->tiles;
+    multiply_position(call, call->scratch.data, shared_products(call) + first, tiles, task / panels, first,
+                      panel + 1 < panels ? kernel->positions : 1 - panel * kernel->positions);
+}
+
+static void run_output_stage(const void *context, int64_t tile, int thread) {
+    const Call *call = context;
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const WinogradParams *p = call->params;
+    for (int64_t first = 0, panel = kernel->base.simd->floats.panel; first < kernel->columns; first += panel)
+        transform_output(call, tile, shared_products(call) + tile * p->gemm_pitch + first, first,
+                         min_i64(panel, kernel->columns - first));
+    if (kernel->base.script)
+        run_script(call, tile, tile + 1, 0, kernel->columns, room_of(call, &p->rooms, thread) + p->registers_at);
+}
+
 static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
     const WinogradParams *p = call->params;
-    return run_tasks(stream, p->tile_parts * p->column_parts, run_task, call);
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    if (!FOR_SERVERS || !p->in_stages)
+        return run_tasks(stream, p->tile_parts * p->column_parts, run_task, call);
+    run_tasks(stream, p->tiles, run_input_stage, call);
+    run_tasks(stream, kernel->positions * panel_count(kernel), run_product_stage, call);
+    return run_tasks(stream, p->tiles, run_output_stage, call);
 }
 
 const CpuOp cpu_winograd = {

@@ -39,8 +39,9 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
 #define KERNELS                                                                                                        \
     {                                                                                                                  \
         .lanes = LANES,                                                                                                \
-        .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL, COMPACT ? NULL : slide_floats, NULL},    \
-        .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, convert_to_pairs, NULL, NULL},             \
+        .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL, COMPACT ? NULL : slide_floats,           \
+                   NULL,     NULL},                                                                                    \
+        .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, convert_to_pairs, NULL, NULL, NULL},       \
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .requantize = requantize, .taps = tap_kernels,                       \
