@@ -6,11 +6,11 @@
 #include "cpu/kernel_set.h"
 #include "runtime/backend.h"
 
-/* A build that is made small does without what only tile units and many cores need. */
+/* A build that is made small does without what is only quicker, or serves only tile units and many cores. */
 #ifdef FEW_LOOPS
-#define FOR_SERVERS false
+#define HAS_ROOM false
 #else
-#define FOR_SERVERS true
+#define HAS_ROOM true
 #endif
 
 typedef struct CpuOp CpuOp;

@@ -64,8 +64,21 @@ typedef struct Requantizer {
 
 /* Bytes from floats: clamp(round(x / scale) + zero, low, high). */
 typedef struct Quantizer {
-    float scale, zero, low, high;
+    float scale;
+    int32_t zero, low, high;
 } Quantizer;
+
+/* Floats from bytes: (x - zero) * scale. */
+typedef struct Scaling {
+    float zero, scale;
+} Scaling;
+
+/* Bytes from the sum of two such floats, which must be too small to overflow. */
+typedef struct CodedSum {
+    Scaling terms[2];
+    bool is_signed; /* the terms' bytes */
+    Quantizer result;
+} CodedSum;
 
 /* Both kinds of quantiser need one. */
 static inline bool is_usual_divisor(float divisor) {
@@ -220,7 +233,9 @@ typedef struct Kernels {
     PlaneKernel *const *widen, *const *narrow;            /* dense rows of an fr_type to lanes, and back */
     PlaneKernel *copy;                                    /* of dense rows of words */
     PlaneKernel *dequantize;                              /* of bytes in lanes, their zero points and their scales */
-    PlaneKernel *quantize, *look_up; /* the second plane's data is a Quantizer, or 256 unsigned bytes */
+    /* These give dense bytes, and the last two take them. The data of one more plane is a Quantizer, 256 bytes, or a
+     * CodedSum. */
+    PlaneKernel *quantize, *look_up, *add_codes;
     void (*requantize)(const Requantizer *how, const Plane *out, const Plane *in, int64_t rows, int64_t column,
                        int64_t columns);
     void (*const *taps)(const TapRun *run); /* by TapFunction */

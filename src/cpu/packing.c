@@ -52,7 +52,7 @@ static const Multiplier *unit_multiplier_for(const CpuDevice *device, const Node
 
 const Multiplier *multiplier_for(const CpuDevice *device, const Node *node) {
     const KernelSet *set = device->set;
-    const Multiplier *on_unit = FOR_SERVERS ? unit_multiplier_for(device, node) : NULL;
+    const Multiplier *on_unit = HAS_ROOM ? unit_multiplier_for(device, node) : NULL;
     if (on_unit)
         return on_unit;
     if (value_type(node->inputs[0]) == FR_F32)

@@ -9,7 +9,7 @@ static inline int steps_per_word(const Multiplier *multiplier) {
 }
 
 static inline bool has_unit(const Multiplier *multiplier) {
-    return FOR_SERVERS && multiplier->unit;
+    return HAS_ROOM && multiplier->unit;
 }
 
 /* That many steps take, with the zeros that follow them. */

@@ -68,6 +68,19 @@ static Value *any_network(Case *t) {
     return encoded(t, last, usual_coding(t));
 }
 
+/* A residual connection, whose terms may be broadcast, or come through an activation that becomes a table. */
+static Value *residual_sum(Case *t) {
+    int64_t rows = pick_extent(t, 30), columns = pick_extent(t, 400);
+    Value *x = coded_input(t, rows, columns);
+    Value *y = coded_input(t, one_in(t, 5) ? 1 : rows, one_in(t, 5) ? 1 : columns);
+    if (one_in(t, 2)) {
+        Coding coding = usual_coding(t);
+        y = decoded(t, encoded(t, build_unary(t->b, MAP_ABS, y), coding), coding);
+    }
+    Value *sum = build_add(t->b, x, y);
+    return encoded(t, one_in(t, 2) ? sum : build_unary(t->b, MAP_RELU, sum), usual_coding(t));
+}
+
 static float near_a_tie(Case *t, float scale) {
     static const float special[] = {0, INFINITY, -INFINITY, NAN, 3e38f, -1e-30f};
     if (one_in(t, 20))
@@ -86,6 +99,7 @@ static Value *ties(Case *t) {
 
 TEST(codes_pass_through_maps_views_and_joins) {
     run_cases(any_network, 80, "region concat ");
+    run_cases(residual_sum, 120, "region ");
 }
 
 TEST(quotients_round_as_a_division_would) {

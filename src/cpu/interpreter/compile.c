@@ -10,11 +10,12 @@ enum { KERNEL_COST = 3, PLAIN_COST = 20, SCALAR_COST = 100 };
 typedef union Setting {
     uint8_t table[TABLE_SIZE];
     Quantizer quantizer;
+    CodedSum sum;
 } Setting;
 
 typedef struct Compiler {
     Script *script;
-    int command_of[REGION_MAX_STEPS]; /* -1 until it is needed */
+    int command_of[REGION_MAX_STEPS], packed_of[REGION_MAX_STEPS]; /* in lanes, and as dense bytes; -1 until needed */
     int anchor;
     Setting *next_setting; /* they follow the commands, with room for one for each step that gives bytes */
 } Compiler;
@@ -128,19 +129,60 @@ static int compile_source(Script *script, const Step *step) {
     return emit(script, command);
 }
 
-static int emit_with_setting(Compiler *c, const Step *step, PlaneKernel *kernel, int source) {
-    Command command = command_for(DO_KERNEL, step);
-    command.kernel = kernel;
-    command.setting = c->next_setting++;
-    command.args[command.arity++] = compile_step(c, source);
-    return emit(c->script, command);
+static int compile_packed(Compiler *c, int index);
+
+/* Adds an argument whose rows are dense, as kernels on packed bytes need. */
+static void add_dense_argument(Compiler *c, Command *command, int argument) {
+    c->script->commands[argument].spread |= VARIES_BY_COLUMN;
+    command->args[command->arity++] = argument;
 }
 
-static int compile_table(Compiler *c, const Step *step, int source) {
-    Command widening = command_for(DO_KERNEL, step);
-    widening.kernel = c->script->simd->from_integer[FR_I8];
-    widening.args[widening.arity++] = emit_with_setting(c, step, c->script->simd->look_up, source);
-    return step->type == FR_I8 ? emit(c->script, widening) : widening.args[0];
+static int as_packed(Compiler *c, int index) {
+    const Step *step = &c->script->region->steps[index];
+    if (compile_packed(c, index) < 0) {
+        Command command = command_for(step->kind == STEP_INPUT ? DO_LOAD : DO_KERNEL, step);
+        command.held = step->type;
+        if (step->kind == STEP_INPUT) {
+            command.operand = step->index;
+        } else {
+            command.kernel = c->script->simd->narrow[step->type];
+            add_dense_argument(c, &command, compile_step(c, index));
+        }
+        c->packed_of[index] = emit(c->script, command);
+    }
+    return c->packed_of[index];
+}
+
+/* A step of bytes as a kernel that packs them, or -1 if none gives it. Its run of steps must not reach past an anchor,
+ * since those before that are not the script's to compute. */
+static int compile_packed(Compiler *c, int index) {
+    const Region *region = c->script->region;
+    const Kernels *simd = c->script->simd;
+    if (c->packed_of[index] >= 0 || c->command_of[index] >= 0 || index <= c->anchor)
+        return c->packed_of[index];
+    Command command = command_for(DO_KERNEL, &region->steps[index]);
+    Setting *setting = c->next_setting;
+    int sources[2], packed_count = 0;
+    if ((sources[0] = match_table(region, index, setting->table)) > c->anchor) {
+        command.kernel = simd->look_up;
+        packed_count = 1;
+    } else if (HAS_ROOM && simd->add_codes && match_coded_sum(region, index, &setting->sum, sources) &&
+               min_i64(sources[0], sources[1]) > c->anchor) {
+        command.kernel = simd->add_codes;
+        packed_count = 2;
+    } else if ((sources[0] = match_quantizing(region, index, &setting->quantizer)) != NO_STEP &&
+               sources[0] >= c->anchor) {
+        command.kernel = simd->quantize;
+    } else {
+        return -1;
+    }
+    command.held = command.type;
+    command.setting = c->next_setting++;
+    for (int i = 0; i < packed_count; i++)
+        add_dense_argument(c, &command, as_packed(c, sources[i]));
+    if (packed_count == 0)
+        command.args[command.arity++] = compile_step(c, sources[0]);
+    return c->packed_of[index] = emit(c->script, command);
 }
 
 static int compile_dequantizing(Compiler *c, const Step *step, int source, int zero, int scale) {
@@ -153,16 +195,16 @@ static int compile_dequantizing(Compiler *c, const Step *step, int source, int z
     return emit(c->script, command);
 }
 
-/* A run must not reach past an anchor, since the steps before that are not the script's to compute. */
 static int compile_function(Compiler *c, int index) {
     const Region *region = c->script->region;
     const Step *step = &region->steps[index];
     int source, zero, scale;
-    if (type_is_byte(step->type) && (source = match_table(region, index, c->next_setting->table)) > c->anchor)
-        return compile_table(c, step, source);
-    if (type_is_byte(step->type) &&
-        (source = match_quantizing(region, index, &c->next_setting->quantizer)) != NO_STEP && source >= c->anchor)
-        return emit_with_setting(c, step, c->script->simd->quantize, source);
+    if (type_is_byte(step->type) && (source = compile_packed(c, index)) >= 0) {
+        Command widening = command_for(DO_KERNEL, step);
+        widening.kernel = c->script->simd->widen[step->type];
+        add_dense_argument(c, &widening, source);
+        return emit(c->script, widening);
+    }
     if ((source = match_dequantizing(region, index, &zero, &scale)) > c->anchor)
         return compile_dequantizing(c, step, source, zero, scale);
     return step->kind == STEP_CAST ? compile_cast(c, step) : compile_map(c, step);
@@ -184,7 +226,8 @@ static void compile_output(Compiler *c, int index) {
     Script *script = c->script;
     const Region *region = script->region;
     const Step *step = &region->steps[region->outputs[index]];
-    int value = compile_step(c, region->outputs[index]);
+    int value = type_is_byte(step->type) ? compile_packed(c, region->outputs[index]) : -1;
+    value = value < 0 ? compile_step(c, region->outputs[index]) : value;
     Command *maker = &script->commands[value], store = command_for(DO_STORE, step);
     bool computes = (maker->kind == DO_KERNEL || maker->kind == DO_SCALARS) && !maker->reduces;
     if (computes && !region->per_row[index] && maker->output == NO_OPERAND && maker->held == step->type) {
@@ -193,7 +236,7 @@ static void compile_output(Compiler *c, int index) {
         return;
     }
     store.operand = region->input_count + index;
-    store.kernel = script->simd->narrow[step->type];
+    store.kernel = maker->held == step->type ? NULL : script->simd->narrow[step->type];
     store.arity = 1;
     store.args[0] = value;
     emit(script, store);
@@ -217,7 +260,7 @@ static void assign_registers(Script *script) {
 }
 
 Script *script_compile(const Kernels *simd, const Region *region, int first_input, int anchor) {
-    size_t most = 2 * (size_t)region->step_count + (size_t)region->output_count;
+    size_t most = COMMANDS_PER_STEP * (size_t)region->step_count + (size_t)region->output_count;
     size_t size = sizeof(Script) + most * sizeof(Command);
     for (int i = 0; i < region->step_count; i++)
         size += type_is_byte(region->steps[i].type) ? sizeof(Setting) : 0;
@@ -231,6 +274,7 @@ Script *script_compile(const Kernels *simd, const Region *region, int first_inpu
                          .operand_count = region->input_count + region->output_count,
                          .element_size = sizeof(float)};
     memset(c.command_of, -1, sizeof c.command_of);
+    memset(c.packed_of, -1, sizeof c.packed_of);
     for (int i = 0; i < region->output_count; i++)
         compile_output(&c, i);
     assign_registers(c.script);

@@ -1,5 +1,7 @@
 #include "cpu/interpreter/quantized_steps.h"
 
+#include "base/arithmetic.h"
+
 #include <math.h>
 
 enum { CONSTANT = -2, FEWEST_TABULATED_STEPS = 3 };
@@ -65,11 +67,13 @@ int match_quantizing(const Region *region, int index, Quantizer *how) {
     const Step *step = &region->steps[index];
     if (step->kind != STEP_CAST)
         return NO_STEP;
-    *how = (Quantizer){.low = (float)type_lowest(step->type), .high = (float)type_highest(step->type)};
+    *how = (Quantizer){.low = (int32_t)type_lowest(step->type), .high = (int32_t)type_highest(step->type)};
     step = &region->steps[step->args[0]];
-    take_number(region, &step, MAP_ADD, &how->zero);
-    if (!is_float_map(step, MAP_ROUND_EVEN) || !(fabsf(how->zero) <= TABLE_SIZE))
+    float zero = 0;
+    take_number(region, &step, MAP_ADD, &zero);
+    if (!is_float_map(step, MAP_ROUND_EVEN) || !(fabsf(zero) <= TABLE_SIZE) || zero != (float)(int32_t)zero)
         return NO_STEP;
+    how->zero = (int32_t)zero;
     step = &region->steps[step->args[0]];
     bool matches = take_number(region, &step, MAP_DIV, &how->scale) && is_usual_divisor(how->scale);
     return matches ? (int)(step - region->steps) : NO_STEP;
@@ -85,4 +89,36 @@ int match_dequantizing(const Region *region, int index, int *zero, int *scale) {
     if (*zero != NO_STEP)
         step = &region->steps[step->args[0]];
     return step->kind == STEP_CAST && type_is_byte(region->steps[step->args[0]].type) ? step->args[0] : NO_STEP;
+}
+
+static bool is_small_number(const Region *region, int index, float *number) {
+    const Step *step = &region->steps[index];
+    *number = step->kind == STEP_CONSTANT ? (float)step->constant.real : NAN;
+    return fabsf(*number) <= 0x1p60f;
+}
+
+static int match_coding(const Region *region, int index, Scaling *coding) {
+    int zero, scale, source = match_dequantizing(region, index, &zero, &scale);
+    coding->zero = 0;
+    bool matches = source != NO_STEP && is_small_number(region, scale, &coding->scale) &&
+                   (zero == NO_STEP || is_small_number(region, zero, &coding->zero));
+    return matches ? source : NO_STEP;
+}
+
+bool match_coded_sum(const Region *region, int index, CodedSum *sum, int terms[2]) {
+    const int source = match_quantizing(region, index, &sum->result);
+    if (source == NO_STEP)
+        return false;
+    const Step *step = &region->steps[source];
+    if (is_float_map(step, MAP_RELU)) {
+        sum->result.low = (int32_t)clamp_i64(sum->result.zero, sum->result.low, sum->result.high);
+        step = &region->steps[step->args[0]];
+    }
+    if (!is_float_map(step, MAP_ADD))
+        return false;
+    for (int i = 0; i < 2; i++)
+        if ((terms[i] = match_coding(region, step->args[i], &sum->terms[i])) == NO_STEP)
+            return false;
+    sum->is_signed = region->steps[terms[0]].type == FR_I8;
+    return region->steps[terms[0]].type == region->steps[terms[1]].type;
 }

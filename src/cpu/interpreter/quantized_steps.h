@@ -24,3 +24,6 @@ int match_quantizing(const Region *region, int index, Quantizer *how);
 
 /* (bytes - zero) * scale. The last two are steps, and `*zero` is NO_STEP if there is none. */
 int match_dequantizing(const Region *region, int index, int *zero, int *scale);
+
+/* Whether the step quantises the sum, perhaps rectified, of two dequantised bytes of one type. It sets their steps. */
+bool match_coded_sum(const Region *region, int index, CodedSum *sum, int terms[2]);

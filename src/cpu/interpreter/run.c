@@ -71,7 +71,7 @@ static void run_on_scalars(const Piece *piece, const Command *command, const Pla
 /* `out` is the command's register, laid out as its variation asks. It may be pointed elsewhere instead. */
 static void execute(Piece *piece, const Command *command, Plane *out, int64_t rows, int64_t columns) {
     Plane in[3];
-    in[1].data = (void *)command->setting;
+    in[1].data = in[2].data = (void *)command->setting;
     for (int a = 0; a < command->arity; a++)
         in[a] = piece->values[command->args[a]];
     switch (command->kind) {

@@ -3,8 +3,13 @@
 
 #include "cpu/kernel.h"
 
-/* A step may need a second command: to wrap a narrow integer, or for a constant. Each output may need a store. */
-enum { MAX_COMMANDS = 2 * REGION_MAX_STEPS + REGION_MAX_OUTPUTS, NO_OPERAND = -1 };
+/* A step may need a second command, to wrap a narrow integer or for a constant, and a third to pack its lanes into
+ * bytes. Each output may need a store. */
+enum {
+    COMMANDS_PER_STEP = 3,
+    MAX_COMMANDS = COMMANDS_PER_STEP * REGION_MAX_STEPS + REGION_MAX_OUTPUTS,
+    NO_OPERAND = -1
+};
 
 typedef enum CommandKind {
     DO_KERNEL,
@@ -21,7 +26,7 @@ typedef struct Command {
     CommandKind kind;
     const Step *step;
     PlaneKernel *kernel; /* also what widens a load or narrows a store, if anything does */
-    const void *setting; /* what a kernel with one argument may take as a second plane */
+    const void *setting; /* what a kernel with up to two arguments may take as one more plane */
     fr_type type;        /* of its result; of the operand, in a store */
     fr_type held;        /* what its register holds that as */
     int operand;         /* that it reads or stores */

@@ -152,7 +152,7 @@ static void bind(Call *call) {
         p->tile_parts++;
     p->tile_parts = min_i64(p->tile_parts, ceil_div(p->tiles, TILE_ROWS));
     p->block = ceil_div(ceil_div(p->tiles, TILE_ROWS), p->tile_parts) * TILE_ROWS;
-    p->in_stages = FOR_SERVERS && stages_pay(kernel, p, threads);
+    p->in_stages = HAS_ROOM && stages_pay(kernel, p, threads);
     if (p->in_stages) {
         p->block = p->tiles;
         p->tile_parts = threads;
@@ -330,7 +330,7 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
     const WinogradParams *p = call->params;
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
-    if (!FOR_SERVERS || !p->in_stages)
+    if (!HAS_ROOM || !p->in_stages)
         return run_tasks(stream, p->tile_parts * p->column_parts, run_task, call);
     run_tasks(stream, p->tiles, run_input_stage, call);
     run_tasks(stream, kernel->positions * panel_count(kernel), run_product_stage, call);

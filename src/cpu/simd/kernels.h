@@ -44,7 +44,7 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
         .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, convert_to_pairs, NULL, NULL, NULL},       \
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
-        .quantize = quantize, .look_up = look_up, .requantize = requantize, .taps = tap_kernels,                       \
-        .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels,                                    \
+        .quantize = quantize, .look_up = look_up, .add_codes = ROOMY ? add_codes : NULL, .requantize = requantize,     \
+        .taps = tap_kernels, .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels,               \
         .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles                                                        \
     }

@@ -3,8 +3,6 @@
 
 #include "cpu/simd/quantize.h"
 
-enum { BYTE_VECTORS = 4 }; /* whose bytes fill one */
-
 /* Some vectors of columns, each of `n` lanes. */
 typedef struct ByteColumns {
     char *to;
@@ -63,13 +61,11 @@ INLINE void rectify_columns(const Requantizer *q, ByteColumns c) {
 INLINE void scale_columns(const Requantizer *q, ByteColumns c) {
     const int32_t low = q->low, high = q->high;
     const Divisor divisor = divisor_of(q->divisor);
-    const Bits zero = (Bits)splat_word(q->zero) - (Bits)splat(ROUNDER);
+    const int32_t zero = q->zero;
     Floats biases[BYTE_VECTORS], scales[BYTE_VECTORS], offsets[BYTE_VECTORS];
     FOR_BYTE_VECTORS(scales[v] = parameter_lanes(q->scale, c, v), offsets[v] = parameter_lanes(q->offset, c, v),
                      biases[v] = parameter_lanes(q->bias, c, v))
-    STORE_ROWS(
-        (Words)((Bits)(bounded_quotient((to_floats(x) + biases[v]) * scales[v] + offsets[v], &divisor) + ROUNDER) +
-                zero))
+    STORE_ROWS(codes_of((to_floats(x) + biases[v]) * scales[v] + offsets[v], &divisor, zero))
 }
 
 INLINE void requantize_columns(const Requantizer *q, ByteColumns *c, int vectors, int64_t n) {

@@ -4,7 +4,7 @@
 #include "cpu/simd/reductions.h"
 
 enum { ROWS_AHEAD = 16 }; /* a long cache of keys and values comes from main memory */
-enum { TRANSPOSED_BAND = 128 };
+enum { TRANSPOSED_BAND = 128, MOST_INTERLEAVED = 3 };
 
 static void row_scale(float *to, const float *from, float factor, int64_t count) {
     FOR_HOT_VECTORS(count, store_part(to + i, load_part(from + i, n) * factor, n));
@@ -112,11 +112,33 @@ INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptr
             store_part(to + r * to_step, square[r], columns);
 }
 
+/* A few long rows become one, as a picture's colours do when it is brought to channels-last. */
+INLINE void interleave(float *to, const float *from, ptrdiff_t from_step, int64_t count, int ways) {
+    for (int64_t i = 0; i < count; i += LANES, to += ways * LANES) {
+        Floats x[MOST_INTERLEAVED];
+        UNROLLED
+        for (int way = 0; way < ways; way++)
+            x[way] = load(from + way * from_step + i);
+        UNROLLED
+        for (int v = 0; v < ways; v++) {
+            const Words places = lane_numbers() + v * LANES;
+            Floats mixed = permute(x[0], places / ways);
+            UNROLLED
+            for (int way = 1; way < ways; way++)
+                mixed = choose(places % ways == way, permute(x[way], places / ways), mixed);
+            store(to + v * LANES, mixed);
+        }
+    }
+}
+
 /* A band of the source's rows is used up while its pages and lines are at hand. */
 static void row_transpose(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
                           int64_t columns) {
+    int64_t first = 0;
+    if (ROOMY && columns == MOST_INTERLEAVED && to_step == columns)
+        interleave(to, from, from_step, first = rows - rows % LANES, MOST_INTERLEAVED);
     for (int64_t band = 0; band < columns; band += TRANSPOSED_BAND)
-        for (int64_t r = 0; r < rows; r += LANES)
+        for (int64_t r = first; r < rows; r += LANES)
             for (int64_t c = band; c < min_i64(columns, band + TRANSPOSED_BAND); c += LANES) {
                 float *target = (float *)to + r * to_step + c;
                 const float *source = (const float *)from + c * from_step + r;
