@@ -18,13 +18,13 @@ from _engines import with_ferrule, with_onnxruntime
 from _race import race
 
 LEAST_RATIO = 0.8
-ML = "ai.onnx.ml"
+ML, MICROSOFT = "ai.onnx.ml", "com.microsoft"
 random = np.random.default_rng(0)
 
 
 @dataclass
 class Operator:
-    """The first `fed` operands are inputs, and the rest constants."""
+    """The first `fed` operands are inputs, but for single numbers, and the rest constants."""
 
     name: str
     operands: list[np.ndarray]
@@ -66,6 +66,7 @@ def elementwise() -> dict[str, Operator]:
         "Cast, to float64": Operator("Cast", [x], {"to": onnx.TensorProto.DOUBLE}),
         "QuantizeLinear": Operator("QuantizeLinear", [x, scale, zero]),
         "DequantizeLinear": Operator("DequantizeLinear", [codes, scale, zero]),
+        "QLinearAdd": Operator("QLinearAdd", [codes, scale, zero, codes[::-1, ::-1].copy(), scale, zero, scale, zero], fed=4, domain=MICROSOFT),
     }
 
 
@@ -149,7 +150,7 @@ def searches() -> dict[str, Operator]:
 def save(operator: Operator, path: Path) -> dict[str, np.ndarray]:
     """Returns what to feed the model."""
     operands = [(f"x{i}", x) for i, x in enumerate(operator.operands)]
-    feed, results = dict(operands[: operator.fed]), [f"y{i}" for i in range(operator.results)]
+    feed, results = {name: x for name, x in operands[: operator.fed] if x.ndim}, [f"y{i}" for i in range(operator.results)]
     names = [name for name, _ in operands]
     graph = helper.make_graph(
         [helper.make_node(operator.name, names, results, domain=operator.domain, **operator.attributes)],
@@ -159,9 +160,9 @@ def save(operator: Operator, path: Path) -> dict[str, np.ndarray]:
             for name, x in feed.items()
         ],
         [helper.make_empty_tensor_value_info(name) for name in results],
-        [numpy_helper.from_array(x, name) for name, x in operands[operator.fed :]],
+        [numpy_helper.from_array(x, name) for name, x in operands if name not in feed],
     )
-    opsets = [helper.make_opsetid("", 20), helper.make_opsetid(ML, 3)]
+    opsets = [helper.make_opsetid("", 20), helper.make_opsetid(ML, 3), helper.make_opsetid(MICROSOFT, 1)]
     onnx.save(onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets, ir_version=9)), path)
     return feed
 

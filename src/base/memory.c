@@ -36,8 +36,18 @@ void *memory_resize(void *memory, size_t count, size_t size) {
     return total_bytes(count, size, &bytes) ? realloc(memory, bytes ? bytes : 1) : NULL;
 }
 
+static void *aligned_to(size_t bytes, bool huge_page) {
+    return bytes > PTRDIFF_MAX / 2 ? NULL : pages_allocate(bytes ? bytes : 1, huge_page ? HUGE_PAGE : MEMORY_ALIGNMENT);
+}
+
 void *memory_aligned(size_t bytes) {
-    return bytes > PTRDIFF_MAX / 2 ? NULL : pages_allocate(bytes ? bytes : 1, MEMORY_ALIGNMENT);
+    return aligned_to(bytes, bytes >= HUGE_PAGE);
+}
+
+/* glibc keeps a freed block of up to 32 MiB for the next of its size, but maps one that is aligned to a huge page anew
+ * each time, and the system then clears it. */
+void *memory_aligned_briefly(size_t bytes) {
+    return aligned_to(bytes, bytes >= 16 * (size_t)HUGE_PAGE);
 }
 
 void memory_free_aligned(void *memory) {

@@ -28,8 +28,7 @@ fr_status buffer_borrow(void *bytes, size_t size, void (*release)(void *context)
     return FR_OK;
 }
 
-fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error) {
-    void *bytes = memory_aligned(size);
+static fr_status own_bytes(void *bytes, size_t size, Buffer **buffer, fr_error *error) {
     *buffer = NULL;
     if (!bytes)
         return fail(error, FR_OUT_OF_MEMORY, "out of host memory for %zu bytes", size);
@@ -37,6 +36,14 @@ fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error) {
     if (status != FR_OK)
         memory_free_aligned(bytes);
     return status;
+}
+
+fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error) {
+    return own_bytes(memory_aligned(size), size, buffer, error);
+}
+
+fr_status buffer_allocate_briefly(size_t size, Buffer **buffer, fr_error *error) {
+    return own_bytes(memory_aligned_briefly(size), size, buffer, error);
 }
 
 static bool is_released_by(const Buffer *buffer, void (*release)(void *context)) {

@@ -17,6 +17,7 @@ typedef struct Buffer {
 } Buffer;
 
 fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error); /* host, aligned, not zeroed */
+fr_status buffer_allocate_briefly(size_t size, Buffer **buffer, fr_error *error); /* as a run's results are */
 
 /* Host memory that someone else owns. `release` may be NULL, and is not called if this fails. */
 fr_status buffer_borrow(void *bytes, size_t size, void (*release)(void *context), void *context, Buffer **buffer,

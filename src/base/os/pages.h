@@ -3,7 +3,9 @@
 
 #include <stddef.h>
 
-/* NULL on failure. `alignment` is a power of two. A block of 2 MiB or more asks for huge pages. */
+enum { HUGE_PAGE = 2 << 20 };
+
+/* NULL on failure. `alignment` is a power of two. The block asks for the huge pages that fit inside it. */
 void *pages_allocate(size_t bytes, size_t alignment);
 void pages_free(void *memory);
 

@@ -1,21 +1,18 @@
 #include "base/os/pages.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE = 2 << 20 };
-
 void *pages_allocate(size_t bytes, size_t alignment) {
     void *memory = NULL;
-    bool huge = bytes >= HUGE_PAGE;
-    if (posix_memalign(&memory, huge ? HUGE_PAGE : alignment, bytes))
+    if (posix_memalign(&memory, alignment, bytes))
         return NULL;
 #ifdef MADV_HUGEPAGE
-    if (huge)
-        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    size_t lead = -(uintptr_t)memory % HUGE_PAGE;
+    if (bytes >= lead + HUGE_PAGE)
+        madvise((char *)memory + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
     return memory;
 }
