@@ -8,11 +8,14 @@
 
 enum { MAX_THREADS = 1024 };
 
+/* More come from main memory in every run, which takes as long as transforming them anew. */
+enum { MOST_TRANSFORMED_WEIGHTS = 8 << 20 };
+
 /* In order of preference. */
 static const CpuOp *const ops[] = {
     &cpu_region,
     &cpu_matmul,
-    &cpu_depthwise_3x3,
+    &cpu_conv_slide,
     &cpu_depthwise,
     &cpu_conv_dots,
     &cpu_winograd,
@@ -48,6 +51,7 @@ static const CpuOp *const ops[] = {
     &cpu_trees,
     &cpu_lookup,
     &cpu_cumulate,
+    &cpu_match_strings,
 #endif
 };
 
@@ -80,6 +84,7 @@ static fr_status open_device(Device *device, const DeviceOptions *options, fr_er
     TRY(find_kernel_set(options->kernels, &set, error));
     CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
+    cpu->most_transformed_weights = MOST_TRANSFORMED_WEIGHTS;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
     cpu->device.traits = (DeviceTraits){.widens_halves = true,
                                         .computes_on_bytes = true,

@@ -20,6 +20,7 @@ typedef struct CpuDevice {
     Device device;
     const KernelSet *set;
     int threads;
+    int64_t most_transformed_weights; /* that one Winograd convolution keeps */
 } CpuDevice;
 
 typedef struct CpuStream {

@@ -123,9 +123,10 @@ typedef struct WinogradKernels {
     /* Stores the pixels whose offset, into `out` and the addend, is not negative. False if a sum is not finite. */
     bool (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
                    const Finish *finish, int64_t channels);
-    /* The same pixels by the definition of a convolution. `weights` is a transformed panel of `depth` rows. */
+    /* The same pixels by the definition of a convolution. `weights` is a panel of `depth` rows: transformed, or the
+     * taps. */
     void (*direct)(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
-                   int64_t depth, const float *bias, const Finish *finish, int64_t channels);
+                   bool are_taps, int64_t depth, const float *bias, const Finish *finish, int64_t channels);
 } WinogradKernels;
 
 /* A block op's matrix, in bands of CODE_VECTORS vectors. */
@@ -172,15 +173,18 @@ typedef struct CodeKernels {
                    int64_t first, int64_t depth);
 } CodeKernels;
 
-/* Neighbouring places of a 3x3 depthwise convolution, from the one whose window begins at column `first`. */
+enum { MAX_SLIDE_SIDE = 7 };
+
+/* Neighbouring places of a square convolution in groups, from the one whose window begins at column `first`. */
 typedef struct SlideRun {
-    const uint8_t *rows[3], *padding; /* the last is a pixel of zero points */
-    ptrdiff_t steps[3];               /* in bytes */
-    const int32_t *weights, *start;   /* words, as are the results. Floats may have no start */
+    const uint8_t *rows[MAX_SLIDE_SIDE], *padding; /* the last is a pixel of zero points */
+    ptrdiff_t steps[MAX_SLIDE_SIDE];               /* in bytes */
+    const int32_t *weights, *start;                /* words, as are the results. Floats may have no start */
     int32_t *out;
     Finish finish; /* of floats */
     fr_type type;
     int64_t first, width, stride, pixels, channels; /* the stride is 1 or 2 */
+    int side, group;                                /* the second is the channels of one, a power of two */
 } SlideRun;
 
 /* A unit that multiplies whole matrices of UNIT_SIDE by UNIT_SIDE words. Its strips have one panel, and a depth that is
@@ -239,7 +243,10 @@ typedef struct Kernels {
     void (*requantize)(const Requantizer *how, const Plane *out, const Plane *in, int64_t rows, int64_t column,
                        int64_t columns);
     void (*const *taps)(const TapRun *run); /* by TapFunction */
-    const WinogradKernels *winograd;        /* for sizes 2 and 4 */
+    /* Depthwise with a side of 5 or 7, or in larger groups with a side of 3, for at least a vector of channels. The
+     * weights are [vector, row, channel of the group, column, lane]. A Multiplier has the depthwise side of 3. */
+    void (*slide_square)(const SlideRun *run);
+    const WinogradKernels *winograd; /* for sizes 2 and 4 */
     const RowKernels *rows;
     const CodeKernels *codes;
     /* sums[TILE_ROWS][lanes] = rows, whose elements are `step` apart, by panel[depth][lanes]. */

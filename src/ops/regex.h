@@ -1,6 +1,7 @@
 /* Regular expressions in RE2's syntax, without its flags and Unicode classes. Matching takes linear time. */
 #pragma once
 
+#include "base/map.h"
 #include "tensor/boxed.h"
 
 typedef enum RegexCode {
@@ -42,6 +43,17 @@ void matcher_end(Matcher *matcher);
  * is not UTF-8 matches nothing. */
 bool matcher_find(Matcher *matcher, Span text, size_t from, Span *match);
 bool matcher_matches(Matcher *matcher, Span text); /* all of it */
+
+/* The sets of paths that a matcher has met, and where each character led from them. A zeroed one is empty and ready. */
+typedef struct RegexStates {
+    Map by_steps;
+    Pool pool;
+    struct RegexState *first[3]; /* by what follows: a word, something else, or nothing */
+} RegexStates;
+
+/* As matcher_matches, and quicker over many texts. */
+bool states_match(RegexStates *states, Matcher *matcher, Span text);
+void states_free(RegexStates *states);
 
 /* The length of the code point at the start of terminated `chars`, or 0 if they are not UTF-8. */
 int decode_utf8(const char *chars, int32_t *point);

@@ -1,6 +1,8 @@
 /* Follows every path through a regular expression at once. */
 #include "ops/regex.h"
 
+#include <string.h>
+
 typedef struct RegexPath {
     int step;
     size_t start; /* where its match began */
@@ -105,4 +107,69 @@ bool matcher_find(Matcher *matcher, Span text, size_t from, Span *match) {
 bool matcher_matches(Matcher *matcher, Span text) {
     Span match;
     return search(matcher, text, 0, true, &match) && match.length == text.length;
+}
+
+/* Patterns with more states, and characters past ASCII, are left to the matcher alone. */
+enum { MOST_STATES = 256, ASCII = 128, BEFORE_WORD = 0, BEFORE_OTHER, BEFORE_END, OUTLOOKS };
+
+typedef struct RegexState {
+    struct RegexState *next[ASCII][OUTLOOKS];
+    int count;
+    bool accepts;
+    int steps[]; /* that wait for a character, and then `accepts` again, for the key */
+} State;
+
+/* All that an anchor or a boundary needs to know of the text from `at` on. */
+static int outlook(Span text, size_t at) {
+    return at == text.length ? BEFORE_END : is_word(text.chars[at]) ? BEFORE_WORD : BEFORE_OTHER;
+}
+
+/* NULL if there is no room for another. */
+static State *state_of(RegexStates *states, const Front *f) {
+    int *key = f->matcher->pending;
+    const size_t size = (size_t)(f->count + 1) * sizeof *key;
+    for (int i = 0; i < f->count; i++)
+        key[i] = f->waiting[i].step;
+    key[f->count] = f->found;
+    State *state = map_get(&states->by_steps, key, size);
+    if (state || states->by_steps.count == MOST_STATES ||
+        !(state = pool_zeroed(&states->pool, 1, sizeof *state + size)))
+        return state;
+    state->count = f->count;
+    state->accepts = f->found;
+    memcpy(state->steps, key, size);
+    return map_put(&states->by_steps, key, size, state) ? state : NULL;
+}
+
+/* The state at `at`, from the one a character earlier, which is NULL at the start. */
+static State *learn(RegexStates *states, Matcher *m, const State *from, Span text, size_t at) {
+    Span match;
+    Front f = {.matcher = m, .text = text, .best = &match, .at = at, .waiting = m->paths};
+    m->place++;
+    if (!from)
+        follow(&f, (Path){0, 0});
+    for (int i = 0; from && i < from->count; i++) {
+        const RegexStep *step = &m->regex.at[from->steps[i]];
+        if (text.chars[at - 1] >= step->low && text.chars[at - 1] <= step->high)
+            follow(&f, (Path){from->steps[i] + 1, 0});
+    }
+    return state_of(states, &f);
+}
+
+bool states_match(RegexStates *states, Matcher *matcher, Span text) {
+    State *state = NULL, **link = &states->first[outlook(text, 0)];
+    for (size_t at = 0;; at++) {
+        if (!*link)
+            *link = learn(states, matcher, state, text, at);
+        if (!(state = *link) || (at < text.length && (unsigned char)text.chars[at] >= ASCII))
+            return matcher_matches(matcher, text);
+        if (at == text.length || state->count == 0)
+            return at == text.length && state->accepts;
+        link = &state->next[(unsigned char)text.chars[at]][outlook(text, at + 1)];
+    }
+}
+
+void states_free(RegexStates *states) {
+    map_free(&states->by_steps);
+    pool_free(&states->pool);
 }

@@ -1,6 +1,7 @@
 #include "cpu/cases.h"
 
 #include "cpu/cpu.h"
+#include "cpu/kernel.h"
 #include "cpu/tile_double.h"
 
 #include <math.h>
@@ -124,6 +125,8 @@ static void check_on(Case *c, const DeviceOptions *options, bool on_tile_double,
     fr_error error;
     Device *device;
     ASSERT_OK(device_open(&cpu_backend, options, &device, &error));
+    if (c->number % 3 == 0) /* so that small cases meet the way of large ones */
+        ((CpuDevice *)device)->most_transformed_weights = 0;
     if (on_tile_double)
         use_tile_double(device);
     Runner runner = runner_open(c->graph, &(PlanOptions){.device = device});

@@ -2,6 +2,7 @@
 #include "base/arithmetic.h"
 #include "cpu/cases.h"
 #include "cpu/cpu.h"
+#include "cpu/kernel_set.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -131,6 +132,18 @@ static Value *depthwise_3x3(Case *t, bool bytes) {
     return convolve(t, &op_conv, &g, 1 + pick_extent(t, g.image[1] > 20 ? 20 : 400), 1, 1, bytes);
 }
 
+static Value *square_slide(Case *t) {
+    Geometry g = three_by_three(t, pick(t, 7, 10));
+    const int64_t group = one_in(t, 2) ? 1 : 2 << pick(t, 0, 4);
+    g.image[2] = pick(t, 7, group == 1 && one_in(t, 4) ? 130 : 20);
+    g.weights[1] = g.weights[2] = group > 1 ? 3 : one_in(t, 2) ? 5 : 7;
+    for (int axis = 0; axis < 2; axis++) {
+        g.window.strides.at[axis] = pick(t, 1, 2);
+        g.window.before.at[axis] = DIM(pick(t, 0, g.weights[1]));
+    }
+    return convolve(t, &op_conv, &g, pick(t, 2, 2 + 40 / group), group, group, false);
+}
+
 static Value *depthwise_floats(Case *t) {
     return depthwise_3x3(t, false);
 }
@@ -149,7 +162,19 @@ static Value *winograd_conv(Case *t) {
 static Value *wide_winograd_conv(Case *t) {
     Geometry g = three_by_three(t, pick(t, 7, 9));
     g.image[0] = 1;
-    return convolve(t, &op_conv, &g, 1, pick(t, 90, 110), pick(t, 100, 140), false);
+    return convolve(t, &op_conv, &g, 1, pick(t, 100, 150), pick(t, 90, 140), false);
+}
+
+/* Only the results whose windows hold the NaN may have one. */
+static Value *winograd_with_nan(Case *t) {
+    Geometry g = three_by_three(t, pick(t, 8, 14));
+    g.image[3] = g.weights[3] = pick(t, 16, 24);
+    g.weights[0] = pick(t, 12, 24);
+    Tensor x = random_tensor(t->random, FR_F32, 4, g.image);
+    ((float *)x.data)[pick(t, 0, tensor_count(&x) - 1)] = NAN;
+    Value *weights = viewed_operand(t, FR_F32, 4, g.weights, true);
+    t->tolerance = 2e-5 * sqrt(1 + (double)g.image[3] / 4);
+    return BUILD(t->b, &op_conv, &((ConvAttrs){g.window, 1}), case_given(t, x), weights, NULL, NULL);
 }
 
 static Value *any_pool(Case *t) {
@@ -181,10 +206,18 @@ static Value *any_resize(Case *t) {
     return BUILD(t->b, &op_resize, &attrs, viewed_operand(t, type, 4, shape, false));
 }
 
+static bool has_square_slides(const char *only) {
+    for (int i = 0; kernel_set_at(i); i++)
+        if (kernel_set_at(i)->kernels->slide_square && (!only || strcmp(only, kernel_set_at(i)->name) == 0))
+            return true;
+    return false;
+}
+
 TEST(convolutions_take_any_window) {
     run_cases(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
     const char *only = cpu_kernel_set_name(1) ? getenv("FERRULE_TEST_KERNELS") : "portable";
     run_cases(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
+    run_cases(square_slide, 50, has_square_slides(only) ? "depthwise_5x5 depthwise_7x7 groups_3x3 " : "depthwise ");
     run_cases(bf16_conv, 30, "conv pointwise ");
     run_cases(conv_to_few_channels, 30, "conv_dots ");
     run_cases(widely_dilated_conv, 12, "conv ");
@@ -201,8 +234,9 @@ TEST(transposed_convolutions_take_any_window) {
 }
 
 TEST(winograd_tiles_match_the_direct_sums) {
-    run_cases(winograd_conv, 24, "winograd_2x2 winograd_4x4 ");
-    run_cases(wide_winograd_conv, 10, "winograd_staged ");
+    run_cases(winograd_conv, 24, "winograd_2x2 winograd_4x4 winograd_from_taps ");
+    run_cases(winograd_with_nan, 16, "winograd_from_taps ");
+    run_cases(wide_winograd_conv, 16, "winograd_staged winograd_from_taps ");
 }
 
 TEST(pools_take_any_window) {

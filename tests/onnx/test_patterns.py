@@ -49,6 +49,11 @@ def test_patterns(pattern):
     assert_like_peer("cpu", *one_node("RegexFullMatch", [STRINGS], pattern=pattern))
 
 
+def test_a_pattern_with_more_states_than_are_remembered():
+    strings = np.array(["".join(chars) for chars in itertools.product("ab", repeat=11)], object)
+    assert_like_peer("cpu", *one_node("RegexFullMatch", [strings], pattern="[ab]*a[ab]{9}"))
+
+
 @pytest.mark.parametrize(
     "pattern", ["(a", "a)", "[a", "*a", "a{3,2}", "\\", r"\pL", "(?i)a", "[[:alpha:]]", "(a{999}){999}"]
 )

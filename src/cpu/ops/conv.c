@@ -213,7 +213,8 @@ static void bind(Call *call) {
                         .left = patch_rows,
                         .right = cpu_kernel(call)->weights ? NULL : weight_panel};
     p->gemm.gathers = !find_pixel_step(call, p);
-    if (p->gemm.gathers && call->in[0].type == FR_F32) /* a wide dilation can put most taps outside the image */
+    if (HAS_ROOM && p->gemm.gathers &&
+        call->in[0].type == FR_F32) /* a wide dilation can put most taps outside the image */
         p->gemm.is_zero = is_all_padding;
     call->algorithm = p->gemm.gathers ? "conv" : "pointwise";
     gemm_bind(call, &p->gemm);

@@ -11,6 +11,8 @@ enum {
     TAPS = 9,
     FEWEST_CHANNELS = 8,
     BLOCK_FLOATS = 96 << 10, /* of transformed tiles and their products, to stay in the second-level cache */
+    CHANNEL_BLOCK = 128,     /* of taps that are transformed at once */
+    TILES_BY_TAPS = 64,      /* that share the cost of it */
     CYCLES_PER_FETCHED_VECTOR = 20,
     CYCLES_PER_TRANSFORMED_VECTOR = 9
 };
@@ -19,6 +21,7 @@ typedef struct WinogradKernel {
     CpuKernel base;
     const WinogradKernels *transforms;
     int64_t positions, depth, columns;
+    int64_t stored; /* weights for each pair of channels: the positions, or the taps, to be transformed in each run */
 } WinogradKernel;
 
 typedef struct WinogradParams {
@@ -28,7 +31,7 @@ typedef struct WinogradParams {
     bool in_stages;                  /* then the threads share one block of all the tiles */
     ptrdiff_t pitch, gemm_pitch;     /* between tiles of the transformed input, and of the products */
     ptrdiff_t input_step, gemm_step; /* between positions */
-    size_t products_at, registers_at;
+    size_t products_at, weights_at, registers_at;
     Rooms rooms;
 } WinogradParams;
 
@@ -73,8 +76,11 @@ static bool pays(const CpuDevice *device, const Node *node, const int64_t *hints
     return best_size(node, hints, device->set->kernels->lanes) > 1;
 }
 
+static bool keeps_taps(const WinogradKernel *kernel) {
+    return HAS_ROOM && kernel->stored == TAPS;
+}
+
 static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hints) {
-    (void)device;
     WinogradKernel *kernel = (WinogradKernel *)base;
     const Tensor *weights = base->node->inputs[1]->constant;
     int size = best_size(base->node, hints, base->simd->lanes);
@@ -82,7 +88,9 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     kernel->positions = (int64_t)(size + 2) * (size + 2);
     kernel->depth = weights->shape[3];
     kernel->columns = weights->shape[0];
-    absorb_weights(base, kernel->depth * (1 + kernel->positions * round_up(kernel->columns, base->simd->lanes)));
+    bool is_large = kernel->positions * kernel->depth * kernel->columns > device->most_transformed_weights;
+    kernel->stored = HAS_ROOM && is_large ? TAPS : kernel->positions;
+    absorb_weights(base, kernel->depth * (1 + kernel->stored * round_up(kernel->columns, base->simd->lanes)));
     return epilogue_compile(base);
 }
 
@@ -100,7 +108,8 @@ static void read_taps(const Kernels *simd, const Tensor *w, int64_t first, int64
             taps[tap * width + c] = from[c * w->strides[0] + tap / 3 * w->strides[1] + tap % 3 * w->strides[2]];
 }
 
-/* As [panel][position][input channel][output channel], after which come the zeros. */
+/* As [panel][position][input channel][output channel], or as [panel][input channel][tap][output channel], after which
+ * come the zeros. */
 static void pack(const CpuKernel *base) {
     const WinogradKernel *kernel = (const WinogradKernel *)base;
     float taps[TAPS * MAX_PANEL] = {0}, *to = base->weights;
@@ -108,9 +117,12 @@ static void pack(const CpuKernel *base) {
         int64_t columns = min_i64(panel, kernel->columns - first), width = round_up(columns, base->simd->lanes);
         for (int64_t channel = 0; channel < kernel->depth; channel++) {
             read_taps(base->simd, base->node->inputs[1]->constant, first, columns, channel, taps);
-            kernel->transforms->weights(to + channel * width, (ptrdiff_t)(kernel->depth * width), taps, width);
+            if (keeps_taps(kernel))
+                memcpy(to + channel * TAPS * width, taps, (size_t)(TAPS * width) * sizeof *taps);
+            else
+                kernel->transforms->weights(to + channel * width, (ptrdiff_t)(kernel->depth * width), taps, width);
         }
-        to += kernel->positions * kernel->depth * width;
+        to += kernel->stored * kernel->depth * width;
     }
     memset(to, 0, (size_t)kernel->depth * sizeof(float));
 }
@@ -118,7 +130,7 @@ static void pack(const CpuKernel *base) {
 /* A pixel of zeros, which follows the weights. */
 static const float *padding_of(const WinogradKernel *kernel) {
     return (const float *)kernel->base.weights +
-           kernel->positions * kernel->depth * round_up(kernel->columns, kernel->base.simd->lanes);
+           kernel->stored * kernel->depth * round_up(kernel->columns, kernel->base.simd->lanes);
 }
 
 /* With few tiles for each thread, all would fetch the same large weights or transform the same tiles. They can instead
@@ -146,13 +158,14 @@ static void bind(Call *call) {
     double cycles = (double)(p->tiles * kernel->positions) * (double)(kernel->depth * kernel->columns) / MAX_LANES;
     int64_t threads = task_count(call, cycles, kernel->base.threads), panels = ceil_div(kernel->columns, panel);
     int64_t tallest = clamp_i64(BLOCK_FLOATS / (kernel->positions * (kernel->depth + panel)), 24, 96);
+    tallest = keeps_taps(kernel) ? TILES_BY_TAPS : tallest;
     p->tile_parts = max_i64(1, (p->tiles + tallest / 2) / tallest);
     p->column_parts = p->tile_parts % threads && p->tile_parts < 2 * threads ? min_i64(panels, threads) : 1;
     while (p->tile_parts * p->column_parts % threads)
         p->tile_parts++;
     p->tile_parts = min_i64(p->tile_parts, ceil_div(p->tiles, TILE_ROWS));
     p->block = ceil_div(ceil_div(p->tiles, TILE_ROWS), p->tile_parts) * TILE_ROWS;
-    p->in_stages = HAS_ROOM && stages_pay(kernel, p, threads);
+    p->in_stages = HAS_ROOM && !keeps_taps(kernel) && stages_pay(kernel, p, threads);
     if (p->in_stages) {
         p->block = p->tiles;
         p->tile_parts = threads;
@@ -166,9 +179,14 @@ static void bind(Call *call) {
     size_t *block = p->in_stages ? &p->rooms.shared : &p->rooms.each;
     room_take(block, kernel->positions * p->input_step, sizeof(float));
     p->products_at = room_take(block, kernel->positions * p->gemm_step, sizeof(float));
+    p->weights_at =
+        room_take(&p->rooms.each, keeps_taps(kernel) ? kernel->positions * (CHANNEL_BLOCK * panel + MAX_LANES) : 0,
+                  sizeof(float));
     p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
     rooms_reserve(call, &p->rooms, p->tile_parts * p->column_parts);
-    call->algorithm = p->in_stages ? "winograd_staged" : size == 4 ? "winograd_4x4" : "winograd_2x2";
+    call->algorithm = size == 4 ? "winograd_4x4" : "winograd_2x2";
+    if (HAS_ROOM && (p->in_stages || keeps_taps(kernel)))
+        call->algorithm = p->in_stages ? "winograd_staged" : "winograd_from_taps";
 }
 
 typedef struct Corner {
@@ -203,7 +221,7 @@ static void transform_input(const Call *call, int64_t tile, float *to) {
 }
 
 static const float *panel_at(const WinogradKernel *kernel, int64_t first) {
-    return (const float *)kernel->base.weights + first * kernel->positions * kernel->depth;
+    return (const float *)kernel->base.weights + first * kernel->stored * kernel->depth;
 }
 
 static void transform_output(const Call *call, int64_t tile, const float *from, int64_t first, int64_t columns) {
@@ -224,7 +242,8 @@ static void transform_output(const Call *call, int64_t tile, const float *from, 
                                    columns))
         return;
     find_pixels(call, tile, pixels);
-    kernel->transforms->direct(out, offsets, pixels, panel_at(kernel, first), kernel->depth, bias, &finish, columns);
+    kernel->transforms->direct(out, offsets, pixels, panel_at(kernel, first), keeps_taps(kernel), kernel->depth, bias,
+                               &finish, columns);
 }
 
 /* On each line of each run of neighbouring tiles. */
@@ -264,6 +283,36 @@ static void multiply_position(const Call *call, const float *tiles, float *produ
                          .ahead = (uintptr_t)weights + (uintptr_t)(ahead * each) * sizeof(float)});
 }
 
+/* Every position by a panel of taps, which are transformed a few channels at a time while the next few are fetched. */
+static void multiply_by_taps(const Call *call, char *room, int64_t tiles, int64_t first, int64_t columns) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const WinogradParams *p = call->params;
+    const Multiplier *m = &kernel->base.simd->floats;
+    const int64_t width = round_up(columns, m->lanes);
+    const ptrdiff_t step = (ptrdiff_t)(CHANNEL_BLOCK * width + MAX_LANES);
+    const float *taps = panel_at(kernel, first);
+    float *weights = (float *)(room + p->weights_at);
+    Strip strip = {.a_step = p->pitch * 4,
+                   .start_step = p->gemm_pitch,
+                   .c_step = p->gemm_pitch,
+                   .rows = tiles,
+                   .columns = columns};
+    for (int64_t channel = 0; channel < kernel->depth; channel += strip.depth) {
+        strip.depth = min_i64(CHANNEL_BLOCK, kernel->depth - channel);
+        for (int64_t k = 0; k < strip.depth; k++, taps += TAPS * width)
+            kernel->transforms->weights(weights + k * width, step, taps, width);
+        const uintptr_t share = (uintptr_t)(CHANNEL_BLOCK * TAPS * width / kernel->positions) * sizeof(float);
+        for (int64_t position = 0; position < kernel->positions; position++) {
+            strip.a = (float *)room + position * p->input_step + channel;
+            strip.b = weights + position * step;
+            strip.c = (float *)(room + p->products_at) + position * p->gemm_step;
+            strip.start = channel ? strip.c : NULL;
+            strip.ahead = (uintptr_t)taps + (uintptr_t)position * share;
+            m->multiply(&strip);
+        }
+    }
+}
+
 static void run_task(const void *context, int64_t task, int thread) {
     const Call *call = context;
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
@@ -279,8 +328,11 @@ static void run_task(const void *context, int64_t task, int thread) {
         transform_input(call, first_tile + i, (float *)room + i * p->pitch);
     for (int64_t first = first_panel * panel; first < end_panel * panel; first += panel) {
         int64_t columns = min_i64(panel, kernel->columns - first);
-        for (int64_t position = 0; position < kernel->positions; position++)
-            multiply_position(call, (float *)room, (float *)(room + p->products_at), tiles, position, first, 1);
+        if (keeps_taps(kernel))
+            multiply_by_taps(call, room, tiles, first, columns);
+        else
+            for (int64_t position = 0; position < kernel->positions; position++)
+                multiply_position(call, (float *)room, (float *)(room + p->products_at), tiles, position, first, 1);
         for (int64_t i = 0; i < tiles; i++)
             transform_output(call, first_tile + i, (float *)(room + p->products_at) + i * panel, first, columns);
     }

@@ -55,8 +55,11 @@ INLINE void slide_float_channels(const SlideRun *run, int64_t channel, int64_t n
 
 OUTLINE void slide_floats(const SlideRun *shared) {
     const SlideRun run = *shared;
-    if (run.stride == 1)
-        FOR_HOT_VECTORS(run.channels, slide_float_channels(&run, i, n, 1));
-    else
-        FOR_HOT_VECTORS(run.channels, slide_float_channels(&run, i, n, 2));
+    int64_t channel = 0;
+    for (; run.stride == 1 && channel + LANES <= run.channels; channel += LANES)
+        slide_float_channels(&run, channel, LANES, 1);
+    for (; channel + LANES <= run.channels; channel += LANES)
+        slide_float_channels(&run, channel, LANES, 2);
+    if (channel < run.channels)
+        slide_float_channels(&run, channel, run.channels - channel, run.stride == 1 ? 1 : 2);
 }

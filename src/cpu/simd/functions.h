@@ -39,20 +39,25 @@ INLINE Floats exp2_quick(Floats x) {
 #endif
 }
 
+#define EXP_SERIES 0.00138825298f, 0.00836652227f, 0.0416671998f, 0.166665436f, 0.5f /* down to the square */
+
 /* Splits e^x into 2^n (1 + the result). */
 INLINE Floats exp_reduced(Floats x, Words *n) {
     Floats shifted = multiply_add(x, splat(LOG2_E), splat(ROUNDER)), whole = shifted - ROUNDER;
     Floats r = multiply_add(whole, splat(-LN2_LOW), multiply_add(whole, splat(-LN2_HIGH), x));
     *n = (Words)((Bits)shifted - (Bits)splat(ROUNDER));
-    return multiply_add(POLYNOMIAL(r, 0.00138825298f, 0.00836652227f, 0.0416671998f, 0.166665436f, 0.5f), r * r, r);
+    return multiply_add(POLYNOMIAL(r, EXP_SERIES), r * r, r);
 }
 
 INLINE Floats exponential(Floats x) {
-    Words n;
-    Floats fraction = exp_reduced(clamp(x, splat(-128), splat(89)), &n) + 1;
+    x = clamp(x, splat(-128), splat(89));
 #ifdef SCALES_BY_POWERS
-    return scale_by_power(fraction, to_floats(n));
+    Floats whole = round_even(x * LOG2_E);
+    Floats r = multiply_add(whole, splat(-LN2_LOW), multiply_add(whole, splat(-LN2_HIGH), x));
+    return scale_by_power(POLYNOMIAL(r, EXP_SERIES, 1, 1), whole);
 #else
+    Words n;
+    Floats fraction = exp_reduced(x, &n) + 1;
     return fraction * power_of_two((Bits)(n >> 1)) * power_of_two((Bits)(n - (n >> 1)));
 #endif
 }

@@ -11,6 +11,7 @@
 #include "cpu/simd/requantize.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/sliding_window.h"
+#include "cpu/simd/square_slide.h"
 #include "cpu/simd/winograd.h"
 
 INLINE Floats add_pairs(Floats a, Floats b, Floats sum) {
@@ -45,6 +46,7 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .add_codes = ROOMY ? add_codes : NULL, .requantize = requantize,     \
-        .taps = tap_kernels, .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels,               \
+        .taps = tap_kernels, .slide_square = ROOMY && !COMPILED_AGAIN ? slide_square : NULL,                           \
+        .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels,                                    \
         .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles                                                        \
     }

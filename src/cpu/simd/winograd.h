@@ -88,14 +88,19 @@ INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats va
 /* A transform mixes a tile's pixels, so a NaN or an infinity in one would spoil results whose window does not hold it.
  */
 OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
-                             int64_t depth, const float *bias, const Finish *finish, int64_t channels, int size) {
+                             bool are_taps, int64_t depth, const float *bias, const Finish *finish, int64_t channels,
+                             int size) {
     const int side = size + 2;
     const int64_t width = round_up(channels, LANES);
     FOR_VECTORS(channels, {
         Floats sums[16] = {{0}}, taps[3][3];
         for (int64_t k = 0; k < depth; k++) {
-            TRANSFORM_SQUARE(tap_line, side, 3, load(weights + ((y * side + x) * depth + k) * width + i),
-                             taps[y][x] = value);
+            if (!FEW_LOOPS && are_taps)
+                for (int tap = 0; tap < 9; tap++)
+                    taps[tap / 3][tap % 3] = load(weights + (k * 9 + tap) * width + i);
+            else
+                TRANSFORM_SQUARE(tap_line, side, 3, load(weights + ((y * side + x) * depth + k) * width + i),
+                                 taps[y][x] = value);
             for (int at = 0; at < size * size; at++)
                 for (int tap = 0; tap < 9; tap++)
                     sums[at] = plus_times(sums[at], pixels[(at / size + tap / 3) * side + at % size + tap % 3][k],
@@ -132,9 +137,9 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *
         return !any(poison != 0);                                                                                      \
     }                                                                                                                  \
     static void winograd_direct_##tile_size(float *out, const ptrdiff_t *offsets, const float *const *pixels,          \
-                                            const float *weights, int64_t depth, const float *bias,                    \
+                                            const float *weights, bool are_taps, int64_t depth, const float *bias,     \
                                             const Finish *finish, int64_t channels) {                                  \
-        winograd_direct(out, offsets, pixels, weights, depth, bias, finish, channels, tile_size);                      \
+        winograd_direct(out, offsets, pixels, weights, are_taps, depth, bias, finish, channels, tile_size);            \
     }
 
 DEFINE_WINOGRAD(2)

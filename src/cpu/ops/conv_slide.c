@@ -1,13 +1,13 @@
-/* The 3x3 depthwise convolution, which slides along a line a column of the image at a time. Bytes need instructions
- * that multiply four to a lane: the three pixels of a column make one word, which serves each column of the kernel in
- * turn. */
+/* Square convolutions, depthwise or in small groups, which slide along a line of the image. Bytes need a depthwise 3x3
+ * and instructions that multiply four to a lane: the three pixels of a column make one word, which serves each column
+ * of the kernel in turn. */
 #include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
 
 #include <string.h>
 
-enum { SIDE = 3, STRETCH_ELEMENTS = 5 << 10, SHORTEST_STRETCH = 16 };
+enum { SIDE = 3, STRETCH_ELEMENTS = 5 << 10, SHORTEST_STRETCH = 16, WHOLE_TILES = 7 * 8 };
 
 typedef struct SlideParams {
     int64_t channels, top, left, stride;
@@ -26,19 +26,48 @@ static bool has_slide(const CpuDevice *device, const Node *node) {
     return node->epilogue && multiplier_for(device, node)->slide;
 }
 
+static bool is_depthwise_3x3(const int64_t *weights) {
+    return weights[1] == SIDE && weights[3] == 1;
+}
+
+/* Larger groups do better as products. */
+static bool has_square_slide(const Kernels *simd, const Node *node, const int64_t *weights) {
+    const int64_t side = weights[1], group = weights[3];
+    return simd->slide_square && is_on_floats(node) && result_holds_sums(node) && weights[0] >= simd->lanes &&
+           (group == 1 ? side == 5 || side == 7 : side == SIDE && group <= 2 * simd->lanes && !(group & (group - 1)));
+}
+
 static bool supports(const CpuDevice *device, const Node *node) {
     const ConvAttrs *attrs = node->attrs;
     const Tensor *w = node->inputs[1]->constant;
-    return w && w->rank == 4 && w->shape[0] == attrs->groups && w->shape[1] == SIDE && w->shape[2] == SIDE &&
-           w->shape[3] == 1 && attrs->window.strides.at[1] <= 2 && attrs->window.dilations.at[1] == 1 &&
-           attrs->groups > 1 && gemm_types_supported(node) && has_slide(device, node);
+    if (!w || w->rank != 4 || w->shape[0] != attrs->groups * w->shape[3] || w->shape[1] != w->shape[2] ||
+        attrs->window.strides.at[1] > 2 || attrs->window.dilations.at[1] != 1 || attrs->groups == 1 ||
+        !gemm_types_supported(node))
+        return false;
+    return is_depthwise_3x3(w->shape) ? has_slide(device, node)
+                                      : HAS_ROOM && has_square_slide(device->set->kernels, node, w->shape);
 }
 
 static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
     (void)device, (void)hints;
-    absorb_weights(kernel,
-                   (is_on_floats(kernel->node) ? SIDE * SIDE : SIDE + 1) * ATTRS(kernel->node, ConvAttrs)->groups);
+    const int64_t *shape = kernel->node->inputs[1]->constant->shape;
+    const int64_t each = is_on_floats(kernel->node) ? shape[1] * shape[2] * shape[3] : SIDE + 1;
+    absorb_weights(kernel, each * round_up(shape[0], kernel->simd->lanes));
     return epilogue_compile(kernel);
+}
+
+static void pack_vectors(const CpuKernel *kernel) {
+    const Tensor *w = kernel->node->inputs[1]->constant;
+    const int64_t lanes = kernel->simd->lanes, *strides = w->strides;
+    float *to = kernel->weights;
+    for (int64_t next = 0; next < w->shape[0]; next += lanes) {
+        const float *vector = (const float *)w->data + min_i64(next, w->shape[0] - lanes) * strides[0];
+        for (int64_t row = 0; row < w->shape[1]; row++)
+            for (int64_t k = 0; k < w->shape[3]; k++)
+                for (int64_t column = 0; column < w->shape[2]; column++)
+                    for (int64_t lane = 0; lane < lanes; lane++)
+                        *to++ = vector[lane * strides[0] + row * strides[1] + column * strides[2] + k * strides[3]];
+    }
 }
 
 /* As [tap, channel]. */
@@ -65,7 +94,10 @@ static void pack_bytes(const CpuKernel *kernel) {
 }
 
 static void pack(const CpuKernel *kernel) {
-    (is_on_floats(kernel->node) ? pack_floats : pack_bytes)(kernel);
+    if (HAS_ROOM && !is_depthwise_3x3(kernel->node->inputs[1]->constant->shape))
+        pack_vectors(kernel);
+    else
+        (is_on_floats(kernel->node) ? pack_floats : pack_bytes)(kernel);
 }
 
 static void bind(Call *call) {
@@ -77,8 +109,14 @@ static void bind(Call *call) {
     p->left = dim_evaluate(window->before.at[1], call->symbols);
     p->stride = window->strides.at[1];
     p->stretch = min_i64(y->shape[2], max_i64(STRETCH_ELEMENTS / p->channels, SHORTEST_STRETCH));
+    const int64_t *weights = call->in[1].shape;
+    if (HAS_ROOM && !is_depthwise_3x3(weights)) {
+        p->stretch = min_i64(y->shape[2], WHOLE_TILES);
+        call->algorithm = weights[3] > 1 ? "groups_3x3" : weights[1] == 5 ? "depthwise_5x5" : "depthwise_7x7";
+    }
     p->lines = p->stretch < y->shape[2] ? 1 : ceil_div(SHORTEST_STRETCH / 2, p->stretch);
-    p->tasks = task_count(call, (double)tensor_count(y), y->shape[0] * y->shape[1]);
+    p->tasks = task_count(call, (double)(tensor_count(y) * ceil_div(weights[1] * weights[2] * weights[3], 32)),
+                          y->shape[0] * y->shape[1]);
     room_take(&p->rooms.shared, p->channels, sizeof(int32_t));
     p->padding_at = room_take(&p->rooms.shared, p->channels, type_size(call->in[0].type));
     room_take(&p->rooms.each, is_on_floats(call->node) ? 0 : p->lines * p->stretch * p->channels, sizeof(int32_t));
@@ -104,15 +142,20 @@ static void sum_stretch(const Call *call, int64_t line, int64_t first, int64_t c
                     .width = x->shape[2],
                     .stride = p->stride,
                     .pixels = count,
-                    .channels = p->channels};
-    for (int k = 0; k < SIDE; k++) {
+                    .channels = p->channels,
+                    .side = (int)call->in[1].shape[1],
+                    .group = (int)call->in[1].shape[3]};
+    for (int k = 0; k < run.side; k++) {
         int64_t row = top + k * window->dilations.at[0];
         bool inside = row >= 0 && row < x->shape[1];
         run.rows[k] =
             inside ? (uint8_t *)x->data + (line / height * x->strides[0] + row * x->strides[1]) * size : run.padding;
         run.steps[k] = inside ? (ptrdiff_t)(x->strides[2] * size) : 0;
     }
-    (floats ? &kernel->simd->floats : kernel->set->quads)->slide(&run);
+    if (HAS_ROOM && !is_depthwise_3x3(call->in[1].shape))
+        kernel->simd->slide_square(&run);
+    else
+        (floats ? &kernel->simd->floats : kernel->set->quads)->slide(&run);
 }
 
 static void run_task(const void *context, int64_t task, int thread) {
@@ -144,7 +187,7 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     return run_tasks(stream, p->tasks, run_task, call);
 }
 
-const CpuOp cpu_depthwise_3x3 = {
+const CpuOp cpu_conv_slide = {
     .name = "depthwise_3x3",
     .op = &op_conv,
     .params_size = sizeof(SlideParams),

@@ -1,0 +1,91 @@
+/* Square windows of floats that keep channels apart, or in small groups. A tile is a few neighbouring places by one
+ * vector of channels, so each pixel that is read serves every column of the kernel. */
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+typedef enum Mixing {
+    MIX_NONE,
+    MIX_LANES, /* a group is part of a vector */
+    MIX_VECTORS
+} Mixing;
+
+typedef struct SlideShape {
+    Mixing mixing;
+    int side, stride, places;
+} SlideShape;
+
+enum { MOST_SLIDE_PLACES = 8, MOST_SLIDE_PIXELS = 2 * (MOST_SLIDE_PLACES - 1) + MAX_SLIDE_SIDE };
+
+#define FOR_UP_TO(name, count) _Pragma("GCC unroll 32") for (int name = 0; name < (count); name++)
+
+/* One row of the kernel, for each channel of a group in turn. `offset` is to the tile's first input channel. */
+INLINE void add_kernel_row(const SlideRun *run, SlideShape s, int row, int64_t x, ptrdiff_t offset,
+                           const float *weights, Floats sums[MOST_SLIDE_PLACES]) {
+    const int count = (s.places - 1) * s.stride + s.side;
+    const uint8_t *pixels[MOST_SLIDE_PIXELS];
+    FOR_UP_TO(i, count)
+    pixels[i] = (uint64_t)(x + i) < (uint64_t)run->width ? run->rows[row] + (x + i) * run->steps[row] : run->padding;
+    Words source = lane_numbers() & -run->group;
+    for (int k = 0; k < (s.mixing == MIX_NONE ? 1 : run->group); k++, source += 1, weights += s.side * LANES) {
+        Floats taps[MAX_SLIDE_SIDE];
+        FOR_UP_TO(tap, s.side)
+        taps[tap] = load(weights + tap * LANES);
+        FOR_UP_TO(i, count) {
+            Floats value = s.mixing == MIX_VECTORS ? splat_bits(pixels[i] + offset + 4 * k) : load(pixels[i] + offset);
+            value = s.mixing == MIX_LANES ? permute(value, source) : value;
+            FOR_UP_TO(tap, s.side)
+            if (i >= tap && (i - tap) % s.stride == 0 && (i - tap) / s.stride < s.places)
+                sums[(i - tap) / s.stride] = multiply_add(value, taps[tap], sums[(i - tap) / s.stride]);
+        }
+    }
+}
+
+/* The last vector overlaps the one before it, unless the channels fill them all. */
+INLINE void slide_tiles(const SlideRun *shared, SlideShape s) {
+    const SlideRun run = *shared;
+    const ptrdiff_t row_weights = (ptrdiff_t)run.group * s.side * LANES;
+    const float *weights = (const float *)run.weights;
+    for (int64_t next = 0; next < run.channels; next += LANES, weights += s.side * row_weights) {
+        const int64_t channel = min_i64(next, run.channels - LANES);
+        const ptrdiff_t offset = 4 * (ptrdiff_t)(s.mixing == MIX_VECTORS ? channel & -run.group : channel);
+        const Floats start = run.start ? load(run.start + channel) : splat(0);
+        for (int64_t place = 0; place < run.pixels; place += s.places) {
+            Floats sums[MOST_SLIDE_PLACES];
+            FOR_UP_TO(p, s.places)
+            sums[p] = start;
+            for (int row = 0; row < s.side; row++)
+                if (run.rows[row] != run.padding)
+                    add_kernel_row(&run, s, row, run.first + place * s.stride, offset, weights + row * row_weights,
+                                   sums);
+            ptrdiff_t at = (ptrdiff_t)(place * run.channels + channel);
+            FOR_UP_TO(p, s.places) {
+                if (place + p < run.pixels)
+                    store(run.out + at, finish_lanes(&run.finish, sums[p], at, LANES));
+                at += (ptrdiff_t)run.channels;
+            }
+        }
+    }
+}
+
+#define EACH_SLIDE(X, ...) X(1, 7, __VA_ARGS__) X(1, 8, __VA_ARGS__) X(2, 7, __VA_ARGS__) X(2, 8, __VA_ARGS__)
+#define DEFINE_SLIDE(stride, places, mixing, side)                                                                     \
+    OUTLINE void slide_##mixing##side##stride##places(const SlideRun *run) {                                           \
+        slide_tiles(run, (SlideShape){mixing, side, stride, places});                                                  \
+    }
+#define LIST_SLIDE(stride, places, mixing, side) slide_##mixing##side##stride##places,
+
+EACH_SLIDE(DEFINE_SLIDE, MIX_NONE, 5)
+EACH_SLIDE(DEFINE_SLIDE, MIX_NONE, 7)
+EACH_SLIDE(DEFINE_SLIDE, MIX_LANES, 3)
+EACH_SLIDE(DEFINE_SLIDE, MIX_VECTORS, 3)
+
+/* Tiles are of seven places or of eight, whichever leaves fewer unused. */
+OUTLINE void slide_square(const SlideRun *run) {
+    static void (*const slides[][4])(const SlideRun *run) = {{EACH_SLIDE(LIST_SLIDE, MIX_NONE, 5)},
+                                                             {EACH_SLIDE(LIST_SLIDE, MIX_NONE, 7)},
+                                                             {EACH_SLIDE(LIST_SLIDE, MIX_LANES, 3)},
+                                                             {EACH_SLIDE(LIST_SLIDE, MIX_VECTORS, 3)}};
+    const int kind = run->group == 1 ? run->side == 7 : run->group < LANES ? 2 : 3;
+    slides[kind][2 * (run->stride - 1) + (round_up(run->pixels, 8) <= round_up(run->pixels, 7))](run);
+}
