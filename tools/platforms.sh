@@ -142,6 +142,7 @@ test_platform() {
     step "C tests on $1"
     case $1 in
     arm64)
+        QEMU_CPU=max,sve=off FERRULE_TEST_KERNELS=neon_i8mm c_tests arm64
         QEMU_CPU=neoverse-n1 FERRULE_TEST_KERNELS=neon_dot c_tests arm64
         QEMU_CPU=cortex-a53 FERRULE_TEST_KERNELS=neon c_tests arm64
         return

@@ -16,7 +16,7 @@ typedef struct Block {
 } Block;
 
 static bool is_words_already(const Multiplier *m, fr_type type, int64_t depth) {
-    return !m->convert || (type == m->byte_type && depth % 4 == 0);
+    return !m->convert || (type == m->byte_type && depth % (4 * depth_granule(m)) == 0);
 }
 
 /* Rooms for floats have rows a little longer than they need, so that those of a tile fall into different sets of the
@@ -91,7 +91,7 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
     const Slab *slab = &b->slab;
     const int64_t panel = p->multiplier->panel;
     const bool begins = slab->first_step == 0, ends = slab->first_step + slab->depth == p->depth;
-    const bool takes_many_panels = slab->rows == 1 && !p->right && !p->segments && !has_unit(p->multiplier);
+    const bool takes_many_panels = slab->rows == 1 && !p->right && !p->segments && depth_granule(p->multiplier) == 1;
     Area area = {b->row + slab->row, slab->rows, b->column + first, columns};
     int64_t element = area.row * b->result_step + area.column, held = begins && ends ? 0 : first - slab->column;
     float *sums = p->in_result ? (float *)job->result + element : (float *)(b->room + p->sums_at) + held * p->row_block;

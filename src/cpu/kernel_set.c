@@ -17,6 +17,10 @@ static const KernelSet sets[] = {
 #ifdef FERRULE_HAS_AVX2
     {"avx2", PROCESSOR_AVX2, .kernels = &avx2_kernels},
 #endif
+#ifdef FERRULE_HAS_NEON_MATRICES
+    {"neon_i8mm", PROCESSOR_DOT_PRODUCT | PROCESSOR_I8MM | PROCESSOR_BF16, &neon_kernels, &neon_quads, NULL,
+     &neon_matrix_quads, &neon_matrix_bf16},
+#endif
 #ifdef FERRULE_HAS_NEON_DOT
     {"neon_dot", PROCESSOR_DOT_PRODUCT, .kernels = &neon_kernels, .quads = &neon_quads},
 #endif

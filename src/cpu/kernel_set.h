@@ -205,6 +205,7 @@ typedef struct Multiplier {
     void (*slide)(const SlideRun *run);
     CodeKernel *multiply_codes;
     const TileUnit *unit; /* or NULL */
+    bool pairs_words;     /* its strips have one panel and an even depth, with each column's words two together */
 } Multiplier;
 
 /* Rows of floats. */
@@ -258,11 +259,12 @@ typedef struct KernelSet {
     const char *name;
     unsigned needs; /* ProcessorFeatures */
     const Kernels *kernels;
-    const Multiplier *quads, *bf16, *unit_quads, *unit_bf16; /* NULL without the instructions */
+    const Multiplier *quads, *bf16;               /* NULL without the instructions */
+    const Multiplier *matrix_quads, *matrix_bf16; /* the same, of those that multiply small matrices */
 } KernelSet;
 
 /* Those that this processor runs, best first; NULL past the last. */
 const KernelSet *kernel_set_at(int index);
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels, simd128_kernels;
-extern const Multiplier avx512_quads, avx512_bf16, amx_quads, amx_bf16, neon_quads;
+extern const Multiplier avx512_quads, avx512_bf16, amx_quads, amx_bf16, neon_quads, neon_matrix_quads, neon_matrix_bf16;

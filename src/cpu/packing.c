@@ -39,22 +39,22 @@ static bool is_centred(const Node *node) {
     return true;
 }
 
-/* A tile unit takes as long over a shallow product as over one that fills its registers. */
-static const Multiplier *unit_multiplier_for(const CpuDevice *device, const Node *node) {
+/* A shallow product would leave much of each matrix empty. */
+static const Multiplier *matrix_multiplier_for(const CpuDevice *device, const Node *node) {
     const bool floats = value_type(node->inputs[0]) == FR_F32;
-    const Multiplier *m = floats ? device->set->unit_bf16 : device->set->unit_quads;
+    const Multiplier *m = floats ? device->set->matrix_bf16 : device->set->matrix_quads;
     if (!m || !(floats ? device->device.options.bf16_products : is_centred(node)))
         return NULL;
     const Tensor *w = node->inputs[1]->constant;
     int64_t depth = node->op == &op_matmul ? w->shape[w->rank - 2] : tensor_count(w) / max_i64(w->shape[0], 1);
-    return depth >= UNIT_SIDE / 2 * steps_per_word(m) && m->unit->allow() ? m : NULL;
+    return depth >= UNIT_SIDE / 2 * steps_per_word(m) && (!m->unit || m->unit->allow()) ? m : NULL;
 }
 
 const Multiplier *multiplier_for(const CpuDevice *device, const Node *node) {
     const KernelSet *set = device->set;
-    const Multiplier *on_unit = HAS_ROOM ? unit_multiplier_for(device, node) : NULL;
-    if (on_unit)
-        return on_unit;
+    const Multiplier *on_matrices = HAS_ROOM ? matrix_multiplier_for(device, node) : NULL;
+    if (on_matrices)
+        return on_matrices;
     if (value_type(node->inputs[0]) == FR_F32)
         return device->device.options.bf16_products && set->bf16 ? set->bf16 : &set->kernels->floats;
     return set->quads && is_centred(node) ? set->quads : &set->kernels->pairs;
@@ -74,8 +74,12 @@ static void pack_floats(const Kernels *simd, float *to, int64_t width, const Ten
     copy_tensor(simd, &target, panel);
 }
 
-/* Spreads one column over words that are `width` apart, and returns its sum. */
-static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const Tensor *column, int64_t segment,
+static int64_t place_of_word(const Multiplier *m, int64_t word, int64_t width) {
+    return depth_granule(m) == 2 ? (word - word % 2) * width + word % 2 : word * width;
+}
+
+/* Spreads one column over a panel of that width, and returns its sum. */
+static uint32_t pack_column(const Multiplier *m, uint32_t *to, int64_t width, const Tensor *column, int64_t segment,
                             int64_t padded_segment, int32_t zero) {
     int64_t position[FR_MAX_RANK] = {0}, k = 0, end = segment, last = column->rank - 1;
     uint32_t sum = 0;
@@ -89,10 +93,10 @@ static uint32_t pack_column(Packing packing, uint32_t *to, int64_t width, const 
             int32_t value = column->type == FR_F32  ? f32_to_bf16(((const float *)column->data)[at])
                             : column->type == FR_U8 ? ((const uint8_t *)column->data)[at] - zero
                                                     : ((const int8_t *)column->data)[at] - zero;
-            if (packing == PACK_BYTE_QUADS)
-                to[k / 4 * width] |= (uint32_t)(uint8_t)value << k % 4 * 8;
+            if (m->packing == PACK_BYTE_QUADS)
+                to[place_of_word(m, k / 4, width)] |= (uint32_t)(uint8_t)value << k % 4 * 8;
             else
-                to[k / 2 * width] |= (uint32_t)(uint16_t)value << k % 2 * 16;
+                to[place_of_word(m, k / 2, width)] |= (uint32_t)(uint16_t)value << k % 2 * 16;
             sum += (uint32_t)value;
         }
     } while (next_position((int)last, column->shape, position));
@@ -116,8 +120,9 @@ void pack_in_segments(const Kernels *simd, const Multiplier *multiplier, void *t
         }
         for (int64_t c = 0; c < panel.shape[0]; c++) {
             Tensor column = slice_view(&panel, 0, c, 1);
-            uint32_t sum = pack_column(multiplier->packing, (uint32_t *)to + first * words + c, width, &column, segment,
-                                       depth / segments, zero_point_at(zeros, first_zero + first + c));
+            uint32_t *top = (uint32_t *)to + first * words + (depth_granule(multiplier) == 2 ? 2 * c : c);
+            uint32_t sum = pack_column(multiplier, top, width, &column, segment, depth / segments,
+                                       zero_point_at(zeros, first_zero + first + c));
             if (multiplier->packing == PACK_BYTE_QUADS)
                 sums[first + c] = sum;
         }

@@ -12,9 +12,14 @@ static inline bool has_unit(const Multiplier *multiplier) {
     return HAS_ROOM && multiplier->unit;
 }
 
+/* The words that a strip's depth is a multiple of. */
+static inline int64_t depth_granule(const Multiplier *multiplier) {
+    return has_unit(multiplier) ? UNIT_SIDE : HAS_ROOM && multiplier->pairs_words ? 2 : 1;
+}
+
 /* That many steps take, with the zeros that follow them. */
 static inline int64_t padded_words(const Multiplier *multiplier, int64_t depth) {
-    return round_up(ceil_div(depth, steps_per_word(multiplier)), has_unit(multiplier) ? UNIT_SIDE : 1);
+    return round_up(ceil_div(depth, steps_per_word(multiplier)), depth_granule(multiplier));
 }
 
 bool is_product_of_bytes(const Node *node); /* with one zero point for the first factor */

@@ -77,7 +77,7 @@ void use_tile_double(Device *cpu) {
     static const Multiplier quads = UNIT_QUADS(&unit), bf16 = UNIT_BF16(&unit, convert_to_bf16);
     static KernelSet set;
     set = *((CpuDevice *)cpu)->set;
-    set.unit_quads = &quads;
-    set.unit_bf16 = &bf16;
+    set.matrix_quads = &quads;
+    set.matrix_bf16 = &bf16;
     ((CpuDevice *)cpu)->set = &set;
 }

@@ -45,12 +45,14 @@ bool processor_allow_tiles(void) {
 
 /* The kernel's numbers, which the C libraries name differently. */
 enum { ARM64_DOT_PRODUCT = 1 << 20, ARM32_NEON_AND_VFP4 = 1 << 12 | 1 << 16 };
+enum { ARM64_I8MM = 1 << 13, ARM64_BF16 = 1 << 14 }; /* in the second word */
 
 static unsigned find_features(void) {
-    unsigned long has = getauxval(AT_HWCAP);
+    unsigned long has = getauxval(AT_HWCAP), more = getauxval(AT_HWCAP2);
     if (sizeof(void *) == 4)
         return (has & ARM32_NEON_AND_VFP4) == ARM32_NEON_AND_VFP4 ? PROCESSOR_NEON : 0;
-    return PROCESSOR_NEON | (has & ARM64_DOT_PRODUCT ? PROCESSOR_DOT_PRODUCT : 0);
+    return PROCESSOR_NEON | (has & ARM64_DOT_PRODUCT ? PROCESSOR_DOT_PRODUCT : 0) |
+           (more & ARM64_I8MM ? PROCESSOR_I8MM : 0) | (more & ARM64_BF16 ? PROCESSOR_BF16 : 0);
 }
 #else
 static unsigned find_features(void) {

@@ -11,7 +11,8 @@ typedef enum ProcessorFeature {
     PROCESSOR_BF16 = 1 << 3,
     PROCESSOR_NEON = 1 << 4, /* with fused multiply-add */
     PROCESSOR_DOT_PRODUCT = 1 << 5,
-    PROCESSOR_AMX = 1 << 6 /* for bytes and bfloat16 */
+    PROCESSOR_AMX = 1 << 6, /* for bytes and bfloat16 */
+    PROCESSOR_I8MM = 1 << 7
 } ProcessorFeature;
 
 unsigned processor_features(void); /* those that it has, and whose registers the system saves */

@@ -16,5 +16,4 @@ static void convert_to_bf16(void *to, const void *from, fr_type type, int32_t ze
     });
 }
 
-const Multiplier avx512_bf16 = {PACK_BF16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_bf16,
-                                convert_to_bf16, NULL,  NULL,  NULL};
+const Multiplier avx512_bf16 = {PACK_BF16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_bf16, .convert = convert_to_bf16};

@@ -40,9 +40,8 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
 #define KERNELS                                                                                                        \
     {                                                                                                                  \
         .lanes = LANES,                                                                                                \
-        .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL, COMPACT ? NULL : slide_floats,           \
-                   NULL,     NULL},                                                                                    \
-        .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, convert_to_pairs, NULL, NULL, NULL},       \
+        .floats = {PACK_F32, LANES, PANEL, FR_NO_TYPE, multiply_floats, NULL, .slide = COMPACT ? NULL : slide_floats}, \
+        .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, .convert = convert_to_pairs},              \
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .add_codes = ROOMY ? add_codes : NULL, .requantize = requantize,     \

@@ -57,5 +57,7 @@ INLINE void slide_channels(const SlideRun *run, int64_t channel, int64_t n, Accu
     static void codes_by_quads(const CodeStrip *strip) {                                                               \
         multiply_codes(strip, (ByteProducts){accumulate, QUAD_TYPE == FR_U8});                                         \
     }                                                                                                                  \
-    const Multiplier name = {PACK_BYTE_QUADS,  LANES,       PANEL,          QUAD_TYPE, multiply_quads,                 \
-                             convert_to_quads, slide_quads, codes_by_quads, NULL};
+    const Multiplier name = {PACK_BYTE_QUADS, LANES,                                                                   \
+                             PANEL,           QUAD_TYPE,                                                               \
+                             multiply_quads,  convert_to_quads,                                                        \
+                             slide_quads,     .multiply_codes = codes_by_quads};

@@ -165,7 +165,7 @@ static void convert_to_unit_bytes(void *to, const void *from, fr_type type, int3
 }
 
 /* The initialisers of the two Multipliers. The second's conversion pads a row with zeros to UNIT_ROW_BYTES. */
-#define UNIT_QUADS(unit)                                                                                               \
-    { PACK_BYTE_QUADS, UNIT_SIDE, UNIT_PANEL, FR_U8, multiply_quads_on_unit, convert_to_unit_bytes, NULL, NULL, unit }
-#define UNIT_BF16(unit, convert)                                                                                       \
-    { PACK_BF16_PAIRS, UNIT_SIDE, UNIT_PANEL, FR_NO_TYPE, multiply_bf16_on_unit, convert, NULL, NULL, unit }
+#define UNIT_QUADS(tiles)                                                                                              \
+    { PACK_BYTE_QUADS, UNIT_SIDE, UNIT_PANEL, FR_U8, multiply_quads_on_unit, convert_to_unit_bytes, .unit = (tiles) }
+#define UNIT_BF16(tiles, convert)                                                                                      \
+    { PACK_BF16_PAIRS, UNIT_SIDE, UNIT_PANEL, FR_NO_TYPE, multiply_bf16_on_unit, convert, .unit = (tiles) }
