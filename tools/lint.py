@@ -22,7 +22,11 @@ RUST = ["--manifest-path", "bindings/rust/Cargo.toml"]
 FOREIGN_TARGETS = [
     ("windows", ["--target=x86_64-w64-mingw32"], ["any-windows-any"]),
     ("wasm", ["--target=wasm32-wasi", "-msimd128"], ["arm-linux-musl", "generic-musl"]),  # the same sizes of types
-    ("neon", ["--target=aarch64-linux-musl", "-march=armv8.2-a+dotprod"], ["aarch64-linux-musl", "generic-musl"]),
+    (
+        "neon",
+        ["--target=aarch64-linux-musl", "-march=armv8.2-a+dotprod+i8mm+bf16"],
+        ["aarch64-linux-musl", "generic-musl"],
+    ),
 ]
 
 Command = list[str | Path]

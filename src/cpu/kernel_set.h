@@ -219,6 +219,8 @@ typedef struct RowKernels {
     /* to[i] = x . rows[i], and to += the sum of weights[i] * rows[i]. */
     void (*dots)(float *to, const float *x, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
     void (*mix)(float *to, const float *weights, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
+    /* to += the sum of the rows, which is made first, and in their order. NULL in a small set. */
+    void (*add_up)(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
     /* Of any 32-bit words: to[r][c] = from[c][r]. */
     void (*transpose)(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
                       int64_t columns);

@@ -116,6 +116,12 @@ static Value *any_reduction(Case *t) {
 }
 
 /* Among ties, infinities and NaN. */
+/* Large enough that threads divide its channels. */
+static Value *pooled_image(Case *t) {
+    Value *x = viewed_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 2, 700), pick(t, 17, 300)), false);
+    return build_reduce_axis(t->b, one_in(t, 4) ? REDUCE_MAX : REDUCE_MEAN, x, 1);
+}
+
 static Value *any_extreme(Case *t) {
     static const Shape shapes[] = {{2, {{.value = 13}, {.value = 31}}}, {1, {{.value = SAMPLES}}}};
     const Shape *shape = &shapes[one_in(t, 2)];
@@ -264,6 +270,7 @@ TEST(regions_take_broadcasts_transposes_and_reductions) {
 
 TEST(reductions_take_any_axes) {
     run_cases(any_reduction, 100, "reduce region ");
+    run_cases(pooled_image, 24, "reduce ");
     run_cases(any_extreme, 24, "arg_reduce ");
     run_cases(short_row_reduction, 60, "region ");
     run_cases(long_row_reduction, 2, "reduce ");

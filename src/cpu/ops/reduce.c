@@ -4,11 +4,12 @@
 #include "passes/match/match.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { COLUMNS = 256, STRETCH = 256 /* rows that are summed apart, so that the error stays small */ };
 
 typedef struct ReduceParams {
-    int64_t outer, reduced, inner, spans, tasks;
+    int64_t outer, reduced, inner, span, spans, tasks; /* a span is the columns that are taken at once */
 } ReduceParams;
 
 static bool is_reduced(const Node *node, int axis) {
@@ -33,15 +34,19 @@ static bool supports(const CpuDevice *device, const Node *node) {
 static void bind(Call *call) {
     const Tensor *x = &call->in[0];
     ReduceParams *p = call->params;
-    *p = (ReduceParams){1, 1, 1, 0, 0};
+    *p = (ReduceParams){.outer = 1, .reduced = 1, .inner = 1};
     for (int axis = 0; axis < x->rank; axis++)
         *(is_reduced(call->node, axis) ? &p->reduced : p->reduced == 1 ? &p->outer : &p->inner) *= x->shape[axis];
-    p->spans = ceil_div(p->inner, COLUMNS);
+    const int64_t wanted = task_count(call, (double)tensor_count(x) / 4, cpu_kernel(call)->threads);
+    p->span = min_i64(COLUMNS, round_up(ceil_div(p->inner, ceil_div(wanted, p->outer)), MAX_LANES));
+    p->spans = ceil_div(p->inner, p->span);
     p->tasks = task_count(call, (double)tensor_count(x) / 4, p->outer * p->spans);
 }
 
 static void fill(float *row, float value, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
+    if (value == 0)
+        memset(row, 0, (size_t)count * sizeof *row);
+    for (int64_t i = 0; value != 0 && i < count; i++)
         row[i] = value;
 }
 
@@ -58,6 +63,10 @@ static void reduce_columns(const Call *call, const float *from, float *to, int64
     for (int64_t first = 0; first < p->reduced; first += STRETCH) {
         int64_t rows = min_i64(STRETCH, p->reduced - first);
         Plane stretch = {(float *)from + first * p->inner, (ptrdiff_t)p->inner * 4, 4};
+        if (HAS_ROOM && simd->rows->add_up && join == simd->float_maps[MAP_ADD] && function != REDUCE_MEAN_SQUARE) {
+            simd->rows->add_up(to, stretch.data, (ptrdiff_t)p->inner, rows, count);
+            continue;
+        }
         fill(partial, identity, count);
         if (function != REDUCE_MEAN_SQUARE)
             join(&so_far, (Plane[]){so_far, stretch}, rows, count);
@@ -80,11 +89,11 @@ static void run_task(const void *context, int64_t task, int thread) {
     PlaneKernel *reduce_row = cpu_kernel(call)->simd->reductions[ATTRS(call->node, ReduceAttrs)->function];
     int64_t span, end;
     for (task_range(task, p->tasks, p->outer * p->spans, &span, &end); span < end; span++) {
-        int64_t outer = span / p->spans, column = span % p->spans * COLUMNS;
+        int64_t outer = span / p->spans, column = span % p->spans * p->span;
         float *from = (float *)call->in[0].data + outer * p->reduced * p->inner + column, lanes[MAX_LANES];
         float *to = (float *)call->out[0].data + outer * p->inner + column;
         if (p->inner > 1 || call->in[0].type != FR_F32) {
-            reduce_columns(call, from, to, min_i64(COLUMNS, p->inner - column));
+            reduce_columns(call, from, to, min_i64(p->span, p->inner - column));
             continue;
         }
         reduce_row(&(Plane){lanes, 0, 4}, &(Plane){from, 0, 4}, 1, p->reduced);

@@ -99,6 +99,25 @@ static void row_mix(float *to, const float *weights, const float *rows, ptrdiff_
     FOR_HOT_VECTORS(length - done, mix_some(to + done + i, weights, rows + done + i, step, count, 1, n));
 }
 
+INLINE void add_up_some(float *to, const float *rows, ptrdiff_t step, int64_t count, int vectors, int64_t n) {
+    Floats sums[4] = {0};
+    for (int64_t r = 0; r < count; r++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[v] += load_part(rows + r * step + v * LANES, n);
+    }
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        store_part(to + v * LANES, load_part(to + v * LANES, n) + sums[v], n);
+}
+
+OUTLINE void row_add_up(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length) {
+    int64_t done = 0;
+    for (; done + 4 * LANES <= length; done += 4 * LANES)
+        add_up_some(to + done, rows + done, step, count, 4, LANES);
+    FOR_HOT_VECTORS(length - done, add_up_some(to + done + i, rows + done + i, step, count, 1, n));
+}
+
 INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptrdiff_t from_step, int64_t rows,
                             int64_t columns) {
     Floats square[LANES];
@@ -174,6 +193,7 @@ static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t s
     });
 }
 
-static const RowKernels row_kernels = {row_scale,     row_add_scaled,   row_hide, row_fill_hidden,
-                                       row_largest,   row_exponentiate, row_dots, row_mix,
-                                       row_transpose, row_search,       row_lstm};
+static const RowKernels row_kernels = {row_scale,       row_add_scaled, row_hide,
+                                       row_fill_hidden, row_largest,    row_exponentiate,
+                                       row_dots,        row_mix,        ROOMY ? row_add_up : NULL,
+                                       row_transpose,   row_search,     row_lstm};
