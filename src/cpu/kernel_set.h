@@ -239,6 +239,7 @@ typedef struct Kernels {
     PlaneKernel *const *from_float, *const *from_integer; /* casts of lanes, by the fr_type that they give */
     PlaneKernel *const *widen, *const *narrow;            /* dense rows of an fr_type to lanes, and back */
     PlaneKernel *copy;                                    /* of dense rows of words */
+    PlaneKernel *exp_of_difference;                       /* of floats, as in a softmax */
     PlaneKernel *dequantize;                              /* of bytes in lanes, their zero points and their scales */
     /* These give dense bytes, and the last two take them. The data of one more plane is a Quantizer, 256 bytes, or a
      * CodedSum. */

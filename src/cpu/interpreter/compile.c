@@ -88,9 +88,20 @@ static bool may_leave_range(MapFunction function) {
            function == MAP_SUB || function == MAP_MUL;
 }
 
+static bool is_fresh_difference(const Compiler *c, int index) {
+    const Step *step = &c->script->region->steps[index];
+    return index > c->anchor && c->command_of[index] < 0 && step->kind == STEP_MAP && step->index == MAP_SUB &&
+           step->type == FR_F32;
+}
+
 static int compile_map(Compiler *c, const Step *step) {
     Script *script = c->script;
     MapFunction function = (MapFunction)step->index;
+    if (HAS_ROOM && function == MAP_EXP && script->simd->exp_of_difference && is_fresh_difference(c, step->args[0])) {
+        Command both = with_arguments(c, &script->region->steps[step->args[0]], 2);
+        both.kernel = script->simd->exp_of_difference;
+        return emit(script, both);
+    }
     Command command = with_arguments(c, step, map_info(function)->arity);
     fr_type type = argument_type(script, step, command.arity - 1), held = held_as(type);
     if (type == FR_BOOL && function == MAP_NOT) {

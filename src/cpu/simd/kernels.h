@@ -44,8 +44,8 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
         .pairs = {PACK_I16_PAIRS, LANES, PANEL, FR_NO_TYPE, multiply_pairs, .convert = convert_to_pairs},              \
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
-        .quantize = quantize, .look_up = look_up, .add_codes = ROOMY ? add_codes : NULL, .requantize = requantize,     \
-        .taps = tap_kernels, .slide_square = ROOMY && !COMPILED_AGAIN ? slide_square : NULL,                           \
-        .winograd = winograd_kernels, .rows = &row_kernels, .codes = &code_kernels,                                    \
-        .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles                                                        \
+        .quantize = quantize, .look_up = look_up, .exp_of_difference = ROOMY ? exp_of_difference : NULL,               \
+        .add_codes = ROOMY ? add_codes : NULL, .requantize = requantize, .taps = tap_kernels,                          \
+        .slide_square = ROOMY && !COMPILED_AGAIN ? slide_square : NULL, .winograd = winograd_kernels,                  \
+        .rows = &row_kernels, .codes = &code_kernels, .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles          \
     }

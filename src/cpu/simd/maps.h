@@ -158,6 +158,7 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
 
 FLOAT_MAPS(DEFINE_FLOAT_MAP)
 INTEGER_MAPS(DEFINE_INTEGER_MAP)
+DEFINE_MAP_IF(true, exp_of_difference, Floats, 2, exponential(x - y))
 DEFINE_MAP(float_power, Floats, 2, power(x, y))
 
 static PlaneKernel *const float_maps[MAP_FUNCTION_COUNT] = {[MAP_POW] = IF_WIDE(float_power),
