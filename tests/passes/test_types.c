@@ -138,6 +138,54 @@ TEST(dequantised_operands_make_an_integer_convolution) {
     }
 }
 
+static Value *rounded(Case *c, Value *x, double scale, int64_t zero) {
+    Value *size = build_real(c->b, FR_F32, scale), *point = build_integer(c->b, FR_I8, zero);
+    return dequantized(c->b, BUILD(c->b, &op_quantize, &(QuantizeAttrs){.type = FR_I8}, x, size, point), size, point);
+}
+
+TEST(zero_points_leave_the_products_of_a_device_that_pays_for_them) {
+    FOR_CASES(c, 20, 200) {
+        c.device.traits.pays_for_zero_points = true;
+        Shape before = {2, {DIM(pick(&c, 0, 2)), DIM(1)}}, after = {2, {DIM(1), DIM(pick(&c, 0, 1))}};
+        ConvAttrs attrs = {{{2, {pick(&c, 1, 2), 1}}, {2, {1, pick(&c, 1, 2)}}, before, after}, 1};
+        Value *y = BUILD(c.b, &op_conv, &attrs, activations(&c, "B,4,5,3"), quantized_weights(&c, EXTENTS(6, 3, 2, 3)));
+        Value *matrix = build_swap_axes(c.b, quantized_weights(&c, EXTENTS(4, 3)), 0, 1);
+        Value *other = dequantized(c.b, input_of(c.b, "z", FR_U8, "S,3"), build_real(c.b, FR_F32, 0.5),
+                                   input_of(c.b, "zero", FR_U8, ""));
+        case_output(&c, build_matmul(c.b, other, matrix));
+        check_all_passes(&c, y);
+        for (const Op *const *op = (const Op *const[]){&op_conv, &op_matmul, NULL}; *op; op++) {
+            assert_product_is_integer(&c, *op, true);
+            ASSERT_COUNT(&c, node_own_input_count(first_node(c.after, *op)), 2);
+        }
+    }
+}
+
+TEST(codes_that_count_from_the_lowest_need_no_explicit_padding) {
+    FOR_CASES(c, 4, 20) {
+        c.device.traits.pays_for_zero_points = true;
+        Shape padding = {2, {DIM(1), DIM(1)}};
+        ConvAttrs attrs = {{{2, {1, 1}}, {2, {1, 1}}, padding, padding}, 1};
+        int64_t zero = c.number % 2 ? INT8_MIN : 3;
+        Value *x = rounded(&c, input_of(c.b, "x", FR_F32, "B,4,5,3"), 0x1p-6, zero);
+        check_all_passes(&c, BUILD(c.b, &op_conv, &attrs, x, quantized_weights(&c, EXTENTS(6, 3, 3, 3))));
+        ASSERT_NODES(&c, &op_pad, zero != INT8_MIN);
+    }
+}
+
+TEST(rounding_on_both_sides_of_a_relu_is_done_once) {
+    FOR_CASES(c, 6, 30) {
+        double first = c.number % 3 == 1 ? 0x1p-4 : 0x1p-6;
+        Value *x = rounded(&c, input_of(c.b, "x", FR_F32, "B,9"), first, c.number % 3 == 2 ? 5 : 0);
+        check_all_passes(&c, rounded(&c, build_unary(c.b, MAP_RELU, x), 0x1p-6, 0));
+        const Region *region = ATTRS(first_node(c.after, &op_region), RegionAttrs)->region;
+        int roundings = 0;
+        for (int i = 0; i < region->step_count; i++)
+            roundings += region->steps[i].kind == STEP_MAP && region->steps[i].index == MAP_ROUND_EVEN;
+        ASSERT_COUNT(&c, roundings, c.number % 3 ? 2 : 1);
+    }
+}
+
 TEST(a_quantised_residual_is_read_as_codes) {
     FOR_CASES(c, 10, 100) {
         Value *x = activations(&c, "S,9");
@@ -229,6 +277,9 @@ int main(void) {
         cmocka_unit_test(halves_are_widened_for_a_device_that_asks),
         cmocka_unit_test(dequantised_operands_make_an_integer_matmul),
         cmocka_unit_test(dequantised_operands_make_an_integer_convolution),
+        cmocka_unit_test(zero_points_leave_the_products_of_a_device_that_pays_for_them),
+        cmocka_unit_test(codes_that_count_from_the_lowest_need_no_explicit_padding),
+        cmocka_unit_test(rounding_on_both_sides_of_a_relu_is_done_once),
         cmocka_unit_test(a_quantised_residual_is_read_as_codes),
         cmocka_unit_test(an_integer_product_stays_exact_as_floats_on_a_gpu),
         cmocka_unit_test(dynamic_quantisation_gives_way_to_halves),

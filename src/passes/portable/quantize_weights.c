@@ -1,4 +1,4 @@
-/* Rounds a model's float matrices to a block format. Those that are quantised already stay as they are. */
+/* Rounds a model's float matrices to a block format or FP8. Those that are quantised already stay as they are. */
 #include "base/arithmetic.h"
 #include "base/os/threads.h"
 #include "ops/block_matrix.h"
@@ -6,13 +6,9 @@
 #include "passes/match/match.h"
 #include "passes/stages.h"
 #include "tensor/mapped_files.h"
-#include "tensor/rounding.h"
+#include "tensor/round_matrix.h"
 
-#include <float.h>
-#include <math.h>
-#include <string.h>
-
-enum { SMALLEST_BLOCK = 32, BAND = 16, LEAST_TABLE_RATIO = 4, MOST_STEPS_BACK = 8 };
+enum { SMALLEST_BLOCK = 32, LEAST_TABLE_RATIO = 4, MOST_STEPS_BACK = 8 };
 
 /* Rounding errors cost the most in these, so q4_k_m gives some of them six bits. A router stays exact. */
 typedef enum Role { ROLE_OTHER, ROLE_VALUES, ROLE_DOWN, ROLE_LOGITS, ROLE_ROUTER, ROLE_COUNT } Role;
@@ -176,73 +172,6 @@ static const BlockFormat *format_for(Quantization quantization, bool is_finer, i
 
 /* ---- Rounding ---- */
 
-typedef struct Job {
-    const Tensor *floats; /* [N, K], with any strides */
-    const BlockFormat *format;
-    const Tensor *blocks;
-    atomic_bool *has_failed;
-    float *scales; /* without a format: FP8's, one for each row */
-} Job;
-
-/* Gives their number. */
-static int read_floats(const Tensor *from, int64_t row, int64_t first, float values[BLOCK_CHUNK]) {
-    const int64_t size = (int64_t)type_size(from->type);
-    const int count = (int)min_i64(BLOCK_CHUNK, from->shape[1] - first);
-    const char *at = (const char *)from->data + (row * from->strides[0] + first * from->strides[1]) * size;
-    for (int i = 0; i < count; i++, at += from->strides[1] * size) {
-        uint16_t half;
-        memcpy(size == 2 ? (void *)&half : &values[i], at, size == 2 ? 2 : 4);
-        values[i] = size != 2 ? values[i] : from->type == FR_F16 ? f16_to_f32(half) : bf16_to_f32(half);
-    }
-    return count;
-}
-
-/* A band of rows a chunk at a time, so that a transposed matrix is read through the cache. */
-static void round_band(const void *context, int64_t band, int thread) {
-    (void)thread;
-    const Job *job = context;
-    const Tensor *from = job->floats, *to = job->blocks;
-    for (int64_t first = 0; first < from->shape[1]; first += BLOCK_CHUNK) {
-        for (int64_t row = band * BAND; row < min_i64((band + 1) * BAND, from->shape[0]); row++) {
-            float values[BLOCK_CHUNK];
-            int count = read_floats(from, row, first, values);
-            unsigned char *block =
-                (unsigned char *)to->data + row * to->strides[0] + first / job->format->values * to->strides[1];
-            for (int i = 0; i < count; i += job->format->values, block += job->format->bytes)
-                if (!round_block(job->format, values + i, block))
-                    atomic_store(job->has_failed, true);
-        }
-    }
-}
-
-/* The band's rows are read twice: for their largest values, and then for their codes. */
-static void round_band_to_fp8(const void *context, int64_t band, int thread) {
-    (void)thread;
-    const Job *job = context;
-    const Tensor *from = job->floats;
-    const int64_t start = band * BAND, rows = min_i64(BAND, from->shape[0] - start), depth = from->shape[1];
-    float values[BLOCK_CHUNK], peaks[BAND] = {0};
-    bool is_finite = true;
-    for (int64_t first = 0; first < depth; first += BLOCK_CHUNK) {
-        for (int64_t row = 0; row < rows; row++) {
-            float peak = peaks[row];
-            for (int i = 0, count = read_floats(from, start + row, first, values); i < count; i++) {
-                peak = fabsf(values[i]) > peak ? fabsf(values[i]) : peak;
-                is_finite &= fabsf(values[i]) <= FLT_MAX;
-            }
-            peaks[row] = peak;
-        }
-    }
-    for (int64_t row = 0; row < rows; row++)
-        job->scales[start + row] = fmaxf(peaks[row] / (float)type_highest(FR_F8E4M3FN), FLT_MIN);
-    for (int64_t first = 0; is_finite && first < depth; first += BLOCK_CHUNK)
-        for (int64_t row = start; row < start + rows; row++)
-            round_to_e4m3(values, read_floats(from, row, first, values), job->scales[row],
-                          (uint8_t *)job->blocks->data + row * depth + first);
-    if (!is_finite)
-        atomic_store(job->has_failed, true);
-}
-
 static void count_rounded(Choices *c, const Tensor *floats) {
     c->rounded += tensor_count(floats);
     progress_report(c->q->options->progress, "rounding", (double)c->rounded / (double)c->values);
@@ -251,12 +180,9 @@ static void count_rounded(Choices *c, const Tensor *floats) {
 static void build_fp8(Builder *b, Choices *c, const Tensor *floats, Value *part[PART_OPERANDS]) {
     const int64_t rows = floats->shape[0];
     Tensor codes = {0}, scales = {0};
-    atomic_bool has_failed = false;
     if (!builder_failed(b) && !tensor_allocate(FR_U8, 3, (int64_t[]){rows, 1, floats->shape[1]}, &codes, b->error) &&
         !tensor_allocate(FR_F32, 2, (int64_t[]){rows, 1}, &scales, b->error)) {
-        threads_run(c->q->threads, ceil_div(rows, BAND), round_band_to_fp8,
-                    &(Job){floats, NULL, &codes, &has_failed, scales.data});
-        if (has_failed)
+        if (!round_matrix_to_fp8(c->q->threads, floats, &codes, &scales))
             builder_fail(b, FR_UNSUPPORTED, "fp8 cannot hold a weight that is infinite, or not a number");
         part[PART_CODES] = builder_tensor(b, &codes);
         part[PART_SCALES] = builder_tensor(b, &scales);
@@ -272,10 +198,9 @@ static Value *build_rounded(Builder *b, Choices *c, const Tensor *floats, const 
     Value *rounded = b->parent ? NULL : map_get(&q->done, &key, sizeof key);
     int64_t shape[] = {floats->shape[0], floats->shape[1] / format->values, format->bytes};
     Tensor blocks = {0};
-    atomic_bool has_failed = false;
+    bool has_failed = false;
     if (!rounded && !builder_failed(b) && tensor_allocate(FR_U8, 3, shape, &blocks, b->error) == FR_OK) {
-        threads_run(q->threads, ceil_div(shape[0], BAND), round_band,
-                    &(Job){floats, format, &blocks, &has_failed, NULL});
+        has_failed = !round_matrix(q->threads, floats, format, &blocks);
         rounded = builder_tensor(b, &blocks);
         tensor_release(&blocks);
     }

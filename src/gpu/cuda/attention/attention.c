@@ -2,12 +2,8 @@
 #include "gpu/ops/attention.h"
 #include "base/arithmetic.h"
 #include "gpu/cuda/attention/decoding_attention.h"
+#include "gpu/cuda/attention/tile_configs.h"
 #include "ops/decoding.h"
-
-#include <math.h>
-#include <stdio.h> // XTEMP
-#include <stdlib.h>
-#include <string.h>
 
 extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[], cuda_attention_wgmma_cu[];
 
@@ -15,36 +11,8 @@ enum {
     LARGEST_HEAD = 256,
     PROMPTS_AT_ONCE = 32, /* in a step, past which a group may take several tiles in turn */
     LONG_PROMPT = 2048,
-    MOST_FED_STAGES = 4,
-    BARRIER_BYTES = 2 * MOST_FED_STAGES * 8,
-    OTHER_REGISTERS = 40, /* that a thread needs besides those for the products */
     QUERIES_PER_SIZE = 32 /* so that the size classes, made for rows of products, span the useful range */
 };
-
-#define MMA(queries, warps, keys, split_)                                                                              \
-    { ENGINE_MMA, queries, keys, warps, 1, 1, .pair = 1, .split = (split_), .resident = 1 }
-
-#define WGMMA(queries, keys, split_, resident_)                                                                        \
-    { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .split = (split_), .resident = (resident_) }
-
-#define FED(queries, keys)                                                                                             \
-    { ENGINE_WGMMA, queries, keys, (queries) / 64, 1, 1, .pair = 1, .feeders = 128, .split = 1, .resident = 1 }
-
-static const TileConfig tiles[] = {
-    MMA(16, 1, 32, 1),    MMA(16, 1, 32, 4),    MMA(16, 1, 32, 8),    MMA(32, 2, 32, 2),    MMA(32, 2, 32, 4),
-    MMA(32, 2, 64, 4),    MMA(64, 4, 32, 1),    MMA(64, 4, 64, 1),    MMA(64, 4, 64, 2),    MMA(96, 3, 64, 4),
-    MMA(96, 6, 64, 2),    MMA(112, 7, 32, 1),   MMA(128, 4, 32, 1),   MMA(128, 4, 64, 1),   MMA(128, 8, 64, 1),
-    MMA(128, 4, 64, 2),   WGMMA(64, 64, 1, 4),  WGMMA(64, 64, 1, 3),  WGMMA(64, 64, 1, 2),  WGMMA(64, 128, 1, 3),
-    WGMMA(64, 64, 2, 2),  WGMMA(64, 128, 2, 1), WGMMA(128, 64, 1, 2), WGMMA(128, 64, 1, 1), WGMMA(128, 128, 1, 1),
-    WGMMA(128, 64, 2, 1), WGMMA(64, 224, 1, 2), FED(128, 128),        FED(128, 64),         FED(192, 128),
-    FED(192, 64)};
-
-typedef struct Attention {
-    Dim heads; /* of all batches */
-    Dim queries, keys;
-    int head_size, value_size, element_bytes;
-    bool is_paged, is_ragged; /* of which tables decide the work, so that made-up operands leave nothing to time */
-} Attention;
 
 static fr_type operand_type(const Node *node) {
     return node->op == &op_paged_attention ? paged_operand_type(node) : value_type(node->inputs[ATTENTION_K]);
@@ -64,115 +32,10 @@ static Attention describe(const Node *node) {
     return attention;
 }
 
-static bool is_tf32x3(const Attention *attention) {
-    return attention->element_bytes == sizeof(float);
-}
-
-static int padded(int size) {
-    return (int)round_up(size, 16);
-}
-
-static int pitch(const Attention *attention, int size) {
-    return attention->element_bytes * padded(size) + 16;
-}
-
-static int set_warps(const TileConfig *config) {
-    return config->engine == ENGINE_WGMMA ? 4 : 1;
-}
-
-static int strips_of(const TileConfig *config) {
-    return config->rows / config->row_parts / set_warps(config) / 16;
-}
-
-static int threads_of(const TileConfig *config) {
-    return config->row_parts * config->split * set_warps(config) * 32 + config->feeders;
-}
-
-/* With feeders, which keep 56 of the 504 or 512 that a lane has between all warp groups. */
-static int worker_registers(const TileConfig *config) {
-    return config->row_parts == 2 ? 224 : 152;
-}
-
-/* Of one round's keys or values. */
-static int round_bytes(const Attention *attention, const TileConfig *config, int size) {
-    return config->split * config->columns *
-           (config->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : pitch(attention, size));
-}
-
-static int stage_bytes(const Attention *attention, const TileConfig *config) {
-    return round_bytes(attention, config, attention->head_size) + round_bytes(attention, config, attention->value_size);
-}
-
-static int shared_bytes_of(const Attention *attention, const TileConfig *config) {
-    int working =
-        config->stages * stage_bytes(attention, config) + config->rows * pitch(attention, attention->head_size);
-    int lines = config->split * config->rows * (padded(attention->value_size) + 8) * 4;
-    return (int)max_i64(working, lines) + (config->feeders ? BARRIER_BYTES : 0);
-}
-
-static bool fits(const Chip *chip, const Attention *attention, const TileConfig *config) {
-    int registers = strips_of(config) * (padded(attention->value_size) + config->columns) / 2 + OTHER_REGISTERS;
-    int widest = padded((int)max_i64(attention->head_size, attention->value_size));
-    if (is_tf32x3(attention)) {
-        registers += strips_of(config) * (int)max_i64(padded(attention->value_size), config->columns) / 2;
-        if (config->engine == ENGINE_WGMMA || widest / 4 > threads_of(config))
-            return false;
-    }
-    if (config->engine == ENGINE_WGMMA)
-        registers += (int)max_i64(padded(attention->head_size), config->columns) / 4;
-    int available = (int)min_i64(is_tf32x3(attention) || config->columns > 128 ? 240 : 200,
-                                 (1 << 16) / round_up((int64_t)threads_of(config) * config->resident, 128));
-    if (config->feeders) /* whose workers may hold a little more than the estimate */
-        available = worker_registers(config) + 16;
-    return (chip->has_wgmma || config->engine != ENGINE_WGMMA) && registers <= available &&
-           shared_bytes_of(attention, config) <= chip_shared_bytes(chip, config->resident);
-}
-
-static double guess_cycles(const Chip *chip, const Attention *attention, const TileConfig *config, int64_t heads,
-                           int64_t queries, int64_t keys) {
-    double turns = ceil((double)heads * (double)ceil_div(queries, config->rows) / chip->units);
-    double round_keys = config->split * config->columns, rounds = ceil((double)keys / round_keys);
-    double depth = padded(attention->head_size) + padded(attention->value_size);
-    double key_work =
-        config->engine == ENGINE_WGMMA ? 5 + depth / 40 : strips_of(config) * (3 + depth / 20) + depth / 30;
-    if (is_tf32x3(attention))
-        key_work = strips_of(config) * (3 + depth / 4) + depth / 8;
-    double warp_work = config->columns * key_work;
-    double copying = fmin(round_keys, (double)keys) * depth * attention->element_bytes / 28;
-    double busy = turns * rounds * fmax(warp_work * (threads_of(config) - config->feeders) / 128, copying);
-    /* Small groups hide each other's waits, while the warp groups of a large one all wait together. */
-    busy *= config->engine == ENGINE_WGMMA && threads_of(config) > 128 && !config->feeders ? 1.4 : 1;
-    double waves = ceil(turns / fmax(config->resident, floor(384.0 / threads_of(config))));
-    if (config->feeders) /* nothing hides a group's start and end */
-        return busy + turns * 7000;
-    return busy + rounds * (warp_work + 150) +
-           waves * (config->engine == ENGINE_WGMMA && config->resident == 1 ? 3500 : 1000) +
-           turns * config->rows * config->split * 2;
-}
-
-static void list_sized(const Chip *chip, const Attention *attention, int64_t heads, int64_t queries, int64_t keys,
-                       TileConfigs *configs) {
-    for (int i = 0; i < COUNT_OF(tiles); i++) {
-        TileConfig config = tiles[i];
-        config.stages = dim_highest(attention->keys) <= (int64_t)config.split * config.columns ? 1 : 2;
-        if (config.feeders)
-            for (config.stages = MOST_FED_STAGES; config.stages > 2 && !fits(chip, attention, &config);)
-                config.stages--;
-        config.cost = guess_cycles(chip, attention, &config, heads, queries, keys);
-        if (getenv("XFED") && config.feeders)
-            config.cost = *getenv("XFED") == 49 ? config.cost / 100 : 1e12; // XTEMP
-        if (getenv("XLOG") && fits(chip, attention, &config) && attention->is_paged)
-            fprintf(stderr, "%ld %ld %dx%d r%d f%d s%d e%d %.0f\n", heads, queries, config.rows, config.columns,
-                    config.resident, config.feeders, config.split, config.engine, config.cost); // XTEMP
-        if (fits(chip, attention, &config))
-            configs_add(configs, &config);
-    }
-}
-
 static void list_attention(const CudaDevice *device, const Node *node, const int64_t *hints, TileConfigs *configs) {
     Attention attention = describe(node);
     int64_t queries = likely_size(attention.queries, hints);
-    list_sized(&device->chip, &attention, likely_size(attention.heads, hints), queries,
+    attention_list_configs(&device->chip, &attention, likely_size(attention.heads, hints), queries,
                attention.is_paged ? queries : likely_size(attention.keys, hints), configs);
     if (attention.is_paged || attention.is_ragged)
         configs->count = 1;
@@ -196,7 +59,7 @@ static bool takes_attention(const CudaDevice *device, const Node *node) {
         return false;
     Attention attention = describe(node);
     TileConfigs configs = {0};
-    list_sized(&device->chip, &attention, 1, 1, 1, &configs);
+    attention_list_configs(&device->chip, &attention, 1, 1, 1, &configs);
     return configs.count > 0;
 }
 
@@ -305,30 +168,31 @@ static fr_status launch_attention(Stream *stream, const Call *call, const Launch
 }
 
 static void add_source(Codegen *gen, const Attention *attention, const TileConfig *config, Arithmetic arithmetic) {
+    AttentionResources resources = attention_resources(attention, config);
     stage_constant(gen, "HEAD_SIZE", attention->head_size);
     stage_constant(gen, "VALUE_SIZE", attention->value_size);
-    stage_constant(gen, "DEPTH", padded(attention->head_size));
-    stage_constant(gen, "VALUE_DEPTH", padded(attention->value_size));
+    stage_constant(gen, "DEPTH", padded_head(attention->head_size));
+    stage_constant(gen, "VALUE_DEPTH", padded_head(attention->value_size));
     stage_constant(gen, "TILE_QUERIES", config->rows);
     stage_constant(gen, "WARP_KEYS", config->columns);
-    stage_constant(gen, "STRIPS", strips_of(config));
+    stage_constant(gen, "STRIPS", resources.strips);
     stage_constant(gen, "SPLIT", config->split);
     stage_constant(gen, "RESIDENT", config->resident);
     stage_constant(gen, "FEEDERS", config->feeders);
     if (config->feeders) {
         stage_constant(gen, "STAGES", config->stages);
-        stage_constant(gen, "BARRIERS_AT", shared_bytes_of(attention, config) - BARRIER_BYTES);
-        stage_constant(gen, "WORKER_REGISTERS", worker_registers(config));
+        stage_constant(gen, "BARRIERS_AT", resources.barriers_at);
+        stage_constant(gen, "WORKER_REGISTERS", resources.worker_registers);
     }
-    stage_constant(gen, "VALUES_AT", round_bytes(attention, config, attention->head_size));
-    stage_constant(gen, "STAGE_BYTES", stage_bytes(attention, config));
-    stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * stage_bytes(attention, config));
+    stage_constant(gen, "VALUES_AT", resources.values_at);
+    stage_constant(gen, "STAGE_BYTES", resources.stage_bytes);
+    stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * resources.stage_bytes);
     stage_warp_functions(gen, arithmetic, config->engine);
     stage_fp8_functions(gen);
     stage_source(gen, cuda_softmax_cu);
     if (config->engine == ENGINE_WGMMA) {
         stage_wgmma(gen, "multiply_keys", arithmetic, config->columns, WGMMA_REGISTERS);
-        stage_wgmma(gen, "multiply_values", arithmetic, padded(attention->value_size), WGMMA_TRANSPOSED);
+        stage_wgmma(gen, "multiply_values", arithmetic, padded_head(attention->value_size), WGMMA_TRANSPOSED);
     }
     stage_source(gen, config->engine == ENGINE_WGMMA ? cuda_attention_wgmma_cu : cuda_attention_mma_cu);
     stage_source(gen, cuda_attention_cu);
@@ -368,9 +232,10 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
     stage_constant(gen, "IS_RAGGED", attention.is_ragged);
     add_source(gen, &attention, config, arithmetic_in(operand_type(node)));
     codegen_name(gen, config->name);
+    AttentionResources resources = attention_resources(&attention, config);
     stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, query_tiles), DIM(1), DIM(1)},
-                                         .threads = threads_of(config),
-                                         .shared_bytes = shared_bytes_of(&attention, config),
+                                         .threads = resources.threads,
+                                         .shared_bytes = resources.shared_bytes,
                                          .launch = launch_attention});
     if (attention.is_paged)
         write_decoding_attention(gen, node, false);
@@ -382,7 +247,7 @@ static TileConfig guess_config(const Chip *chip, const Attention *attention, int
     int64_t keys =
         dim_is_constant(attention->keys) && !attention->is_paged ? max_i64(attention->keys.value, 1) : length;
     TileConfigs configs = {0};
-    list_sized(chip, attention, ceil_div(all_queries, queries), queries, keys, &configs);
+    attention_list_configs(chip, attention, ceil_div(all_queries, queries), queries, keys, &configs);
     return configs.at[0];
 }
 
@@ -397,7 +262,7 @@ static fr_status make_attention(CudaDevice *device, const Job *job, const int64_
                                 : guess_config(&device->chip, &attention, i);
     if (attention.is_paged) {
         TileConfigs configs = {0};
-        list_sized(&device->chip, &attention, attention.heads.value, LONG_PROMPT, LONG_PROMPT, &configs);
+        attention_list_configs(&device->chip, &attention, attention.heads.value, LONG_PROMPT, LONG_PROMPT, &configs);
         choice.for_long_prompts = configs.at[0];
     }
     KernelOrder order = {"attention", write_attention, &choice, sizeof choice, every_size};

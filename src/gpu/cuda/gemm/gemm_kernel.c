@@ -4,7 +4,7 @@
 #include "gpu/cuda/vendor/vendor.h"
 #include "ops/decoding.h"
 
-extern const char cuda_gemm_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_gemm_strips_cu[],
+extern const char cuda_gemm_cu[], cuda_gemm_finish_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_gemm_strips_cu[],
     cuda_gemm_strips_tf32x3_cu[], cuda_gemm_wgmma_cu[];
 
 /* Kernels count rows and tiles in 32 bits. */
@@ -180,6 +180,7 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
     if (gemm_meets_strangers(gemm))
         stage_taps(gen, gemm);
     stage_source(gen, cuda_gemm_cu);
+    stage_source(gen, cuda_gemm_finish_cu);
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     Dim groups = is_wgmma ? add_wgmma_source(gen, gemm, config, &resources, tiles) : add_mma_source(gen, config, tiles);
     codegen_name(gen, config->name);

@@ -3,7 +3,7 @@
  * A group computes one tile. Its warps form SPLIT layers of ROW_WARPS by COLUMN_WARPS, and each layer takes its share
  * of every block's four steps, which keeps a small tile's multiprocessor busy.
  *
- * Follows: gemm.cu, tf32x3.cu
+ * Follows: gemm_finish.cu, tf32x3.cu
  * Parameters:
  *   ROW_WARPS, COLUMN_WARPS   as above */
 

@@ -1,6 +1,6 @@
 /* The ring of STAGES blocks through which one thread feeds Hopper's product, by the TMA. See gemm_wgmma.cu.
  *
- * Follows: gemm.cu
+ * Follows: gemm_finish.cu, hopper.cu
  * Parameters:
  *   A_IS_BATCHED            whether the first operand's tensor map has an axis for the batch
  *   CONSUMERS, TEAMS, PAIR  as gemm_wgmma.cu says */
