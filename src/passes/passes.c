@@ -21,13 +21,20 @@ static fr_status fold_for_device(Graph **graph, const Capabilities *capabilities
     return pass_constant_folding(graph, &(PortableOptions){.keep_constants = capabilities->keep_constants}, error);
 }
 
+/* Only a GPU has the traits that these ask for, so a build without one need not link them. */
+#ifdef FERRULE_HAS_GPU
+#define FOR_GPUS(pass) pass
+#else
+#define FOR_GPUS(pass) NULL
+#endif
+
 fr_status passes_device(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    static DevicePass *const passes[] = {
-        pass_widen,          pass_narrow_caches, pass_spill,           pass_unsigned_codes, pass_integer_products,
-        pass_zero_points,    pass_expand,        pass_transposed_conv, fold_for_device,     pass_upsampling,
-        pass_layout,         pass_siblings,      fold_for_device,      pass_projections,    pass_expand_rows,
+    static DevicePass *const passes[] = {pass_widen, pass_narrow_caches, pass_spill, FOR_GPUS(pass_unsigned_codes), pass_integer_products,
+        FOR_GPUS(pass_zero_points), pass_expand, pass_transposed_conv, fold_for_device, pass_upsampling,
+        pass_layout, pass_siblings, fold_for_device, FOR_GPUS(pass_projections), pass_expand_rows,
         pass_fuse_epilogues, pass_fuse_regions};
     for (int i = 0; i < COUNT_OF(passes); i++)
-        TRY(passes[i](graph, capabilities, error));
+        if (passes[i])
+            TRY(passes[i](graph, capabilities, error));
     return FR_OK;
 }

@@ -4,7 +4,6 @@
 #include "passes/match/match.h"
 #include "ragged/demand.h"
 #include "ragged/spans.h"
-#include <stdlib.h> // XTEMP
 
 /* On a device that records its launches for each shape, and that the host must wait for to learn the count of tokens.
  */
@@ -190,7 +189,7 @@ fr_status graph_pack_tokens(Graph **graph, Padding padding, const Capabilities *
     if (padding == PADDING_COMPUTE || (padding == PADDING_AUTO && !capabilities->traits.has_ragged_attention) ||
         (*graph)->slots.count || !graph_may_have(*graph, &op_attention))
         return FR_OK;
-    Packing p = {.steps = is_cheap ? 0 : getenv("XLEN") ? atoi(getenv("XLEN")) : LENGTHS};
+    Packing p = {.steps = is_cheap ? 0 : LENGTHS};
     Pass pass = {.visit = visit, .end = end, .skip_subgraphs = true, .keep_constants = capabilities->keep_constants};
     fr_status status = demands_find(*graph, padding == PADDING_SKIP, &p.demands, error);
     if (status == FR_OK && p.demands.packs && padding == PADDING_AUTO && !is_cheap)

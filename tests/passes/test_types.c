@@ -143,7 +143,14 @@ static Value *rounded(Case *c, Value *x, double scale, int64_t zero) {
     return dequantized(c->b, BUILD(c->b, &op_quantize, &(QuantizeAttrs){.type = FR_I8}, x, size, point), size, point);
 }
 
+static void need_gpu_passes(void) {
+#ifndef FERRULE_HAS_GPU
+    SKIP("a build without a GPU back end leaves the pass out");
+#endif
+}
+
 TEST(zero_points_leave_the_products_of_a_device_that_pays_for_them) {
+    need_gpu_passes();
     FOR_CASES(c, 20, 200) {
         c.device.traits.pays_for_zero_points = true;
         Shape before = {2, {DIM(pick(&c, 0, 2)), DIM(1)}}, after = {2, {DIM(1), DIM(pick(&c, 0, 1))}};
@@ -162,6 +169,7 @@ TEST(zero_points_leave_the_products_of_a_device_that_pays_for_them) {
 }
 
 TEST(codes_that_count_from_the_lowest_need_no_explicit_padding) {
+    need_gpu_passes();
     FOR_CASES(c, 4, 20) {
         c.device.traits.pays_for_zero_points = true;
         Shape padding = {2, {DIM(1), DIM(1)}};

@@ -4,7 +4,6 @@
 #include "gpu/ops/attention.h"
 #include "ops/decoding.h"
 
-#include <stdlib.h> // XTEMP
 extern const char cuda_decoding_attention_cu[];
 
 enum { PAGE, HEAD, PLACE, FEATURE }; /* of a cache */
@@ -40,12 +39,6 @@ void write_decoding_attention(Codegen *gen, const Node *node, bool is_alone) {
     bool is_few = is_alone && codegen_at_most(gen, tasks, chip->units);
     int cluster = is_few && chip->has_wgmma ? codegen_at_most(gen, tasks, chip->units / 4) ? 8 : 2 : 1;
     int warps = is_few && cluster == 1 ? 8 : 4, runs = (int)ceil_div(out.shape.at[2].value, 64);
-    if (getenv("XCL"))
-        cluster = atoi(getenv("XCL")); // XTEMP
-    if (getenv("XW"))
-        warps = atoi(getenv("XW"));                                        // XTEMP
-    stage_constant(gen, "AHEAD", getenv("XPF") ? atoi(getenv("XPF")) : 2); // XTEMP
-    stage_constant(gen, "XOWN", getenv("XOWN") ? 1 : 0);                   // XTEMP
     stage_new_entries(gen, node);
     stage_operand(gen, "OUT", &out);
     stage_constant(gen, "CLUSTER", cluster);

@@ -22,6 +22,7 @@
 #define WIDTH (RUNS * 64)
 #define LINE (WIDTH + 4)                         /* a part's sums, its peak and its total */
 #define TILE 16                                  /* keys, which lie in one page */
+#define AHEAD 2 /* tiles that a warp has asked for */
 #define FRESH_AT (TEAM_HEADS * WARPS * LINE * 4) /* the queries, the new key and the new value */
 #define BARRIER_AT (FRESH_AT + (TEAM_HEADS + 2) * WIDTH * 2)
 #define LOG2_E 1.44269504f
@@ -97,7 +98,7 @@ FUNCTION void prefetch_tile(Env env, const Work &work, int first) {
 /* Where the heads are few, all of a warp's tiles fit in that cache, up to 32 of them. */
 FUNCTION void prefetch_first_tiles(Env env, const Work &work, int first) {
 #if CLUSTER > 1
-    int key = first + (THREAD % 32 + XOWN) * PARTS * TILE;
+    int key = first + THREAD % 32 * PARTS * TILE;
     if (key >= work.end)
         return;
     i64 at = (i64)cache_row(env, work.sequence, work.key_head, key) * KEY_SIZE;
@@ -322,7 +323,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1   ? 512 / THREADS
     if (part < parts) {
         Sums sums = {{}, -F32_INFINITY, 0};
         NO_UNROLL for (;; load_tile(env, work, tile, first)) {
-            if (CLUSTER == 1 && AHEAD)
+            if (CLUSTER == 1)
                 prefetch_tile(env, work, first + AHEAD * PARTS * TILE);
             if (first + TILE >= work.end)
                 add_new_entry(work, tile, first);

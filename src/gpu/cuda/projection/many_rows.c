@@ -4,7 +4,6 @@
 #include "gpu/ops/writers.h"
 #include "ops/decoding.h"
 
-#include <stdlib.h> // XTEMP
 extern const char cuda_many_rows_cu[], cuda_route_cu[], cuda_total_parts_cu[];
 
 enum { MOST_STAGES = 6, MOST_SPLIT = 8, ROUTE_THREADS = 1024 };
@@ -25,12 +24,10 @@ static int tile_rows(Codegen *gen, const Projection *p) {
 static Tiling choose_tiling(const Projection *p, int rows) {
     int wanted = p->chip->has_wgmma ? 4 : 3;
     Tiling t = {.rows = rows, .warps = 16};
-    if (getenv("XMW") && p->strips < 1000)
-        t.warps = atoi(getenv("XMW")); // XTEMP
     for (;;) {
         t.stage_bytes = (int)round_up(t.rows * 256 + t.warps * p->step_bytes, 1024);
         t.stages = (int)min_i64(p->chip->shared_bytes / t.stage_bytes,
-                                getenv("XST") ? atoi(getenv("XST")) : MOST_STAGES); // XTEMP
+                                MOST_STAGES);
         if (t.stages >= wanted || (t.rows == 16 && t.warps == 4))
             break;
         if (t.warps > 4 && t.warps * p->step_bytes >= t.rows * 128)

@@ -8,7 +8,6 @@
 #include "gpu/disk_cache.h"
 
 #include <math.h>
-#include <stdlib.h> // XTEMP
 #include <string.h>
 
 /* Compiling is what takes the time, so the candidates are as many as the processors can compile in some seconds. */
@@ -86,9 +85,6 @@ static void begin_layer(const Tuner *tuner, Layer *layer) {
     if (device->force_config) {
         layer->job.config = layer->configs.at[device->force_config(&layer->configs)];
         layer->is_settled = config_is_available(device, &layer->job.config);
-    } else if (getenv("XNOTUNE")) { // XTEMP
-        layer->job.config = layer->configs.at[0];
-        layer->is_settled = true; // XTEMP
     } else if (device->gpu.base.options.tune) {
         layer->is_settled = recall(device, layer);
     }

@@ -2,7 +2,6 @@
 
 #include "base/arithmetic.h"
 
-#include <stdlib.h> // XTEMP
 #include <string.h>
 
 extern const char cuda_warp_cu[], cuda_hopper_cu[], cuda_tf32x3_cu[], cuda_fp8_cu[];
@@ -32,12 +31,6 @@ static void name_config(TileConfig *config) {
 }
 
 void configs_add(TileConfigs *configs, const TileConfig *config) {
-    TileConfig xx = *config;
-    name_config(&xx);
-    if (getenv("XCFG") && !strcmp(xx.name, getenv("XCFG"))) {
-        xx.cost = 0;
-        config = &xx;
-    } // XTEMP
     int at = configs->count;
     if (configs->count < MAX_TILE_CONFIGS)
         configs->count++;
