@@ -66,7 +66,12 @@ def elementwise() -> dict[str, Operator]:
         "Cast, to float64": Operator("Cast", [x], {"to": onnx.TensorProto.DOUBLE}),
         "QuantizeLinear": Operator("QuantizeLinear", [x, scale, zero]),
         "DequantizeLinear": Operator("DequantizeLinear", [codes, scale, zero]),
-        "QLinearAdd": Operator("QLinearAdd", [codes, scale, zero, codes[::-1, ::-1].copy(), scale, zero, scale, zero], fed=4, domain=MICROSOFT),
+        "QLinearAdd": Operator(
+            "QLinearAdd",
+            [codes, scale, zero, codes[::-1, ::-1].copy(), scale, zero, scale, zero],
+            fed=4,
+            domain=MICROSOFT,
+        ),
     }
 
 
@@ -150,7 +155,10 @@ def searches() -> dict[str, Operator]:
 def save(operator: Operator, path: Path) -> dict[str, np.ndarray]:
     """Returns what to feed the model."""
     operands = [(f"x{i}", x) for i, x in enumerate(operator.operands)]
-    feed, results = {name: x for name, x in operands[: operator.fed] if x.ndim}, [f"y{i}" for i in range(operator.results)]
+    feed, results = (
+        {name: x for name, x in operands[: operator.fed] if x.ndim},
+        [f"y{i}" for i in range(operator.results)],
+    )
     names = [name for name, _ in operands]
     graph = helper.make_graph(
         [helper.make_node(operator.name, names, results, domain=operator.domain, **operator.attributes)],

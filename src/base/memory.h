@@ -13,7 +13,7 @@ void *memory_resize(void *memory, size_t count, size_t size);
 char *memory_copy_text(const char *text);
 void memory_free(void *memory);
 
-void *memory_aligned(size_t bytes); /* not zeroed; large blocks ask for huge pages */
+void *memory_aligned(size_t bytes);         /* not zeroed; large blocks ask for huge pages */
 void *memory_aligned_briefly(size_t bytes); /* the same, for what is likely to be freed and asked for again */
 void memory_free_aligned(void *memory);
 

@@ -29,10 +29,23 @@ static fr_status fold_for_device(Graph **graph, const Capabilities *capabilities
 #endif
 
 fr_status passes_device(Graph **graph, const Capabilities *capabilities, fr_error *error) {
-    static DevicePass *const passes[] = {pass_widen, pass_narrow_caches, pass_spill, FOR_GPUS(pass_unsigned_codes), pass_integer_products,
-        FOR_GPUS(pass_zero_points), pass_expand, pass_transposed_conv, fold_for_device, pass_upsampling,
-        pass_layout, pass_siblings, fold_for_device, FOR_GPUS(pass_projections), pass_expand_rows,
-        pass_fuse_epilogues, pass_fuse_regions};
+    static DevicePass *const passes[] = {pass_widen,
+                                         pass_narrow_caches,
+                                         pass_spill,
+                                         FOR_GPUS(pass_unsigned_codes),
+                                         pass_integer_products,
+                                         FOR_GPUS(pass_zero_points),
+                                         pass_expand,
+                                         pass_transposed_conv,
+                                         fold_for_device,
+                                         pass_upsampling,
+                                         pass_layout,
+                                         pass_siblings,
+                                         fold_for_device,
+                                         FOR_GPUS(pass_projections),
+                                         pass_expand_rows,
+                                         pass_fuse_epilogues,
+                                         pass_fuse_regions};
     for (int i = 0; i < COUNT_OF(passes); i++)
         if (passes[i])
             TRY(passes[i](graph, capabilities, error));

@@ -60,7 +60,8 @@ fr_status device_tensor(Device *device, MemoryKind kind, fr_type type, int rank,
     size_t bytes;
     Buffer *buffer;
     TRY(tensor_measure(type, rank, shape, &bytes, error));
-    TRY(is_host(device) ? buffer_allocate_briefly(bytes, &buffer, error) : device_buffer(device, kind, bytes, &buffer, error));
+    TRY(is_host(device) ? buffer_allocate_briefly(bytes, &buffer, error)
+                        : device_buffer(device, kind, bytes, &buffer, error));
     *tensor = tensor_over(type, rank, shape, NULL);
     tensor_place(tensor, buffer, 0);
     return FR_OK;

@@ -16,7 +16,7 @@ typedef struct Buffer {
     void (*destroy)(struct Buffer *buffer); /* frees the memory and this struct, which a maker may extend */
 } Buffer;
 
-fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error); /* host, aligned, not zeroed */
+fr_status buffer_allocate(size_t size, Buffer **buffer, fr_error *error);         /* host, aligned, not zeroed */
 fr_status buffer_allocate_briefly(size_t size, Buffer **buffer, fr_error *error); /* as a run's results are */
 
 /* Host memory that someone else owns. `release` may be NULL, and is not called if this fails. */

@@ -78,7 +78,8 @@ static void round_band_to_fp8(const void *context, int64_t band, int thread) {
 
 bool round_matrix(Threads *threads, const Tensor *floats, const BlockFormat *format, const Tensor *blocks) {
     atomic_bool has_failed = false;
-    threads_run(threads, ceil_div(floats->shape[0], BAND), round_band, &(Job){floats, format, blocks, &has_failed, NULL});
+    threads_run(threads, ceil_div(floats->shape[0], BAND), round_band,
+                &(Job){floats, format, blocks, &has_failed, NULL});
     return !has_failed;
 }
 

@@ -198,24 +198,26 @@ def test_positions_that_start_further_into_their_table(tmp_path):
     assert ferrule.load(model.SerializeToString()).decoder().properties["decoder.context"] == 510
 
 
-def check_many_prompts(path, device, **options):
-    """More prompts than the attention kernel has groups for, among sequences of one token."""
+def check_many_prompts(path, device, count, **options):
+    """More prompts than the attention kernel has groups for, among sequences of one token; then a token for each."""
     rng, plans = np.random.default_rng(0), ferrule.load(path).decoder(80)
-    prompts = [rng.integers(0, 300, rng.choice([1, 1, 2, 3, 70])).tolist() for _ in range(80)]
+    prompts = [rng.integers(0, 300, rng.choice([1, 1, 2, 3, 70])).tolist() for _ in range(count)]
     found, expected = (
         plan.generator(len(prompts)) for plan in (plans.prepare(device, **options), plans.prepare("cpu"))
     )
-    for row, prompt in enumerate(prompts):
-        found.append(prompt, row)
-        expected.append(prompt, row)
-    np.testing.assert_allclose(found.logits(), expected.logits(), atol=2e-2)
+    for step in (prompts, rng.integers(0, 300, (count, 1)).tolist()):
+        for row, tokens in enumerate(step):
+            found.append(tokens, row)
+            expected.append(tokens, row)
+        np.testing.assert_allclose(found.logits(), expected.logits(), atol=2e-2)
 
 
 def test_many_prompts_in_one_step(quick_device, tmp_path):
-    check_many_prompts(Llama(layers=1, half=True).save(tmp_path / "model.onnx"), quick_device)
+    count = 1000 if quick_device == "cuda" else 80
+    check_many_prompts(Llama(layers=1, half=True).save(tmp_path / "model.onnx"), quick_device, count)
 
 
 @pytest.mark.full
 def test_many_prompts_in_the_simulator(tmp_path):
     path = str(Llama(layers=1, half=True).save(tmp_path / "model.onnx"))
-    run_in_simulator(f"from generate.test_forms import *; check_many_prompts({path!r}, 'cuda', tune=False)")
+    run_in_simulator(f"from generate.test_forms import *; check_many_prompts({path!r}, 'cuda', 80, tune=False)")

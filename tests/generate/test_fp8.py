@@ -89,6 +89,10 @@ def test_products_in_the_simulator(architecture, rounds, monkeypatch):
     run_in_simulator(f"from generate.test_fp8 import *; check_encoder('cuda', {rounds}, 2e-3, tune=False)")
 
 
+def test_asking_for_f32_keeps_the_activations_in_the_simulator():
+    run_in_simulator("from generate.test_fp8 import *; check_encoder('cuda', False, 1e-5, precision='f32', tune=False)")
+
+
 def test_a_saved_model_keeps_its_codes(rng, tmp_path):
     model, x = ferrule.load(encoder(rng)[0]), {"x": rng.normal(size=(3, WIDTH)).astype(np.float32)}
     model.save(tmp_path / "small.nnef.tar", quantize="fp8")

@@ -224,7 +224,9 @@ static void end(Rewrite *r) {
 static fr_status convert(Graph **graph, const PortableOptions *options, fr_type target, fr_error *error) {
     Conversion c = {options, target, NULL};
     Pass pass = {.begin = begin, .visit = visit, .end = end, .keep_constants = options->keep_constants};
-    bool has_work = (*graph)->depth > 0 || (asks_for_f32(&c) && graph_may_have(*graph, &op_paged_attention));
+    bool has_work = (*graph)->depth > 0;
+    for (int i = 0; asks_for_f32(&c) && i < (*graph)->nodes.count; i++)
+        has_work |= (*graph)->nodes.at[i]->op == &op_paged_attention || node_reads_blocks((*graph)->nodes.at[i]);
     for (int i = 0; i < (*graph)->values.count; i++)
         has_work |= is_convertible(&c, (*graph)->values.at[i]);
     return has_work ? graph_rewrite(graph, &pass, &c, error) : FR_OK;

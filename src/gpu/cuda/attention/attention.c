@@ -36,7 +36,7 @@ static void list_attention(const CudaDevice *device, const Node *node, const int
     Attention attention = describe(node);
     int64_t queries = likely_size(attention.queries, hints);
     attention_list_configs(&device->chip, &attention, likely_size(attention.heads, hints), queries,
-               attention.is_paged ? queries : likely_size(attention.keys, hints), configs);
+                           attention.is_paged ? queries : likely_size(attention.keys, hints), configs);
     if (attention.is_paged || attention.is_ragged)
         configs->count = 1;
 }

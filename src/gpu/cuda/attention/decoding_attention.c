@@ -6,6 +6,7 @@
 
 extern const char cuda_decoding_attention_cu[];
 
+enum { CROWD = 12 }; /* groups for each multiprocessor */
 enum { PAGE, HEAD, PLACE, FEATURE }; /* of a cache */
 enum { TEAM_HEADS = 8, LARGEST_HEAD = 256 };
 
@@ -38,7 +39,9 @@ void write_decoding_attention(Codegen *gen, const Node *node, bool is_alone) {
      * beside them. */
     bool is_few = is_alone && codegen_at_most(gen, tasks, chip->units);
     int cluster = is_few && chip->has_wgmma ? codegen_at_most(gen, tasks, chip->units / 4) ? 8 : 2 : 1;
-    int warps = is_few && cluster == 1 ? 8 : 4, runs = (int)ceil_div(out.shape.at[2].value, 64);
+    /* A crowd fills the chip anyway, and small groups overlap each other's waits at their start and end. */
+    bool is_crowd = !codegen_at_most(gen, tasks, chip->units * CROWD);
+    int warps = is_crowd ? 2 : is_few && cluster == 1 ? 8 : 4, runs = (int)ceil_div(out.shape.at[2].value, 64);
     stage_new_entries(gen, node);
     stage_operand(gen, "OUT", &out);
     stage_constant(gen, "CLUSTER", cluster);

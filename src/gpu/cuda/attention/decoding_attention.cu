@@ -19,10 +19,10 @@
 #define WARPS (THREADS / 32)
 #define PARTS (CLUSTER * WARPS)
 #define TEAM_HEADS 8
+#define OWN_HEADS CEIL_DIV(MIN(SHARING, TEAM_HEADS), WARPS) /* whose queries a warp fetches */
 #define WIDTH (RUNS * 64)
 #define LINE (WIDTH + 4)                         /* a part's sums, its peak and its total */
 #define TILE 16                                  /* keys, which lie in one page */
-#define AHEAD 2 /* tiles that a warp has asked for */
 #define FRESH_AT (TEAM_HEADS * WARPS * LINE * 4) /* the queries, the new key and the new value */
 #define BARRIER_AT (FRESH_AT + (TEAM_HEADS + 2) * WIDTH * 2)
 #define LOG2_E 1.44269504f
@@ -82,31 +82,15 @@ FUNCTION void add_new_entry(const Work &work, Tile &tile, int first) {
 #endif
 }
 
-/* Asks the L2 cache for a tile. Loads could not have so much on its way, since each holds a line of the small L1. */
-FUNCTION void prefetch_tile(Env env, const Work &work, int first) {
-    constexpr int BYTES = TILE * KEY_SIZE * sizeof(KEY_CACHE_type);
-    if (first >= work.end)
-        return;
-    i64 at = (i64)cache_row(env, work.sequence, work.key_head, first) * KEY_SIZE;
-    EACH(i, CEIL_DIV(BYTES, 32 * 128)) {
-        int line = MIN((i * 32 + THREAD % 32) * 128, BYTES - 1);
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)(KEY_CACHE + at) + line));
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)(VALUE_CACHE + at) + line));
-    }
-}
-
-/* Where the heads are few, all of a warp's tiles fit in that cache, up to 32 of them. */
-FUNCTION void prefetch_first_tiles(Env env, const Work &work, int first) {
+/* The warp's tiles after its first, up to 32 of them. */
+FUNCTION void prefetch_keys(Env env, const Work &work, int first) {
 #if CLUSTER > 1
-    int key = first + THREAD % 32 * PARTS * TILE;
+    int key = first + (THREAD % 32 + 1) * PARTS * TILE;
     if (key >= work.end)
         return;
     i64 at = (i64)cache_row(env, work.sequence, work.key_head, key) * KEY_SIZE;
     prefetch_bytes(KEY_CACHE + at, TILE * KEY_SIZE * sizeof(KEY_CACHE_type));
     prefetch_bytes(VALUE_CACHE + at, TILE * KEY_SIZE * sizeof(KEY_CACHE_type));
-#else
-    EACH(i, AHEAD)
-    prefetch_tile(env, work, first + i * PARTS * TILE);
 #endif
 }
 
@@ -144,8 +128,8 @@ FUNCTION void put_features(Features features, bool is_normed, int line, bool is_
 /* A warp takes whole heads. The last two also take the key and the value. */
 FUNCTION void stage_fresh(Env env, const Work &work, bool writes_cache) {
     int warp = THREAD / 32;
-    Features queries[TEAM_HEADS / WARPS];
-    EACH(i, TEAM_HEADS / WARPS) {
+    Features queries[OWN_HEADS];
+    EACH(i, OWN_HEADS) {
         int head = work.first_head + MIN(i * WARPS + warp, work.heads - 1);
         FETCH_FEATURES(queries[i], QUERY_, head)
     }
@@ -164,7 +148,7 @@ FUNCTION void stage_fresh(Env env, const Work &work, bool writes_cache) {
         }
     }
 #endif
-    EACH(i, TEAM_HEADS / WARPS)
+    EACH(i, OWN_HEADS)
     put_features(queries[i], QUERY_IS_NORMED, i * WARPS + warp, false, nullptr);
 }
 
@@ -187,7 +171,7 @@ FUNCTION void attend(const Work &work, const Tile &tile, int first, Sums &sums) 
     int quad = threadIdx.x % 32 / 4, part = threadIdx.x % 4;
     f32 scores[4] = {}, peak = sums.peak;
     EACH(j, RUNS * 2) {
-        u32x4 query = *(const u32x4 *)(fresh_line(quad) + (j * 4 + part) * 8);
+        u32x4 query = *(const u32x4 *)(fresh_line(MIN(quad, OWN_HEADS * WARPS - 1)) + (j * 4 + part) * 8);
         EACH(n, 2) {
             u32x4 key = widened(tile.keys[n][j]);
             multiply_heads(scores[2 * n], scores[2 * n + 1], query.x, query.y, key.x, key.y);
@@ -302,9 +286,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1   ? 512 / THREADS
     int aligned = work.begin / TILE * TILE, first = aligned + part * TILE;
     int parts = MIN(CEIL_DIV(work.end - aligned, TILE), PARTS);
     Tile tile;
-    prefetch_first_tiles(env, work, first);
     if (part < parts)
         load_tile(env, work, tile, first);
+    prefetch_keys(env, work, first);
 #if CLUSTER > 1
     u32 barrier = shared_address(shared_memory) + BARRIER_AT;
     if (THREAD == 0) {
@@ -323,8 +307,6 @@ extern "C" __global__ __launch_bounds__(THREADS, RUNS == 1   ? 512 / THREADS
     if (part < parts) {
         Sums sums = {{}, -F32_INFINITY, 0};
         NO_UNROLL for (;; load_tile(env, work, tile, first)) {
-            if (CLUSTER == 1)
-                prefetch_tile(env, work, first + AHEAD * PARTS * TILE);
             if (first + TILE >= work.end)
                 add_new_entry(work, tile, first);
             attend(work, tile, first, sums);

@@ -119,7 +119,7 @@ static double guess_cycles(const Chip *chip, const Attention *attention, const T
 }
 
 void attention_list_configs(const Chip *chip, const Attention *attention, int64_t heads, int64_t queries, int64_t keys,
-                       TileConfigs *configs) {
+                            TileConfigs *configs) {
     for (int i = 0; i < COUNT_OF(tiles); i++) {
         TileConfig config = tiles[i];
         config.stages = dim_highest(attention->keys) <= (int64_t)config.split * config.columns ? 1 : 2;
@@ -131,4 +131,3 @@ void attention_list_configs(const Chip *chip, const Attention *attention, int64_
             configs_add(configs, &config);
     }
 }
-
