@@ -6,7 +6,7 @@
 
 extern const char cuda_many_rows_cu[], cuda_route_cu[], cuda_total_parts_cu[];
 
-enum { MOST_STAGES = 4, MOST_SPLIT = 8, ROUTE_THREADS = 1024 };
+enum { MOST_STAGES = 6, MOST_SPLIT = 8, ROUTE_THREADS = 1024 };
 
 typedef struct Tiling {
     int rows, warps, stages, stage_bytes, split;
@@ -23,12 +23,11 @@ static int tile_rows(Codegen *gen, const Projection *p) {
 /* The wider a tile, the fewer times the rows come from the cache. */
 static Tiling choose_tiling(const Projection *p, int rows) {
     int wanted = p->chip->has_wgmma ? 4 : 3;
-    /* Narrower tiles of a small matrix need less split-K, whose partial sums grow with the rows. */
-    bool is_small = !p->node->inputs[PROJECTION_EXPERTS] && rows >= 64 && p->strips < p->chip->units * 8;
-    Tiling t = {.rows = rows, .warps = is_small ? 8 : 16};
+    Tiling t = {.rows = rows, .warps = 16};
     for (;;) {
         t.stage_bytes = (int)round_up(t.rows * 256 + t.warps * p->step_bytes, 1024);
-        t.stages = (int)min_i64(p->chip->shared_bytes / t.stage_bytes, MOST_STAGES);
+        t.stages = (int)min_i64(p->chip->shared_bytes / t.stage_bytes,
+                                MOST_STAGES);
         if (t.stages >= wanted || (t.rows == 16 && t.warps == 4))
             break;
         if (t.warps > 4 && t.warps * p->step_bytes >= t.rows * 128)
