@@ -78,6 +78,45 @@ INLINE void float_row(const CodeStrip *strip, const char *band, int64_t row, int
     store_band(strip, row, column, totals);
 }
 
+enum { FLOAT_ROWS = 4 };
+#define FOR_FLOAT_ROWS(...) UNROLLED for (int r = 0; r < FLOAT_ROWS; r++) FOR_BAND(__VA_ARGS__)
+
+/* As float_row, with each number widened once for several rows. */
+INLINE void float_rows(const CodeStrip *strip, const char *band, int64_t row, int64_t column, FloatForm form) {
+    const PackedCodes b = strip->b->packed;
+    const float *a = (const float *)(strip->a + row * strip->a_step), zero = (float)strip->b->zero;
+    const Group *group = strip->groups + row * strip->group_step;
+    const ptrdiff_t step = strip->a_step / (ptrdiff_t)sizeof(float), group_step = strip->group_step;
+    const int size = strip->b->group_size;
+    const bool has_scales = form < AS_F16 || form == AS_UNPACKED;
+    Floats totals[FLOAT_ROWS][CODE_VECTORS], sums[FLOAT_ROWS][CODE_VECTORS], bytes[UNIT_QUADS * CODE_VECTORS];
+    FOR_FLOAT_ROWS(totals[r][v] = splat(0))
+    FOR_UNITS(&b, band, {
+        if (form == AS_UNPACKED)
+            unpack_unit(bytes, strip->b, unit, 0);
+        const char *half = form == AS_UNPACKED ? (const char *)bytes : unit;
+        for (int first = 0; first < UNIT_VALUES; first += size, group++) {
+            FOR_FLOAT_ROWS(sums[r][v] = splat(has_scales ? -zero * group[r * group_step].sum : 0))
+            for (int done = 0; done < size; done += SMALLEST_GROUP, a += SMALLEST_GROUP, half += half_bytes(form)) {
+                for (int line = 0; line < (form == AS_UNPACKED ? 0 : half_bytes(form)); line += CACHE_LINE)
+                    fetch(half, FETCH_AHEAD + line);
+                UNROLLED_IF_ROOM
+                for (int k = 0; k < SMALLEST_GROUP; k++)
+                    FOR_FLOAT_ROWS(sums[r][v] =
+                                       multiply_add(unit_numbers(half, k, v, form), splat(a[r * step + k]), sums[r][v]))
+            }
+            FOR_FLOAT_ROWS(totals[r][v] =
+                               multiply_add(sums[r][v], has_scales ? group_scales(&b, chunk, at + first, v) : splat(1),
+                                            totals[r][v]))
+            if (has_scales && b.layout.minima)
+                FOR_FLOAT_ROWS(totals[r][v] = multiply_add(group_minima(&b, chunk, at + first, v),
+                                                           splat(group[r * group_step].sum), totals[r][v]))
+        }
+    });
+    for (int r = 0; r < FLOAT_ROWS; r++)
+        store_band(strip, row + r, column, totals[r]);
+}
+
 #if COMPACT
 #define FOR_FLOAT_FORM(chosen, ...)                                                                                    \
     do {                                                                                                               \
@@ -93,9 +132,13 @@ INLINE void float_row(const CodeStrip *strip, const char *band, int64_t row, int
 static void codes_by_floats(const CodeStrip *strip) {
     const FloatForm chosen = float_form(&strip->b->packed.layout);
     const char *band = strip->bands;
-    for (int64_t column = 0; column < strip->columns; column += BAND, band += strip->b->packed.band_bytes)
-        for (int64_t row = 0; row < strip->rows; row++)
+    for (int64_t column = 0; column < strip->columns; column += BAND, band += strip->b->packed.band_bytes) {
+        int64_t row = 0;
+        for (; LANES >= 8 && !FEW_LOOPS && row + FLOAT_ROWS <= strip->rows; row += FLOAT_ROWS)
+            FOR_FLOAT_FORM(chosen, float_rows(strip, band, row, column, form));
+        for (; row < strip->rows; row++)
             FOR_FLOAT_FORM(chosen, float_row(strip, band, row, column, form));
+    }
 }
 
 /* A vector of a group, from place `at` of a row; zeros past `end`. */
