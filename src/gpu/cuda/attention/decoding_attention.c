@@ -6,7 +6,7 @@
 
 extern const char cuda_decoding_attention_cu[];
 
-enum { CROWD = 12 }; /* groups for each multiprocessor */
+enum { CROWD = 12 };                 /* groups for each multiprocessor */
 enum { PAGE, HEAD, PLACE, FEATURE }; /* of a cache */
 enum { TEAM_HEADS = 8, LARGEST_HEAD = 256 };
 

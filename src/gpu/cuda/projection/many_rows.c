@@ -26,8 +26,7 @@ static Tiling choose_tiling(const Projection *p, int rows) {
     Tiling t = {.rows = rows, .warps = 16};
     for (;;) {
         t.stage_bytes = (int)round_up(t.rows * 256 + t.warps * p->step_bytes, 1024);
-        t.stages = (int)min_i64(p->chip->shared_bytes / t.stage_bytes,
-                                MOST_STAGES);
+        t.stages = (int)min_i64(p->chip->shared_bytes / t.stage_bytes, MOST_STAGES);
         if (t.stages >= wanted || (t.rows == 16 && t.warps == 4))
             break;
         if (t.warps > 4 && t.warps * p->step_bytes >= t.rows * 128)
