@@ -54,6 +54,12 @@ PROPERTY(norms_fuse_with_residual_gain_and_bias, 2, 80) {
         case_output(c, build_reduce_axis(c->b, REDUCE_MAX, sum, 2));
 }
 
+PROPERTY(an_instance_norm_reads_channels_last, 1, 8) {
+    Shape shape = SHAPE(case_extent(c, 1, 2), case_extent(c, 1100, 20000), fixed_extent(c, 2, 9));
+    Value *rows = build_swap_axes(c->b, case_input(c, float_type(c), shape, (Contents){0}), 1, 2);
+    case_output(c, build_norm(c->b, rows, 2, 1e-5, false));
+}
+
 PROPERTY(running_totals_go_either_way, 2, 60) {
     Shape shape = case_shape(c, (int)pick(c, 1, 3), 0, 20000);
     CumulateAttrs attrs = {chance(c, 70) ? REDUCE_SUM : REDUCE_PRODUCT, pick(c, 0, shape.rank - 1), chance(c, 50),
@@ -95,6 +101,7 @@ int main(void) {
         cmocka_unit_test(long_reductions_are_cut_into_parts),
         cmocka_unit_test(softmax_is_scaled_masked_and_stable),
         cmocka_unit_test(norms_fuse_with_residual_gain_and_bias),
+        cmocka_unit_test(an_instance_norm_reads_channels_last),
         cmocka_unit_test(running_totals_go_either_way),
         cmocka_unit_test(top_k_is_sorted_and_stable),
         cmocka_unit_test(fft_takes_any_length),

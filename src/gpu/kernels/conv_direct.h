@@ -9,15 +9,17 @@
  *   CHANNELS, GROUP_RESULTS, RUNS      divisors: the result's channels, those of a group, and the runs of pixels in
  *                                      a row
  *   KERNEL_ROWS, ROW_TAPS, ROW_STRIDE  the window as rows along the last spatial axis
- *   UNROLLED                           whether the depth is small enough to unroll */
+ *   UNROLLED, HELD_DEPTH               whether the depth is small enough to unroll; and that depth, if the weights are
+ *                                      all loaded while the kernel before still runs, or else 0 */
 #define REACH ((PIXELS - 1) * ROW_STRIDE + ROW_TAPS)
 
-FUNCTION void add_row(Env env, A_Line image, B_Line kernels, index_t row, index_t channel, PRIVATE sum_t *sums) {
+FUNCTION void add_row(Env env, A_Line image, B_Line kernels, PRIVATE const B_Raw *held, index_t row, index_t channel,
+                      PRIVATE sum_t *sums) {
     sum_t pixels[REACH][A_WIDTH];
     EACH(tap, ROW_TAPS) {
         const index_t k = (row * ROW_TAPS + tap) * GROUP_CHANNELS + channel;
         sum_t weights[WIDTH];
-        B_decode(kernels, B_fetch(env, kernels, k, true), weights);
+        B_decode(kernels, HELD_DEPTH ? held[k] : B_fetch(env, kernels, k, true), weights);
         EACH(pixel, PIXELS) {
             const int at = pixel * ROW_STRIDE + tap;
             if (tap < ROW_STRIDE || pixel == PIXELS - 1) {
@@ -39,6 +41,9 @@ KERNEL {
     sum_t sums[PIXELS * WIDTH];
     EACH(i, PIXELS * WIDTH)
         sums[i] = 0;
+    B_Raw held[MAX(HELD_DEPTH, 1)];
+    EACH(k, HELD_DEPTH)
+        held[k] = B_fetch(env, B_line(env, 0, column), k, true);
     WAIT_FOR_INPUTS();
     if (position >= COUNT)
         return;
@@ -49,8 +54,11 @@ KERNEL {
     UNROLL
 #endif
     for (index_t i = 0; i < KERNEL_ROWS; i++)
-        for (index_t channel = 0; channel < GROUP_CHANNELS; channel++)
-            add_row(env, image, kernels, i, channel, sums);
+#if HELD_DEPTH
+        UNROLL
+#endif
+    for (index_t channel = 0; channel < GROUP_CHANNELS; channel++)
+        add_row(env, image, kernels, held, i, channel, sums);
 
     Epilogue fetched[PIXELS];
     EACH(pixel, PIXELS)

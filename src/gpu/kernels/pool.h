@@ -5,6 +5,7 @@
  *   X, Y, COUNT, [FOUND]                      the image, the result, its elements, and the places of the maxima
  *   CHANNELS, CHANNEL_PITCH, ALL_TAPS         a divisor; the step between channels; the window's size
  *   FOLD*, AVERAGES, COUNTS_PADDING, INTEGERS  how two elements combine, and what follows
+ *   BLANK                                     what stands for a tap that falls on no pixel
  *   UNROLLED                                  whether the window is small enough to unroll */
 
 #define COUNT_PADDED(axis)                                                                                             \
@@ -45,7 +46,9 @@ KERNEL {
     place.offset += CHANNELS_mod(position) * CHANNEL_PITCH;
     FOLD_type totals[X_WIDTH];
     index_t best[X_WIDTH], count = 0;
+    X_vector blank;
     EACH(i, X_WIDTH) {
+        blank.at[i] = X_narrow(BLANK);
         totals[i] = FOLD_identity;
         best[i] = -1;
     }
@@ -59,15 +62,15 @@ KERNEL {
     for (index_t tap = 0; tap < ALL_TAPS; tap++) {
         index_t offset;
         const bool inside = follow_tap(env, place, tap, &offset);
-        X_value values[X_WIDTH];
-        X_load_if(inside, offset, values);
+        /* No branch, or each tap's load would wait for the one before. */
+        X_vector pack = blank;
+        if (inside)
+            pack = X_read(true, X + offset);
         count += inside ? 1 : 0;
         EACH(i, X_WIDTH) {
-            const FOLD_type total = totals[i], value = values[i];
-            if (!inside)
-                continue;
-            if (best[i] < 0 || value > total || (value != value && total == total))
-                best[i] = tap;
+            const FOLD_type total = totals[i], value = X_widen(pack.at[i]);
+            const bool is_best = best[i] < 0 || value > total || (value != value && total == total);
+            best[i] = inside && is_best ? tap : best[i];
             totals[i] = FOLD_combine(total, value);
         }
     }

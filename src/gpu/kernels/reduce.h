@@ -8,12 +8,12 @@
  *   KEPT, KEPT_OFFSET(i), REDUCED, REDUCED_OFFSET(i)  the two extents, and where their elements lie
  *   COLUMNS, BLOCKS, SPAN                             as above; the groups of one part (a divisor); the elements of
  *                                                     a part
+ *   ITEMS                                             vectors that a thread loads at once
  *   FOLD*, COUNT, FIRST_LAUNCH, LAST_LAUNCH           how two elements combine; how many a mean is of; which launch
  *                                                     this is
  *   POSITIONS, LARGEST, LAST_INDEX                    whether a position is wanted, of which extreme, and of the
  *                                                     last of equal ones */
 #define SLICES (THREADS / COLUMNS)
-#define ITEMS 4
 
 #if POSITIONS
 typedef struct {

@@ -5,9 +5,12 @@
 #include "gpu/codegen/types.h"
 #include "gpu/ops/factor.h"
 
+#include <math.h>
+
 #define MOST_DIRECT_RESULTS 8 /* of one group */
 #define LONGEST_DIRECT_ROW 64 /* of a kernel's taps, which are unrolled */
 #define MOST_UNROLLED_TAPS 9
+#define MOST_HELD_WEIGHTS 100 /* by a thread with few channels, whose time is all latency */
 #define MOST_UNROLLED_POOL_TAPS 25
 #define DIRECT_PIXELS 4
 #define THREADS_PER_UNIT 512 /* below which work is better spread over threads than reused by them */
@@ -82,7 +85,10 @@ static void write_direct(Codegen *gen, const Node *node, PortableGemm *gemm) {
     stage_constant(gen, "PIXELS", pixels);
     stage_constant(gen, "ROW_TAPS", weights->at[last - 1].value);
     stage_constant(gen, "ROW_STRIDE", pixels > 1 ? ATTRS(node, ConvAttrs)->window.strides.at[last - 2] : 1);
-    stage_constant(gen, "UNROLLED", is_at_most(gemm->depth, MOST_UNROLLED_TAPS));
+    bool holds = width < 8 && is_at_most(gemm->depth, MOST_HELD_WEIGHTS / max_i64(width, 2));
+    stage_constant(gen, "UNROLLED", holds || is_at_most(gemm->depth, MOST_UNROLLED_TAPS));
+    stage_constant(gen, "HELD_DEPTH",
+                   holds && gemm->b.operand.is_constant && !gemm->b.zeros.type ? gemm->depth.value : 0);
     stage_dim(gen, "KERNEL_ROWS", shape_product(weights, 1, last - 1));
     stage_divisor(gen, "CHANNELS", result->at[last]);
     stage_divisor(gen, "RUNS", runs);
@@ -106,7 +112,8 @@ void write_pool(Codegen *gen, const Node *node) {
     const PoolAttrs *attrs = node->attrs;
     Operand x = operand_input(node, 0), y = operand_output(node, 0);
     Shape taps = shape_of_extents(attrs->kernel.count, attrs->kernel.at);
-    int width = codegen_vector_width(gen, &x, x.shape.rank - 1, (int)min_i64(widest_vector(x.type), 8));
+    int width =
+        codegen_vector_width(gen, &x, x.shape.rank - 1, (int)min_i64(widest_vector(x.type), attrs->indices ? 8 : 16));
     stage_vectors(gen, "X", &x, width);
     stage_vectors(gen, "Y", &y, width);
     if (attrs->indices) {
@@ -114,7 +121,13 @@ void write_pool(Codegen *gen, const Node *node) {
         stage_operand(gen, "FOUND", &found);
     }
     stage_source(gen, gpu_map_h);
-    stage_fold(gen, "FOLD", folds[attrs->function], x.type);
+    /* Comparing in fewer than 32 bits costs a GPU more instructions. */
+    bool is_narrow = attrs->function == POOL_MAX && type_is_integer(x.type) && type_size(x.type) < 4;
+    stage_fold(gen, "FOLD", folds[attrs->function], is_narrow ? FR_I32 : x.type);
+    stage_number(gen, "BLANK", x.type,
+                 attrs->function != POOL_MAX ? 0
+                 : type_is_float(x.type)     ? -INFINITY
+                                             : type_lowest(x.type));
     stage_window(gen, node, &attrs->window, taps.at, &x);
     stage_divisor(gen, "CHANNELS", operand_extent(&y, -1));
     stage_dim(gen, "ALL_TAPS", shape_count(&taps));

@@ -6,7 +6,9 @@
 #include "gpu/ops/writers.h"
 
 #define LONGEST_WHOLE_RUN 1024 /* of reduced elements, that one launch takes */
-#define SHORTEST_PART 256
+#define SHORTEST_PART 32
+#define ITEMS_IN_FLIGHT 4
+#define SECTOR_BYTES 32
 #define LINE_BYTES 128
 
 typedef struct Reduction {
@@ -43,11 +45,14 @@ static int columns_of_group(Codegen *gen, const Reduction *reduction, int width)
     const Operand *x = &reduction->x;
     int64_t kept = codegen_likely(gen, shape_product(&x->shape, 0, reduction->kept_axes));
     int64_t reduced = codegen_likely(gen, shape_product(&x->shape, reduction->kept_axes, x->shape.rank));
-    int idle_if_fewer = GROUP_THREADS / power_of_two_above(ceil_div(reduced, 4), GROUP_THREADS);
+    int idle_if_fewer = GROUP_THREADS / power_of_two_above(ceil_div(reduced, ITEMS_IN_FLIGHT), GROUP_THREADS);
     if (runs_along_memory(x, reduction->kept_axes))
         return idle_if_fewer;
     int line = (int)min_i64(LINE_BYTES / (width * (int64_t)type_size(x->type)), 32);
-    bool plenty = kept / width / line > 2 * (int64_t)codegen_device(gen)->limits.units || !reduction->last;
+    int64_t units = codegen_device(gen)->limits.units;
+    bool plenty = kept / width / line > 2 * units || !reduction->last;
+    if (kept / width / line < units / 4) /* then the time is that of one thread's loads, in turn */
+        line = (int)ceil_div(line, LINE_BYTES / SECTOR_BYTES);
     return (int)max_i64(idle_if_fewer, power_of_two_above(kept / width, plenty ? 32 : line));
 }
 
@@ -70,6 +75,7 @@ static void write_launch(Codegen *gen, const Reduction *reduction, int width, in
     stage_dim(gen, "SPAN", dim_ceil_div(reduced, reduction->parts));
     stage_divisor(gen, "BLOCKS", blocks);
     stage_constant(gen, "COLUMNS", columns);
+    stage_constant(gen, "ITEMS", ITEMS_IN_FLIGHT);
     stage_constant(gen, "FIRST_LAUNCH", reduction->first);
     stage_constant(gen, "LAST_LAUNCH", reduction->last);
     stage_constant(gen, "POSITIONS", finds_positions(reduction->attrs));
@@ -85,7 +91,7 @@ static void write_parts(Codegen *gen, Reduction *reduction) {
     first.last = false;
     int width = kept_width(gen, &first), columns = columns_of_group(gen, &first, width);
     Dim kept = shape_product(&first.x.shape, 0, first.kept_axes);
-    int64_t shortest = max_i64(SHORTEST_PART, 8 * GROUP_THREADS / columns);
+    int64_t shortest = max_i64(SHORTEST_PART, ITEMS_IN_FLIGHT * GROUP_THREADS / columns);
     first.parts = parts_to_fill(dim_ceil_div(kept, DIM((int64_t)columns * width)), first.count, shortest,
                                 &codegen_device(gen)->limits);
     if (dim_is(first.parts, 1))

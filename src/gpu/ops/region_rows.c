@@ -151,10 +151,35 @@ static bool fits_registers(const Fused *fused, int items) {
            (items == 1 || items * (int64_t)fused->region->input_count <= MOST_HELD_VECTORS);
 }
 
+/* As an instance norm's rows are in a channels-last image. */
+static bool lies_across_rows(const Fused *fused, const Operand *input) {
+    Operand row = operand_axes(input, fused->split, input->shape.rank), merged = operand_merged(&row);
+    if (merged.shape.rank != 1 || dim_is(merged.strides[0], 0) || dim_is(merged.strides[0], 1))
+        return false;
+    for (int axis = 0; axis < fused->split; axis++)
+        if (dim_is(input->strides[axis], 1) && !dim_is(input->shape.at[axis], 1))
+            return true;
+    return false;
+}
+
+/* Each pass over a long row would fetch a whole sector for each element. A copy goes through tiles, once. */
+static void gather_rows(Codegen *gen, Fused *fused) {
+    for (int i = 0; i < fused->region->input_count; i++) {
+        Operand *input = &fused->inputs[i];
+        if (!lies_across_rows(fused, input))
+            continue;
+        Operand dense = codegen_scratch(gen, input->type, &input->shape);
+        write_copy(gen, &dense, input);
+        *input = dense;
+    }
+}
+
 void write_fused_rows(Codegen *gen, Fused *fused) {
     Dim rows = row_count(fused), columns = column_count(fused);
-    fused->width = fused_width(gen, fused);
     bool narrow = codegen_at_most(gen, columns, LONGEST_NARROW_ROW);
+    if (!narrow)
+        gather_rows(gen, fused);
+    fused->width = fused_width(gen, fused);
     if (!narrow && !codegen_at_most(gen, columns, LONGEST_WHOLE_ROW)) {
         write_split_rows(gen, fused);
         return;
