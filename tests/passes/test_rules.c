@@ -217,6 +217,15 @@ TEST(folding_can_be_turned_off) {
     }
 }
 
+TEST(a_count_over_all_axes_takes_the_rows_first) {
+    static const ReduceFunction functions[] = {REDUCE_MAX, REDUCE_MIN, REDUCE_SUM};
+    FOR_CASES(c, 6, 30) {
+        Value *flags = build_cast(c.b, build_with(c.b, MAP_GREATER, rows(&c), toss(&c) ? 0.9 : -0.9), FR_I64);
+        check_portable(&c, build_reduce(c.b, functions[pick(&c, 0, 2)], flags, 7, toss(&c)));
+        ASSERT_NODES(&c, &op_reduce, 2);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gelu_by_erf),
@@ -233,6 +242,7 @@ int main(void) {
         cmocka_unit_test(zero_padding_joins_the_convolution),
         cmocka_unit_test(the_skew_is_a_diag_gather),
         cmocka_unit_test(work_on_a_broadcast_is_done_once),
+        cmocka_unit_test(a_count_over_all_axes_takes_the_rows_first),
         cmocka_unit_test(folding_can_be_turned_off),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

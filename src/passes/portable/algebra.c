@@ -113,8 +113,27 @@ static Value *weights_on_the_left(Builder *b, const Node *node) {
     return build_swap_axes(b, build_matmul(b, weights, build_swap_axes(b, node->inputs[0], -1, -2)), -1, -2);
 }
 
+/* As any() and all() are exported. The rows go first, since a region can reduce those as it makes them. */
+static Value *whole_by_rows(Builder *b, const Node *node) {
+    const ReduceAttrs *attrs = node->attrs;
+    Value *x = node->inputs[0];
+    int rank = value_rank(x);
+    bool is_exact = attrs->function == REDUCE_MAX || attrs->function == REDUCE_MIN || attrs->function == REDUCE_SUM;
+    if (!is_exact || type_is_float(value_type(x)) || !node_is_elementwise(x->producer) || rank < 2 ||
+        attrs->axes != (INT64_C(1) << rank) - 1 || dim_lowest(value_extent(x, -1)) < 2)
+        return NULL;
+    return build_reduce(b, attrs->function, build_reduce_axis(b, attrs->function, x, -1), attrs->axes, true);
+}
+
 const Rule algebra_rules[] = {
-    {&op_map, power},  {&op_map, square_or_reciprocal}, {&op_map, cancelling_scales}, {&op_map, logic},
-    {&op_map, bounds}, {&op_map, leaky_relu},           {&op_matmul, outer_product},  {&op_matmul, weights_on_the_left},
+    {&op_map, power},
+    {&op_map, square_or_reciprocal},
+    {&op_map, cancelling_scales},
+    {&op_map, logic},
+    {&op_map, bounds},
+    {&op_map, leaky_relu},
+    {&op_matmul, outer_product},
+    {&op_matmul, weights_on_the_left},
+    {&op_reduce, whole_by_rows},
     {NULL, NULL},
 };
