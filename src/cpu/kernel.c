@@ -76,7 +76,7 @@ static bool compile_node(const CpuDevice *device, const Node *node, const int64_
     if (!kernel)
         return false;
     *result = &kernel->kernel;
-    *kernel = (CpuKernel){.kernel = {op->name, op->params_size, 0, op->bind ? bind : NULL, op->launch, destroy},
+    *kernel = (CpuKernel){.kernel = {op->name, op->params_size, 0, 0, op->bind ? bind : NULL, op->launch, destroy},
                           .op = op,
                           .node = node,
                           .simd = device->set->kernels,

@@ -128,9 +128,9 @@ static void restore_symbols(Builder *b, Node *node, const Node *original) {
 static void apply_epilogue(Builder *b, const Node *node) {
     const Region *epilogue = node->epilogue;
     if (BUILDER_CHECK(b,
-                      node->output_count == 1 && epilogue->output_count == 1 && !node->op->view &&
+                      node->output_count >= 1 && epilogue->output_count == 1 && !node->op->view &&
                           epilogue->shape.rank == value_rank(node->outputs[0]),
-                      "an epilogue needs one result, of its own shape")) {
+                      "an epilogue needs a first result of its own shape")) {
         node->outputs[0]->fact.type = epilogue->steps[epilogue->outputs[0]].type;
         node->outputs[0]->dims = NULL;
     }

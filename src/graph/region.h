@@ -18,7 +18,8 @@ typedef enum StepKind {
     STEP_REDUCE    /* ReduceFunction `index` of args[0] along the last axis, the same at each place in the row */
 } StepKind;
 
-/* A device may hold f16 and bf16 steps in f32; only casts and stores must round. */
+/* A device may hold f16 and bf16 steps in f32; only casts and stores must round. So a GPU's map may give a half
+ * from operands of f32. */
 typedef struct Step {
     StepKind kind;
     fr_type type;
@@ -28,7 +29,7 @@ typedef struct Step {
     Dim dim;
 } Step;
 
-/* An epilogue has the shape of its op's result, one output and no STEP_REDUCE. */
+/* An epilogue has the shape of its op's first result, one output and no STEP_REDUCE. */
 struct Region {
     Shape shape;
     int input_count, step_count, output_count;

@@ -1,3 +1,4 @@
+#include "base/parts.h"
 #include "ops/block_matrix.h"
 #include "ops/decoding.h"
 #include "ops/loops.h"
@@ -8,10 +9,10 @@
 const char *const float_codes_names[] = {"", "e4m3", "e2m1", NULL};
 
 int first_part_input(const Node *node) {
-    return node->op == &op_block_dequantize ? 0
-           : node->op == &op_routed_matmul  ? ROUTED_PARTS
-           : node->op == &op_projection     ? PROJECTION_WEIGHTS
-                                            : 1;
+    return node->op == &op_block_dequantize       ? 0
+           : node->op == &op_routed_matmul        ? ROUTED_PARTS
+           : node->op == FOR_GPUS(&op_projection) ? PROJECTION_WEIGHTS
+                                                  : 1;
 }
 
 static bool check_form(Builder *b, const BlockAttrs *attrs) {

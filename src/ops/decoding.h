@@ -97,6 +97,11 @@ typedef struct CacheAttrs {
 } CacheAttrs;
 extern const Op op_cached_attention;
 
+/* op_attention with a float bias that need not be stored whole. It is the sum of ATTENTION_BIAS and any second one.
+ * Either may have fewer batch items, which then repeat, as masks for an image's windows do. The passes make it. */
+enum { ATTENTION_SECOND_BIAS = ATTENTION_INPUTS, BIASED_ATTENTION_INPUTS };
+extern const Op op_biased_attention;
+
 bool check_attention(Builder *b, const Node *node); /* op_attention's shape rule, without its result */
 
 typedef enum Prologue {
@@ -110,17 +115,30 @@ enum {
     PROJECTION_X,
     PROJECTION_FACTOR,
     PROJECTION_SHIFT,
+    PROJECTION_BIAS,    /* [N], added before any gate */
+    PROJECTION_MOMENTS, /* of x, for a norm: as another projection gives them */
     PROJECTION_EXPERTS, /* as op_routed_matmul's, if it is one */
     PROJECTION_WEIGHTS  /* [K, N], or with `blocks.columns` the first part */
 };
 
 /* A matmul, block_matmul or routed_matmul of rows [..., K] that first go through a prologue. If it `gates`, the result
- * is activation(the first half of the columns) * the second half. It may have an epilogue. The passes make it. */
+ * is activation(the first half of the columns) * the second half. It may have an epilogue. The passes make it.
+ *
+ * With a plain matrix it can also give these, in f32 and with the rows along one axis, so that a norm between two
+ * projections needs no launch of its own:
+ *   moments     [rows, N / MOMENT_COLUMNS * 2]: for each run of columns in the finished result, its sum and that of
+ *               its squares. Only a projection reads them, so a device may join runs and reorder them
+ *   statistics  [rows, 2]: what its own norm subtracts, and what that then multiplies by */
+#define MOMENT_COLUMNS 32
 typedef struct ProjectionAttrs {
     BlockAttrs blocks;
     Prologue prologue;
     double epsilon;
     bool gates;
     int64_t activation; /* a MapFunction, for either gate */
+    bool gives_moments, gives_statistics;
+    /* Unless 0, the result, or x, passes from one FP8 projection to the next as E4M3 codes of this size, at the start
+     * of its storage. */
+    double result_step, x_step;
 } ProjectionAttrs;
 extern const Op op_projection;

@@ -26,6 +26,15 @@ typedef struct ConvAttrs {
 } ConvAttrs;
 extern const Op op_conv;
 
+/* A conv of one group whose image comes in parts, which follow each other along the channels. Inputs: the first part,
+ * the weights, and the other parts. The passes make it. */
+#define MOST_IMAGE_PARTS 4
+extern const Op op_joined_conv;
+
+static inline int image_part_input(int part) {
+    return part ? part + 1 : 0;
+}
+
 /* The transposed convolution, with ConvAttrs and weights as for conv. x[i] * w[k] adds to y[i*stride + k*dilation -
  * before]. Padding is cut from the full result's ends; a negative amount extends it with zeros. */
 extern const Op op_deconv;

@@ -82,7 +82,11 @@ const Op *const all_ops[] = {
     &op_sample,
     &op_route,
     &op_cached_attention,
+#ifdef FERRULE_HAS_GPU
     &op_projection,
+    &op_joined_conv,
+    &op_biased_attention,
+#endif
     NULL,
 };
 

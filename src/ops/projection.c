@@ -28,6 +28,21 @@ static Shape dense_result(Builder *b, const Node *node) {
     return shape;
 }
 
+static Shape rows_of(const Shape *shape, Dim columns) {
+    return (Shape){2, {shape_product(shape, 0, shape->rank - 1), columns}};
+}
+
+static Shape moments_of(Builder *b, const Shape *shape) {
+    Dim columns = shape->at[shape->rank - 1];
+    builder_require_equal(b, dim_mod(columns, DIM(MOMENT_COLUMNS)), DIM(0), "moments are of whole runs of columns");
+    return rows_of(shape, dim_div(columns, DIM(MOMENT_COLUMNS / 2)));
+}
+
+static void check_operand(Builder *b, const Value *operand, fr_type type, Shape shape) {
+    if (check_type(b, operand, type, "an operand of the projection"))
+        require_shape(b, operand, &shape, "a projection's operands must match its rows and columns");
+}
+
 static void infer_projection(Builder *b, const Node *node) {
     const ProjectionAttrs *attrs = node->attrs;
     if (!BUILDER_CHECK(b, node_input(node, PROJECTION_WEIGHTS), "it needs weights") ||
@@ -47,9 +62,19 @@ static void infer_projection(Builder *b, const Node *node) {
         BUILDER_CHECK(b, !node->inputs[PROJECTION_FACTOR] && !node->inputs[PROJECTION_SHIFT],
                       "only a prologue takes a factor");
     Dim *columns = &shape.at[shape.rank - 1];
+    const Value *x = node->inputs[PROJECTION_X];
+    if (node->inputs[PROJECTION_BIAS])
+        check_operand(b, node->inputs[PROJECTION_BIAS], value_type(x), (Shape){1, {*columns}});
+    if (node->inputs[PROJECTION_MOMENTS])
+        check_operand(b, node->inputs[PROJECTION_MOMENTS], FR_F32, moments_of(b, &x->fact.shape));
     if (attrs->gates && builder_require_equal(b, dim_mod(*columns, DIM(2)), DIM(0), "a gate has two halves"))
         *columns = dim_div(*columns, DIM(2));
-    builder_result(b, attrs->blocks.columns ? attrs->blocks.type : value_type(node->inputs[PROJECTION_X]), &shape);
+    builder_result(b, attrs->blocks.columns ? attrs->blocks.type : value_type(x), &shape);
+    Shape statistics = rows_of(&shape, DIM(2)), moments = attrs->gives_moments ? moments_of(b, &shape) : statistics;
+    if (attrs->gives_moments)
+        builder_result(b, FR_F32, &moments);
+    if (attrs->gives_statistics)
+        builder_result(b, FR_F32, &statistics);
 }
 
 static Value *build_gated(Builder *b, const ProjectionAttrs *attrs, Value *gate, Value *other) {
@@ -67,6 +92,21 @@ static Value *build_prologue(Builder *b, const ProjectionAttrs *attrs, Value *co
     return inputs[PROJECTION_SHIFT] ? build_add(b, x, inputs[PROJECTION_SHIFT]) : x;
 }
 
+static Value *build_moments(Builder *b, Value *y, const Shape *shape) {
+    Shape runs = {3, {shape->at[0], dim_div(shape->at[1], DIM(2)), DIM(MOMENT_COLUMNS)}};
+    y = build_reshape(b, build_cast(b, y, FR_F32), &runs);
+    Value *squares = build_reduce_axis(b, REDUCE_SUM, build_unary(b, MAP_SQUARE, y), 2);
+    return build_reshape(b, build_concat(b, 2, VALUE_LIST(build_reduce_axis(b, REDUCE_SUM, y, 2), squares)), shape);
+}
+
+static Value *build_statistics(Builder *b, const ProjectionAttrs *attrs, Value *x) {
+    x = build_merge_axes(b, build_cast(b, x, FR_F32), 0, value_rank(x) - 1);
+    Value *mean = build_with(b, MAP_MUL, build_reduce_axis(b, REDUCE_MEAN, x, 1), attrs->prologue != PROLOGUE_RMS_NORM);
+    Value *variance = build_reduce_axis(b, REDUCE_MEAN_SQUARE, build_sub(b, x, mean), 1);
+    return build_concat(b, 1,
+                        VALUE_LIST(mean, build_unary(b, MAP_RSQRT, build_with(b, MAP_ADD, variance, attrs->epsilon))));
+}
+
 static void expand_projection(Builder *b, const Node *node, Value *const *inputs, Value **results) {
     const ProjectionAttrs *attrs = node->attrs;
     Value **operands = builder_allocate(b, (size_t)node->input_count, sizeof(Value *));
@@ -79,10 +119,16 @@ static void expand_projection(Builder *b, const Node *node, Value *const *inputs
     const Op *op = inputs[PROJECTION_EXPERTS] ? &op_routed_matmul : &op_block_matmul;
     Value *y = attrs->blocks.columns ? builder_op(b, op, &attrs->blocks, count, operands)
                                      : build_matmul(b, operands[0], operands[1]);
+    if (inputs[PROJECTION_BIAS])
+        y = build_add(b, y, inputs[PROJECTION_BIAS]);
     Dim half = value_extent(node->outputs[0], -1);
     results[0] = !attrs->gates ? y
                                : build_gated(b, attrs, build_slice(b, y, -1, DIM(0), half, 1),
                                              build_slice(b, y, -1, half, half, 1));
+    if (attrs->gives_moments)
+        results[1] = build_moments(b, results[0], &node->outputs[1]->fact.shape);
+    if (attrs->gives_statistics)
+        results[node->output_count - 1] = build_statistics(b, attrs, inputs[PROJECTION_X]);
 }
 
 static Dim projection_flops(const Node *node) {
@@ -99,7 +145,9 @@ const Op op_projection = {
     .max_inputs = -1,
     OP_ATTRS(ProjectionAttrs, ENUM_FIELD(ProjectionAttrs, prologue, prologue_names),
              FIELD(ProjectionAttrs, epsilon, FIELD_REAL), FIELD(ProjectionAttrs, gates, FIELD_BOOL),
-             FIELD(ProjectionAttrs, activation, FIELD_INT), BLOCK_FIELDS(ProjectionAttrs, blocks.)),
+             FIELD(ProjectionAttrs, activation, FIELD_INT), FIELD(ProjectionAttrs, gives_moments, FIELD_BOOL),
+             FIELD(ProjectionAttrs, gives_statistics, FIELD_BOOL), FIELD(ProjectionAttrs, result_step, FIELD_REAL),
+             FIELD(ProjectionAttrs, x_step, FIELD_REAL), BLOCK_FIELDS(ProjectionAttrs, blocks.)),
     .infer = infer_projection,
     .expand = expand_projection,
     .flops = projection_flops,

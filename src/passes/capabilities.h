@@ -11,6 +11,8 @@ typedef struct DeviceTraits {
     bool runs_deconv_as_conv;   /* its convolution kernels beat its transposed ones */
     bool merges_gated_products; /* one launch for an MLP's gate and up is worth more than the gate's epilogue */
     bool fuses_projections;     /* is worth asking about op_projection */
+    bool joins_convs;           /* and about op_joined_conv */
+    bool adds_biases;           /* and about op_biased_attention */
     bool multiplies_fp8;        /* in a projection whose matrix has a scale for each row */
     bool narrows_caches;        /* keeps a KV cache in the `storage` type that its attention allows */
     bool has_ragged_attention;

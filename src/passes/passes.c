@@ -1,3 +1,4 @@
+#include "base/parts.h"
 #include "passes/stages.h"
 
 fr_status passes_portable(Graph **graph, const PortableOptions *options, fr_error *error) {
@@ -21,13 +22,6 @@ static fr_status fold_for_device(Graph **graph, const Capabilities *capabilities
     return pass_constant_folding(graph, &(PortableOptions){.keep_constants = capabilities->keep_constants}, error);
 }
 
-/* Only a GPU has the traits that these ask for, so a build without one need not link them. */
-#ifdef FERRULE_HAS_GPU
-#define FOR_GPUS(pass) pass
-#else
-#define FOR_GPUS(pass) NULL
-#endif
-
 fr_status passes_device(Graph **graph, const Capabilities *capabilities, fr_error *error) {
     static DevicePass *const passes[] = {pass_widen,
                                          pass_narrow_caches,
@@ -39,12 +33,16 @@ fr_status passes_device(Graph **graph, const Capabilities *capabilities, fr_erro
                                          pass_transposed_conv,
                                          fold_for_device,
                                          pass_upsampling,
+                                         FOR_GPUS(pass_attention_biases),
                                          pass_layout,
                                          pass_siblings,
+                                         FOR_GPUS(pass_joined_convs),
                                          fold_for_device,
                                          FOR_GPUS(pass_projections),
-                                         pass_expand_rows,
                                          pass_fuse_epilogues,
+                                         FOR_GPUS(pass_fuse_norms),
+                                         FOR_GPUS(pass_fp8_links),
+                                         pass_expand_rows,
                                          pass_fuse_regions};
     for (int i = 0; i < COUNT_OF(passes); i++)
         if (passes[i])

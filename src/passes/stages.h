@@ -24,11 +24,15 @@ DevicePass pass_zero_points;
 DevicePass pass_expand; /* the ops that the device lacks, apart from pass_expand_rows's */
 DevicePass pass_transposed_conv;
 DevicePass pass_upsampling;
+DevicePass pass_attention_biases;
 DevicePass pass_layout;
 DevicePass pass_siblings;
+DevicePass pass_joined_convs;
 DevicePass pass_projections;
-DevicePass pass_expand_rows; /* softmax, norm and rotary; in expand.c */
 DevicePass pass_fuse_epilogues;
+DevicePass pass_fuse_norms;
+DevicePass pass_fp8_links;
+DevicePass pass_expand_rows; /* softmax, norm and rotary; in expand.c */
 DevicePass pass_fuse_regions;
 
 bool options_keep_f32(const PortableOptions *options, const Node *node);

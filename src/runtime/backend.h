@@ -63,7 +63,8 @@ typedef struct Call {
 struct Kernel {
     const char *name;
     size_t params_size;
-    uint32_t absorbed; /* a bit for each constant input that it has packed or copied: see kernel_absorbs */
+    uint32_t absorbed;   /* a bit for each constant input that it has packed or copied: see kernel_absorbs */
+    uint32_t overwrites; /* a bit for each input whose storage result 0 may take, if nothing else reads it any more */
     /* Once for each new shape, before operands have addresses: picks an algorithm without timing. May be NULL. */
     fr_status (*bind)(const Kernel *kernel, Call *call, fr_error *error);
     /* Does the work, or queues it. Reads addresses from the call each time, and allocates nothing. */

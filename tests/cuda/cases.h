@@ -8,7 +8,7 @@
 typedef Value *CaseMaker(Case *c, fr_type type, int64_t size);
 
 CaseMaker matmul_case, gated_case, fp8_case, conv_case, stem_case, narrow_conv_case, infinite_conv_case, deconv_case,
-    attention_case;
+    attention_case, short_attention_case, biased_attention_case, normed_case, joined_conv_case;
 
 /* As above, but with the aligned and dense operands that NVIDIA's libraries take. */
 CaseMaker plain_matmul_case, plain_conv_case;

@@ -14,13 +14,24 @@ typedef struct Sample {
     bool tf32;
 } Sample;
 
-static const Sample samples[] = {{matmul_case, "wgmma", FR_F16, false},      {conv_case, "mma", FR_F16, false},
-                                 {stem_case, "wgmma", FR_BF16, false},       {matmul_case, "fma", FR_F32, false},
-                                 {conv_case, "wgmma", FR_F32, true},         {attention_case, "mma", FR_F16, false},
-                                 {attention_case, "wgmma", FR_BF16, false},  {matmul_case, "wgmma", FR_F32, false},
-                                 {matmul_case, "mma", FR_F32, false},        {attention_case, "mma", FR_F32, false},
-                                 {matmul_case, "wgmma", FR_I8, false},       {stem_case, "mma", FR_I8, false},
-                                 {attention_case, "feeders", FR_F16, false}, {fp8_case, "wgmma", FR_F32, false}};
+static const Sample samples[] = {{matmul_case, "wgmma", FR_F16, false},
+                                 {conv_case, "mma", FR_F16, false},
+                                 {stem_case, "wgmma", FR_BF16, false},
+                                 {matmul_case, "fma", FR_F32, false},
+                                 {conv_case, "wgmma", FR_F32, true},
+                                 {attention_case, "mma", FR_F16, false},
+                                 {attention_case, "wgmma", FR_BF16, false},
+                                 {matmul_case, "wgmma", FR_F32, false},
+                                 {matmul_case, "mma", FR_F32, false},
+                                 {attention_case, "mma", FR_F32, false},
+                                 {matmul_case, "wgmma", FR_I8, false},
+                                 {stem_case, "mma", FR_I8, false},
+                                 {attention_case, "feeders", FR_F16, false},
+                                 {fp8_case, "wgmma", FR_F32, false},
+                                 {short_attention_case, "teams", FR_BF16, false},
+                                 {biased_attention_case, "", FR_F16, false},
+                                 {normed_case, "wgmma", FR_F16, false},
+                                 {joined_conv_case, "", FR_F16, false}};
 
 static void compile_graph(Graph *graph, Device *device) {
     Runner runner = runner_open(graph, &(PlanOptions){.device = device, .strict_device = true});

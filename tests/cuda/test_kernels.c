@@ -2,6 +2,8 @@
  */
 #include "cuda/cases.h"
 #include "cuda/devices.h"
+#include "ops/decoding.h"
+#include "passes/match/match.h"
 #include "support/run.h"
 
 #include <string.h>
@@ -19,10 +21,21 @@ static fr_status run_repeatedly(Case *c, Runner *runner, const Tensor *expected,
     return FR_OK;
 }
 
-static void check_case(Device *device, Case *c) {
+static bool has_only_own_kernels(Plan *plan) {
+    Graph *graph = plan_graph(plan);
+    int others = 0;
+    for (int i = 0; i < graph->nodes.count; i++)
+        others += !node_is_view(graph->nodes.at[i]) && !node_is_product(graph->nodes.at[i]) &&
+                  graph->nodes.at[i]->op != &op_biased_attention;
+    graph_release(graph);
+    return others == 0;
+}
+
+static void check_case(Device *device, Case *c, bool is_all_fused) {
     Runner runner = runner_open(c->graph, &(PlanOptions){.device = device, .strict_device = true});
     c->tolerance = device->options.tf32 ? type_tolerance(FR_F16) : 0;
     assert_true(case_agrees(c, &runner, run_repeatedly));
+    assert_true(!is_all_fused || has_only_own_kernels(runner.plan));
     runner_close(&runner);
 }
 
@@ -33,6 +46,7 @@ typedef struct Suite {
     const char *configs; /* a word of their names */
     int quick, full;     /* cases */
     bool tf32;
+    bool is_all_fused; /* into products and attention */
 } Suite;
 
 static void run_suite(void **state) {
@@ -46,7 +60,7 @@ static void run_suite(void **state) {
         Case c;
         case_begin(&c, &random);
         case_finish(&c, suite->make(&c, suite->type, is_simulated(device) ? 1 : 2));
-        check_case(device, &c);
+        check_case(device, &c, suite->is_all_fused);
         case_end(&c);
     }
     device_release(device);
@@ -65,12 +79,20 @@ static Suite suites[] = {
     {"attention_by_mma", attention_case, FR_F16, "mma", .quick = 3, .full = 32},
     {"attention_by_wgmma", attention_case, FR_F16, "wgmma", .quick = 3, .full = 32},
     {"attention_with_feeders", attention_case, FR_F16, "feeders", .quick = 2, .full = 24},
+    {"attention_over_few_keys", short_attention_case, FR_F16, "teams", .quick = 4, .full = 40},
+    {"attention_adds_biases_in_f16", biased_attention_case, FR_F16, "", .quick = 3, .full = 24, .is_all_fused = true},
+    {"attention_adds_biases_in_f32", biased_attention_case, FR_F32, "", .quick = 1, .full = 6, .is_all_fused = true},
     {"infinities_stay_in_their_windows_in_f16", infinite_conv_case, FR_F16, "", .quick = 2, .full = 20},
     {"infinities_stay_in_their_windows_in_f32", infinite_conv_case, FR_F32, "", .quick = 2, .full = 20},
     {"twins_in_f16", narrow_conv_case, FR_F16, "", .quick = 3, .full = 30},
     {"twins_in_int8", narrow_conv_case, FR_I8, "", .quick = 2, .full = 20},
     {"twins_in_f32", narrow_conv_case, FR_F32, "", .quick = 1, .full = 12},
-    {"gated_matmul", gated_case, FR_F16, "", .quick = 2, .full = 16},
+    {"gated_matmul", gated_case, FR_F16, "", .quick = 2, .full = 16, .is_all_fused = true},
+    {"norm_by_wgmma", normed_case, FR_F16, "wgmma", .quick = 4, .full = 40, .is_all_fused = true},
+    {"norm_by_mma", normed_case, FR_F16, "mma", .quick = 2, .full = 16, .is_all_fused = true},
+    {"norm_in_bf16", normed_case, FR_BF16, "", .quick = 1, .full = 10, .is_all_fused = true},
+    {"joined_conv_in_f16", joined_conv_case, FR_F16, "", .quick = 3, .full = 30, .is_all_fused = true},
+    {"joined_conv_in_f32", joined_conv_case, FR_F32, "", .quick = 1, .full = 10, .is_all_fused = true},
     {"matmul_in_bf16", matmul_case, FR_BF16, "", .quick = 1, .full = 12},
     {"attention_in_bf16", attention_case, FR_BF16, "", .quick = 1, .full = 8},
     {"matmul_in_f32", matmul_case, FR_F32, "fma", .quick = 1, .full = 12},

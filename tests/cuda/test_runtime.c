@@ -17,17 +17,28 @@ static Value *project(Builder *b, Random *random, Value *x) {
     return build_add(b, build_matmul(b, x, weights), random_constant(b, random, FR_F16, EXTENTS(WIDTH)));
 }
 
-/* A transformer's attention block, over an input of that shape. */
-static Graph *block_graph(const char *shape) {
+static Value *attend(Builder *b, Random *random, Value *x) {
+    Value *normed = build_norm(b, x, -1, 1e-5, false), *parts[3];
+    for (int i = 0; i < 3; i++)
+        parts[i] = build_split_axis(b, project(b, random, normed), 2, DIM(HEADS), DIM(HEAD));
+    Value *attended = builder_op(b, &op_attention, &(AttentionAttrs){.scale = 0.2}, 3, parts);
+    return build_add(b, project(b, random, build_merge_axes(b, attended, 2, 2)), x);
+}
+
+/* A transformer's attention blocks, over an input of that shape. */
+static Graph *blocks_graph(const char *shape, int blocks) {
     fr_error error;
     Builder b;
     Random random = random_seeded(1);
     builder_begin(&b, NULL, &error);
-    Value *x = input_of(&b, "x", FR_F16, shape), *normed = build_norm(&b, x, -1, 1e-5, false), *parts[3];
-    for (int i = 0; i < 3; i++)
-        parts[i] = build_split_axis(&b, project(&b, &random, normed), 2, DIM(HEADS), DIM(HEAD));
-    Value *attended = builder_op(&b, &op_attention, &(AttentionAttrs){.scale = 0.2}, 3, parts);
-    return finish_graph(&b, build_add(&b, project(&b, &random, build_merge_axes(&b, attended, 2, 2)), x));
+    Value *x = input_of(&b, "x", FR_F16, shape);
+    for (int i = 0; i < blocks; i++)
+        x = attend(&b, &random, x);
+    return finish_graph(&b, x);
+}
+
+static Graph *block_graph(const char *shape) {
+    return blocks_graph(shape, 1);
 }
 
 static void check_run(Runner *runner, Graph *graph, Random *random, int64_t batch, int64_t length) {
@@ -47,6 +58,28 @@ TEST(one_plan_serves_every_shape_without_compiling) {
     for (int i = 0; i < test_cases(6, 50); i++)
         check_run(&runner, graph, &random, random_between(&random, 1, 4), random_between(&random, 1, i % 2 ? 150 : 20));
     assert_int_equal(device->compiles, compiles);
+    runner_close(&runner);
+    graph_release(graph);
+    device_release(device);
+}
+
+/* The products around a norm must agree on its moments in each class of sizes, and attention that was picked for few
+ * keys must give way to another when there are more. */
+TEST(picks_for_the_hinted_shape_leave_other_shapes_right) {
+    static const int64_t shapes[][2] = {{2, 40}, {3, 30}, {1, 90}, {1, 7}, {4, 100}};
+    Device *device = open_cuda((DeviceOptions){0});
+    Graph *graph = blocks_graph("B,S,64", 3);
+    force_configs(device, "teams");
+    Runner runner = runner_open(graph, &(PlanOptions){.device = device,
+                                                      .strict_device = true,
+                                                      .hints = &(ShapeHint){"x", 3, {2, 40, WIDTH}},
+                                                      .hint_count = 1});
+    Random random = random_seeded(8);
+    int compiles = device->compiles;
+    for (int i = 0; i < COUNT_OF(shapes); i++)
+        check_run(&runner, graph, &random, shapes[i][0], shapes[i][1]);
+    assert_int_equal(device->compiles, compiles);
+    assert_int_equal(state_figures(runner.state).kernels, 1 + 3 * 3);
     runner_close(&runner);
     graph_release(graph);
     device_release(device);
@@ -231,6 +264,7 @@ TEST(bad_requests_are_named) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(one_plan_serves_every_shape_without_compiling),
+                                       cmocka_unit_test(picks_for_the_hinted_shape_leave_other_shapes_right),
                                        cmocka_unit_test(a_replay_follows_moved_inputs_and_outputs),
                                        cmocka_unit_test(a_freed_result_serves_the_next_run_and_a_held_one_does_not),
                                        cmocka_unit_test(states_on_several_threads_give_the_same_bits),

@@ -27,6 +27,14 @@ ENCODER = f"""encoder (float[rows, {WIDTH}] x) => (float[rows, {CLASSES}] y) {{
     summed = Add(biased, x)
     y = MatMul(summed, head)
 }}"""
+MLP = f"""mlp (float[rows, {WIDTH}] x) => (float[rows, {CLASSES}] y) {{
+    normed = LayerNormalization(x, gain, shift)
+    up = MatMul(normed, rising)
+    biased = Add(up, bias)
+    hidden = Relu(biased)
+    down = MatMul(hidden, falling)
+    y = MatMul(down, head)
+}}"""
 
 
 def e4m3(x):
@@ -67,6 +75,43 @@ def check_encoder(device, rounds_activations, tolerance, **options):
         expected = (hidden @ w["falling"] + w["shift"] + x) @ w["head"]
         found = plan.run({"x": x})["y"]
         assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected), rows
+
+
+def check_mlp(**options):
+    """The first row is the one that makes a hidden unit as large as it can be."""
+    rng = np.random.default_rng(1)
+    w = {"gain": rng.uniform(0.5, 2, WIDTH), "shift": rng.normal(0, 0.2, WIDTH), "bias": rng.normal(0, 0.5, HIDDEN)}
+    for name, shape in {"rising": (WIDTH, HIDDEN), "falling": (HIDDEN, WIDTH), "head": (WIDTH, CLASSES)}.items():
+        w[name] = rng.normal(0, shape[0] ** -0.5, shape)
+    w["rising"][:, 0] *= 5
+    w = {name: array.astype(np.float32) for name, array in w.items()}
+    model = parsed(MLP)
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in w.items())
+    plan = ferrule.load(model.SerializeToString()).prepare("cuda", quantize="fp8", strict_device=True, **options)
+
+    rising = rounded(w["rising"], 0)
+    bounds = np.linalg.norm(w["gain"][:, None] * rising, axis=0) * WIDTH**0.5 + abs(w["shift"] @ rising + w["bias"])
+    step = np.float32(bounds.max() * 1.07 / 448)
+    for rows in (1, 70):
+        x = rng.normal(1, 3, (rows, WIDTH)).astype(np.float32)
+        x[0] = w["gain"] * rising[:, 0]
+        normed = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * w["gain"] + w["shift"]
+        hidden = np.maximum(rounded(normed, 1) @ rising + w["bias"], 0)
+        assert 380 < hidden.max() / step <= 448
+        expected = step * e4m3(hidden / step) @ rounded(w["falling"], 0) @ w["head"]
+        found = plan.run({"x": x})["y"]
+        assert np.linalg.norm(found - expected) < 5e-3 * np.linalg.norm(expected), rows
+
+
+def test_an_mlp_rounds_its_hidden_units_by_their_bound():
+    require_device("cuda")
+    check_mlp()
+
+
+@pytest.mark.parametrize("architecture", [90, pytest.param(89, marks=pytest.mark.full)])
+def test_an_mlp_in_the_simulator(architecture, monkeypatch):
+    monkeypatch.setenv("SIMULATED_ARCHITECTURE", str(architecture))
+    run_in_simulator("from generate.test_fp8 import *; check_mlp(tune=False)")
 
 
 def test_weights_are_rounded_and_the_last_product_is_not(quick_device):

@@ -142,6 +142,11 @@ bool codegen_multiple_of(Codegen *gen, Dim dim, int64_t factor) {
     return true;
 }
 
+bool codegen_assumes_at_most(Codegen *gen, Dim dim, int64_t limit) {
+    return dim_highest(dim) <= limit ||
+           (gen->may_assume && value_at(dim, gen->symbols) <= limit && codegen_at_most(gen, dim, limit));
+}
+
 int64_t codegen_likely(const Codegen *gen, Dim dim) {
     return value_at(dim, gen->symbols);
 }

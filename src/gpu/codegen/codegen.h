@@ -50,6 +50,7 @@ void codegen_name(Codegen *gen, const char *name); /* of the specialization, for
 bool codegen_at_most(Codegen *gen, Dim dim, int64_t limit);
 /* True if it always is. The specialization for the hints may also assume it where it holds at the hints. */
 bool codegen_multiple_of(Codegen *gen, Dim dim, int64_t factor);
+bool codegen_assumes_at_most(Codegen *gen, Dim dim, int64_t limit); /* likewise */
 /* The value now, and no promise: for choices that are right at any size. */
 int64_t codegen_likely(const Codegen *gen, Dim dim);
 /* The largest power of two, up to `most`, of elements that one aligned access can take along `axis`: it divides that

@@ -15,13 +15,18 @@ FUNCTION void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Makes a thread's stores to shared memory known to the tensor cores, once it has passed a barrier. */
+/* Makes stores to shared memory known to the tensor cores: in the writer before a barrier, or a reader after it. */
 FUNCTION void publish_stores() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 FUNCTION void barrier_arrive(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* Once the thread's cp.async copies so far have landed, which it need not wait for. */
+FUNCTION void barrier_arrive_after_copies(u32 barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 /* Arrives, and has the phase also wait for copies of so many bytes. */

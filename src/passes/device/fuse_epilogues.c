@@ -41,7 +41,8 @@ static bool is_member(const Chain *chain, const Node *node) {
 /* A cast to a wider type is left to whatever reads it, so that fewer bytes pass between the two. */
 static bool widens_for_another(const Node *node) {
     const Value *result = node->outputs[0];
-    return node->op == &op_cast && result->consumer && node_is_elementwise(result->consumer) &&
+    return node->op == &op_cast && result->consumer &&
+           (node_is_elementwise(result->consumer) || result->consumer->op->flags & OP_ROW_WISE) &&
            type_size(value_type(result)) > type_size(value_type(node->inputs[0]));
 }
 

@@ -4,6 +4,7 @@
 #include "ops/decoding.h"
 #include "passes/match/epilogue.h"
 #include "passes/match/match.h"
+#include "passes/match/prologue.h"
 #include "passes/stages.h"
 
 typedef struct Projecting {
@@ -11,59 +12,6 @@ typedef struct Projecting {
     bool is_decoder;
     Users users; /* of the outermost graph */
 } Projecting;
-
-typedef struct Match {
-    ProjectionAttrs attrs;
-    const Value *x, *factor, *shift;
-} Match;
-
-/* The operand of `x FUNCTION vector`. */
-static const Value *match_with_vector(const Value *value, MapFunction function, const Value **vector) {
-    const Node *node = match_map(value, function);
-    for (int side = 0; node && side < 2; side++) {
-        const Value *other = node->inputs[side];
-        if (other->kind == VALUE_CONSTANT && value_is_per_column(other) && same_shape(node->inputs[1 - side], value)) {
-            *vector = other;
-            return node->inputs[1 - side];
-        }
-    }
-    return NULL;
-}
-
-/* Exports compute a half model's norm in f32, as the kernels do anyway. */
-static const Value *skip_cast(const Value *value) {
-    const Node *cast = value_made_by(value, &op_cast);
-    return cast && type_is_float(value_type(cast->inputs[0])) ? cast->inputs[0] : value;
-}
-
-static bool match_norm(const Value *value, Match *match) {
-    const Value *scaled = match_with_vector(value, MAP_ADD, &match->shift);
-    const Value *normed = match_with_vector(scaled ? scaled : value, MAP_MUL, &match->factor);
-    if (!normed && !scaled) /* its gain has gone into the weights */
-        normed = value;
-    const Node *norm = normed ? value_made_by(skip_cast(normed), &op_norm) : NULL;
-    if (!norm || (normed != value && normed->uses != 1) || (scaled && scaled->uses != 1))
-        return false;
-    match->x = value_type(norm->inputs[0]) == value_type(value) ? norm->inputs[0] : skip_cast(norm->inputs[0]);
-    match->attrs.prologue = ATTRS(norm, NormAttrs)->rms ? PROLOGUE_RMS_NORM : PROLOGUE_LAYER_NORM;
-    match->attrs.epsilon = ATTRS(norm, NormAttrs)->epsilon;
-    return value_type(match->x) == value_type(value);
-}
-
-static bool match_gate(const Value *value, Match *match) {
-    static const MapFunction activations[] = {MAP_SILU, MAP_GELU, MAP_GELU_TANH};
-    const Node *product = match_map(value, MAP_MUL);
-    for (int i = 0; product && i < 2 * COUNT_OF(activations); i++) {
-        const Value *gate = product->inputs[i % 2];
-        match->x = match_unary(gate, activations[i / 2]);
-        match->factor = product->inputs[1 - i % 2];
-        match->attrs.prologue = PROLOGUE_GATE;
-        match->attrs.activation = activations[i / 2];
-        if (match->x && gate->uses == 1 && same_shape(match->x, match->factor))
-            return true;
-    }
-    return false;
-}
 
 /* Each of them can then do the work itself, and the value is never stored. */
 static bool feeds_only_products(const Projecting *p, const Value *x) {
@@ -87,12 +35,12 @@ static bool takes_prologue(const Projecting *p, const Node *node) {
     return p->is_decoder || rounds_to_fp8(p, node);
 }
 
-static Match match_prologue(Rewrite *r, const Node *node) {
+static PrologueMatch match_prologue(Rewrite *r, const Node *node) {
     const Projecting *p = r->context;
     const Value *x = node->inputs[0];
-    Match norm = {0}, gate = {0};
+    PrologueMatch norm = {0}, gate = {0};
     if (!takes_prologue(p, node) || r->b->parent || value_made_by(rewrite_get(r, x), &op_projection))
-        return (Match){.x = x};
+        return (PrologueMatch){.x = x};
     const Node *reshape = x->uses == 1 ? value_made_by(x, &op_reshape) : NULL; /* as before a routed product */
     const Value *rows =
         reshape && value_rank(reshape->inputs[0]) && dim_same(value_extent(reshape->inputs[0], -1), value_extent(x, -1))
@@ -100,16 +48,12 @@ static Match match_prologue(Rewrite *r, const Node *node) {
             : x;
     return (rows->uses == 1 || feeds_only_products(p, rows)) && match_norm(rows, &norm) ? norm
            : x->uses == 1 && match_gate(x, &gate)                                       ? gate
-                                                                                        : (Match){.x = x};
+                                                                                        : (PrologueMatch){.x = x};
 }
 
-static Value *build_operand(Rewrite *r, const Match *match, const Value *old) {
-    Value *value = rewrite_get(r, old);
-    if (!value || match->attrs.prologue == PROLOGUE_GATE)
-        return value;
-    value = build_narrowed(r->b, value);
-    Shape columns = {1, {value_extent(match->x, -1)}};
-    return value ? build_broadcast(r->b, build_merge_axes(r->b, value, 0, value_rank(value)), &columns) : NULL;
+static Value *build_operand(Rewrite *r, const PrologueMatch *match, const Value *old) {
+    return match->attrs.prologue == PROLOGUE_GATE ? rewrite_get(r, old)
+                                                  : build_vector(r, old, value_extent(match->x, -1));
 }
 
 /* A projection's result, which it may as well store in 16 bits if it is only to be rounded to 8. */
@@ -117,10 +61,10 @@ static bool is_wide_and_private(const Value *old, const Value *now) {
     return old->uses == 1 && value_type(old) == FR_F32 && value_made_by(now, &op_projection);
 }
 
-/* NULL if the device lacks it. `gate` may be NULL. */
-static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) {
+/* NULL if the device lacks it. `gate` may be NULL, and its shift is the bias that comes before it. */
+static Value *build_projection(Rewrite *r, const Node *node, const PrologueMatch *gate) {
     const Projecting *p = r->context;
-    Match match = match_prologue(r, node);
+    PrologueMatch match = match_prologue(r, node);
     int first = node->op == &op_matmul ? 1 : first_part_input(node),
         count = PROJECTION_WEIGHTS + node->input_count - first;
     Value **operands = builder_allocate(r->b, (size_t)count, sizeof(Value *));
@@ -140,6 +84,7 @@ static Value *build_projection(Rewrite *r, const Node *node, const Match *gate) 
         operands[PROJECTION_FACTOR] =
             build_full(r->b, value_type(match.x), &(Shape){1, {value_extent(match.x, -1)}}, 1);
     operands[PROJECTION_SHIFT] = build_operand(r, &match, match.shift);
+    operands[PROJECTION_BIAS] = build_vector(r, gate ? gate->shift : NULL, value_extent(node->outputs[0], -1));
     for (int i = 1; i < node->input_count; i++)
         operands[PROJECTION_WEIGHTS + i - first] = rewrite_get(r, node->inputs[i]);
     const Node *probe = builder_probe(r->b, &op_projection, &match.attrs, count, operands);
@@ -158,27 +103,24 @@ static bool is_half_of(const Value *half, const Value *whole, int which) {
            dim_same(half->layout.offset, dim_mul(columns, DIM(which)));
 }
 
-static bool has_constant_matrix(const Node *node) {
-    return node->op == &op_matmul && node->input_count == 2 && node->inputs[1]->kind == VALUE_CONSTANT &&
-           value_rank(node->inputs[1]) == 2;
-}
-
-/* The product whose two halves this value gates, or NULL. */
-static const Node *match_gated_product(const Value *value, Match *gate) {
+/* The product whose two halves this value gates, or NULL. A decoder's kernels for a few rows take no bias. */
+static const Node *match_gated_product(const Projecting *p, const Value *value, PrologueMatch *gate) {
     const Node *slice = match_gate(value, gate) ? value_made_by(gate->x, &op_slice) : NULL;
     const Value *whole = slice ? slice->inputs[0] : NULL;
-    const Node *product = whole ? whole->producer : NULL;
-    return product && (node_multiplies_blocks(product) || has_constant_matrix(product)) && !product->epilogue &&
-                   whole->uses == 2 && is_half_of(gate->x, whole, 0) && is_half_of(gate->factor, whole, 1)
-               ? product
-               : NULL;
+    if (!whole || whole->uses != 2 || !is_half_of(gate->x, whole, 0) || !is_half_of(gate->factor, whole, 1))
+        return NULL;
+    const Value *unbiased = p->is_decoder ? NULL : match_with_vector(whole, MAP_ADD, &gate->shift);
+    const Node *product = unbiased ? unbiased->producer : whole->producer;
+    if (!product || product->epilogue || (unbiased && unbiased->uses != 1))
+        return NULL;
+    return has_constant_matrix(product) || (!unbiased && node_multiplies_blocks(product)) ? product : NULL;
 }
 
 static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
     (void)inputs;
     const Projecting *p = r->context;
-    Match gate = {0};
-    const Node *gated = node->op == &op_map ? match_gated_product(node->outputs[0], &gate) : NULL;
+    PrologueMatch gate = {0};
+    const Node *gated = node->op == &op_map ? match_gated_product(p, node->outputs[0], &gate) : NULL;
     Value *y = NULL;
     if (gated)
         y = build_projection(r, gated, &gate);
@@ -191,7 +133,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
 
 static void begin(Rewrite *r) {
     Projecting *p = r->context;
-    if (!r->b->parent)
+    if (!r->b->parent && (p->is_decoder || p->capabilities->traits.multiplies_fp8))
         (void)users_find(r->b, r->old, &p->users);
 }
 

@@ -1,5 +1,7 @@
 #include "passes/match/epilogue.h"
 
+#include "ops/ops.h"
+
 /* Walks from the epilogue's output back to its anchor, taking off one term at a time. */
 typedef struct Peeler {
     const Node *node;
@@ -85,4 +87,10 @@ bool epilogue_is_simple(const Node *node, SimpleEpilogue *simple) {
     if (scale)
         simple->scale = scale->constant.real;
     return p.at->kind == STEP_ANCHOR;
+}
+
+const Value *epilogue_constant_vector(const Node *node, int index) {
+    const Value *input = node->inputs[node_own_input_count(node) + index];
+    input = value_made_by(input, &op_broadcast) ? input->producer->inputs[0] : input;
+    return input->kind == VALUE_CONSTANT && value_is_per_column(input) ? input : NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "base/parts.h"
 
 #include <string.h>
 
@@ -73,6 +74,22 @@ typedef struct Planner {
     Heap heaps[PLACE_COUNT];
 } Planner;
 
+/* An input whose place the first result can take, which leaves less for the caches to hold; or -1. */
+static int overwritten_storage(const Planner *p, const Instruction *instruction, int64_t size) {
+    for (int i = 0; FOR_GPUS(instruction->kernel) && i < min_i64(instruction->input_count, 32); i++) {
+        if (!(instruction->kernel->overwrites >> i & 1))
+            continue;
+        int index = instruction->operands[i].storage, at = index - p->layout->first_storage, readers = 0;
+        const Storage *storage = &p->program->storages.at[index];
+        for (int j = 0; j < instruction->input_count; j++)
+            readers += instruction->operands[j].value && instruction->operands[j].storage == index;
+        if (storage->kind == STORAGE_ARENA && at >= 0 && p->sizes[at] == size && readers == 1 &&
+            &p->program->instructions.at[storage->last_use] == instruction)
+            return at;
+    }
+    return -1;
+}
+
 static fr_status take_results(Planner *p, const Instruction *instruction, fr_error *error) {
     for (int i = instruction->first_made; i < instruction->made_end; i++) {
         const Storage *storage = &p->program->storages.at[i];
@@ -82,7 +99,10 @@ static fr_status take_results(Planner *p, const Instruction *instruction, fr_err
         TRY(value_bind(storage->value, p->symbols, &tensor, error));
         int at = i - p->layout->first_storage;
         p->sizes[at] = round_up((int64_t)tensor_bytes(&tensor), alignments[storage->place]);
-        p->layout->offsets[at] = heap_take(&p->heaps[storage->place], p->sizes[at]);
+        int old = i == instruction->first_made ? overwritten_storage(p, instruction, p->sizes[at]) : -1;
+        p->layout->offsets[at] = old < 0 ? heap_take(&p->heaps[storage->place], p->sizes[at]) : p->layout->offsets[old];
+        if (old >= 0)
+            p->sizes[old] = 0;
     }
     return FR_OK;
 }

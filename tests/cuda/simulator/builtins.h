@@ -98,8 +98,8 @@ static void *__cvta_shared_to_generic(unsigned address) {
     return shared_memory + (address - machine->context->shared_address);
 }
 
-#define __float_as_uint(x) reinterpret<unsigned, float>(x)
-#define __uint_as_float(x) reinterpret<float, unsigned>(x)
+#define __float_as_uint(x) (reinterpret<unsigned, float>(x))
+#define __uint_as_float(x) (reinterpret<float, unsigned>(x))
 #define __double_as_longlong(x) reinterpret<long long, double>(x)
 #define __longlong_as_double(x) reinterpret<double, long long>(x)
 #define __umulhi(a, b) ((unsigned)((unsigned long long)(a) * (b) >> 32))

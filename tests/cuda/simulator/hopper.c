@@ -36,6 +36,12 @@ static void barrier_arrive(const Instruction *i) {
     barrier_count(i->at[0]->bits, 1, i->count > 1 ? (int)i->at[1]->bits : 0);
 }
 
+static void arrive_after_copies(const Instruction *i) {
+    this_thread()->copies.batches++;
+    queue_await(&this_thread()->copies, 0);
+    barrier_arrive(i);
+}
+
 static void barrier_wait(const Instruction *i) {
     const unsigned *word = (const unsigned *)barrier_at(i->at[0]->bits);
     while (barrier_at(i->at[0]->bits)->phase == i->at[1]->bits)
@@ -237,6 +243,7 @@ static void await_products(const Instruction *i) {
 const Opcode hopper_opcodes[] = {{"mbarrier.init", barrier_init},
                                  {"mbarrier.arrive", barrier_arrive},
                                  {"mbarrier.try_wait.parity", barrier_wait},
+                                 {"cp.async.mbarrier.arrive.noinc", arrive_after_copies},
                                  {"mapa.", map_address},
                                  {"barrier.cluster.wait", cluster_wait},
                                  {"elect.sync", elect},

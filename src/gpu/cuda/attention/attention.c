@@ -5,7 +5,8 @@
 #include "gpu/cuda/attention/tile_configs.h"
 #include "ops/decoding.h"
 
-extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[], cuda_attention_wgmma_cu[];
+extern const char cuda_softmax_cu[], cuda_attention_cu[], cuda_attention_mma_cu[], cuda_attention_wgmma_cu[],
+    cuda_attention_copies_cu[], cuda_short_attention_cu[];
 
 enum {
     LARGEST_HEAD = 256,
@@ -18,11 +19,18 @@ static fr_type operand_type(const Node *node) {
     return node->op == &op_paged_attention ? paged_operand_type(node) : value_type(node->inputs[ATTENTION_K]);
 }
 
+static bool has_plain_scores(const Node *node) {
+    const AttentionAttrs *attrs = node->op == &op_attention ? node->attrs : NULL;
+    return attrs && !node_input(node, ATTENTION_BIAS) && !node_input(node, ATTENTION_RELATIVE) && attrs->softcap == 0 &&
+           (float)attrs->scale > 0;
+}
+
 static Attention describe(const Node *node) {
     const Value *q = node->inputs[ATTENTION_Q], *v = node->inputs[ATTENTION_V];
     Attention attention = {.head_size = (int)value_extent(q, -1).value,
                            .value_size = (int)value_extent(v, -1).value,
                            .element_bytes = (int)type_size(operand_type(node)),
+                           .has_plain_scores = has_plain_scores(node),
                            .is_paged = node->op == &op_paged_attention,
                            .is_ragged = node->op == &op_ragged_attention};
     const Value *batch = attention.is_ragged ? node->inputs[RAGGED_TARGETS] : q;
@@ -34,9 +42,10 @@ static Attention describe(const Node *node) {
 
 static void list_attention(const CudaDevice *device, const Node *node, const int64_t *hints, TileConfigs *configs) {
     Attention attention = describe(node);
-    int64_t queries = likely_size(attention.queries, hints);
-    attention_list_configs(&device->chip, &attention, likely_size(attention.heads, hints), queries,
-                           attention.is_paged ? queries : likely_size(attention.keys, hints), configs);
+    int64_t heads = likely_size(attention.heads, hints), queries = likely_size(attention.queries, hints);
+    int64_t keys = attention.is_paged ? queries : likely_size(attention.keys, hints);
+    attention_list_configs(&device->chip, &attention, heads, queries, keys, configs);
+    attention_list_short_configs(&device->chip, &attention, heads, queries, keys, configs);
     if (attention.is_paged || attention.is_ragged)
         configs->count = 1;
 }
@@ -50,10 +59,11 @@ static bool gains_by_tensor_cores(const Chip *chip, fr_type type) {
 }
 
 static bool takes_attention(const CudaDevice *device, const Node *node) {
-    bool is_plain = (node->op == &op_attention || node->op == &op_ragged_attention) &&
-                    gains_by_tensor_cores(&device->chip, value_type(node->inputs[ATTENTION_Q])) &&
-                    is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) &&
-                    is_head_size(value_extent(node->inputs[ATTENTION_V], 3));
+    bool is_plain =
+        (node->op == &op_attention || node->op == &op_biased_attention || node->op == &op_ragged_attention) &&
+        gains_by_tensor_cores(&device->chip, value_type(node->inputs[ATTENTION_Q])) &&
+        is_head_size(value_extent(node->inputs[ATTENTION_Q], 3)) &&
+        is_head_size(value_extent(node->inputs[ATTENTION_V], 3));
     if (node->epilogue ||
         !(is_plain || (node->op == &op_paged_attention && decoding_attention_takes(&device->chip, node))))
         return false;
@@ -66,7 +76,10 @@ static bool takes_attention(const CudaDevice *device, const Node *node) {
 typedef struct AttentionChoice {
     Dim size;
     TileConfig configs[SIZE_CLASSES];
-    TileConfig for_long_prompts; /* of paged attention, whose size does not tell one of those from many short ones */
+    /* The size does not tell one long sequence from many short ones. This is for a long prompt of paged attention, and
+     * for more keys than the hinted class's short config takes. */
+    TileConfig for_long_sequences;
+    bool runs_backward;
 } AttentionChoice;
 
 /* `axes` names the strides, in the operand's order. */
@@ -134,8 +147,15 @@ static void declare_spans(Codegen *gen, const Node *node) {
         stage_dim(gen, fields[i], dim_mul(spans.strides[1], DIM(i)));
 }
 
+static const char *const term_axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
+
+static void declare_bias(Codegen *gen, const Node *node, int input, const char *name) {
+    Dim items = declare_operand(gen, operand_input(node, input), name, term_axes).shape.at[0];
+    bool repeats = node->op == &op_biased_attention && !dim_same(items, value_extent(node->outputs[0], 0));
+    stage_dim(gen, label_printf("%s_PERIOD", name).chars, repeats ? items : DIM(0));
+}
+
 static void declare_terms(Codegen *gen, const Node *node) {
-    static const char *const axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
     const AttentionAttrs *attrs = ATTRS(node, AttentionAttrs);
     bool is_ragged = node->op == &op_ragged_attention;
     const Value *bias = node_input(node, ATTENTION_BIAS);
@@ -145,9 +165,11 @@ static void declare_terms(Codegen *gen, const Node *node) {
         declare_spans(gen, node);
     declare_scores(gen, attrs, bias, relative, lengths);
     if (bias)
-        declare_operand(gen, operand_input(node, ATTENTION_BIAS), "BIAS", axes);
+        declare_bias(gen, node, ATTENTION_BIAS, "BIAS");
+    if (node->op == &op_biased_attention && node_input(node, ATTENTION_SECOND_BIAS))
+        declare_bias(gen, node, ATTENTION_SECOND_BIAS, "SECOND");
     if (relative) {
-        declare_operand(gen, operand_input(node, ATTENTION_RELATIVE), "RELATIVE", axes);
+        declare_operand(gen, operand_input(node, ATTENTION_RELATIVE), "RELATIVE", term_axes);
         stage_real(gen, "RELATIVE_SCALE", attrs->relative_scale);
         stage_dim(gen, "RELATIVE_OFFSET", attrs->relative_offset);
         stage_dim(gen, "RELATIVE_LENGTH", value_extent(relative, 3));
@@ -178,6 +200,7 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
     stage_constant(gen, "STRIPS", resources.strips);
     stage_constant(gen, "SPLIT", config->split);
     stage_constant(gen, "RESIDENT", config->resident);
+    stage_constant(gen, "TEAMS", config->teams);
     stage_constant(gen, "FEEDERS", config->feeders);
     if (config->feeders) {
         stage_constant(gen, "STAGES", config->stages);
@@ -186,22 +209,34 @@ static void add_source(Codegen *gen, const Attention *attention, const TileConfi
     }
     stage_constant(gen, "VALUES_AT", resources.values_at);
     stage_constant(gen, "STAGE_BYTES", resources.stage_bytes);
-    stage_constant(gen, "QUERIES_AT", (int64_t)config->stages * resources.stage_bytes);
+    stage_constant(gen, "QUERIES_AT", resources.queries_at);
     stage_warp_functions(gen, arithmetic, config->engine);
     stage_fp8_functions(gen);
     stage_source(gen, cuda_softmax_cu);
     if (config->engine == ENGINE_WGMMA) {
-        stage_wgmma(gen, "multiply_keys", arithmetic, config->columns, WGMMA_REGISTERS);
+        stage_constant(gen, "KEYS_AT_ONCE", resources.keys_at_once);
+        stage_wgmma(gen, "multiply_keys", arithmetic, resources.keys_at_once, WGMMA_REGISTERS);
         stage_wgmma(gen, "multiply_values", arithmetic, padded_head(attention->value_size), WGMMA_TRANSPOSED);
     }
     stage_source(gen, config->engine == ENGINE_WGMMA ? cuda_attention_wgmma_cu : cuda_attention_mma_cu);
-    stage_source(gen, cuda_attention_cu);
+    stage_source(gen, cuda_attention_copies_cu);
+    stage_source(gen, attention_is_short(config) ? cuda_short_attention_cu : cuda_attention_cu);
 }
 
 /* For each head: see each_tile. */
 static Dim paged_groups(Dim tokens, Dim sequences, const TileConfig *config) {
     Dim spare = dim_max(dim_min(sequences, DIM(PROMPTS_AT_ONCE)), dim_ceil_div(sequences, DIM(32)));
     return dim_add(dim_div(tokens, DIM(config->rows)), spare);
+}
+
+static const TileConfig *choose_config(Codegen *gen, const AttentionChoice *choice, const Attention *attention,
+                                       Dim sequences) {
+    Dim past_short_prompts = dim_sub(attention->queries, dim_mul(sequences, DIM(LONG_PROMPT / 2)));
+    if (attention->is_paged && !codegen_at_most(gen, past_short_prompts, 0))
+        return &choice->for_long_sequences;
+    const TileConfig *config = &choice->configs[codegen_size_class(gen, choice->size)];
+    bool fits = !attention_is_short(config) || codegen_assumes_at_most(gen, attention->keys, config->columns);
+    return fits ? config : &choice->for_long_sequences;
 }
 
 static void write_attention(Codegen *gen, const Node *node, const void *context) {
@@ -212,10 +247,7 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
         write_decoding_attention(gen, node, true);
         return;
     }
-    bool is_long = attention.is_paged &&
-                   !codegen_at_most(gen, dim_sub(attention.queries, dim_mul(sequences, DIM(LONG_PROMPT / 2))), 0);
-    const TileConfig *config =
-        is_long ? &choice->for_long_prompts : &choice->configs[codegen_size_class(gen, choice->size)];
+    const TileConfig *config = choose_config(gen, choice, &attention, sequences);
     Dim query_tiles = attention.is_paged ? paged_groups(attention.queries, sequences, config)
                                          : dim_ceil_div(attention.queries, DIM(config->rows));
     if (attention.is_paged) {
@@ -230,10 +262,16 @@ static void write_attention(Codegen *gen, const Node *node, const void *context)
     }
     stage_constant(gen, "IS_PAGED", attention.is_paged);
     stage_constant(gen, "IS_RAGGED", attention.is_ragged);
+    Dim groups = dim_mul(attention.heads, query_tiles);
+    if (attention_is_short(config)) {
+        stage_dim(gen, "ALL_TILES", groups);
+        stage_constant(gen, "RUNS_BACKWARD", choice->runs_backward);
+        groups = dim_min(groups, DIM(codegen_device(gen)->limits.units));
+    }
     add_source(gen, &attention, config, arithmetic_in(operand_type(node)));
     codegen_name(gen, config->name);
     AttentionResources resources = attention_resources(&attention, config);
-    stage_end_native(gen, &(NativeStage){.groups = {dim_mul(attention.heads, query_tiles), DIM(1), DIM(1)},
+    stage_end_native(gen, &(NativeStage){.groups = {groups, DIM(1), DIM(1)},
                                          .threads = resources.threads,
                                          .shared_bytes = resources.shared_bytes,
                                          .launch = launch_attention});
@@ -248,13 +286,16 @@ static TileConfig guess_config(const Chip *chip, const Attention *attention, int
         dim_is_constant(attention->keys) && !attention->is_paged ? max_i64(attention->keys.value, 1) : length;
     TileConfigs configs = {0};
     attention_list_configs(chip, attention, ceil_div(all_queries, queries), queries, keys, &configs);
+    if (dim_is_constant(attention->keys))
+        attention_list_short_configs(chip, attention, ceil_div(all_queries, queries), queries, keys, &configs);
     return configs.at[0];
 }
 
 static fr_status make_attention(CudaDevice *device, const Job *job, const int64_t *hints, bool every_size,
                                 Kernel **kernel, fr_error *error) {
     Attention attention = describe(job->node);
-    AttentionChoice choice = {.size = dim_div(dim_mul(attention.heads, attention.queries), DIM(QUERIES_PER_SIZE))};
+    AttentionChoice choice = {.size = dim_div(dim_mul(attention.heads, attention.queries), DIM(QUERIES_PER_SIZE)),
+                              .runs_backward = job->runs_backward};
     int hinted = size_class(likely_size(choice.size, hints));
     for (int i = 0; i < SIZE_CLASSES; i++)
         choice.configs[i] = !attention.is_paged && (i == hinted || !every_size)
@@ -263,7 +304,9 @@ static fr_status make_attention(CudaDevice *device, const Job *job, const int64_
     if (attention.is_paged) {
         TileConfigs configs = {0};
         attention_list_configs(&device->chip, &attention, attention.heads.value, LONG_PROMPT, LONG_PROMPT, &configs);
-        choice.for_long_prompts = configs.at[0];
+        choice.for_long_sequences = configs.at[0];
+    } else {
+        choice.for_long_sequences = guess_config(&device->chip, &attention, hinted);
     }
     KernelOrder order = {"attention", write_attention, &choice, sizeof choice, every_size};
     return gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error);

@@ -1,7 +1,9 @@
 /* Attention's two products by Hopper's warp groups. Keys and values lie in swizzled panels of 64 elements for each key.
  * `queries` is where the lane's first load_matrices reads.
  *
- * Follows: softmax.cu */
+ * Follows: softmax.cu
+ * Parameters:
+ *   KEYS_AT_ONCE  that one instruction scores */
 
 #define SET_WARPS 4
 #define PANEL_BYTES (ROUND_KEYS * 128)
@@ -21,7 +23,9 @@ FUNCTION void score_keys(Scores &scores, u32 queries, u32 keys, int part) {
     u64 b = matrix_descriptor(keys + part * WARP_KEYS * 128);
     begin_products();
     EACH(step, DEPTH / 16)
-    multiply_keys(scores[0], a[step], b + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16, step);
+    EACH(i, WARP_KEYS / KEYS_AT_ONCE)
+    multiply_keys((f32(&)[KEYS_AT_ONCE / 2]) scores[0][i * KEYS_AT_ONCE / 2], a[step],
+                  b + (step / 4 * PANEL_BYTES + step % 4 * 32 + i * KEYS_AT_ONCE * 128) / 16, step);
     commit_products();
     await_products<0>();
     pin_sums(scores[0]);

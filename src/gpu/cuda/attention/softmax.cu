@@ -1,7 +1,8 @@
 /* What the attention kernels share: which keys a query sees, and the running softmax over accumulators.
  *
  * Keys lie interleaved in shared memory, so that of each run of 32 a thread scores eight adjacent ones, for two queries
- * eight rows apart. `scores` holds runs of 16 values, as the tensor cores give them.
+ * eight rows apart. `scores` holds runs of 16 values, as the tensor cores give them. Plain scores need no runs, so
+ * their WARP_KEYS may be any multiple of 16, and those keys then lie in order.
  *
  * Follows: warp.cu, pages.h
  * Parameters:
@@ -14,7 +15,9 @@
  *   TILE_QUERIES, WARP_KEYS, STRIPS, SPLIT, FEEDERS  the tile config, as attention.cu describes it
  *   SCALE, SCALE_IS_POSITIVE, SOFTCAP, HAS_SOFTCAP  of the scores
  *   CAUSAL, WINDOW                                  which keys a query sees; a WINDOW of 0 is none
- *   HAS_BIAS, [BIAS], BIAS_*                        added to the scores, or a mask if BIAS_IS_MASK; its strides
+ *   HAS_BIAS, [BIAS], BIAS_*                        added to the scores, or a mask if BIAS_IS_MASK; its strides,
+ *                                                   and the batch items after which it repeats, or 0
+ *   [SECOND]                                        added to the bias, and described as that is
  *   FILLS_HIDDEN, HIDDEN_SCORE, DROPS_HIDDEN        whether a hidden key has a finite score, which, and whether its
  *                                                   weight goes
  *   HAS_RELATIVE, [RELATIVE], RELATIVE_*            scores by distance: their strides, scale, offset and length
@@ -24,6 +27,8 @@
 /* Whether scores stay unscaled until the exponential, where the scale costs nothing. */
 #define PLAIN_SCORES (!HAS_BIAS && !HAS_RELATIVE && !HAS_SOFTCAP && SCALE_IS_POSITIVE)
 
+#define RUNS (WARP_KEYS / 32)
+#define KEYS_INTERLEAVE (WARP_KEYS % 32 == 0)
 #define WORKERS (THREADS - FEEDERS)
 #define ROUND_KEYS (SPLIT * WARP_KEYS)
 #define PITCH (ELEMENT_BYTES * DEPTH + 16) /* an odd number of chunks, which spreads eight rows over all banks */
@@ -61,20 +66,25 @@ template <typename Visit> FUNCTION void each_tile(Env env, Visit visit) {
     }
 }
 #else
-template <typename Visit> FUNCTION void each_tile(Env env, Visit visit) {
-    int number = TILES_div(blockIdx.x), batch = HEADS_div(number), head = HEADS_mod(number), keys = KEYS;
-    int tile_start = (int)(TILES - 1 - TILES_mod(blockIdx.x)) * TILE_QUERIES;
+FUNCTION Head head_of_tile(Env env, int tile) {
+    int number = TILES_div(tile), batch = HEADS_div(number), head = HEADS_mod(number), keys = KEYS;
+    int tile_start = (int)(TILES - 1 - TILES_mod(tile)) * TILE_QUERIES;
 #if IS_RAGGED
     const i32 *span = SPANS + batch * SPAN_STRIDE;
     keys = span[SPAN_COUNT];
-    if (tile_start < keys)
-        visit(Head{batch, head, keys, keys, 0, tile_start, span[SPAN_START], span[SPAN_FIRST]});
+    return {batch, head, keys, keys, 0, tile_start, span[SPAN_START], span[SPAN_FIRST]};
 #else
 #if HAS_LENGTHS
     keys = checked_length(env, LENGTHS[batch * LENGTHS_STRIDE], keys);
 #endif
-    visit(Head{batch, head, keys, (int)QUERIES, keys - (int)QUERIES, tile_start, (index_t)batch * QUERIES});
+    return {batch, head, keys, (int)QUERIES, keys - (int)QUERIES, tile_start, (index_t)batch * QUERIES};
 #endif
+}
+
+template <typename Visit> FUNCTION void each_tile(Env env, Visit visit) {
+    Head head = head_of_tile(env, blockIdx.x);
+    if (!IS_RAGGED || head.tile_start < head.queries)
+        visit(head);
 }
 #endif
 
@@ -100,16 +110,38 @@ struct __align__(8 * sizeof(BIAS_type)) EightBiases {
     BIAS_type at[8];
 };
 
-FUNCTION EightBiases load_biases(Env env, Head head, int query, int key) {
+struct Bias {
+    const BIAS_type *first;
+    index_t period, batch, head, row, column;
+};
+
+#define BIAS_OF(X) (Bias{X, X##_PERIOD, X##_BATCH, X##_HEAD, X##_ROW, X##_COLUMN})
+
+FUNCTION EightBiases load_biases(Env env, Bias bias, Head head, int query, int key) {
     query += head.first_biased;
     key += head.first_biased;
-    const BIAS_type *row = BIAS + head.batch * BIAS_BATCH + head.head * BIAS_HEAD + query * BIAS_ROW;
+    u32 item = bias.period ? (u32)head.batch % (u32)MAX(bias.period, 1) : head.batch;
+    const BIAS_type *row = bias.first + (index_t)item * bias.batch + head.head * bias.head + query * bias.row;
     bool aligned =
-        ((u32)(u64)BIAS / sizeof(BIAS_type) | BIAS_BATCH | BIAS_HEAD | BIAS_ROW | KEYS | head.first_biased) % 8 == 0;
-    if (BIAS_COLUMN == 1 && aligned)
+        ((u32)(u64)bias.first / sizeof(BIAS_type) | bias.batch | bias.head | bias.row | KEYS | head.first_biased) % 8 ==
+        0;
+    if (bias.column == 1 && aligned)
         return *(const EightBiases *)(row + MIN(key, KEYS - 8));
     EightBiases biases;
-    UNROLL for (int i = 0; i < 8; i++) biases.at[i] = row[MIN(key + i, KEYS - 1) * BIAS_COLUMN];
+    UNROLL for (int i = 0; i < 8; i++) biases.at[i] = row[MIN(key + i, KEYS - 1) * bias.column];
+    return biases;
+}
+
+/* Rounded as the model's own sum would be, where a mask swallows the other term. */
+FUNCTION EightBiases add_biases(EightBiases biases, const EightBiases &others) {
+    if (sizeof(BIAS_type) == 2 && !IS_BF16) {
+        u32 *pairs = (u32 *)&biases;
+        EACH(i, 4)
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pairs[i]) : "r"(0x3c003c00), "r"(((const u32 *)&others)[i]));
+    } else {
+        EACH(i, 8)
+        biases.at[i] = BIAS_narrow(BIAS_widen(biases.at[i]) + BIAS_widen(others.at[i]));
+    }
     return biases;
 }
 #endif
@@ -118,6 +150,9 @@ FUNCTION EightBiases load_biases(Env env, Head head, int query, int key) {
 struct Terms {
 #if HAS_BIAS
     EightBiases biases[2];
+#endif
+#ifdef SECOND
+    EightBiases second[2];
 #endif
 #if HAS_RELATIVE
     RELATIVE_type relative[2][8];
@@ -130,7 +165,10 @@ FUNCTION Terms load_terms(Env env, Head head, int query, int key) {
     UNROLL for (int half = 0; half < 2; half++) {
         int row = MIN(query + half * 8, head.queries - 1);
 #if HAS_BIAS
-        terms.biases[half] = load_biases(env, head, row, key);
+        terms.biases[half] = load_biases(env, BIAS_OF(BIAS), head, row, key);
+#endif
+#ifdef SECOND
+        terms.second[half] = load_biases(env, BIAS_OF(SECOND), head, row, key);
 #endif
 #if HAS_RELATIVE
         index_t start = head.batch * RELATIVE_BATCH + head.head * RELATIVE_HEAD + row * RELATIVE_ROW;
@@ -150,6 +188,11 @@ FUNCTION f32 &score_at(f32 *run, int half, int i) {
 FUNCTION void add_terms(f32 *run, const Terms &terms) {
 #if !PLAIN_SCORES
     UNROLL for (int half = 0; half < 2; half++) {
+#ifdef SECOND
+        const EightBiases biases = add_biases(terms.biases[half], terms.second[half]);
+#elif HAS_BIAS
+        const EightBiases biases = terms.biases[half];
+#endif
         UNROLL for (int i = 0; i < 8; i++) {
             f32 score = score_at(run, half, i) * SCALE;
 #if HAS_SOFTCAP
@@ -159,9 +202,9 @@ FUNCTION void add_terms(f32 *run, const Terms &terms) {
             score += RELATIVE_SCALE * RELATIVE_widen(terms.relative[half][i]);
 #endif
 #if HAS_BIAS && BIAS_IS_MASK
-            score = terms.biases[half].at[i] ? score : FILLS_HIDDEN ? HIDDEN_SCORE : -F32_INFINITY;
+            score = biases.at[i] ? score : FILLS_HIDDEN ? HIDDEN_SCORE : -F32_INFINITY;
 #elif HAS_BIAS
-            score += BIAS_widen(terms.biases[half].at[i]);
+            score += BIAS_widen(biases.at[i]);
             score = FILLS_HIDDEN && score == -F32_INFINITY ? HIDDEN_SCORE : score;
 #endif
             score_at(run, half, i) = score;
@@ -170,12 +213,13 @@ FUNCTION void add_terms(f32 *run, const Terms &terms) {
 #endif
 }
 
-FUNCTION void hide_keys(f32 *run, Head head, int query, int key) {
+FUNCTION void hide_keys(f32 (&scores)[WARP_KEYS / 2], Head head, int query, int key) {
     UNROLL for (int half = 0; half < 2; half++) {
         int first = first_key(head, query + half * 8) - key, end = end_key(head, query + half * 8) - key;
-        UNROLL for (int i = 0; i < 8; i++) {
-            if (i >= end || (WINDOW && i < first))
-                score_at(run, half, i) = -F32_INFINITY;
+        UNROLL for (int i = 0; i < WARP_KEYS / 4; i++) {
+            int own = KEYS_INTERLEAVE ? i / 8 * 32 + i % 8 : i / 2 * 8 + i % 2;
+            if (own >= end || (WINDOW && own < first))
+                score_at(scores, half, i) = -F32_INFINITY;
         }
     }
 }

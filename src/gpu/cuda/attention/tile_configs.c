@@ -4,7 +4,11 @@
 
 enum {
     MOST_FED_STAGES = 4,
-    BARRIER_BYTES = 2 * MOST_FED_STAGES * 8,
+    MOST_SHORT_STAGES = 8,
+    MOST_TEAMS = 4,
+    BARRIER_BYTES = (3 * MOST_SHORT_STAGES + MOST_TEAMS) * 8,
+    STRIP_QUERIES = 64,
+    LONGEST_SHORT = 256, /* keys, which is wgmma's limit, and queries in a tile */
     OTHER_REGISTERS = 40 /* that a thread needs besides those for the products */
 };
 
@@ -39,16 +43,26 @@ static int set_warps(const TileConfig *config) {
 }
 
 static int strips_of(const TileConfig *config) {
-    return config->rows / config->row_parts / set_warps(config) / 16;
+    return attention_is_short(config) ? 1 : config->rows / config->row_parts / set_warps(config) / 16;
 }
 
 static int threads_of(const TileConfig *config) {
-    return config->row_parts * config->split * set_warps(config) * 32 + config->feeders;
+    return config->row_parts * config->teams * config->split * set_warps(config) * 32 + config->feeders;
 }
 
-/* With feeders, which keep 56 of the 504 or 512 that a lane has between all warp groups. */
+/* With feeders, which keep 56 of the 480 to 512 that a lane has between all warp groups. */
 static int worker_registers(const TileConfig *config) {
-    return config->row_parts == 2 ? 224 : 152;
+    int groups = config->row_parts * config->teams;
+    return groups == 2 ? 224 : groups == 3 ? 152 : 104;
+}
+
+/* An instruction's sums must fit in the registers that a thread starts with, before the feeders give up theirs. */
+static bool fits_one_instruction(const TileConfig *config, int columns) {
+    return columns / 2 + OTHER_REGISTERS - 8 <= (1 << 16) / threads_of(config) / 8 * 8;
+}
+
+static int keys_at_once(const TileConfig *config) {
+    return config->columns / (!attention_is_short(config) || fits_one_instruction(config, config->columns) ? 1 : 2);
 }
 
 /* Of one round's keys or values. */
@@ -57,13 +71,25 @@ static int round_bytes(const Attention *attention, const TileConfig *config, int
            (config->engine == ENGINE_WGMMA ? 2 * (int)round_up(size, 64) : pitch(attention, size));
 }
 
+static int query_bytes(const Attention *attention, const TileConfig *config) {
+    return config->rows * pitch(attention, attention->head_size);
+}
+
 static int stage_bytes(const Attention *attention, const TileConfig *config) {
-    return round_bytes(attention, config, attention->head_size) + round_bytes(attention, config, attention->value_size);
+    return round_bytes(attention, config, attention->head_size) +
+           round_bytes(attention, config, attention->value_size) +
+           (attention_is_short(config) ? query_bytes(attention, config) : 0);
+}
+
+static int queries_at(const Attention *attention, const TileConfig *config) {
+    return attention_is_short(config) ? stage_bytes(attention, config) - query_bytes(attention, config)
+                                      : config->stages * stage_bytes(attention, config);
 }
 
 static int shared_bytes_of(const Attention *attention, const TileConfig *config) {
-    int working =
-        config->stages * stage_bytes(attention, config) + config->rows * pitch(attention, attention->head_size);
+    if (attention_is_short(config))
+        return config->stages * stage_bytes(attention, config) + BARRIER_BYTES;
+    int working = queries_at(attention, config) + query_bytes(attention, config);
     int lines = config->split * config->rows * (padded_head(attention->value_size) + 8) * 4;
     return (int)max_i64(working, lines) + (config->feeders ? BARRIER_BYTES : 0);
 }
@@ -71,8 +97,10 @@ static int shared_bytes_of(const Attention *attention, const TileConfig *config)
 AttentionResources attention_resources(const Attention *attention, const TileConfig *config) {
     return (AttentionResources){.threads = threads_of(config),
                                 .strips = strips_of(config),
+                                .keys_at_once = keys_at_once(config),
                                 .worker_registers = worker_registers(config),
                                 .values_at = round_bytes(attention, config, attention->head_size),
+                                .queries_at = queries_at(attention, config),
                                 .stage_bytes = stage_bytes(attention, config),
                                 .barriers_at = shared_bytes_of(attention, config) - BARRIER_BYTES,
                                 .shared_bytes = shared_bytes_of(attention, config)};
@@ -129,5 +157,43 @@ void attention_list_configs(const Chip *chip, const Attention *attention, int64_
         config.cost = guess_cycles(chip, attention, &config, heads, queries, keys);
         if (fits(chip, attention, &config))
             configs_add(configs, &config);
+    }
+}
+
+/* With fewer stages, a team could come a whole lap of the ring ahead of the feeders, and mistake the phase. */
+static bool fits_short(const Attention *attention, const TileConfig *config) {
+    int depth = padded_head(attention->head_size), keys = config->columns;
+    int scoring = keys / 2 + depth / 4 + (attention->has_plain_scores ? 0 : 16);
+    int summing = keys / 4 + padded_head(attention->value_size) / 2;
+    return config->stages >= 2 && config->stages * config->rows / STRIP_QUERIES >= config->teams &&
+           fits_one_instruction(config, padded_head(attention->value_size)) &&
+           max_i64(scoring, summing) + OTHER_REGISTERS / 2 <= worker_registers(config);
+}
+
+static double guess_short_cycles(const Chip *chip, const Attention *attention, const TileConfig *config, int64_t heads,
+                                 int64_t queries) {
+    double turns = ceil((double)heads * (double)ceil_div(queries, config->rows) / chip->units);
+    double depth = padded_head(attention->head_size) + padded_head(attention->value_size);
+    double strips = turns * config->rows / STRIP_QUERIES, strip = config->columns * (4 + depth / 64);
+    double copying = stage_bytes(attention, config) / 40.0;
+    return 2000 + copying +
+           fmax(fmax(strips * strip, ceil(strips / config->teams) * (2 * strip + 600)), turns * copying);
+}
+
+void attention_list_short_configs(const Chip *chip, const Attention *attention, int64_t heads, int64_t queries,
+                                  int64_t keys, TileConfigs *configs) {
+    if (!chip->has_wgmma || is_tf32x3(attention) || attention->is_paged || attention->is_ragged ||
+        keys > LONGEST_SHORT || attention->value_size % 8 || attention->value_size > padded_head(attention->head_size))
+        return;
+    TileConfig config = FED(STRIP_QUERIES, (int)round_up(keys, attention->has_plain_scores ? 16 : 32));
+    int most_rows = (int)min_i64(round_up(queries, STRIP_QUERIES), LONGEST_SHORT);
+    for (config.rows = most_rows; 2 * config.rows >= most_rows; config.rows -= STRIP_QUERIES) {
+        for (config.teams = 2; config.teams <= MOST_TEAMS; config.teams++) {
+            int fitting = (chip->shared_bytes - BARRIER_BYTES) / stage_bytes(attention, &config);
+            config.stages = (int)min_i64(fitting, MOST_SHORT_STAGES);
+            config.cost = guess_short_cycles(chip, attention, &config, heads, queries);
+            if (fits_short(attention, &config))
+                configs_add(configs, &config);
+        }
     }
 }

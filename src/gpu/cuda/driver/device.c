@@ -139,6 +139,8 @@ static fr_status open_device(Device *base, const DeviceOptions *options, fr_erro
     base->traits.computes_on_bytes = base->traits.pays_for_zero_points =
         chip_multiplies(&device->chip, FR_I8) && !device->gpu.portable_only;
     base->traits.has_ragged_attention = chip_multiplies(&device->chip, FR_F16) && !device->gpu.portable_only;
+    base->traits.joins_convs = device->chip.has_wgmma;
+    base->traits.adds_biases = base->traits.has_ragged_attention;
     base->traits.multiplies_fp8 = device->chip.has_fp8;
     return FR_OK;
 }

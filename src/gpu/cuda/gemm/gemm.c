@@ -224,6 +224,31 @@ static bool describe_axes(CudaGemm *gemm, const Node *node) {
     return true;
 }
 
+CudaGemm gemm_of_part(const CudaGemm *whole, int part) {
+    CudaGemm gemm = *whole;
+    if (whole->part_count) {
+        gemm.a = whole->parts[part];
+        gemm.feed = FEED_DIRECT;
+        describe_image(&gemm);
+    }
+    return gemm;
+}
+
+/* No block of the depth may straddle two parts. */
+static bool describe_parts(CudaGemm *gemm, const Node *node) {
+    gemm->part_count = node_own_input_count(node) - 1;
+    for (int i = 0; i < gemm->part_count; i++) {
+        gemm->parts[i] = operand_input(node, image_part_input(i));
+        Dim channels = operand_extent(&gemm->parts[i], -1);
+        if (!dim_is_constant(channels) || channels.value < 1 ||
+            (i + 1 < gemm->part_count && channels.value % (8 * gemm_chunk(gemm))))
+            return false;
+    }
+    describe_image(gemm);
+    gemm->channels = operand_extent(&gemm->b, -1);
+    return gemm_suits_tma(gemm) && (!gemm->arithmetic.exact || gemm_is_deep(gemm));
+}
+
 static bool describe_conv(CudaGemm *gemm, const Node *node) {
     gemm->a = operand_input(node, 0);
     gemm->b = operand_input(node, 1);
@@ -235,7 +260,10 @@ static bool describe_conv(CudaGemm *gemm, const Node *node) {
     gemm->batches = DIM(1);
     gemm->rows = shape_product(&node->outputs[0]->fact.shape, 0, gemm->spatial + 1);
     gemm->images = gemm->a.shape.at[0];
-    if (is_pointwise(gemm)) {
+    if (node->op == &op_joined_conv) {
+        if (!describe_parts(gemm, node))
+            return false;
+    } else if (is_pointwise(gemm)) {
         gemm->spatial = 0;
         gemm->axes[AXIS_Z] = gemm->axes[AXIS_Y] = unit_axis;
         describe_rows(gemm);
@@ -261,12 +289,14 @@ static bool find_arithmetic(const CudaDevice *device, const Node *node, Arithmet
     bool multiplies = chip_multiplies(&device->chip, a) && chip_multiplies(&device->chip, b);
     bool tf32 = device->gpu.base.options.tf32 || (node->op == &op_matmul && ATTRS(node, MatmulAttrs)->tf32);
     *arithmetic = (Arithmetic){a, b, a == FR_F32 && !(tf32 && multiplies)};
+    if (node->op == &op_joined_conv)
+        return device->chip.has_wgmma && multiplies;
     return a == FR_F32 || (multiplies && type_is_common(a) && !node_input(node, 2) && !node_input(node, 3));
 }
 
 bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm) {
     Arithmetic arithmetic;
-    if ((node->op != &op_matmul && node->op != &op_conv && node->op != &op_projection) ||
+    if ((node->op != &op_matmul && node->op != &op_conv && node->op != &op_joined_conv && node->op != &op_projection) ||
         !find_arithmetic(device, node, &arithmetic))
         return false;
     *gemm = (CudaGemm){.arithmetic = arithmetic,

@@ -26,7 +26,8 @@ struct Place {
 };
 
 /* Groups that run at the same time share the larger operand's tile, so that it comes from memory once. */
-FUNCTION Place tile_corner(Env env, int tile, int height) {
+FUNCTION Place tile_corner(Env env, int tile, int height, bool runs_backward) {
+    tile = runs_backward ? (int)TILES - 1 - tile : tile;
 #if ROWS_AT_ONCE
     /* Nor does all of the smaller one stay in the cache, so its rows go through every column a part at a time. */
     int most = ROWS_AT_ONCE / height, first = COLUMN_TILES_div(tile / most) * most;
@@ -67,8 +68,9 @@ FUNCTION Tap tap_of_block(Env env, Place corner, int block) {
             (int)(tap % TAPS_X * DILATION_X), (int)(group_start + (block - tap * BLOCKS_PER_TAP) * BLOCK_DEPTH)};
 }
 
-/* The weights of the next product, which this one asks the L2 cache to fetch. */
-struct Upcoming {
-    const u8 *weights;
-    u32 bytes; /* a multiple of 4096 */
+/* What a kernel knows of those that run around it. */
+struct Surroundings {
+    const u8 *upcoming_weights; /* of the next product, which this one asks the L2 cache to fetch */
+    u32 upcoming_bytes;         /* a multiple of 4096 */
+    u32 runs_backward;          /* to begin with the rows that the cache still holds */
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/cuda/tuning/tuned_op.h"
+#include "ops/linear.h"
 
 #define BLOCK_BYTES 128 /* of depth, that a kernel takes at a time */
 #define BAND_COLUMNS 32
@@ -42,6 +43,11 @@ typedef struct CudaGemm {
     int64_t twin_shift; /* from a twin's first tap to the other's, if the image is folded; else from the pair's to the
                            first's */
 
+    /* op_joined_conv's image, or else a count of 0. All of the above describes the whole, with the first part's
+     * strides. */
+    int part_count;
+    Operand parts[MOST_IMAGE_PARTS];
+
     Operand b;         /* [batch axes..., columns, taps..., channels] */
     bool pairs_halves; /* column i of each half of b becomes column 2 i or 2 i + 1, for a gate */
     int batch_axes;
@@ -51,6 +57,13 @@ typedef struct CudaGemm {
 
 /* False if the node is better left to a portable kernel. */
 bool gemm_describe(const CudaDevice *device, const Node *node, CudaGemm *gemm);
+
+/* For reading one part of a joined image: that alone, or a dense copy of it if its feed says so. */
+CudaGemm gemm_of_part(const CudaGemm *whole, int part);
+
+static inline int gemm_map_count(const CudaGemm *gemm) {
+    return gemm->part_count ? gemm->part_count : 1;
+}
 
 static inline int64_t gemm_chunk(const CudaGemm *gemm) {
     return 16 / (int64_t)type_size(gemm->arithmetic.a);
@@ -73,6 +86,8 @@ bool gemm_has_weights(const CudaGemm *gemm, const Node *node); /* that can be pa
 /* tile_configs.c */
 void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node, int64_t batches, int64_t rows,
                        const int64_t *hints, TileConfigs *configs);
+
+bool gemm_is_deep(const CudaGemm *gemm); /* enough for 3xTF32 */
 
 typedef struct Resources {
     int threads, shared_bytes;

@@ -1,10 +1,12 @@
 /* The way from a product's sums to its results. A *piece* is the eight adjacent sums of one row that a thread holds; a
  * warp's pieces cover 8 rows by 32 columns.
  *
- * Follows: gemm.cu, epilogue.h, taps.cu
+ * Follows: gemm_norm.cu, fp8.cu, epilogue.h, taps.cu
  * Parameters:
  *   PER_ROW_BYTES, PER_COLUMN_BYTES              that the epilogue reads for a result, and once for all rows
  *   [ROW_FACTORS], [COLUMN_FACTORS]              that multiply the sums
+ *   [A_STEP], [CODES_PER_UNIT]                   that does too; and the result's scale, if it is stored as E4M3
+ *   [COLUMN_SHIFTS]                              that are then added to them
  *   [GATE(x)]                                    the function if pairs of columns are gated
  *   STORES_HALVES, STORES_BF16                   whether a piece is narrowed in pairs, and to which half
  *   SPARE_REGISTERS                              that the epilogue may use for operands loaded early
@@ -55,12 +57,13 @@ FUNCTION void take_piece(sum_t (&piece)[8], const sum_t *band, int half) {
 /* What the epilogue reads for one piece. */
 struct Operands {
     JOIN(Fetched_, WIDTH) parts[PIECE_PARTS];
-#ifdef ROW_FACTORS
-    f32 factor;
-#endif
+    f32 factor; /* of the row */
 #ifdef COLUMN_FACTORS
 #define FACTOR_WORDS 8
     float4 factors[2];
+#elif defined(COLUMN_SHIFTS)
+#define FACTOR_WORDS 4
+    u32x4 shifts;
 #else
 #define FACTOR_WORDS 0
 #endif
@@ -87,6 +90,8 @@ FUNCTION void fetch_for_columns(Env env, Place place, Operands &operands) {
 #ifdef COLUMN_FACTORS
     EACH(i, 2)
     operands.factors[i] = ((const float4 *)COLUMN_FACTORS)[MIN(place.column, PADDED_COLUMNS - 8) / 4 + i];
+#elif defined(COLUMN_SHIFTS)
+    operands.shifts = ((const u32x4 *)COLUMN_SHIFTS)[MIN(place.column, PADDED_COLUMNS - 8) / 8];
 #endif
 }
 
@@ -96,16 +101,21 @@ FUNCTION void fetch_for_row(Env env, Place place, Operands &operands) {
     JOIN(fetch_per_row_, WIDTH)(env, row, part_column(env, place, i), true, &operands.parts[i]);
 #ifdef ROW_FACTORS
     operands.factor = ROW_FACTORS[row];
+#elif defined(A_STEP)
+    operands.factor = A_STEP;
 #endif
 }
 
-FUNCTION void finish_piece(Env env, const Operands &operands, Place place, bool stores, sum_t (&sums)[8]) {
+FUNCTION void finish_piece(Env env, const Operands &operands, Place place, bool stores, sum_t (&sums)[8],
+                           Moments &moments) {
     index_t row = result_row(env, place);
-#ifdef ROW_FACTORS
+#if defined(ROW_FACTORS) || defined(A_STEP) || HAS_NORM
     UNROLL for (int i = 0; i < 8; i++) sums[i] *= operands.factor;
 #endif
 #ifdef COLUMN_FACTORS
     UNROLL for (int i = 0; i < 8; i++) sums[i] *= ((const f32 *)operands.factors)[i];
+#elif defined(COLUMN_SHIFTS)
+    UNROLL for (int i = 0; i < 8; i++) sums[i] += COLUMN_SHIFTS_widen(((const u16 *)&operands.shifts)[i]);
 #endif
 #ifdef GATE
     UNROLL for (int i = 0; i < 4; i++) sums[i] = GATE(sums[2 * i]) * sums[2 * i + 1];
@@ -115,10 +125,16 @@ FUNCTION void finish_piece(Env env, const Operands &operands, Place place, bool 
         RESULT_value results[WIDTH];
         JOIN(apply_, WIDTH)(env, operands.parts[i], row, column, sums + i * WIDTH, results);
         bool inside = stores && place.row < ROWS && place.column / SHARERS + i * WIDTH < COLUMNS / SHARERS;
-#if STORES_HALVES
+#ifdef CODES_PER_UNIT
+        EACH(k, 8)
+        results[k] *= CODES_PER_UNIT;
+        if (inside)
+            *(u32x2 *)((u8 *)RESULT + row * COLUMNS + column) = narrow_eight_to_fp8(results);
+#elif STORES_HALVES
         u32x4 bits = narrow_eight<STORES_BF16>(results);
         if (inside)
             *(u32x4 *)(RESULT + row * (COLUMNS / (1 + HAS_TWINS)) + column) = bits;
+        moments.add(env, place, bits);
 #else
         if (inside)
             JOIN(store_, WIDTH)(env, row, column, results);
@@ -132,17 +148,26 @@ FUNCTION bool has_nan(const sum_t (&sums)[8]) {
 }
 
 FUNCTION void redo_piece(Env env, Place place) {
-#if MEETS_STRANGERS
+#if MEETS_STRANGERS || HAS_NORM
+    Operands operands;
+#if HAS_NORM
+    Statistics statistics = plain_statistics(env, place.row);
+    give_statistics(env, place, statistics, true);
+    operands.factor = *MATRIX_FACTOR;
+#define SLOW_SUM(column) normed_sum(env, place.row, column, statistics)
+#else
+#define SLOW_SUM(column) plain_sum(env, place.row, column)
+#endif
     f32 sums[8] = {};
     NO_UNROLL for (int i = 0; i < 8; i++) {
-        f32 sum = plain_sum(env, place.row, MIN(place.column + i, COLUMNS - 1));
+        f32 sum = SLOW_SUM(MIN(place.column + i, COLUMNS - 1));
         EACH(k, 8)
         sums[k] = k < 7 ? sums[k + 1] : sum;
     }
-    Operands operands;
     fetch_for_columns(env, place, operands);
     fetch_for_row(env, place, operands);
-    finish_piece(env, operands, place, true, sums);
+    Moments none;
+    finish_piece(env, operands, place, true, sums, none);
 #endif
 }
 
@@ -155,8 +180,14 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
     static constexpr int EARLY = MIN(COUNT, MAX((SPARE - COLUMN_WORDS) / ROW_WORDS, 1));
     static constexpr int EARLY_RUNS =
         MIN(RUNS, MAX((SPARE - (PER_ROW_BYTES ? EARLY * ROW_WORDS : 0)) / COLUMN_WORDS, 1));
-    static constexpr int PACE = ROW_WORDS <= 8 ? 2 : 1, RUN_PACE = COLUMN_WORDS <= 8 * RUN ? 2 : 1;
+    static constexpr int PACE = ROW_WORDS <= 8 ? 2 : 1, RUN_PACE = COLUMN_WORDS <= (SPARE ? 8 * RUN : 4) ? 2 : 1;
+    static constexpr int OWN_ROWS = SPLIT > 1 ? COUNT : RUN;
     Operands operands[COUNT];
+#if HAS_NORM
+    RowMoments<(OWN_ROWS * LANE_PARTS * 2 <= MAX(SPARE, 8) ? LANE_PARTS : 1)> row_moments[OWN_ROWS];
+    f32 matrix_factor;
+#endif
+    static_assert(COUNT <= 32, "a word has a bit for each piece");
 
     template <int MORE, typename Locate> __device__ __forceinline__ void fetch_runs(Env env, Locate locate, int first) {
         EACH(i, MORE * RUN)
@@ -173,22 +204,43 @@ template <int COUNT, int RUN, int SPARE> struct Finisher {
     template <typename Locate> __device__ __forceinline__ void begin(Env env, Locate locate) {
         fetch_rows<EARLY>(env, locate, 0);
         fetch_runs<EARLY_RUNS>(env, locate, 0);
+#if HAS_NORM
+        EACH(i, OWN_ROWS)
+        row_moments[i].fetch(env, locate(i));
+        matrix_factor = *MATRIX_FACTOR;
+#endif
     }
 
     template <typename Locate, typename Take> __device__ __forceinline__ void end(Env env, Locate locate, Take take) {
-        u32 spoiled = 0;
+        u32 spoiled = 0, taken = 0;
+        f32 norm_factors[OWN_ROWS];
+        Moments moments[OWN_ROWS];
+#if HAS_NORM
+        EACH(i, OWN_ROWS)
+        norm_factors[i] = row_moments[i].scale(env, locate(i)) * matrix_factor;
+#endif
         UNROLL for (int i = 0; i < COUNT; i++) {
             sum_t sums[8];
             if (take(i, sums)) {
                 Place place = locate(i);
+                if (HAS_NORM)
+                    operands[i].factor = norm_factors[i % OWN_ROWS];
                 bool is_spoiled = MEETS_STRANGERS && place.row < ROWS && has_nan(sums);
                 spoiled |= (u32)is_spoiled << i;
-                finish_piece(env, operands[i], place, !is_spoiled, sums);
+                taken |= (u32)1 << i;
+                finish_piece(env, operands[i], place, !is_spoiled, sums, moments[i % OWN_ROWS]);
             }
             fetch_rows<PACE>(env, locate, EARLY + i * PACE);
             if (i % RUN == RUN - 1)
                 fetch_runs<RUN_PACE>(env, locate, EARLY_RUNS + i / RUN * RUN_PACE);
         }
+        EACH(i, OWN_ROWS)
+        if (taken >> i & 1)
+            moments[i].give(env, locate(i));
+        /* These were stored all the same, since a test for each piece would cost registers that few tiles have. */
+        EACH(i, HAS_NORM ? OWN_ROWS : 0)
+        if (norm_factors[i] < 0 && locate(i).row < ROWS)
+            spoiled |= (u32)(((u64)1 << COUNT) - 1) / (u32)(((u64)1 << OWN_ROWS) - 1) << i & taken;
         NO_UNROLL for (int i = 0; i < COUNT && spoiled >> i; i++) if (spoiled >> i & 1) redo_piece(env, locate(i));
     }
 };

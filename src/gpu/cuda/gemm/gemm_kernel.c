@@ -3,9 +3,10 @@
 #include "gpu/cuda/projection/projection.h"
 #include "gpu/cuda/vendor/vendor.h"
 #include "ops/decoding.h"
+#include "passes/match/match.h"
 
 extern const char cuda_gemm_cu[], cuda_gemm_finish_cu[], cuda_gemm_mma_cu[], cuda_gemm_ring_cu[], cuda_gemm_strips_cu[],
-    cuda_gemm_strips_tf32x3_cu[], cuda_gemm_wgmma_cu[];
+    cuda_gemm_strips_tf32x3_cu[], cuda_gemm_wgmma_cu[], cuda_gemm_norm_cu[];
 
 /* Kernels count rows and tiles in 32 bits. */
 #define MOST_ROWS (INT64_C(1) << 30)
@@ -13,17 +14,18 @@ extern const char cuda_gemm_cu[], cuda_gemm_finish_cu[], cuda_gemm_mma_cu[], cud
 enum { ROWS_AT_ONCE = 2048 };
 
 /* As in gemm.cu. */
-typedef struct Upcoming {
-    CUdeviceptr weights;
-    uint32_t bytes;
-} Upcoming;
+typedef struct Surroundings {
+    CUdeviceptr upcoming_weights;
+    uint32_t upcoming_bytes, runs_backward;
+} Surroundings;
 
 typedef struct GemmChoice {
     CudaGemm gemm;
     Dim size;
     TileConfig configs[SIZE_CLASSES];
-    Buffer *weights; /* kept alive by the stages that read it */
-    Upcoming upcoming;
+    TileConfig sources[SIZE_CLASSES]; /* of the product that gives it moments, which has as many rows */
+    Buffer *weights;                  /* kept alive by the stages that read it */
+    Surroundings surroundings;
 } GemmChoice;
 
 static fr_status launch_product(Stream *stream, const Call *call, const Launch *launch, const void *context,
@@ -35,14 +37,16 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
         return fail(error, FR_LIMIT_EXCEEDED, "a product of %lld rows is more than CUDA's kernels take",
                     (long long)size);
     const TileConfig *config = &choice->configs[size_class(size)];
-    Upcoming upcoming = choice->upcoming;
-    CUtensorMap map;
-    bool has_map = config->engine == ENGINE_WGMMA;
-    if (has_map)
-        TRY(IN_CONTEXT(device, gemm_tensor_map(device->api, &choice->gemm, call->symbols,
-                                               buffer_pointer(launch->buffers[0], launch->offsets[0]), config->rows,
-                                               &map, error)));
-    return launch_with_config(stream, config, launch, 1 + has_map, (void *[]){&upcoming, &map}, error);
+    Surroundings surroundings = choice->surroundings;
+    CUtensorMap maps[MOST_IMAGE_PARTS];
+    bool has_maps = config->engine == ENGINE_WGMMA;
+    for (int i = 0; has_maps && i < gemm_map_count(&choice->gemm); i++) {
+        CudaGemm part = gemm_of_part(&choice->gemm, i);
+        TRY(IN_CONTEXT(device, gemm_tensor_map(device->api, &part, call->symbols,
+                                               buffer_pointer(launch->buffers[i], launch->offsets[i]), config->rows,
+                                               &maps[i], error)));
+    }
+    return launch_with_config(stream, config, launch, 1 + has_maps, (void *[]){&surroundings, maps}, error);
 }
 
 static void declare_image(Codegen *gen, const CudaGemm *gemm) {
@@ -147,8 +151,30 @@ static ProjectionOperands write_operands(Codegen *gen, const GemmChoice *choice)
                                                         : codegen_scratch(gen, FR_U8, &packed)};
     if (!choice->weights)
         write_packed_columns(gen, &choice->gemm, &operands.b);
-    operands.a = write_fed_rows(gen, &choice->gemm);
+    for (int i = 0; i < gemm_map_count(&choice->gemm); i++) {
+        CudaGemm part = gemm_of_part(&choice->gemm, i);
+        operands.a[i] = write_fed_rows(gen, &part);
+    }
     return operands;
+}
+
+/* The first operand comes first, where launch_product looks for it. */
+static void declare_operands(Codegen *gen, const CudaGemm *gemm, const ProjectionOperands *operands) {
+    int64_t first_channel = 0;
+    for (int i = 0; i < MOST_IMAGE_PARTS; i++) {
+        if (i < gemm_map_count(gemm))
+            stage_operand(gen, i ? label_printf("A%d", i).chars : "A", &operands->a[i]);
+        if (i > 0)
+            stage_constant(gen, label_printf("PART%d_AT", i).chars, first_channel);
+        first_channel += i < gemm->part_count ? operand_extent(&gemm->parts[i], -1).value : 0;
+    }
+    stage_constant(gen, "PARTS", gemm_map_count(gemm));
+    stage_operand(gen, "B", &operands->b);
+    stage_constant(gen, "B_IS_CONSTANT", operands->b.is_constant);
+    if (operands->row_factors.type)
+        stage_operand(gen, "ROW_FACTORS", &operands->row_factors);
+    if (operands->column_factors.type)
+        stage_operand(gen, "COLUMN_FACTORS", &operands->column_factors);
 }
 
 static void write_product(Codegen *gen, const Node *node, const void *context) {
@@ -163,23 +189,24 @@ static void write_product(Codegen *gen, const Node *node, const void *context) {
         projects ? write_projection_operands(gen, node, gemm, choice->weights) : write_operands(gen, choice);
 
     Resources resources = gemm_resources(gemm, config);
-    stage_operand(gen, "A", &operands.a); /* first, where launch_product looks for it */
-    stage_operand(gen, "B", &operands.b);
-    if (operands.row_factors.type)
-        stage_operand(gen, "ROW_FACTORS", &operands.row_factors);
-    if (operands.column_factors.type)
-        stage_operand(gen, "COLUMN_FACTORS", &operands.column_factors);
-    stage_constant(gen, "B_IS_CONSTANT", operands.b.is_constant);
+    declare_operands(gen, gemm, &operands);
+    if (projects) {
+        declare_folded_norm(gen, node, gemm, choice->weights, config, &choice->sources[number]);
+        stage_projection_steps(gen, node);
+    }
     stage_constant(gen, "SPARE_REGISTERS", resources.spare_registers);
     declare_image(gen, gemm);
     Dim tiles = declare_tiles(gen, gemm, config, size_class_typical(number));
     declare_epilogue(gen, node);
     stage_warp_functions(gen, gemm->arithmetic, config->engine);
+    if (projection_is_fp8(node))
+        stage_fp8_functions(gen);
     stage_constant(gen, "HAS_TWINS", gemm->has_twins);
     stage_constant(gen, "MEETS_STRANGERS", gemm_meets_strangers(gemm));
     if (gemm_meets_strangers(gemm))
         stage_taps(gen, gemm);
     stage_source(gen, cuda_gemm_cu);
+    stage_source(gen, cuda_gemm_norm_cu);
     stage_source(gen, cuda_gemm_finish_cu);
     bool is_wgmma = config->engine == ENGINE_WGMMA;
     Dim groups = is_wgmma ? add_wgmma_source(gen, gemm, config, &resources, tiles) : add_mma_source(gen, config, tiles);
@@ -198,9 +225,9 @@ static void list_products(const CudaDevice *device, const Node *node, const int6
     gemm_describe(device, node, &gemm);
     gemm_list_configs(&device->chip, &gemm, node, likely_size(gemm.batches, hints), likely_size(gemm.rows, hints),
                       hints, configs);
-    if (node->op != &op_projection)
+    if (node->op == &op_matmul || node->op == &op_conv)
         vendor_list_configs(device, &gemm, node, configs);
-    else if (node->inputs[PROJECTION_EXPERTS]) /* which uses none of them */
+    else if (node->op == &op_projection && node->inputs[PROJECTION_EXPERTS]) /* which uses none of them */
         configs->count = 1;
 }
 
@@ -214,25 +241,55 @@ static TileConfig guess_config(const CudaDevice *device, const CudaGemm *gemm, c
     return configs.at[0];
 }
 
+/* A job that has no pick yet, as a candidate's source has not, gets the guess. */
+static void choose_by_class(const CudaDevice *device, const Job *job, const int64_t *hints, bool every_size,
+                            TileConfig configs[SIZE_CLASSES]) {
+    CudaGemm gemm;
+    gemm_describe(device, job->node, &gemm);
+    int hinted = size_class(likely_size(dim_mul(gemm.batches, gemm.rows), hints));
+    for (int i = 0; i < SIZE_CLASSES; i++) {
+        int number = every_size ? i : hinted;
+        configs[i] =
+            number == hinted && job->config.rows ? job->config : guess_config(device, &gemm, job->node, number, hints);
+    }
+}
+
 /* More than a part of the cache would push out what this kernel is still using. */
-static Upcoming upcoming_of(const Chip *chip, const Buffer *weights) {
-    int64_t bytes = weights ? min_i64((int64_t)weights->size, chip->cache_bytes / 6) : 0;
-    return (Upcoming){buffer_address(weights, 0), (uint32_t)(bytes / 4096 * 4096)};
+static Surroundings surroundings_of(const Chip *chip, const Job *job) {
+    int64_t bytes = job->upcoming ? min_i64((int64_t)job->upcoming->size, chip->cache_bytes / 6) : 0;
+    return (Surroundings){buffer_address(job->upcoming, 0), (uint32_t)(bytes / 4096 * 4096), job->runs_backward};
+}
+
+/* The epilogue's operands that lie as the result does. A thread reads its part of them before it stores that part.
+ * Bytes are slower so: a store drops from the L1 cache the rest of a line, which is still to be read. */
+static uint32_t residuals_of(const Node *node) {
+    const Value *result = node->outputs[0];
+    uint32_t residuals = 0;
+    /* A norm's slow rows are stored twice, and other projections may run on other kernels. */
+    if (node->op == &op_projection && (node->inputs[PROJECTION_MOMENTS] || !projection_is_linked(node)))
+        return 0;
+    for (int i = node_own_input_count(node); i < min_i64(node->input_count, 32); i++) {
+        const Value *input = node->inputs[i];
+        bool is_alike = type_size(value_type(input)) == type_size(value_type(result)) &&
+                        type_size(value_type(input)) > 1 && is_whole_storage(input);
+        residuals |= (uint32_t)is_alike << i;
+    }
+    return residuals;
 }
 
 static fr_status make_product(CudaDevice *device, const Job *job, const int64_t *hints, bool every_size,
                               Kernel **kernel, fr_error *error) {
-    GemmChoice choice = {.weights = job->weights, .upcoming = upcoming_of(&device->chip, job->upcoming)};
+    GemmChoice choice = {.weights = job->weights, .surroundings = surroundings_of(&device->chip, job)};
     gemm_describe(device, job->node, &choice.gemm);
     if (config_is_vendor(&job->config))
         return vendor_make(device, &choice.gemm, job, hints, kernel, error);
     choice.size = dim_mul(choice.gemm.batches, choice.gemm.rows);
-    int hinted = size_class(likely_size(choice.size, hints));
-    for (int i = 0; i < SIZE_CLASSES; i++)
-        choice.configs[i] =
-            i == hinted || !every_size ? job->config : guess_config(device, &choice.gemm, job->node, i, hints);
+    choose_by_class(device, job, hints, every_size, choice.configs);
+    if (job->source)
+        choose_by_class(device, job->source, hints, every_size, choice.sources);
     KernelOrder order = {job->node->op->name, write_product, &choice, sizeof choice, every_size};
     TRY(gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error));
+    (*kernel)->overwrites = residuals_of(job->node);
     (*kernel)->absorbed |= job->weights ? packed_inputs(job->node) : 0;
     return FR_OK;
 }

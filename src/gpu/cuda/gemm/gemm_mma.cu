@@ -114,12 +114,12 @@ FUNCTION void multiply_block(Sums &sums, Sums &corrections, Role role, u32 stage
 }
 #endif
 
-KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
+KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Surroundings around) {
     BEGIN;
     int warp = threadIdx.x / 32;
     Role role = {warp / (ROW_WARPS * COLUMN_WARPS), warp / COLUMN_WARPS % ROW_WARPS * STRIPS,
                  warp % COLUMN_WARPS * WARP_BANDS};
-    Place corner = tile_corner(env, blockIdx.x, TILE_ROWS);
+    Place corner = tile_corner(env, blockIdx.x, TILE_ROWS, around.runs_backward);
     RowSources rows = find_rows(env, corner);
     u32 stages = shared_address(shared_memory);
 
@@ -142,8 +142,9 @@ KERNEL_HEAD(THREADS) ferrule_kernel(PARAMETERS, const Upcoming upcoming) {
         commit_copies();
     }
     finisher.begin(env, locate);
-    for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * 128; at < upcoming.bytes; at += gridDim.x * THREADS * 128)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(upcoming.weights + at));
+    for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * 128; at < around.upcoming_bytes;
+         at += gridDim.x * THREADS * 128)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(around.upcoming_weights + at));
 
     Sums sums = {}, corrections = {};
     int reading = 0, writing = STAGES - 1;

@@ -3,7 +3,8 @@
  * Follows: gemm_finish.cu, hopper.cu
  * Parameters:
  *   A_IS_BATCHED            whether the first operand's tensor map has an axis for the batch
- *   CONSUMERS, TEAMS, PAIR  as gemm_wgmma.cu says */
+ *   CONSUMERS, TEAMS, PAIR  as gemm_wgmma.cu says
+ *   PARTS, PART*_AT         in which the image comes, each with a tensor map; the first channels of parts 1 to 3 */
 
 /* In 3xTF32 a stage also has the remainders of its columns, which SPLITTERS warps work out once those have landed. */
 #define STAGE_BYTES (ROW_BYTES + (1 + TF32X3) * COLUMN_BYTES)
@@ -43,16 +44,21 @@ struct Ring {
 /* A group's part of the work. */
 struct Share {
     int rank, first_tile, tile_step, first_block, end_block;
+    bool runs_backward;
 };
 
-FUNCTION Share find_share(Env env) {
+FUNCTION Share find_share(Env env, bool runs_backward) {
     int rank = blockIdx.x % CLUSTER, part = SPLIT > 1 ? rank : 0;
-    return {rank, (int)(blockIdx.x / CLUSTER), (int)(gridDim.x / CLUSTER), (int)(part * BLOCKS / SPLIT),
-            (int)((part + 1) * BLOCKS / SPLIT)};
+    return {rank,
+            (int)(blockIdx.x / CLUSTER),
+            (int)(gridDim.x / CLUSTER),
+            (int)(part * BLOCKS / SPLIT),
+            (int)((part + 1) * BLOCKS / SPLIT),
+            runs_backward};
 }
 
 FUNCTION Place own_corner(Env env, Share share, int tile) {
-    Place corner = tile_corner(env, tile, TILE_ROWS * PAIR);
+    Place corner = tile_corner(env, tile, TILE_ROWS * PAIR, share.runs_backward);
     corner.row += PAIR > 1 ? share.rank * TILE_ROWS : 0;
     return corner;
 }
@@ -72,7 +78,19 @@ FUNCTION void set_up_barriers(Ring ring, Share share) {
     publish_barriers();
 }
 
-FUNCTION void copy_rows(const TensorMap *map, Ring ring, Window at, Tap tap) {
+struct TensorMaps {
+    TensorMap at[PARTS];
+};
+
+FUNCTION void copy_rows(const TensorMap *maps, Ring ring, Window at, Tap tap) {
+    const int firsts[] = {0, PART1_AT, PART2_AT, PART3_AT}, channel = tap.channel;
+    const TensorMap *map = maps;
+    UNROLL for (int part = 1; part < PARTS; part++) {
+        if (channel >= firsts[part]) {
+            map = maps + part;
+            tap.channel = channel - firsts[part];
+        }
+    }
 #if SPATIAL == 0
     asm volatile(TENSOR_COPY("3d", "tile") " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(ring.data()), "l"(map),
                  "r"(ring.filled()), "r"(tap.channel), "r"(at.x), "r"(at.image)
@@ -123,8 +141,9 @@ FUNCTION int copy_weights_early(Env env, Ring ring, Share share) {
     return count;
 }
 
-FUNCTION void feed(Env env, const TensorMap *map, Ring ring, Share share) {
-    prefetch_map(map);
+FUNCTION void feed(Env env, const TensorMap *maps, Ring ring, Share share) {
+    EACH(part, PARTS)
+    prefetch_map(maps + part);
     int begun = B_IS_CONSTANT ? copy_weights_early(env, ring, share) : 0;
 #pragma unroll 1
     for (int tile = share.first_tile; tile < TILES; tile += share.tile_step) {
@@ -140,7 +159,7 @@ FUNCTION void feed(Env env, const TensorMap *map, Ring ring, Share share) {
                 barrier_wait(ring.drained(), ring.parity ^ 1);
                 copy_columns(ring, share, packed_columns(env, corner, block));
             }
-            copy_rows(map, ring, origin, tap_of_block(env, corner, block));
+            copy_rows(maps, ring, origin, tap_of_block(env, corner, block));
         }
     }
     /* An arrival at a group that has ended is a fault, and no cluster barrier waits for one that is on its way. */

@@ -77,11 +77,11 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER, 1, 1)
 #endif
-        void ferrule_kernel(PARAMETERS, const Upcoming upcoming, const __grid_constant__ TensorMap map) {
+        void ferrule_kernel(PARAMETERS, const Surroundings around, const __grid_constant__ TensorMaps maps) {
     BEGIN;
     int warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0);
     Ring ring = {shared_address(shared_memory), 0, 0};
-    Share share = find_share(env);
+    Share share = find_share(env, around.runs_backward);
     if (warp == 0 && elected())
         set_up_barriers(ring, share);
     __syncthreads();
@@ -93,10 +93,10 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
 #endif
         if (warp == 4 * CONSUMERS && elected()) {
-            feed(env, &map, ring, share);
+            feed(env, maps.at, ring, share);
 #pragma unroll 1
-            for (u32 at = blockIdx.x * 4096; at < upcoming.bytes; at += gridDim.x * 4096)
-                prefetch_bytes(upcoming.weights + at, 4096);
+            for (u32 at = blockIdx.x * 4096; at < around.upcoming_bytes; at += gridDim.x * 4096)
+                prefetch_bytes(around.upcoming_weights + at, 4096);
         }
 #if TF32X3
         if (warp > 4 * CONSUMERS)

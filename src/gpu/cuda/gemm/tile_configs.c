@@ -75,7 +75,7 @@ static Resources wgmma_resources(const CudaGemm *gemm, const TileConfig *config)
                                config->stages * stage_bytes(gemm, config) + partial_bytes(config) + BARRIER_BYTES};
     /* Each quarter of a multiprocessor has 512 registers a lane for its warps. */
     int registers = (int)min_i64(512 / ceil_div(resources.threads / 32 * config->resident, 4), 255);
-    if (splits || (config->resident == 1 && consumers > 1 && sums + 72 > registers)) {
+    if (splits || (config->resident == 1 && consumers > 1 && sums + 80 > registers)) {
         static const int shares[] = {[1] = 216, [2] = 232, [3] = 160};
         resources.threads = (consumers + 1) * 128;
         resources.producer_registers = consumers < 3 ? 40 : 32;
@@ -204,7 +204,7 @@ static void list_mma(const Problem *problem, Engine engine, TileConfigs *configs
     }
 }
 
-static bool is_deep(const CudaGemm *gemm) {
+bool gemm_is_deep(const CudaGemm *gemm) {
     Dim depth = shape_product(&gemm->b.shape, gemm->batch_axes + 1, gemm->b.shape.rank);
     return dim_highest(depth) >= SHALLOWEST_TF32X3;
 }
@@ -230,9 +230,13 @@ void gemm_list_configs(const Chip *chip, const CudaGemm *gemm, const Node *node,
                        .epilogue = epilogue_cycles(node),
                        .reads_much = reads_more_than_a_bias(node)};
     bool exact = gemm->arithmetic.exact;
+    if (gemm->part_count) {
+        (exact ? list_tf32x3 : list_wgmma)(&problem, configs);
+        return;
+    }
     if (exact)
         list_mma(&problem, ENGINE_FMA, configs);
-    if (exact && !(chip_multiplies(chip, FR_F32) && is_deep(gemm)))
+    if (exact && !(chip_multiplies(chip, FR_F32) && gemm_is_deep(gemm)))
         return;
     if (chip->has_wgmma && gemm_suits_tma(gemm))
         (exact ? list_tf32x3 : list_wgmma)(&problem, configs);

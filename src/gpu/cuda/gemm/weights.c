@@ -17,15 +17,24 @@ static int weights_input(const Node *node) {
 }
 
 uint32_t packed_inputs(const Node *node) {
-    return projection_has_blocks(node) ? block_matrix_inputs(node) : 1U << weights_input(node);
+    uint32_t vectors = 1U << PROJECTION_FACTOR | 1U << PROJECTION_SHIFT | 1U << PROJECTION_BIAS;
+    if (projection_has_blocks(node))
+        return block_matrix_inputs(node);
+    return 1U << weights_input(node) | (projection_folds_vectors(node) ? vectors : 0);
+}
+
+static bool is_packed(const Node *node, int input) {
+    return node->inputs[input] && packed_inputs(node) >> input & 1;
 }
 
 static void write_packing(Codegen *gen, const Node *node, const void *context) {
-    (void)node;
     const Packing *packing = context;
     Shape shape = gemm_packed_shape(&packing->gemm);
     Operand to = operand_of_buffer(FR_U8, &shape, packing->to);
-    write_packed_columns(gen, &packing->gemm, &to);
+    if (projection_folds_vectors(node))
+        write_folded_columns(gen, node, &packing->gemm, packing->to);
+    else
+        write_packed_columns(gen, &packing->gemm, &to);
 }
 
 /* Layers that share their constants, and read them alike, share the packed form. */
@@ -43,13 +52,18 @@ static Digest packing_key(WeightStore *store, const Node *node, const CudaGemm *
                         gemm->groups,
                         gemm->merged_groups,
                         gemm->batch_axes,
-                        node->op == &op_projection && ATTRS(node, ProjectionAttrs)->gates};
+                        node->op == &op_projection && ATTRS(node, ProjectionAttrs)->gates,
+                        projection_folds_vectors(node) ? 1 + ATTRS(node, ProjectionAttrs)->prologue : 0};
     Digest key = weights_key("cuda gemm");
     digest_add(&key, layout, sizeof layout);
     if (has_blocks)
         block_matrix_key(store, &key, node);
-    else
-        weights_key_add(store, &key, node->inputs[weights_input(node)]->constant);
+    for (int i = 0; !has_blocks && i <= weights_input(node); i++) {
+        if (is_packed(node, i)) {
+            digest_add(&key, &i, sizeof i);
+            weights_key_add(store, &key, node->inputs[i]->constant);
+        }
+    }
     return key;
 }
 
@@ -108,6 +122,7 @@ static fr_status allocate_columns(Device *device, Job *job, const CudaGemm *gemm
     Shape shape = gemm_packed_shape(gemm);
     bool has_factors = projection_is_fp8(job->node);
     size_t factor_bytes = has_factors ? (size_t)gemm_padded_columns(gemm).value * sizeof(float) : 0;
+    factor_bytes += projection_folds_vectors(job->node) ? (size_t)folded_vector_bytes(gemm) : 0;
     TRY(cuda_allocate(device, (size_t)shape_count(&shape).value + factor_bytes, MEMORY_DEVICE, &job->weights, error));
     Operand factors = projection_column_factors(gemm, job->weights);
     return has_factors ? factors_upload(uploader, job->node, &factors, error) : FR_OK;
@@ -159,23 +174,32 @@ static fr_status upload_rows(Stream *stream, Uploader *uploader, Call *call, Buf
     return FR_OK;
 }
 
-static fr_status upload_span(Stream *stream, Call *call, Buffer **raw, fr_error *error) {
-    int input = weights_input(call->node);
-    const Tensor *constant = call->node->inputs[input]->constant;
-    int64_t first, end;
-    if (!tensor_span(constant, &first, &end))
-        return fail(error, FR_LIMIT_EXCEEDED, "the weights %s are too large", tensor_label(constant).chars);
-    TRY(reserve_memory(stream, raw, (size_t)(end - first), error));
-    TRY(stream->device->backend->upload(stream, *raw, 0, (const char *)constant->data + first, (size_t)(end - first),
-                                        error));
-    tensor_drop_pages(constant);
-    tensor_place(&call->in[input], *raw, -first);
+/* The packed inputs, as they lie, one after the other. */
+static fr_status upload_spans(Stream *stream, Call *call, Buffer **raw, fr_error *error) {
+    const Node *node = call->node;
+    int64_t firsts[PROJECTION_WEIGHTS + 1] = {0}, ends[PROJECTION_WEIGHTS + 1] = {0}, bytes = 0;
+    for (int i = 0; i <= weights_input(node); i++) {
+        if (is_packed(node, i) && !tensor_span(node->inputs[i]->constant, &firsts[i], &ends[i]))
+            return fail(error, FR_LIMIT_EXCEEDED, "the weights %s are too large",
+                        tensor_label(node->inputs[i]->constant).chars);
+        bytes += round_up(ends[i] - firsts[i], PART_ALIGNMENT);
+    }
+    TRY(reserve_memory(stream, raw, (size_t)bytes, error));
+    for (int64_t i = 0, at = 0; i <= weights_input(node); at += round_up(ends[i] - firsts[i], PART_ALIGNMENT), i++) {
+        if (!is_packed(node, (int)i))
+            continue;
+        const Tensor *constant = node->inputs[i]->constant;
+        TRY(stream->device->backend->upload(stream, *raw, (size_t)at, (const char *)constant->data + firsts[i],
+                                            (size_t)(ends[i] - firsts[i]), error));
+        tensor_drop_pages(constant);
+        tensor_place(&call->in[i], *raw, at - firsts[i]);
+    }
     return FR_OK;
 }
 
 static fr_status upload_and_pack(Stream *stream, Uploader *uploader, Call *call, Buffer **raw, fr_error *error) {
     TRY(projection_has_blocks(call->node) ? upload_rows(stream, uploader, call, raw, error)
-                                          : upload_span(stream, call, raw, error));
+                                          : upload_spans(stream, call, raw, error));
     return call->kernel->launch(stream, call, error);
 }
 

@@ -69,13 +69,20 @@ Projection projection_of(const Chip *chip, const Node *node) {
 
 static bool has_constant_operands(const Node *node) {
     const ProjectionAttrs *attrs = attrs_of(node);
-    for (int i = PROJECTION_FACTOR; attrs->prologue != PROLOGUE_GATE && i <= PROJECTION_SHIFT; i++)
+    for (int i = PROJECTION_FACTOR; attrs->prologue != PROLOGUE_GATE && i <= PROJECTION_BIAS; i++)
         if (node->inputs[i] && node->inputs[i]->kind != VALUE_CONSTANT)
             return false;
     return attrs->blocks.columns
                ? !attrs->blocks.stays_on_host && block_matrix_can_pack(node) &&
                      (attrs->blocks.fp8_activations || attrs->blocks.type == value_type(node->inputs[PROJECTION_X]))
                : node->inputs[PROJECTION_WEIGHTS]->kind == VALUE_CONSTANT;
+}
+
+static bool has_prologue_stage(const Node *node) {
+    if (attrs_of(node)->x_step != 0)
+        return false;
+    return (attrs_of(node)->prologue != PROLOGUE_NONE && !node->inputs[PROJECTION_MOMENTS]) ||
+           projection_has_steps(node) || value_type(node->inputs[PROJECTION_X]) != projection_operand_type(node);
 }
 
 bool projection_is_supported(const CudaDevice *device, const Node *node) {
@@ -91,13 +98,10 @@ bool projection_is_supported(const CudaDevice *device, const Node *node) {
         depth.value > DEEPEST || columns.value <= 0 || columns.value > INT32_MAX / 4 ||
         (experts && !(dim_is_constant(value_extent(experts, 1)) && value_extent(experts, 1).value > 0)))
         return false;
+    if (projection_is_linked(node) && (attrs->blocks.columns || has_prologue_stage(node)))
+        return false;
     Projection p = projection_of(&device->chip, node);
     return few_rows_fit(&p, 1);
-}
-
-static bool has_prologue_stage(const Node *node) {
-    return attrs_of(node)->prologue != PROLOGUE_NONE || projection_has_steps(node) ||
-           value_type(node->inputs[PROJECTION_X]) != projection_operand_type(node);
 }
 
 void projection_describe(const Node *node, CudaGemm *gemm) {
@@ -108,6 +112,7 @@ void projection_describe(const Node *node, CudaGemm *gemm) {
     Shape rows = x.shape, matrix = {2, {gemm->columns, operand_extent(&x, -1)}};
     rows.at[rows.rank - 1] = DIM(p.padded_depth);
     matrix.at[1] = projection_has_steps(node) ? DIM(p.padded_depth) : matrix.at[1];
+    x.type = gemm->arithmetic.a; /* which differs if it comes as codes */
     gemm->a = has_prologue_stage(node) ? operand_dense(gemm->arithmetic.a, &rows, HOME_SCRATCH) : x;
     gemm->b = projection_has_blocks(node) ? operand_dense(gemm->arithmetic.a, &matrix, HOME_SCRATCH)
                                           : operand_move_axis(&weights, 1, 0);
@@ -122,6 +127,14 @@ static void stage_activation(Codegen *gen, const char *name, const Node *node) {
 void stage_projection_gate(Codegen *gen, const Node *node) {
     if (node->op == &op_projection && attrs_of(node)->gates)
         stage_activation(gen, "GATE", node);
+}
+
+void stage_projection_steps(Codegen *gen, const Node *node) {
+    const ProjectionAttrs *attrs = attrs_of(node);
+    if (attrs->x_step != 0)
+        stage_printf(gen, "#define A_STEP %s\n", stage_real_argument(gen, attrs->x_step).chars);
+    if (attrs->result_step != 0)
+        stage_printf(gen, "#define CODES_PER_UNIT %s\n", stage_real_argument(gen, 1 / attrs->result_step).chars);
 }
 
 /* They follow the packed columns. */
@@ -232,9 +245,9 @@ ProjectionOperands write_projection_operands(Codegen *gen, const Node *node, con
     bool has_steps = projection_has_steps(node);
     Shape packed = gemm_packed_shape(gemm);
     ProjectionOperands operands = {0};
-    operands.a = has_prologue_stage(node)
-                     ? write_prologue_rows(gen, &p, has_steps ? ORDER_LANES : ORDER_NATURAL, &operands.row_factors)
-                     : write_fed_rows(gen, gemm);
+    operands.a[0] = has_prologue_stage(node)
+                        ? write_prologue_rows(gen, &p, has_steps ? ORDER_LANES : ORDER_NATURAL, &operands.row_factors)
+                        : write_fed_rows(gen, gemm);
     operands.b = has_steps ? write_expanded_codes(gen, &p) : operand_of_buffer(FR_U8, &packed, weights);
     if (projection_is_fp8(node))
         operands.column_factors = projection_column_factors(gemm, weights);
@@ -245,6 +258,8 @@ bool write_projection(Codegen *gen, const Node *node, const CudaGemm *gemm, Buff
     Projection p = projection_in(gen, node, gemm, weights);
     bool is_routed = node->inputs[PROJECTION_EXPERTS], has_steps = projection_has_steps(node);
     int few = has_steps && !few_rows_fit(&p, MMA_ROWS) ? 1 : MMA_ROWS;
+    if (projection_is_linked(node) || attrs_of(node)->x_step != 0 || attrs_of(node)->result_step != 0)
+        return false;
     if (codegen_at_most(gen, p.rows, is_routed ? MOST_UNSORTED_PAIRS : few))
         write_few_rows(gen, &p, is_routed || codegen_at_most(gen, p.rows, 1) ? 1 : MMA_ROWS);
     else if (has_steps && (is_routed || codegen_at_most(gen, p.rows, MOST_ROWS_BY_CODES)))

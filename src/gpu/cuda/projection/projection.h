@@ -20,13 +20,25 @@ bool write_projection(Codegen *gen, const Node *node, const CudaGemm *gemm, Buff
 
 /* For those: the stages before, which give the operands. */
 typedef struct ProjectionOperands {
-    Operand a, b;
+    Operand a[MOST_IMAGE_PARTS], b;
     Operand row_factors, column_factors; /* or FR_NO_TYPE */
 } ProjectionOperands;
 
 ProjectionOperands write_projection_operands(Codegen *gen, const Node *node, const CudaGemm *gemm, Buffer *weights);
 Operand projection_column_factors(const CudaGemm *gemm, Buffer *weights); /* of FP8 */
 void stage_projection_gate(Codegen *gen, const Node *node);               /* GATE(x), if it gates */
+
+void stage_projection_steps(Codegen *gen, const Node *node); /* of an operand or result that is in FP8 codes */
+
+/* folded_norm.c: a projection that has or gives moments, or has a bias. It always runs on the product's kernels. Its
+ * gain, shift and bias are packed with its matrix. */
+bool projection_is_linked(const Node *node);
+bool projection_folds_vectors(const Node *node);   /* there are some to pack */
+int64_t folded_vector_bytes(const CudaGemm *gemm); /* that follow the packed columns */
+void write_folded_columns(Codegen *gen, const Node *node, const CudaGemm *gemm, Buffer *weights);
+/* For gemm_norm.cu. `source` is the tile config of the product that gives it moments, if one does. */
+void declare_folded_norm(Codegen *gen, const Node *node, const CudaGemm *gemm, Buffer *weights,
+                         const TileConfig *config, const TileConfig *source);
 
 /* What projection.c shares with few_rows.c and many_rows.c. */
 

@@ -16,8 +16,12 @@ enum { COMPILES_PER_PROCESSOR = 16, MOST_CANDIDATES = 12, TIMING_MS = 4000 };
 /* Another library's kernel overlaps neither the launch before it nor the one after, so it can win only a long layer. */
 enum { SHORTEST_FOREIGN_CYCLES = 12000, FOREIGN_HANDICAP_US = 2 };
 
+/* The clock falls as a long layer's candidates run, so those that come close are timed again. */
+enum { CLOSE_ROUNDS = 3 };
+#define CLOSE_TO_BEST 1.06
+
 /* Raise it when kernels change enough to make the old picks poor. */
-#define TUNING_VERSION 3
+#define TUNING_VERSION 4
 
 typedef struct Layer {
     Text key;
@@ -143,26 +147,37 @@ static fr_status make_candidates(Tuner *tuner, Layer *layer, int most, fr_error 
     return FR_OK;
 }
 
-/* A candidate that fails is passed over, unless it takes the device with it. */
+/* The best of a candidate's timings so far, with any handicap. One that fails is passed over, unless it takes the
+ * device with it. */
+static fr_status time_candidate(Tuner *tuner, const Layer *layer, int index, double *least, Text *times,
+                                fr_error *error) {
+    const TileConfig *config = &layer->configs.at[index];
+    double time = INFINITY;
+    fr_status status = time_kernel(tuner->stream, layer->candidates[index], layer->job.node, tuner->hints,
+                                   &tuner->memory, &time, error);
+    if (status != FR_OK) {
+        text_printf(times, "failed %s: %s\n", config->name, error->message);
+        return status;
+    }
+    text_printf(times, "%lld ns %s (guessed %.0f cycles)\n", llround(time * 1000), config->name, config->cost);
+    *least = fmin(*least, time + (config_is_vendor(config) ? FOREIGN_HANDICAP_US : 0));
+    return FR_OK;
+}
+
 static fr_status time_layer(Tuner *tuner, Layer *layer, fr_error *error) {
     Text times = {0}, record = {0};
-    double best = INFINITY;
+    double best = INFINITY, least[MAX_TILE_CONFIGS];
     fr_status status = FR_OK;
-    for (int i = 0; i < layer->configs.count && status != FR_DEVICE_LOST; i++) {
-        if (!layer->candidates[i])
-            continue;
-        const TileConfig *config = &layer->configs.at[i];
-        double time = INFINITY;
-        status = time_kernel(tuner->stream, layer->candidates[i], layer->job.node, tuner->hints, &tuner->memory, &time,
-                             error);
-        if (status == FR_OK)
-            text_printf(&times, "%lld ns %s (guessed %.0f cycles)\n", llround(time * 1000), config->name, config->cost);
-        else
-            text_printf(&times, "failed %s: %s\n", config->name, error->message);
-        time += config_is_vendor(config) ? FOREIGN_HANDICAP_US : 0;
-        if (status == FR_OK && time < best) {
-            best = time;
-            layer->job.config = *config;
+    int rounds = layer->configs.at[0].cost >= SHORTEST_FOREIGN_CYCLES ? CLOSE_ROUNDS : 1;
+    for (int round = 0; round < rounds; round++) {
+        for (int i = 0; i < layer->configs.count && status != FR_DEVICE_LOST; i++) {
+            least[i] = round ? least[i] : INFINITY;
+            if (layer->candidates[i] && (round == 0 || least[i] < CLOSE_TO_BEST * best))
+                status = time_candidate(tuner, layer, i, &least[i], &times, error);
+            if (least[i] < best) {
+                best = least[i];
+                layer->job.config = layer->configs.at[i];
+            }
         }
     }
     text_printf(&record, "%s\n%s\n%s", layer->job.config.name, layer->key.chars, text_view(&times));

@@ -61,8 +61,10 @@ typedef struct Job {
     const Node *node;
     int index; /* among the nodes that were offered */
     TileConfig config;
-    Buffer *weights;        /* packed, if the node has a constant operand that its kernels want so */
-    const Buffer *upcoming; /* the next job's weights, to prefetch */
+    Buffer *weights;          /* packed, if the node has a constant operand that its kernels want so */
+    const Buffer *upcoming;   /* the next job's weights, to prefetch */
+    const struct Job *source; /* that gives it moments, or NULL */
+    bool runs_backward;       /* from its last tile to its first */
 } Job;
 
 struct TunedOp {
