@@ -65,7 +65,6 @@ if(FERRULE_PYTHON)
 endif()
 include(cmake/library.cmake)
 
-add_library(ferrule_parts INTERFACE)
 add_library(ferrule_objects OBJECT)
 target_include_directories(ferrule_objects PUBLIC include src)
 if(FERRULE_ZLIB)
@@ -78,7 +77,7 @@ add_subdirectory(src)
 # The library with its internal symbols, for the tests.
 add_library(ferrule_internal STATIC EXCLUDE_FROM_ALL)
 get_property(absorbed GLOBAL PROPERTY FERRULE_ABSORBED)
-target_link_libraries(ferrule_internal PUBLIC ${absorbed} ferrule_objects ferrule_parts)
+target_link_libraries(ferrule_internal PUBLIC ${absorbed} ferrule_objects)
 
 if(EMSCRIPTEN)
   add_subdirectory(bindings/js)

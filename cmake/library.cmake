@@ -45,10 +45,10 @@ function(ferrule_embed_kernels prefix pattern)
   target_sources(ferrule_objects PRIVATE ${outputs})
 endfunction()
 
-# Tells src/api and the tests that an optional part was built as FERRULE_HAS_<PART>, and lists it in FERRULE_PARTS.
+# Tells the sources and the tests that an optional part was built as FERRULE_HAS_<PART>, and lists it in FERRULE_PARTS.
 function(ferrule_provide part)
   set_property(GLOBAL APPEND PROPERTY FERRULE_PARTS ${part})
-  target_compile_definitions(ferrule_parts INTERFACE FERRULE_HAS_${part})
+  target_compile_definitions(ferrule_objects PUBLIC FERRULE_HAS_${part})
 endfunction()
 
 # Makes a static archive of position-independent code part of the library, with its symbols hidden.

@@ -85,6 +85,25 @@ TEST(picks_for_the_hinted_shape_leave_other_shapes_right) {
     device_release(device);
 }
 
+TEST(a_product_writes_over_its_residual) {
+    enum { ROWS = 128, BYTES = ROWS * WIDTH * 2 };
+    fr_error error;
+    Builder b;
+    Random random = random_seeded(9);
+    builder_begin(&b, NULL, &error);
+    Value *x = project(&b, &random, input_of(&b, "x", FR_F16, "1,128,64"));
+    for (int i = 0; i < 2; i++)
+        x = build_add(&b, project(&b, &random, build_unary(&b, MAP_RELU, project(&b, &random, x))), x);
+    Graph *graph = finish_graph(&b, project(&b, &random, x));
+    Device *device = open_cuda((DeviceOptions){0});
+    Runner runner = runner_open(graph, &(PlanOptions){.device = device, .strict_device = true});
+    check_run(&runner, graph, &random, 1, ROWS);
+    assert_int_equal(state_figures(runner.state).arena_bytes, 2 * BYTES);
+    runner_close(&runner);
+    graph_release(graph);
+    device_release(device);
+}
+
 static Tensor on_device(Runner *runner, const Tensor *host) {
     fr_error error;
     Tensor tensor;
@@ -265,6 +284,7 @@ TEST(bad_requests_are_named) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(one_plan_serves_every_shape_without_compiling),
                                        cmocka_unit_test(picks_for_the_hinted_shape_leave_other_shapes_right),
+                                       cmocka_unit_test(a_product_writes_over_its_residual),
                                        cmocka_unit_test(a_replay_follows_moved_inputs_and_outputs),
                                        cmocka_unit_test(a_freed_result_serves_the_next_run_and_a_held_one_does_not),
                                        cmocka_unit_test(states_on_several_threads_give_the_same_bits),
