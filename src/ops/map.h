@@ -1,7 +1,7 @@
 /* Element-wise functions: one table, used by op_map and by regions. */
 #pragma once
 
-#include "graph/op.h"
+#include "graph/region.h"
 
 /* Operands share one type, which is the result's, except where noted. Integer arithmetic wraps. */
 typedef enum MapFunction {
@@ -111,6 +111,12 @@ typedef struct RegionAttrs {
     const Region *region;
 } RegionAttrs;
 extern const Op op_region;
+
+static inline int step_argument_count(const Step *step) {
+    if (step->kind == STEP_MAP)
+        return map_info((MapFunction)step->index)->arity;
+    return step->kind == STEP_CAST || step->kind == STEP_REDUCE;
+}
 
 /* No inputs. Each element is its position along `axis`. */
 typedef struct IotaAttrs {

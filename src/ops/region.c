@@ -3,12 +3,6 @@
 #include "ops/loops.h"
 #include "ops/rules.h"
 
-static int argument_count(const Step *step) {
-    if (step->kind == STEP_MAP)
-        return map_info((MapFunction)step->index)->arity;
-    return step->kind == STEP_CAST || step->kind == STEP_REDUCE;
-}
-
 /* One more than the greatest `index` that the step may have, if it uses one. */
 static int index_limit(const Region *region, const Step *step) {
     switch (step->kind) {
@@ -35,7 +29,7 @@ static bool check_step(Builder *b, const Node *node, const Region *region, int n
                        "step %d has a wrong kind, type or index", number))
         return false;
     fr_type operands[3] = {0}, type = step->type;
-    for (int i = 0; i < argument_count(step); i++) {
+    for (int i = 0; i < step_argument_count(step); i++) {
         if (!BUILDER_CHECK(b, step->args[i] >= 0 && step->args[i] < number, "step %d reads no earlier step", number))
             return false;
         operands[i] = region->steps[step->args[i]].type;
@@ -102,7 +96,7 @@ static Scalar from_integer(int64_t number, fr_type type) {
 static void compute_step(const Piece *piece, const Step *step, Scalar *values) {
     const Scalar *operands[3] = {values, values, values};
     fr_type from = step->type;
-    for (int i = 0; i < argument_count(step); i++) {
+    for (int i = 0; i < step_argument_count(step); i++) {
         operands[i] = step_values(piece, step->args[i]);
         from = piece->region->steps[step->args[i]].type;
     }
@@ -174,7 +168,7 @@ static Dim region_flops(const Node *node) {
     const Region *region = ATTRS(node, RegionAttrs)->region;
     int computing = 0;
     for (int i = 0; i < region->step_count; i++)
-        computing += argument_count(&region->steps[i]) > 0;
+        computing += step_argument_count(&region->steps[i]) > 0;
     return dim_mul(DIM(computing), shape_count(&region->shape));
 }
 

@@ -9,15 +9,9 @@
 
 #include <math.h>
 
-static int argument_count(const Step *step) {
-    if (step->kind == STEP_MAP)
-        return map_info((MapFunction)step->index)->arity;
-    return step->kind == STEP_CAST || step->kind == STEP_REDUCE;
-}
-
 static Steps arguments_of(const Step *step) {
     Steps steps = 0;
-    for (int i = 0; i < argument_count(step); i++)
+    for (int i = 0; i < step_argument_count(step); i++)
         steps |= STEP_BIT(step->args[i]);
     return steps;
 }
@@ -78,7 +72,7 @@ static bool may_lack_reciprocal(const Step *divisor) {
 }
 
 static void write_map(Codegen *gen, const Region *region, const Step *step, bool exact) {
-    int count = argument_count(step);
+    int count = step_argument_count(step);
     exact = exact || (step->index == MAP_DIV && may_lack_reciprocal(&region->steps[step->args[1]]));
     stage_printf(gen, "%s", map_call((MapFunction)step->index, region->steps[step->args[count - 1]].type, exact).chars);
     for (int i = 0; i < count; i++)

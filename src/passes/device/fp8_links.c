@@ -32,14 +32,8 @@ static bool match_epilogue(const Node *node, const Value **bias) {
     const Step *step = region ? &region->steps[region->outputs[0]] : NULL;
     while (step && never_grows(step))
         step = &region->steps[step->args[0]];
-    if (!step || step->kind == STEP_ANCHOR)
-        return true;
-    if (step->kind != STEP_MAP || step->index != MAP_ADD)
-        return false;
-    int side = region->steps[step->args[1]].kind == STEP_ANCHOR;
-    const Step *other = &region->steps[step->args[1 - side]];
-    *bias = other->kind == STEP_INPUT ? epilogue_constant_vector(node, other->index) : NULL;
-    return region->steps[step->args[side]].kind == STEP_ANCHOR && *bias;
+    *bias = step ? epilogue_step_bias(node, step) : NULL;
+    return !step || step->kind == STEP_ANCHOR || *bias;
 }
 
 /* Of a constant that may repeat along any axis but the last; NULL stands for zeros. */

@@ -169,10 +169,6 @@ static int add_normed_rows(Epilogue *e, const Norm *norm) {
     return step;
 }
 
-static int argument_count(const Step *step) {
-    return step->kind == STEP_MAP ? map_info((MapFunction)step->index)->arity : step->kind == STEP_CAST;
-}
-
 static const Value *input_of_step(const Node *node, const Step *step) {
     return step->kind == STEP_INPUT ? node->inputs[node_own_input_count(node) + step->index] : NULL;
 }
@@ -182,17 +178,15 @@ static int find_bias(const Node *node, const Value **bias) {
     const Region *old = node->epilogue;
     int readers[REGION_MAX_STEPS] = {0};
     for (int i = 0; i < old->step_count; i++)
-        for (int k = 0; k < argument_count(&old->steps[i]); k++)
+        for (int k = 0; k < step_argument_count(&old->steps[i]); k++)
             readers[old->steps[i].args[k]]++;
     for (int i = 0; i < old->step_count; i++) {
         const Step *step = &old->steps[i];
-        if (step->kind != STEP_MAP || step->index != MAP_ADD || readers[step->args[0]] + readers[step->args[1]] != 2)
-            continue;
-        int side = old->steps[step->args[1]].kind == STEP_ANCHOR;
-        const Step *other = &old->steps[step->args[1 - side]];
-        if (old->steps[step->args[side]].kind == STEP_ANCHOR && other->kind == STEP_INPUT &&
-            (*bias = epilogue_constant_vector(node, other->index)))
+        const Value *added = epilogue_step_bias(node, step);
+        if (added && readers[step->args[0]] + readers[step->args[1]] == 2) {
+            *bias = added;
             return i;
+        }
     }
     return -1;
 }
@@ -207,7 +201,7 @@ static void copy_epilogue(Epilogue *e, const Fusion *f, const Node *node, int sk
         const Value *input = input_of_step(node, &step);
         if (input && skipped >= 0 && (old->steps[skipped].args[0] == i || old->steps[skipped].args[1] == i))
             continue;
-        for (int k = 0; i != skipped && k < argument_count(&step); k++)
+        for (int k = 0; i != skipped && k < step_argument_count(&step); k++)
             step.args[k] = copies[step.args[k]];
         copies[i] = i == skipped           ? anchor
                     : norm_under(f, input) ? add_normed_rows(e, norm_under(f, input))

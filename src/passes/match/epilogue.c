@@ -89,8 +89,15 @@ bool epilogue_is_simple(const Node *node, SimpleEpilogue *simple) {
     return p.at->kind == STEP_ANCHOR;
 }
 
-const Value *epilogue_constant_vector(const Node *node, int index) {
-    const Value *input = node->inputs[node_own_input_count(node) + index];
+const Value *epilogue_step_bias(const Node *node, const Step *step) {
+    if (step->kind != STEP_MAP || step->index != MAP_ADD)
+        return NULL;
+    const Step *steps = node->epilogue->steps;
+    int side = steps[step->args[1]].kind == STEP_ANCHOR;
+    const Step *other = &steps[step->args[1 - side]];
+    if (steps[step->args[side]].kind != STEP_ANCHOR || other->kind != STEP_INPUT)
+        return NULL;
+    const Value *input = node->inputs[node_own_input_count(node) + other->index];
     input = value_made_by(input, &op_broadcast) ? input->producer->inputs[0] : input;
     return input->kind == VALUE_CONSTANT && value_is_per_column(input) ? input : NULL;
 }

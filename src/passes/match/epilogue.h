@@ -25,5 +25,5 @@ bool epilogue_is_simple(const Node *node, SimpleEpilogue *simple);
 /* Whether strides are zero along every axis but the last. */
 bool value_is_per_column(const Value *value);
 
-/* The constant of that kind behind an epilogue's input number `index`, or NULL. */
-const Value *epilogue_constant_vector(const Node *node, int index);
+/* The constant of that kind which a step of the node's epilogue adds to the sums themselves, or NULL. */
+const Value *epilogue_step_bias(const Node *node, const Step *step);
