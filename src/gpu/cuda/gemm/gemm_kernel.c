@@ -46,7 +46,7 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
                                                buffer_pointer(launch->buffers[i], launch->offsets[i]), config->rows,
                                                &maps[i], error)));
     }
-    return launch_with_config(stream, config, launch, 1 + has_maps, (void *[]){&surroundings, maps}, error);
+    return launch_with_config(stream, call->node, config, launch, 1 + has_maps, (void *[]){&surroundings, maps}, error);
 }
 
 static void declare_image(Codegen *gen, const CudaGemm *gemm) {
