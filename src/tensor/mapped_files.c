@@ -1,5 +1,6 @@
 #include "tensor/mapped_files.h"
 
+#include "base/os/disk_copy.h"
 #include "base/os/file.h"
 
 #include <string.h>
@@ -48,6 +49,33 @@ void buffer_read(void *to, const Buffer *buffer, size_t offset, size_t size) {
         drop_pages(buffer, buffer->host + offset + done, step);
     }
 }
+
+#if HAS_DISK_COPIES
+static void release_disk_copy(void *copy) {
+    disk_copy_free(copy);
+}
+
+Buffer *buffer_copy_to_disk(const Buffer *buffer, size_t offset, size_t size) {
+    DiskCopy *copy = disk_copy_begin(size);
+    bool is_written = copy;
+    for (size_t done = 0; is_written && done < size; done += READ_STEP) {
+        size_t step = size - done < READ_STEP ? size - done : READ_STEP;
+        is_written = disk_copy_append(copy, buffer->host + offset + done, step);
+        drop_pages(buffer, buffer->host + offset + done, step);
+    }
+    const void *bytes = is_written ? disk_copy_map(copy) : NULL;
+    Buffer *result = NULL;
+    fr_error ignored;
+    if (copy && (!bytes || buffer_borrow((void *)bytes, size, release_disk_copy, copy, &result, &ignored)))
+        disk_copy_free(copy);
+    return result;
+}
+#else
+Buffer *buffer_copy_to_disk(const Buffer *buffer, size_t offset, size_t size) {
+    (void)buffer, (void)offset, (void)size;
+    return NULL;
+}
+#endif
 
 static fr_status check_unchanged(const FileBuffer *own, fr_error *error) {
     if (file_has_changed(&own->file))

@@ -32,3 +32,7 @@ void tensor_drop_pages(const Tensor *tensor);
 
 /* memcpy out of a host buffer. From a mapped file it drops the pages as it goes. */
 void buffer_read(void *to, const Buffer *buffer, size_t offset, size_t size);
+
+/* The same bytes in a read-only buffer of their own, which takes memory only where it is read. NULL if the system has
+ * no place for one. */
+Buffer *buffer_copy_to_disk(const Buffer *buffer, size_t offset, size_t size);

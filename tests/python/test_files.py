@@ -2,6 +2,8 @@
 
 import pickle
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +44,27 @@ def test_a_file_that_changes_before_prepare_is_an_error_or_harmless(path, cut, r
     except ferrule.FileError:
         return
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without names")
+@pytest.mark.parametrize("place", ["disk", "missing", "limited"])
+def test_a_large_embedding_outlives_its_file_with_or_without_a_disk(tmp_path, place, rng, monkeypatch):
+    import resource
+
+    table, path = rng.random((40_000, 128), np.float32), tmp_path / "model.onnx"
+    path.write_bytes(models.model_bytes("(int64[n] i) => (float[n,?] y) { y = Gather(t, i) }", t=table))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing" if place == "missing" else tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]) if place == "limited" else limits)
+    try:
+        plan = ferrule.load(path).prepare("cpu")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    path.write_bytes(b"")
+    np.testing.assert_array_equal(plan.run(FEED)["y"], table[FEED["i"]])
+    assert list(tmp_path.iterdir()) == [path]
+    del plan
+    assert f"{tmp_path}/#" not in Path("/proc/self/maps").read_text()
 
 
 def test_a_pickle_is_tied_to_the_contents_of_the_file(path, rng):

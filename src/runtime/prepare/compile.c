@@ -1,6 +1,10 @@
 /* Gives a scheduled program its kernels, and the plan its own copy of each constant that they read. */
+#include "base/os/disk_copy.h"
+#include "ops/movement.h"
 #include "runtime/prepare/program.h"
 #include "tensor/mapped_files.h"
+
+enum { LARGE_TABLE_BYTES = 16 << 20 };
 
 typedef struct Batch {
     VECTOR(Instruction *) instructions;
@@ -43,10 +47,13 @@ typedef struct Placer {
 } Placer;
 
 /* The bytes that a constant spans, from `first` to `end`, in a buffer that begins with them and is no file's. */
-static fr_status host_span(const Tensor *constant, int64_t first, int64_t end, Buffer **span, fr_error *error) {
+static fr_status host_span(const Tensor *constant, int64_t first, int64_t end, bool is_table, Buffer **span,
+                           fr_error *error) {
     size_t offset = (size_t)(constant->offset + first), size = (size_t)(end - first);
     if (!buffer_is_mapped(constant->buffer))
         return buffer_part(constant->buffer, offset, size, span, error);
+    if (is_table && size >= LARGE_TABLE_BYTES && (*span = buffer_copy_to_disk(constant->buffer, offset, size)))
+        return FR_OK;
     TRY(buffer_allocate(size, span, error));
     buffer_read((*span)->host, constant->buffer, offset, size);
     return FR_OK;
@@ -60,7 +67,7 @@ static fr_status uploaded_span(const Placer *placer, const Tensor *constant, Buf
     return FR_OK;
 }
 
-static fr_status place_constant(const Placer *placer, Storage *storage) {
+static fr_status place_constant(const Placer *placer, Storage *storage, bool is_table) {
     if (storage->kind != STORAGE_CONSTANT || storage->constant.type != FR_NO_TYPE)
         return FR_OK;
     const Tensor *constant = storage->value->constant;
@@ -81,22 +88,35 @@ static fr_status place_constant(const Placer *placer, Storage *storage) {
     Buffer *span = weights_find(placer->weights, &key);
     bool is_new = !span;
     if (is_new)
-        TRY(on_gpu ? uploaded_span(placer, constant, &span) : host_span(constant, first, end, &span, placer->error));
+        TRY(on_gpu ? uploaded_span(placer, constant, &span)
+                   : host_span(constant, first, end, is_table, &span, placer->error));
     storage->constant = *constant;
     tensor_place(&storage->constant, span, lead - first);
     return !is_new || weights_keep(placer->weights, &key, span) ? FR_OK : fail_memory(placer->error);
 }
 
-static fr_status place_constants(const Placer *placer, Program *program) {
+/* A run reads few rows of an embedding, so one that nothing else reads need not be in memory. */
+static bool reads_as_table(const Instruction *instruction, int input) {
+    return HAS_DISK_COPIES && instruction->kind == RUN_KERNEL && instruction->node->op == &op_gather && input == 0 &&
+           ATTRS(instruction->node, AxisAttrs)->axis == 0;
+}
+
+static fr_status place_operands(const Placer *placer, Program *program, bool tables) {
     for (int i = 0; program && i < program->instructions.count; i++) {
         const Instruction *instruction = &program->instructions.at[i];
         for (int k = 0; k < instruction->input_count; k++)
-            if (instruction->operands[k].value && !instruction_absorbed(instruction, k))
-                TRY(place_constant(placer, &program->storages.at[instruction->operands[k].storage]));
-        TRY(place_constants(placer, instruction->bodies[0]));
-        TRY(place_constants(placer, instruction->bodies[1]));
+            if (instruction->operands[k].value && !instruction_absorbed(instruction, k) &&
+                reads_as_table(instruction, k) == tables)
+                TRY(place_constant(placer, &program->storages.at[instruction->operands[k].storage], tables));
+        TRY(place_operands(placer, instruction->bodies[0], tables));
+        TRY(place_operands(placer, instruction->bodies[1], tables));
     }
     return FR_OK;
+}
+
+static fr_status place_constants(const Placer *placer, Program *program) {
+    TRY(place_operands(placer, program, false));
+    return HAS_DISK_COPIES ? place_operands(placer, program, true) : FR_OK;
 }
 
 static fr_status place_and_upload(Placer *placer, Program *program, Device *gpu) {
