@@ -1,5 +1,6 @@
 #include "cpu/attention.h"
 
+#include "cpu/packing.h"
 #include "ops/decoding.h"
 
 #include <math.h>
@@ -8,6 +9,8 @@
 enum {
     KEY_BLOCK = 256,
     SCORE_PITCH = KEY_BLOCK + MAX_LANES,
+    UNIT_SCORE_ROWS = 2 * UNIT_SIDE,
+    ROUNDED_PITCH = KEY_BLOCK / 2 + MAX_LANES,
     MOST_UNPACKED_QUERIES = 3 /* for which keys and values are read where they lie */
 };
 
@@ -21,21 +24,36 @@ typedef struct Work {
     const AttentionAttrs *attrs;
     const AttentionRoom *p;
     const Kernels *simd;
+    const Multiplier *multiplier;
     int64_t first_key, key_count;
     float *scaled, *sums, *scores, *packed_keys, *packed_values;
+    float *rounded; /* words of rows on their way to a product of bfloat16 */
     Tally *tallies;
 } Work;
 
-AttentionRoom attention_room(int64_t queries, int64_t depth, int64_t value_depth, size_t *bytes) {
-    AttentionRoom p = {.depth_pitch = round_up(depth, MAX_LANES), .value_pitch = round_up(value_depth, MAX_LANES)};
+AttentionRoom attention_room(const Multiplier *rounding, int64_t queries, int64_t depth, int64_t value_depth,
+                             size_t *bytes) {
+    AttentionRoom p = {rounding, round_up(depth, MAX_LANES), .value_pitch = round_up(value_depth, MAX_LANES)};
+    const bool rounds = HAS_ROOM && rounding;
     int64_t packed = queries > MOST_UNPACKED_QUERIES ? KEY_BLOCK : 0;
-    room_take(bytes, queries * p.depth_pitch, sizeof(float));
+    room_take(bytes, (rounds ? round_up(queries, UNIT_SIDE) : queries) * p.depth_pitch, sizeof(float));
     p.sums_at = room_take(bytes, queries * p.value_pitch, sizeof(float));
     p.tallies_at = room_take(bytes, queries, sizeof(Tally));
-    p.scores_at = room_take(bytes, min_i64(queries, SCORE_ROWS) * SCORE_PITCH, sizeof(float));
+    p.scores_at = room_take(bytes, min_i64(queries, UNIT_SCORE_ROWS) * SCORE_PITCH, sizeof(float));
     p.keys_at = room_take(bytes, packed * p.depth_pitch, sizeof(float));
     p.values_at = room_take(bytes, packed * p.value_pitch, sizeof(float));
+    if (rounds)
+        p.rounded_at = room_take(bytes, MAX_PANEL * max_i64(p.depth_pitch, ROUNDED_PITCH), sizeof(float));
     return p;
+}
+
+static bool rounds(const Work *t) {
+    return HAS_ROOM && t->multiplier->convert;
+}
+
+/* That many steps of a product's depth take. */
+static int64_t words_of(const Work *t, int64_t steps) {
+    return rounds(t) ? padded_words(t->multiplier, steps) : steps;
 }
 
 /* The keys that a query may see are [*first, *end). */
@@ -162,27 +180,60 @@ static void pack_block(const Work *t) {
     }
 }
 
+static void round_row(const Work *t, float *to, const float *from, int64_t count) {
+    t->multiplier->convert(to, from, FR_F32, 0, count);
+}
+
+/* A word of keys holds two features, and one of values two keys. */
+static void pack_rounded_block(const Work *t) {
+    const AttentionPart *part = t->part;
+    const int64_t panel = t->multiplier->panel, lanes = t->multiplier->lanes;
+    const int64_t words = words_of(t, part->depth), pairs = words_of(t, t->key_count);
+    for (int64_t first = 0; first < t->key_count; first += panel) {
+        const int64_t count = min_i64(panel, t->key_count - first);
+        for (int64_t key = 0; key < count; key++)
+            round_row(t, t->rounded + key * words, block_row(t, &part->keys, first + key), part->depth);
+        t->simd->rows->transpose(t->packed_keys + first * words, (ptrdiff_t)round_up(count, lanes), t->rounded,
+                                 (ptrdiff_t)words, words, count);
+    }
+    for (int64_t feature = 0; feature < part->value_depth; feature += panel) {
+        const int64_t count = min_i64(panel, part->value_depth - feature), pitch = round_up(count, lanes);
+        float *to = t->packed_values + feature * pairs;
+        for (int64_t key = 0; key < t->key_count; key += 2, to += pitch)
+            t->simd->rows->round_pairs(to, block_row(t, &part->values, key) + feature,
+                                       key + 1 < t->key_count ? block_row(t, &part->values, key + 1) + feature : NULL,
+                                       count);
+        memset(to, 0, (size_t)((pairs - ceil_div(t->key_count, 2)) * pitch) * sizeof *to);
+    }
+}
+
 /* Some rows against the packed block's first `count` keys, which fill whole panels or end the block. */
 static void attend_packed(const Work *t, int64_t row, int64_t rows, int64_t count) {
-    const Multiplier *m = &t->simd->floats;
+    const Multiplier *m = t->multiplier;
     const AttentionRoom *p = t->p;
     Strip strip = {.a = t->scaled + row * p->depth_pitch,
                    .a_step = (ptrdiff_t)p->depth_pitch * 4,
                    .c_step = SCORE_PITCH,
                    .rows = rows,
-                   .depth = t->part->depth};
+                   .depth = words_of(t, t->part->depth)};
     for (int64_t key = 0; key < count; key += m->panel) {
-        strip.ahead = (uintptr_t)(strip.b = t->packed_keys + key * t->part->depth);
+        strip.ahead = (uintptr_t)(strip.b = t->packed_keys + key * strip.depth);
         strip.c = t->scores + key;
         strip.columns = min_i64(m->panel, count - key);
         m->multiply(&strip);
     }
     for (int64_t r = 0; r < rows; r++)
         weigh(t, row + r, t->scores + r * SCORE_PITCH, count);
-    strip = (Strip){.a = t->scores, .a_step = sizeof(float[SCORE_PITCH]), .rows = rows, .depth = count};
+    strip = (Strip){.a = t->scores, .a_step = sizeof(float[SCORE_PITCH]), .rows = rows, .depth = words_of(t, count)};
+    if (rounds(t)) {
+        for (int64_t r = 0; r < rows; r++)
+            round_row(t, t->rounded + r * ROUNDED_PITCH, t->scores + r * SCORE_PITCH, count);
+        strip.a = t->rounded;
+        strip.a_step = sizeof(float[ROUNDED_PITCH]);
+    }
     strip.start_step = strip.c_step = (ptrdiff_t)p->value_pitch;
     for (int64_t feature = 0; feature < t->part->value_depth; feature += m->panel) {
-        strip.ahead = (uintptr_t)(strip.b = t->packed_values + feature * t->key_count);
+        strip.ahead = (uintptr_t)(strip.b = t->packed_values + feature * words_of(t, t->key_count));
         strip.start = strip.c = t->sums + row * p->value_pitch + feature;
         strip.columns = min_i64(m->panel, t->part->value_depth - feature);
         m->multiply(&strip);
@@ -194,33 +245,43 @@ static void attend_to_block(const Work *t) {
         attend_in_place(t);
         return;
     }
-    pack_block(t);
+    const TileUnit *unit = has_unit(t->multiplier) ? t->multiplier->unit : NULL;
+    (rounds(t) ? pack_rounded_block : pack_block)(t);
+    if (unit)
+        unit->enter();
     for (int64_t row = 0, rows; row < t->part->query_count; row += rows) {
         int64_t first, end, unused;
-        rows = min_i64(SCORE_ROWS, t->part->query_count - row);
+        rows = min_i64(unit ? UNIT_SCORE_ROWS : SCORE_ROWS, t->part->query_count - row);
         visible_keys(t, t->part->first_query + row, &first, &unused);
         visible_keys(t, t->part->first_query + row + rows - 1, &unused, &end);
         if (end > t->first_key && first < t->first_key + t->key_count)
-            attend_packed(t, row, rows, min_i64(t->key_count, round_up(end - t->first_key, t->simd->floats.panel)));
+            attend_packed(t, row, rows, min_i64(t->key_count, round_up(end - t->first_key, t->multiplier->panel)));
     }
+    if (unit)
+        unit->leave();
 }
 
 void attention_run(const AttentionPart *part, const AttentionRoom *p, char *room) {
+    const bool may_round = HAS_ROOM && p->rounding && part->query_count > MOST_UNPACKED_QUERIES;
     Work t = {.part = part,
               .attrs = &part->attrs,
               .p = p,
               .simd = part->simd,
+              .multiplier = may_round ? p->rounding : &part->simd->floats,
               .scaled = (float *)room,
               .sums = (float *)(room + p->sums_at),
               .scores = (float *)(room + p->scores_at),
               .packed_keys = (float *)(room + p->keys_at),
               .packed_values = (float *)(room + p->values_at),
+              .rounded = (float *)(room + p->rounded_at),
               .tallies = (Tally *)(room + p->tallies_at)};
     const RowKernels *rows = part->simd->rows;
     float scale = (float)(t.attrs->softcap > 0 ? t.attrs->scale / t.attrs->softcap : t.attrs->scale);
     for (int64_t row = 0; row < part->query_count; row++) {
-        rows->scale(t.scaled + row * p->depth_pitch, part->queries.first + row * part->queries.step, scale,
-                    part->depth);
+        float *scaled = t.scaled + row * p->depth_pitch;
+        rows->scale(may_round ? t.rounded : scaled, part->queries.first + row * part->queries.step, scale, part->depth);
+        if (may_round)
+            round_row(&t, scaled, t.rounded, part->depth);
         t.tallies[row] = part->sink ? (Tally){*part->sink, 1} : (Tally){-INFINITY, 0};
     }
     memset(t.sums, 0, (size_t)(part->query_count * p->value_pitch) * sizeof(float));

@@ -9,11 +9,13 @@ enum { SCORE_ROWS = 4 * TILE_ROWS, MOST_QUERIES = 512 };
 
 /* Where a part's working memory lies in a thread's room. */
 typedef struct AttentionRoom {
+    const Multiplier *rounding; /* of bfloat16, for the products of a part that packs its keys; or NULL */
     int64_t depth_pitch, value_pitch;
-    size_t sums_at, tallies_at, scores_at, keys_at, values_at;
+    size_t sums_at, tallies_at, scores_at, keys_at, values_at, rounded_at;
 } AttentionRoom;
 
-AttentionRoom attention_room(int64_t queries, int64_t depth, int64_t value_depth, size_t *bytes);
+AttentionRoom attention_room(const Multiplier *rounding, int64_t queries, int64_t depth, int64_t value_depth,
+                             size_t *bytes);
 
 /* Rows of floats; for keys and values in pages, those of page 0. */
 typedef struct HeadRows {

@@ -228,6 +228,8 @@ typedef struct RowKernels {
     void (*search)(int64_t *to, const float *from, ptrdiff_t step, int64_t rows, int64_t columns, float sign);
     /* One step of an LSTM from its gates i, o, f and c, which are `step` apart. */
     void (*lstm)(float *hidden, float *cell, const float *gates, ptrdiff_t step, int64_t count);
+    /* Words of two bfloat16, from a row each. `high` may be NULL for zeros. NULL in a build that is made small. */
+    void (*round_pairs)(void *to, const float *low, const float *high, int64_t count);
 } RowKernels;
 
 /* An entry of a table is NULL where only the scalar loops serve. */

@@ -41,6 +41,13 @@ static Value *any_attention(Case *t) {
     return builder_op(t->b, &op_attention, &attrs, ATTENTION_INPUTS, inputs);
 }
 
+/* The weights of the values are rounded too, which no choice of operands can avoid. */
+static Value *bf16_attention(Case *t) {
+    t->bf16_products = true;
+    t->tolerance = type_tolerance(FR_BF16);
+    return any_attention(t);
+}
+
 static Value *any_recurrent(Case *t) {
     RecurrentAttrs attrs = {.cell = (RecurrentCell)pick(t, CELL_RNN, CELL_LSTM), one_in(t, 2), one_in(t, 2)};
     attrs.cell_clip = attrs.cell == CELL_LSTM && one_in(t, 2) ? 0.5 : 0;
@@ -69,6 +76,10 @@ TEST(attention_takes_masks_groups_and_lengths) {
     run_cases(any_attention, 80, "attention ");
 }
 
+TEST(attention_may_round_to_bf16) {
+    run_cases(bf16_attention, 40, "attention ");
+}
+
 TEST(recurrent_cells_take_lengths_and_both_directions) {
     run_cases(any_recurrent, 60, "recurrent ");
 }
@@ -76,6 +87,7 @@ TEST(recurrent_cells_take_lengths_and_both_directions) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_takes_masks_groups_and_lengths),
+        cmocka_unit_test(attention_may_round_to_bf16),
         cmocka_unit_test(recurrent_cells_take_lengths_and_both_directions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,6 +8,11 @@
 
 enum { BATCH, POSITION, HEAD, FEATURE };
 
+typedef struct AttentionKernel {
+    CpuKernel base;
+    const Multiplier *rounding;
+} AttentionKernel;
+
 typedef struct AttentionParams {
     int64_t parts, tasks; /* of one head's queries; the second is 1 if threads do not pay */
     int64_t relative_offset;
@@ -24,6 +29,15 @@ static bool takes_layout(const Node *node, int input) {
     return input == ATTENTION_BIAS || input == ATTENTION_LENGTHS || value_is_unit_stride(node->inputs[input], -1);
 }
 
+static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *hints) {
+    (void)hints;
+    const Multiplier *on_matrices = device->set->matrix_bf16;
+    if (device->device.options.bf16_products)
+        ((AttentionKernel *)kernel)->rounding =
+            on_matrices && on_matrices->unit && on_matrices->unit->allow() ? on_matrices : device->set->bf16;
+    return true;
+}
+
 static void plan_tasks(Call *call, int64_t batch, int64_t queries, int64_t keys) {
     const Tensor *q = &call->in[ATTENTION_Q], *v = &call->in[ATTENTION_V];
     const int64_t heads = batch * q->shape[HEAD];
@@ -33,7 +47,8 @@ static void plan_tasks(Call *call, int64_t batch, int64_t queries, int64_t keys)
     p->tasks = task_count(call, (double)heads * (double)(queries + 2) * (double)(keys + 16) * each_key, INT64_MAX);
     p->parts = max_i64(ceil_div(queries, MOST_QUERIES), min_i64(ceil_div(p->tasks, heads), queries / SCORE_ROWS));
     int64_t rows = min_i64(queries, ceil_div(ceil_div(queries, TILE_ROWS), p->parts) * TILE_ROWS);
-    p->room = attention_room(rows, q->shape[FEATURE], v->shape[FEATURE], &p->rooms.each);
+    p->room = attention_room(KERNEL_OF(call, AttentionKernel)->rounding, rows, q->shape[FEATURE], v->shape[FEATURE],
+                             &p->rooms.each);
     rooms_reserve(call, &p->rooms, p->tasks);
 }
 
@@ -109,9 +124,11 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
 const CpuOp cpu_attention = {
     .name = "attention",
     .op = &op_attention,
+    .kernel_size = sizeof(AttentionKernel),
     .params_size = sizeof(AttentionParams),
     .supports = supports,
     .takes_layout = takes_layout,
+    .compile = HAS_ROOM ? compile : NULL,
     .bind = bind,
     .launch = launch,
 };
@@ -151,9 +168,11 @@ static fr_status launch_ragged(Stream *stream, const Call *call, fr_error *error
 const CpuOp cpu_ragged_attention = {
     .name = "ragged_attention",
     .op = &op_ragged_attention,
+    .kernel_size = sizeof(AttentionKernel),
     .params_size = sizeof(AttentionParams),
     .supports = supports,
     .takes_layout = ragged_takes_layout,
+    .compile = compile,
     .bind = bind_ragged,
     .launch = launch_ragged,
 };

@@ -40,7 +40,7 @@ static void bind(Call *call) {
     p->token_tasks = task_count(call, 3.0 * (double)tensor_count(q), tokens);
     room_take(&p->rooms.shared, tensor_count(q), sizeof(float));
     p->tiles_at = room_take(&p->rooms.shared, tokens / p->tile + sequences, sizeof(Tile));
-    p->room = attention_room(p->tile, q->shape[2], call->out[0].shape[2], &p->rooms.each);
+    p->room = attention_room(NULL, p->tile, q->shape[2], call->out[0].shape[2], &p->rooms.each);
     rooms_reserve(call, &p->rooms, tokens * heads);
 }
 

@@ -193,7 +193,29 @@ static void row_lstm(float *hidden, float *cell, const float *gates, ptrdiff_t s
     });
 }
 
-static const RowKernels row_kernels = {row_scale,       row_add_scaled, row_hide,
-                                       row_fill_hidden, row_largest,    row_exponentiate,
-                                       row_dots,        row_mix,        ROOMY ? row_add_up : NULL,
-                                       row_transpose,   row_search,     row_lstm};
+/* In the high half of each word. */
+INLINE Bits nearest_bf16(Floats x) {
+    const Bits bits = (Bits)x;
+    return (Bits)choose(is_nan(x), splat(NAN), (Floats)(bits + 0x7fff + (bits >> 16 & 1))) & 0xffff0000;
+}
+
+OUTLINE void row_round_pairs(void *to, const float *low, const float *high, int64_t count) {
+    FOR_HOT_VECTORS(count, {
+        Bits second = high ? nearest_bf16(load_part(high + i, n)) : (Bits){0};
+        store_part((float *)to + i, (Floats)(nearest_bf16(load_part(low + i, n)) >> 16 | second), n);
+    });
+}
+
+static const RowKernels row_kernels = {row_scale,
+                                       row_add_scaled,
+                                       row_hide,
+                                       row_fill_hidden,
+                                       row_largest,
+                                       row_exponentiate,
+                                       row_dots,
+                                       row_mix,
+                                       ROOMY ? row_add_up : NULL,
+                                       row_transpose,
+                                       row_search,
+                                       row_lstm,
+                                       FEW_LOOPS ? NULL : row_round_pairs};

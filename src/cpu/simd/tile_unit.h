@@ -44,10 +44,24 @@ INLINE void finish_rows(const Strip *strip, Pending *p, int64_t most, bool float
     }
 }
 
+/* Rows of the result are too far apart for the processor to fetch them by itself, and stores that miss wait in turn. */
+INLINE void fetch_rows(const Strip *strip, Pending *p, int64_t most) {
+    for (; most > 0 && p->rows > 0; most--, p->rows--) {
+        UNROLLED
+        for (int i = 0; i < UNIT_PANEL; i += UNIT_SIDE) {
+            fetch(p->c, i * 4);
+            if (p->addend)
+                fetch(p->addend, i * 4);
+        }
+        p->c += strip->c_step;
+        p->addend = p->addend ? p->addend + strip->c_step : NULL;
+    }
+}
+
 /* The work that is spread over a strip's steps of depth. */
 typedef struct Meanwhile {
-    Pending pending;
-    int64_t rows, lines; /* to finish and to fetch in each step */
+    Pending pending, coming; /* the second is the square that is being summed */
+    int64_t rows, lines;     /* to finish and to fetch in each step */
     uintptr_t ahead;
 } Meanwhile;
 
@@ -80,6 +94,7 @@ INLINE void add_products(const Strip *strip, int64_t row, Meanwhile *m, bool tal
             for (int64_t line = 0; line < m->lines; line++, m->ahead += CACHE_LINE)
                 __builtin_prefetch((const void *)m->ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): no object */
             finish_rows(strip, &m->pending, m->rows, floats);
+            fetch_rows(strip, &m->coming, m->rows);
         }
 }
 
@@ -119,6 +134,7 @@ INLINE void multiply_square(const Strip *strip, int64_t row, Meanwhile *m, float
     const float *start = strip->start ? (const float *)strip->start + row * strip->start_step : NULL;
     const float *addend = strip->finish.addend ? strip->finish.addend + row * strip->c_step : NULL;
     float *c = (float *)strip->c + row * strip->c_step;
+    m->coming = (Pending){.addend = addend, .c = c, .rows = rows};
     start_square(direct ? start : NULL, strip->start_step, tall, wide);
     add_products(strip, row, m, tall, wide, floats);
     finish_rows(strip, &m->pending, UNIT_PANEL, floats);
