@@ -19,6 +19,9 @@ static const CpuOp *const ops[] = {
     &cpu_depthwise,
     &cpu_conv_dots,
     &cpu_winograd,
+#ifndef FEW_LOOPS
+    &cpu_byte_winograd,
+#endif
     &cpu_conv_direct,
     &cpu_conv,
     &cpu_depthwise_deconv,

@@ -5,6 +5,7 @@
 #include "passes/match/epilogue.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A step on the way from the anchor, all of whose predecessors on that way are read just once. */
 typedef struct Trail {
@@ -206,6 +207,38 @@ static bool copy_parameters(CpuKernel *kernel) {
     return true;
 }
 
+static double parameter_at(Parameter parameter, int64_t column) {
+    float value;
+    memcpy(&value, parameter.each ? (const int32_t *)parameter.each + column : &parameter.all, sizeof value);
+    return value;
+}
+
+static bool add_estimator(CpuKernel *kernel) {
+    Requantizer *q = &kernel->head.requantizer;
+    const Dim extent = value_extent(kernel->node->outputs[0], -1);
+    if (!kernel->simd->requantize_exactly || q->form != REQUANTIZE_SCALED || !dim_is_constant(extent))
+        return true;
+    double reach = 0;
+    for (int64_t c = 0; c < extent.value; c++)
+        reach =
+            fmax(reach, fabs(parameter_at(q->bias, c) * parameter_at(q->scale, c)) + fabs(parameter_at(q->offset, c)));
+    if (reach / q->divisor > FARTHEST_REACH)
+        return true;
+    const int64_t padded = round_up(extent.value, MAX_LANES) + MAX_PANEL;
+    float *scales = POOL_ARRAY(&kernel->constants, float, 2 * padded);
+    if (!scales)
+        return false;
+    q->estimator =
+        (Estimator){scales, scales + padded, estimate_margin(reach / q->divisor), kernel->simd->requantize_exactly};
+    for (int64_t c = 0; c < padded; c++) {
+        const double scale = c < extent.value ? parameter_at(q->scale, c) : 0;
+        const double start = c < extent.value ? parameter_at(q->bias, c) * scale + parameter_at(q->offset, c) : 0;
+        scales[c] = (float)(scale / q->divisor * CODE_UNIT);
+        scales[padded + c] = estimate_offset(start / q->divisor + q->zero, q->estimator.margin);
+    }
+    return true;
+}
+
 bool epilogue_compile(CpuKernel *kernel) {
     const Region *region = kernel->node->epilogue;
     if (!region)
@@ -216,7 +249,7 @@ bool epilogue_compile(CpuKernel *kernel) {
     if (trail.at < region->steps + region->step_count)
         take_head(&trail, &kernel->head);
     if (kernel->head.requantizes)
-        return copy_parameters(kernel);
+        return copy_parameters(kernel) && (!HAS_ROOM || add_estimator(kernel));
     if (is_at_end(&trail))
         return true;
     kernel->script =
@@ -233,4 +266,14 @@ void epilogue_requantize(const Call *call, const Area *area, const Plane *sums) 
     ptrdiff_t width = (ptrdiff_t)last_extent(&call->out[0]);
     Plane bytes = {(char *)call->out[0].data + area->row * width + area->column, width, 1};
     kernel->simd->requantize(&kernel->head.requantizer, &bytes, sums, area->rows, area->column, area->columns);
+}
+
+void epilogue_store(const Call *call, const Area *area, void *sums, ptrdiff_t step, char *registers) {
+    const CpuKernel *kernel = cpu_kernel(call);
+    const ptrdiff_t width = (ptrdiff_t)last_extent(&call->out[0]);
+    if (kernel->script || kernel->head.requantizes)
+        epilogue_run(call, area, sums, step, registers);
+    else
+        kernel->simd->copy(&(Plane){(float *)call->out[0].data + area->row * width + area->column, width * 4, 4},
+                           &(Plane){sums, step * 4, 4}, area->rows, area->columns);
 }

@@ -26,6 +26,16 @@ static inline Finish head_finish(const Call *call, int64_t element) {
                     head->low, head->high};
 }
 
+/* Whether the multiplier does the whole epilogue itself. */
+static inline bool head_recodes(const Call *call, const Multiplier *multiplier) {
+    return HAS_ROOM && multiplier->recodes && cpu_kernel(call)->head.requantizer.estimator.scales;
+}
+
+static inline Recoding head_recoding(const Call *call, int64_t element, int64_t column, int64_t step) {
+    return (Recoding){&cpu_kernel(call)->head.requantizer, (char *)call->out[0].data + element, (ptrdiff_t)step,
+                      column};
+}
+
 void epilogue_requantize(const Call *call, const Area *area, const Plane *sums);
 
 /* Runs what the registers left undone, on sums whose rows are `step` words apart. */
@@ -35,3 +45,6 @@ static inline void epilogue_run(const Call *call, const Area *area, void *sums, 
     else if (cpu_kernel(call)->head.requantizes)
         epilogue_requantize(call, area, &(Plane){sums, step * 4, 4});
 }
+
+/* The same for sums that are not in the result, even if nothing is left to do to them. */
+void epilogue_store(const Call *call, const Area *area, void *sums, ptrdiff_t step, char *registers);

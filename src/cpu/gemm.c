@@ -92,6 +92,7 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
     const int64_t panel = p->multiplier->panel;
     const bool begins = slab->first_step == 0, ends = slab->first_step + slab->depth == p->depth;
     const bool takes_many_panels = slab->rows == 1 && !p->right && !p->segments && depth_granule(p->multiplier) == 1;
+    const bool recodes = ends && !p->bare && !takes_many_panels && head_recodes(job->call, p->multiplier);
     Area area = {b->row + slab->row, slab->rows, b->column + first, columns};
     int64_t element = area.row * b->result_step + area.column, held = begins && ends ? 0 : first - slab->column;
     float *sums = p->in_result ? (float *)job->result + element : (float *)(b->room + p->sums_at) + held * p->row_block;
@@ -117,10 +118,12 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
         strip.start = start ? start + done : NULL;
         if (ends && !p->bare)
             strip.finish = head_finish(job->call, element + done);
+        if (recodes)
+            strip.recoding = head_recoding(job->call, element + done, area.column + done, b->result_step);
         find_panel(b, first + done, &strip);
         p->multiplier->multiply(&strip);
     }
-    if (ends && !p->bare)
+    if (ends && !p->bare && !recodes)
         epilogue_run(job->call, &area, sums, strip.c_step, b->room + p->registers_at);
 }
 
@@ -186,11 +189,11 @@ static void run_task(const void *context, int64_t task, int thread) {
         p->multiplier->unit->leave();
 }
 
-void start_less_zero(const Call *call, const Multiplier *quads, int32_t *start, const int32_t *bias,
-                     const int32_t *sums, int64_t count) {
+void start_less_zero(const Call *call, fr_type taken_as, int32_t *start, const int32_t *bias, const int32_t *sums,
+                     int64_t count) {
     PlaneKernel *const *maps = cpu_kernel(call)->simd->integer_maps;
     fr_type type = call->in[0].type;
-    int32_t zero = input_zero(call) + (type == quads->byte_type ? 0 : type == FR_I8 ? 128 : -128), factor[MAX_LANES];
+    int32_t zero = input_zero(call) + (type == taken_as ? 0 : type == FR_I8 ? 128 : -128), factor[MAX_LANES];
     for (int lane = 0; lane < MAX_LANES; lane++)
         factor[lane] = -zero;
     const Plane result = {start, 0, 4};
@@ -205,8 +208,8 @@ static const void *starts_of_quads(const GemmJob *job) {
     int32_t *start = (int32_t *)((char *)job->call->scratch.data + p->start_at);
     for (int64_t group = 0, at = 0; group < (p->side_by_side ? p->batches : 1); group++, at += p->columns) {
         const int32_t *end = (const int32_t *)job->weights + (group + 1) * packed_words(m, p->depth, p->columns);
-        start_less_zero(job->call, m, start + at, head_bias(job->call, at), end - round_up(p->columns, m->lanes),
-                        p->columns);
+        start_less_zero(job->call, m->byte_type, start + at, head_bias(job->call, at),
+                        end - round_up(p->columns, m->lanes), p->columns);
     }
     return start;
 }

@@ -63,10 +63,10 @@ void gemm_run(Stream *stream, const GemmJob *job);
 /* Runs the product that begins the call's parameters, on the kernel's weights and into the call's result. */
 fr_status gemm_launch(Stream *stream, const Call *call, fr_error *error);
 
-/* Quads are multiplied as they are, so each sum starts short by the input's zero point times the sum of its weights.
- * `bias` may be NULL. */
-void start_less_zero(const Call *call, const Multiplier *quads, int32_t *start, const int32_t *bias,
-                     const int32_t *sums, int64_t count);
+/* Bytes that are multiplied as they are, or moved by 128 to be `taken_as` the other type, keep their zero point: each
+ * sum starts short by that times the sum of its weights. `bias` may be NULL. */
+void start_less_zero(const Call *call, fr_type taken_as, int32_t *start, const int32_t *bias, const int32_t *sums,
+                     int64_t count);
 
 /* The zero point of a matmul's or convolution's first factor. */
 static inline int32_t input_zero(const Call *call) {

@@ -7,11 +7,12 @@ enum { VNNI = PROCESSOR_AVX512 | PROCESSOR_VNNI, BF16 = VNNI | PROCESSOR_BF16 };
 
 static const KernelSet sets[] = {
 #ifdef FERRULE_HAS_AMX
-    {"amx", BF16 | PROCESSOR_AMX, &avx512_kernels, &avx512_quads, &avx512_bf16, &amx_quads, &amx_bf16},
+    {"amx", BF16 | PROCESSOR_AMX, &avx512_kernels, &avx512_quads, &avx512_bf16, &amx_quads, &amx_bf16, &avx512_pairs},
 #endif
 #ifdef FERRULE_HAS_AVX512
-    {"avx512_bf16", BF16, .kernels = &avx512_kernels, .quads = &avx512_quads, .bf16 = &avx512_bf16},
-    {"avx512_vnni", VNNI, .kernels = &avx512_kernels, .quads = &avx512_quads},
+    {"avx512_bf16", BF16, .kernels = &avx512_kernels, .quads = &avx512_quads, .bf16 = &avx512_bf16,
+     .pairs = &avx512_pairs},
+    {"avx512_vnni", VNNI, .kernels = &avx512_kernels, .quads = &avx512_quads, .pairs = &avx512_pairs},
     {"avx512", PROCESSOR_AVX512, .kernels = &avx512_kernels},
 #endif
 #ifdef FERRULE_HAS_AVX2

@@ -15,22 +15,6 @@ typedef struct Finish {
     float low, high;
 } Finish;
 
-/* Matrix products count in 32-bit words, each of which holds one, two or four steps along the summed axis. */
-typedef enum Packing { PACK_F32, PACK_BF16_PAIRS, PACK_I16_PAIRS, PACK_BYTE_QUADS } Packing;
-
-/* c = start + a b for one panel of b: `depth` rows of `columns` words, each padded to whole vectors.
- * A single row of a may also take several whole panels, `panel_step` words apart. */
-typedef struct Strip {
-    const void *a, *b, *start; /* start may be NULL for zeros, or c itself */
-    void *c;
-    ptrdiff_t a_step, segment_step; /* in bytes */
-    ptrdiff_t panel_step, start_step, c_step;
-    int64_t rows, columns, depth;
-    int64_t more_segments; /* of a single panel: further stretches of that depth, `segment_step` apart in a */
-    Finish finish;
-    uintptr_t ahead; /* memory to fetch meanwhile, about as much as the panel: the one that comes next */
-} Strip;
-
 /* Rows and columns of values, with steps in bytes. In a plane of lanes, f16 and bf16 are held as f32, and bools and
  * integers of up to 32 bits as i32. Its `step` is 4, or 0 where a row is one value, which is then stored MAX_LANES
  * times over. */
@@ -55,12 +39,64 @@ typedef enum RequantizerForm {
     REQUANTIZE_RECTIFIED
 } RequantizerForm;
 
-typedef struct Requantizer {
+/* A code before it is rounded can be estimated by one multiply-add, in units of 1 / CODE_UNIT. Rounding the estimate
+ * gives the code that the exact steps do, unless it is within a margin of a tie: those few are computed again.
+ *
+ * An estimate comes with half a code and the margin added. `reach` bounds its terms, in codes, where they may cancel.
+ */
+enum { CODE_UNIT = 1 << 16, FARTHEST_REACH = 1 << 12 };
+
+/* Both ways round at most five times at the size of the terms, and seven at that of a code less its zero point. */
+static inline int32_t estimate_margin(double reach) {
+    return (int32_t)((5 * reach + 7 * 384) * 0x1p-24 * CODE_UNIT) + 2;
+}
+
+static inline float estimate_offset(double codes, int32_t margin) {
+    return (float)((codes + 0.5) * CODE_UNIT + margin);
+}
+
+typedef struct Requantizer Requantizer;
+typedef void RequantizeKernel(const Requantizer *how, const Plane *out, const Plane *in, int64_t rows, int64_t column,
+                              int64_t columns);
+
+typedef struct Estimator {
+    const float *scales, *offsets; /* for each column, and a panel more; NULL if there is no such shortcut */
+    int32_t margin;
+    RequantizeKernel *exactly;
+} Estimator;
+
+struct Requantizer {
     RequantizerForm form;
     Parameter scale, offset, bias;
     float divisor;
     int32_t zero, low, high;
-} Requantizer;
+    Estimator estimator; /* of the first form */
+};
+
+/* Where integer sums go as bytes, straight from the registers. Only those in doubt are stored as sums first. */
+typedef struct Recoding {
+    const Requantizer *how; /* with an estimator; NULL to store the sums and no more */
+    char *to;
+    ptrdiff_t step;
+    int64_t column;
+} Recoding;
+
+/* Matrix products count in 32-bit words, each of which holds one, two or four steps along the summed axis. */
+typedef enum Packing { PACK_F32, PACK_BF16_PAIRS, PACK_I16_PAIRS, PACK_BYTE_QUADS } Packing;
+
+/* c = start + a b for one panel of b: `depth` rows of `columns` words, each padded to whole vectors.
+ * A single row of a may also take several whole panels, `panel_step` words apart. */
+typedef struct Strip {
+    const void *a, *b, *start; /* start may be NULL for zeros, or c itself */
+    void *c;
+    ptrdiff_t a_step, segment_step; /* in bytes */
+    ptrdiff_t panel_step, start_step, c_step;
+    int64_t rows, columns, depth;
+    int64_t more_segments; /* of a single panel: further stretches of that depth, `segment_step` apart in a */
+    Finish finish;
+    Recoding recoding; /* of a single panel, for a Multiplier that `recodes` */
+    uintptr_t ahead;   /* memory to fetch meanwhile, about as much as the panel: the one that comes next */
+} Strip;
 
 /* Bytes from floats: clamp(round(x / scale) + zero, low, high). */
 typedef struct Quantizer {
@@ -129,6 +165,20 @@ typedef struct WinogradKernels {
                    bool are_taps, int64_t depth, const float *bias, const Finish *finish, int64_t channels);
 } WinogradKernels;
 
+/* F(4 x 4, 3 x 3) for bytes, exactly. Tiles and weights are transformed as pairs of i16, and steps count words. */
+typedef struct ByteWinogradKernels {
+    /* `taps` is 9 rows of `count` pairs of signed bytes. */
+    void (*weights)(int32_t *to, ptrdiff_t step, const int8_t *taps, int64_t count);
+    /* Of the bytes as signed ones: unsigned ones move by 128. It writes whole vectors. */
+    void (*input)(int32_t *to, ptrdiff_t step, const void *const *pixels, bool is_signed, int64_t channels);
+    /* Sets 4 lines of 4 pixels, MAX_PANEL apart, to the sums plus `start`, or adds the sums to them if that is NULL. */
+    void (*output)(int32_t *out, ptrdiff_t line_step, const int32_t *from, ptrdiff_t step, const int32_t *start,
+                   int64_t channels);
+} ByteWinogradKernels;
+
+/* The transforms leave 64 times a sum in a word, which has room for that of so many channels. */
+enum { MOST_WINOGRAD_BYTE_CHANNELS = (1 << 25) / (9 * 128 * 128) };
+
 /* A block op's matrix, in bands of CODE_VECTORS vectors. */
 typedef struct CodeMatrix {
     PackedCodes packed;
@@ -173,7 +223,7 @@ typedef struct CodeKernels {
                    int64_t first, int64_t depth);
 } CodeKernels;
 
-enum { MAX_SLIDE_SIDE = 7 };
+enum { MAX_SLIDE_SIDE = 7, MOST_RECODED_PIXELS = 64 };
 
 /* Neighbouring places of a square convolution in groups, from the one whose window begins at column `first`. */
 typedef struct SlideRun {
@@ -181,7 +231,8 @@ typedef struct SlideRun {
     ptrdiff_t steps[MAX_SLIDE_SIDE];               /* in bytes */
     const int32_t *weights, *start;                /* words, as are the results. Floats may have no start */
     int32_t *out;
-    Finish finish; /* of floats */
+    Finish finish;     /* of floats */
+    Recoding recoding; /* of bytes, as in a Strip */
     fr_type type;
     int64_t first, width, stride, pixels, channels; /* the stride is 1 or 2 */
     int side, group;                                /* the second is the channels of one, a power of two */
@@ -205,7 +256,8 @@ typedef struct Multiplier {
     void (*slide)(const SlideRun *run);
     CodeKernel *multiply_codes;
     const TileUnit *unit; /* or NULL */
-    bool pairs_words;     /* its strips have one panel and an even depth, with each column's words two together */
+    bool recodes;
+    bool pairs_words; /* its strips have one panel and an even depth, with each column's words two together */
 } Multiplier;
 
 /* Rows of floats. */
@@ -246,13 +298,13 @@ typedef struct Kernels {
     /* These give dense bytes, and the last two take them. The data of one more plane is a Quantizer, 256 bytes, or a
      * CodedSum. */
     PlaneKernel *quantize, *look_up, *add_codes;
-    void (*requantize)(const Requantizer *how, const Plane *out, const Plane *in, int64_t rows, int64_t column,
-                       int64_t columns);
-    void (*const *taps)(const TapRun *run); /* by TapFunction */
+    RequantizeKernel *requantize, *requantize_exactly; /* the second is NULL in a set that never estimates */
+    void (*const *taps)(const TapRun *run);            /* by TapFunction */
     /* Depthwise with a side of 5 or 7, or in larger groups with a side of 3, for at least a vector of channels. The
      * weights are [vector, row, channel of the group, column, lane]. A Multiplier has the depthwise side of 3. */
     void (*slide_square)(const SlideRun *run);
-    const WinogradKernels *winograd; /* for sizes 2 and 4 */
+    const WinogradKernels *winograd;          /* for sizes 2 and 4 */
+    const ByteWinogradKernels *byte_winograd; /* NULL in a small set */
     const RowKernels *rows;
     const CodeKernels *codes;
     /* sums[TILE_ROWS][lanes] = rows, whose elements are `step` apart, by panel[depth][lanes]. */
@@ -266,10 +318,12 @@ typedef struct KernelSet {
     const Kernels *kernels;
     const Multiplier *quads, *bf16;               /* NULL without the instructions */
     const Multiplier *matrix_quads, *matrix_bf16; /* the same, of those that multiply small matrices */
+    const Multiplier *pairs;                      /* NULL if it has none quicker than the kernels' own */
 } KernelSet;
 
 /* Those that this processor runs, best first; NULL past the last. */
 const KernelSet *kernel_set_at(int index);
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels, simd128_kernels;
-extern const Multiplier avx512_quads, avx512_bf16, amx_quads, amx_bf16, neon_quads, neon_matrix_quads, neon_matrix_bf16;
+extern const Multiplier avx512_quads, avx512_pairs, avx512_bf16, amx_quads, amx_bf16, neon_quads, neon_matrix_quads,
+    neon_matrix_bf16;

@@ -29,8 +29,7 @@ bool gemm_types_supported(const Node *node) {
            (is_product_of_bytes(node) && node->inputs[1]->constant && (!zeros || zeros->constant));
 }
 
-/* Whether the weights less their zero points are signed bytes. */
-static bool is_centred(const Node *node) {
+bool is_centred(const Node *node) {
     const Tensor *zeros = weight_zeros(node);
     int32_t centre = value_type(node->inputs[1]) == FR_U8 ? 128 : 0;
     for (int64_t i = 0; i < (zeros ? tensor_count(zeros) : 1); i++)
@@ -57,7 +56,7 @@ const Multiplier *multiplier_for(const CpuDevice *device, const Node *node) {
         return on_matrices;
     if (value_type(node->inputs[0]) == FR_F32)
         return device->device.options.bf16_products && set->bf16 ? set->bf16 : &set->kernels->floats;
-    return set->quads && is_centred(node) ? set->quads : &set->kernels->pairs;
+    return set->quads && is_centred(node) ? set->quads : pairs_of(set);
 }
 
 int64_t packed_words(const Multiplier *multiplier, int64_t depth, int64_t columns) {

@@ -24,6 +24,12 @@ static inline int64_t padded_words(const Multiplier *multiplier, int64_t depth) 
 
 bool is_product_of_bytes(const Node *node); /* with one zero point for the first factor */
 
+bool is_centred(const Node *node); /* the weights less their zero points are signed bytes */
+
+static inline const Multiplier *pairs_of(const KernelSet *set) {
+    return HAS_ROOM && set->pairs ? set->pairs : &set->kernels->pairs;
+}
+
 /* For conv and deconv: floats, or a product of bytes with constant weights. */
 bool gemm_types_supported(const Node *node);
 

@@ -158,6 +158,33 @@ static Value *winograd_conv(Case *t) {
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
 }
 
+static Value *byte_winograd_conv(Case *t) {
+    const bool deep = one_in(t, 4);
+    Geometry g = three_by_three(t, pick(t, 15, deep ? 17 : 30));
+    g.image[3] = g.weights[3] = deep ? pick(t, 130, 300) : pick(t, 48, 70);
+    g.weights[0] = pick(t, 16, deep || g.image[1] > 20 ? 32 : 80);
+    const fr_type type = one_in(t, 2) ? FR_I8 : FR_U8, weight_type = one_in(t, 4) ? FR_U8 : FR_I8;
+    Value *x = viewed_operand(t, type, 4, g.image, false),
+          *weights = viewed_operand(t, weight_type, 4, g.weights, true);
+    Value *zeros = weight_type == FR_U8 ? build_real(t->b, FR_U8, 128) : NULL;
+    return with_epilogue(t, BUILD(t->b, &op_conv, &((ConvAttrs){g.window, 1}), x, weights,
+                                  viewed_operand(t, type, 0, NULL, one_in(t, 2)), zeros));
+}
+
+/* The largest sums that a block of channels can have, and the largest transformed values. */
+static Value *extreme_byte_conv(Case *t) {
+    Geometry g = three_by_three(t, 16);
+    g.image[3] = g.weights[3] = pick(t, 220, 230);
+    g.weights[0] = 16;
+    Tensor x = random_tensor(t->random, FR_I8, 4, g.image), weights = random_tensor(t->random, FR_I8, 4, g.weights);
+    const bool varies = one_in(t, 2);
+    for (Tensor *each = &x; each; each = each == &x ? &weights : NULL)
+        for (int64_t at = 0; at < tensor_count(each); at += g.image[3])
+            memset((char *)each->data + at, varies && one_in(t, 2) ? INT8_MAX : INT8_MIN, (size_t)g.image[3]);
+    t->tolerance = 0;
+    return BUILD(t->b, &op_conv, &((ConvAttrs){g.window, 1}), case_given(t, x), case_constant(t, weights), NULL, NULL);
+}
+
 /* Few tiles of many channels, which many threads take in stages. */
 static Value *wide_winograd_conv(Case *t) {
     Geometry g = three_by_three(t, pick(t, 7, 9));
@@ -206,9 +233,19 @@ static Value *any_resize(Case *t) {
     return BUILD(t->b, &op_resize, &attrs, viewed_operand(t, type, 4, shape, false));
 }
 
-static bool has_square_slides(const char *only) {
+static bool has_square_slides(const KernelSet *set) {
+    return set->kernels->slide_square;
+}
+
+static bool has_byte_winograd(const KernelSet *set) {
+    return set->kernels->byte_winograd && (set->pairs || !set->quads) && !set->matrix_quads;
+}
+
+/* Of those that the cases run on. */
+static bool any_set(bool (*has)(const KernelSet *set)) {
+    const char *only = getenv("FERRULE_TEST_KERNELS");
     for (int i = 0; kernel_set_at(i); i++)
-        if (kernel_set_at(i)->kernels->slide_square && (!only || strcmp(only, kernel_set_at(i)->name) == 0))
+        if (has(kernel_set_at(i)) && (!only || strcmp(only, kernel_set_at(i)->name) == 0))
             return true;
     return false;
 }
@@ -217,7 +254,7 @@ TEST(convolutions_take_any_window) {
     run_cases(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
     const char *only = cpu_kernel_set_name(1) ? getenv("FERRULE_TEST_KERNELS") : "portable";
     run_cases(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
-    run_cases(square_slide, 50, has_square_slides(only) ? "depthwise_5x5 depthwise_7x7 groups_3x3 " : "depthwise ");
+    run_cases(square_slide, 50, any_set(has_square_slides) ? "depthwise_5x5 depthwise_7x7 groups_3x3 " : "depthwise ");
     run_cases(bf16_conv, 30, "conv pointwise ");
     run_cases(conv_to_few_channels, 30, "conv_dots ");
     run_cases(widely_dilated_conv, 12, "conv ");
@@ -239,6 +276,11 @@ TEST(winograd_tiles_match_the_direct_sums) {
     run_cases(wide_winograd_conv, 16, "winograd_staged winograd_from_taps ");
 }
 
+TEST(winograd_tiles_of_bytes_are_exact) {
+    run_cases(byte_winograd_conv, 16, any_set(has_byte_winograd) ? "winograd_bytes winograd_bytes_from_taps " : "");
+    run_cases(extreme_byte_conv, 6, any_set(has_byte_winograd) ? "winograd_bytes " : "");
+}
+
 TEST(pools_take_any_window) {
     run_cases(any_pool, 80, "pool ");
 }
@@ -253,6 +295,7 @@ int main(void) {
         cmocka_unit_test(convolutions_of_bytes_are_exact),
         cmocka_unit_test(transposed_convolutions_take_any_window),
         cmocka_unit_test(winograd_tiles_match_the_direct_sums),
+        cmocka_unit_test(winograd_tiles_of_bytes_are_exact),
         cmocka_unit_test(pools_take_any_window),
         cmocka_unit_test(resizing_takes_any_axis_and_filter),
     };

@@ -5,7 +5,8 @@
 #define TILE_VECTORS 4
 #define MASKS_BYTES
 #define SCALES_BY_POWERS
-#include "cpu/simd/vector.h"
+#define ROUNDS_ESTIMATES
+#include "cpu/simd/estimates.h"
 
 #include <immintrin.h>
 
@@ -143,6 +144,13 @@ INLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count) {
     return (Words)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
 }
 
+INLINE Halves widened_bytes(const void *from, uint8_t flip, int64_t count) {
+    const __m256i bytes = __builtin_constant_p(count) && count == 2 * LANES
+                              ? _mm256_loadu_si256(from)
+                              : _mm256_maskz_loadu_epi8((__mmask32)((1ull << count) - 1), from);
+    return (Halves)_mm512_cvtepi8_epi16(bytes ^ _mm256_set1_epi8((char)flip));
+}
+
 INLINE void store_some_bytes(void *to, Words x, int64_t count) {
     _mm_mask_storeu_epi8(to, lane_mask(count), _mm512_cvtepi32_epi8((__m512i)x));
 }
@@ -155,6 +163,57 @@ INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t
     __m512i bytes = low < 0 ? _mm512_min_epi8(_mm512_max_epi8(_mm512_packs_epi16(first, second), lows), highs)
                             : _mm512_min_epu8(_mm512_max_epu8(_mm512_packus_epi16(first, second), lows), highs);
     store(to, permute((Floats)bytes, (lane_numbers() & 3) * 4 + (lane_numbers() >> 2)));
+}
+
+INLINE CodeBounds code_bounds(int32_t low, int32_t high, int32_t margin) {
+    return (CodeBounds){(Words)_mm512_set1_epi8((char)low), (Words)_mm512_set1_epi8((char)high),
+                        (Words)_mm512_set1_epi32(2 * margin), low < 0};
+}
+
+/* A word's high half is the code, and its low half the distance past a tie. What is no number, or too large for a word,
+ * converts to one with a low half of zero. */
+INLINE Words round_estimates(const Floats x[4], const CodeBounds *bounds, bool *doubts) {
+    __m512i words[4];
+    UNROLLED
+    for (int v = 0; v < 4; v++)
+        words[v] = _mm512_cvttps_epi32(x[v]);
+    __m512i nearest = _mm512_min_epu16(_mm512_min_epu16(words[0], words[1]), _mm512_min_epu16(words[2], words[3]));
+    *doubts = _mm512_cmplt_epu16_mask(nearest, (__m512i)bounds->margins) != 0;
+    const __m512i highs = (__m512i)(lane_numbers() * 0x40004 + 0x30001);
+    __m512i first = _mm512_permutex2var_epi16(words[0], highs, words[1]);
+    __m512i second = _mm512_permutex2var_epi16(words[2], highs, words[3]);
+    __m512i low = (__m512i)bounds->low, high = (__m512i)bounds->high;
+    __m512i bytes = bounds->is_signed ? _mm512_min_epi8(_mm512_max_epi8(_mm512_packs_epi16(first, second), low), high)
+                                      : _mm512_min_epu8(_mm512_max_epu8(_mm512_packus_epi16(first, second), low), high);
+    return (Words)_mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), bytes);
+}
+
+INLINE void store_byte_range(void *to, Words bytes, int64_t first, int64_t count) {
+    if (__builtin_constant_p(count) && count == sizeof bytes)
+        store(to, (Floats)bytes);
+    else if (__builtin_constant_p(first) && first == LANES * 2)
+        _mm256_mask_storeu_epi8(to, (__mmask32)((1ull << count) - 1), _mm512_extracti64x4_epi64((__m512i)bytes, 1));
+    else /* NOLINTNEXTLINE(performance-no-int-to-ptr): the bytes before `to` are not touched */
+        _mm512_mask_storeu_epi8((void *)((uintptr_t)to - (uintptr_t)first), ~0ull >> (64 - count) << first,
+                                (__m512i)bytes);
+}
+
+/* Unpacking works within each quarter of a vector, so the rows' words are first dealt out among those. */
+INLINE void interleave_bytes(Words words[4], const uint8_t *const rows[3], uint8_t flip, int64_t count) {
+    const __m512i zero = _mm512_setzero_si512();
+    __m512i x[3];
+    UNROLLED
+    for (int k = 0; k < 3; k++) {
+        x[k] = __builtin_constant_p(count) && count == sizeof zero
+                   ? (__m512i)load(rows[k])
+                   : _mm512_maskz_loadu_epi8(~0ull >> (64 - count), rows[k]);
+        x[k] = (__m512i)permute((Floats)x[k], (lane_numbers() & 3) * 4 + (lane_numbers() >> 2)) ^
+               _mm512_set1_epi8((char)flip);
+    }
+    words[0] = (Words)_mm512_unpacklo_epi16(_mm512_unpacklo_epi8(x[0], x[1]), _mm512_unpacklo_epi8(x[2], zero));
+    words[1] = (Words)_mm512_unpackhi_epi16(_mm512_unpacklo_epi8(x[0], x[1]), _mm512_unpacklo_epi8(x[2], zero));
+    words[2] = (Words)_mm512_unpacklo_epi16(_mm512_unpackhi_epi8(x[0], x[1]), _mm512_unpackhi_epi8(x[2], zero));
+    words[3] = (Words)_mm512_unpackhi_epi16(_mm512_unpackhi_epi8(x[0], x[1]), _mm512_unpackhi_epi8(x[2], zero));
 }
 
 INLINE Words load_u8(const void *from) {

@@ -100,6 +100,10 @@ static void pack(const CpuKernel *kernel) {
         (is_on_floats(kernel->node) ? pack_floats : pack_bytes)(kernel);
 }
 
+static bool recodes(const Call *call) {
+    return HAS_ROOM && !is_on_floats(call->node) && head_recodes(call, cpu_kernel(call)->set->quads);
+}
+
 static void bind(Call *call) {
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
     const Tensor *y = &call->out[0];
@@ -114,6 +118,8 @@ static void bind(Call *call) {
         p->stretch = min_i64(y->shape[2], WHOLE_TILES);
         call->algorithm = weights[3] > 1 ? "groups_3x3" : weights[1] == 5 ? "depthwise_5x5" : "depthwise_7x7";
     }
+    if (recodes(call))
+        p->stretch = ceil_div(y->shape[2], ceil_div(y->shape[2], MOST_RECODED_PIXELS));
     p->lines = p->stretch < y->shape[2] ? 1 : ceil_div(SHORTEST_STRETCH / 2, p->stretch);
     p->tasks = task_count(call, (double)(tensor_count(y) * ceil_div(weights[1] * weights[2] * weights[3], 32)),
                           y->shape[0] * y->shape[1]);
@@ -145,6 +151,8 @@ static void sum_stretch(const Call *call, int64_t line, int64_t first, int64_t c
                     .channels = p->channels,
                     .side = (int)call->in[1].shape[1],
                     .group = (int)call->in[1].shape[3]};
+    if (recodes(call))
+        run.recoding = head_recoding(call, (line * call->out[0].shape[2] + first) * p->channels, 0, p->channels);
     for (int k = 0; k < run.side; k++) {
         int64_t row = top + k * window->dilations.at[0];
         bool inside = row >= 0 && row < x->shape[1];
@@ -171,8 +179,9 @@ static void run_task(const void *context, int64_t task, int thread) {
                 is_on_floats(call->node) ? (int32_t *)y->data + (line * width + first) * p->channels : (int32_t *)room;
             for (int64_t i = 0; i < lines; i++)
                 sum_stretch(call, line + i, first, count, sums + i * count * p->channels);
-            epilogue_run(call, &(Area){line * width + first, lines * count, 0, p->channels}, sums,
-                         (ptrdiff_t)p->channels, room + p->registers_at);
+            if (!recodes(call))
+                epilogue_run(call, &(Area){line * width + first, lines * count, 0, p->channels}, sums,
+                             (ptrdiff_t)p->channels, room + p->registers_at);
         }
 }
 
@@ -180,7 +189,7 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
     const SlideParams *p = call->params;
     if (!is_on_floats(call->node))
-        start_less_zero(call, cpu_kernel(call)->set->quads, call->scratch.data, head_bias(call, 0),
+        start_less_zero(call, cpu_kernel(call)->set->quads->byte_type, call->scratch.data, head_bias(call, 0),
                         (const int32_t *)cpu_kernel(call)->weights + SIDE * p->channels, p->channels);
     memset((char *)call->scratch.data + p->padding_at, input_zero(call),
            (size_t)p->channels * type_size(call->in[0].type));

@@ -37,7 +37,7 @@ static bool compile(CpuKernel *kernel, const CpuDevice *device, const int64_t *h
     (void)hints;
     const Node *node = kernel->node;
     const Multiplier *multiplier = has_weights(node)           ? multiplier_for(device, node)
-                                   : is_product_of_bytes(node) ? &kernel->simd->pairs
+                                   : is_product_of_bytes(node) ? pairs_of(kernel->set)
                                                                : &kernel->simd->floats;
     ((MatmulKernel *)kernel)->multiplier = multiplier;
     if (has_weights(node)) {

@@ -1,12 +1,14 @@
 /* Every template that needs only the vector layer, and the table of them. */
 #pragma once
 
+#include "cpu/simd/byte_winograd.h"
 #include "cpu/simd/casts.h"
 #include "cpu/simd/codes.h"
 #include "cpu/simd/depthwise_3x3.h"
 #include "cpu/simd/doubles.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/multiply.h"
+#include "cpu/simd/pairs.h"
 #include "cpu/simd/reductions.h"
 #include "cpu/simd/requantize.h"
 #include "cpu/simd/rows.h"
@@ -21,22 +23,6 @@ INLINE Floats add_pairs(Floats a, Floats b, Floats sum) {
 DEFINE_MULTIPLY(multiply_floats, multiply_add, true)
 DEFINE_MULTIPLY(multiply_pairs, add_pairs, false)
 
-INLINE void subtract_bytes(int16_t *to, const uint8_t *from, uint8_t flip, int16_t zero, int count) {
-    for (int i = 0; i < count; i++)
-        to[i] = (int16_t)((from[i] ^ flip) - zero);
-}
-
-static void convert_to_pairs(void *restrict to, const void *restrict from, fr_type type, int32_t zero, int64_t count) {
-    uint8_t flip = type == FR_I8 ? 0x80 : 0;
-    int16_t *halves = to, offset = (int16_t)(zero + flip);
-    const uint8_t *bytes = from;
-    for (; count >= 16; count -= 16, halves += 16, bytes += 16)
-        subtract_bytes(halves, bytes, flip, offset, 16);
-    subtract_bytes(halves, bytes, flip, offset, (int)count);
-    if (count % 2)
-        halves[count] = 0;
-}
-
 #define KERNELS                                                                                                        \
     {                                                                                                                  \
         .lanes = LANES,                                                                                                \
@@ -45,7 +31,9 @@ static void convert_to_pairs(void *restrict to, const void *restrict from, fr_ty
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .exp_of_difference = ROOMY ? exp_of_difference : NULL,               \
-        .add_codes = ROOMY ? add_codes : NULL, .requantize = requantize, .taps = tap_kernels,                          \
+        .add_codes = ROOMY ? add_codes : NULL, .requantize = ESTIMATES ? requantize : requantize_exactly,              \
+        .requantize_exactly = ESTIMATES ? requantize_exactly : NULL, .taps = tap_kernels,                              \
         .slide_square = ROOMY && !COMPILED_AGAIN ? slide_square : NULL, .winograd = winograd_kernels,                  \
-        .rows = &row_kernels, .codes = &code_kernels, .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles          \
+        .byte_winograd = ROOMY ? &byte_winograd : NULL, .rows = &row_kernels, .codes = &code_kernels,                  \
+        .multiply_doubles = FEW_LOOPS ? NULL : multiply_doubles                                                        \
     }

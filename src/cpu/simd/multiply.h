@@ -2,7 +2,7 @@
  * Each sum runs in order of depth whatever the tile, so cutting a product differently changes no bit of it. */
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/estimates.h"
 
 enum {
     DEPTH_UNROLL = COMPACT || COMPILED_AGAIN ? 1 : 8 / TILE_VECTORS,
@@ -10,6 +10,13 @@ enum {
     POINTERS = TILE_ROWS / POINTER_ROWS,
     ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
 };
+
+/* Only products of quads are quick enough for their results' way to memory to matter. */
+#ifdef QUAD_TYPE
+enum { RECODES = ESTIMATES };
+#else
+enum { RECODES = false };
+#endif
 
 INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[POINTERS], ptrdiff_t a_step,
                       const float *b, int k, int height, int width, Accumulate *accumulate) {
@@ -53,6 +60,38 @@ INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[
         })                                                                                                             \
     }
 
+/* The tile's rows go by as many as fill a vector of bytes. */
+INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TILE_ROWS][TILE_VECTORS], int height, int width) {
+    const Recoding to = strip->recoding;
+    const Estimator *estimator = &to.how->estimator;
+    const CodeBounds bounds = code_bounds(to.how->low, to.how->high, estimator->margin);
+    const ptrdiff_t c_step = strip->c_step;
+    const int64_t columns = strip->columns;
+    const int together = BYTE_VECTORS / width;
+    const float *scales = estimator->scales + to.column, *offsets = estimator->offsets + to.column;
+    char *bytes = to.to + row * to.step;
+    float *c = (float *)strip->c + row * c_step;
+    unsigned doubts = 0;
+    UNROLLED
+    for (int first = 0; first < height; first += together) {
+        const int rows = height - first < together ? height - first : together;
+        Words some[BYTE_VECTORS];
+        UNROLLED
+        for (int i = 0; i < rows * width; i++)
+            some[i] = (Words)sums[first + i / width][i % width];
+        if (__builtin_expect(
+                store_estimated(bytes + first * to.step, to.step, some, scales, offsets, &bounds, rows, width, columns),
+                1))
+            continue;
+        UNROLLED
+        for (int i = 0; i < rows * width; i++)
+            store(c + (first + i / width) * c_step + i % width * LANES, (Floats)some[i]);
+        doubts |= ((1u << rows) - 1) << first;
+    }
+    if (doubts)
+        requantize_doubts(to.how, bytes, to.step, (char *)c, c_step * 4, doubts, to.column, columns);
+}
+
 /* `height` rows from `row` on, by `width` vectors. Each turn of the main loop fetches one more line ahead. */
 INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
                           Accumulate *accumulate, bool finishes) {
@@ -67,6 +106,8 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
         FOR_TILE_IN(strip->c, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
     if (finishes && height == TILE_ROWS && strip->finish.addend)
         FOR_TILE_IN(strip->finish.addend, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
+    if (RECODES && height == TILE_ROWS && strip->recoding.how)
+        FOR_TILE(if (v == 0) fetch(strip->recoding.to, (row + TILE_ROWS + r) * strip->recoding.step))
 
     const ptrdiff_t a_step = strip->a_step;
     const char *first = (const char *)strip->a + row * a_step;
@@ -92,6 +133,10 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
             break;
     }
 
+    if (RECODES && strip->recoding.how) {
+        recode_tile(strip, row, sums, height, width);
+        return;
+    }
     if (finishes && strip->finish.addend)
         FOR_TILE_IN(strip->finish.addend, strip->c_step, sums[r][v] += load_part(at, n))
     if (finishes && strip->finish.clamps) {

@@ -47,17 +47,95 @@ INLINE void slide_channels(const SlideRun *run, int64_t channel, int64_t n, Accu
     }
 }
 
+INLINE void read_column(Words words[BYTE_VECTORS], const SlideRun *run, int64_t x, int64_t channel, int64_t count,
+                        uint8_t flip) {
+    const uint8_t *rows[3];
+    UNROLLED
+    for (int k = 0; k < 3; k++)
+        rows[k] = run->rows[k] + x * run->steps[k] + channel;
+    if (__builtin_expect((uint64_t)x >= (uint64_t)run->width, 0))
+        rows[0] = rows[1] = rows[2] = run->padding;
+    interleave_bytes(words, rows, flip, count);
+}
+
+#define FOR_WIDTH(...)                                                                                                 \
+    UNROLLED for (int v = 0; v < width; v++) {                                                                         \
+        const int64_t n __attribute__((unused)) = v == width - 1 ? count - v * LANES : LANES;                          \
+        __VA_ARGS__;                                                                                                   \
+    }
+
+/* The same to bytes, for `count` channels in `width` vectors. */
+INLINE void slide_to_codes(const SlideRun *run, int64_t channel, int width, int64_t count, uint8_t flip,
+                           Accumulate *accumulate) {
+    const Requantizer *q = run->recoding.how;
+    const CodeBounds bounds = code_bounds(q->low, q->high, q->estimator.margin);
+    const float *scales = q->estimator.scales + channel, *offsets = q->estimator.offsets + channel;
+    Floats weights[3][BYTE_VECTORS];
+    UNROLLED
+    for (int k = 0; k < 3; k++)
+        FOR_WIDTH(weights[k][v] = load_part(run->weights + k * run->channels + channel + v * LANES, n))
+    Words left[BYTE_VECTORS], middle[BYTE_VECTORS], sums[BYTE_VECTORS];
+    uint64_t doubts = 0;
+    read_column(left, run, run->first, channel, count, flip);
+    read_column(middle, run, run->first + 1, channel, count, flip);
+    for (int64_t pixel = 0, x = run->first + 2; pixel < run->pixels; pixel++, x += run->stride) {
+        const ptrdiff_t at = (ptrdiff_t)(pixel * run->channels + channel);
+        FOR_WIDTH(sums[v] =
+                      (Words)accumulate((Floats)left[v], weights[0][v], load_part(run->start + channel + v * LANES, n));
+                  sums[v] = (Words)accumulate((Floats)middle[v], weights[1][v], (Floats)sums[v]); left[v] = middle[v])
+        read_column(middle, run, x, channel, count, flip);
+        FOR_WIDTH(sums[v] = (Words)accumulate((Floats)middle[v], weights[2][v], (Floats)sums[v]))
+        if (run->stride == 2) {
+            FOR_WIDTH(left[v] = middle[v])
+            read_column(middle, run, x + 1, channel, count, flip);
+        }
+        if (__builtin_expect(store_estimated(run->recoding.to + at, 0, sums, scales, offsets, &bounds, 1, width, count),
+                             1))
+            continue;
+        FOR_WIDTH(store_part(run->out + at + v * LANES, (Floats)sums[v], n))
+        doubts |= 1ull << pixel;
+    }
+    if (doubts)
+        requantize_doubts(q, run->recoding.to + channel, (ptrdiff_t)run->channels, (char *)(run->out + channel),
+                          (ptrdiff_t)run->channels * 4, doubts, channel, count);
+}
+
+INLINE void slide_all_to_codes(const SlideRun *run, Accumulate *accumulate) {
+    const uint8_t flip = run->type == QUAD_TYPE ? 0 : 0x80;
+    for (int64_t channel = 0; channel < run->channels; channel += BYTE_VECTORS * LANES) {
+        const int64_t count = min_i64(run->channels - channel, BYTE_VECTORS * LANES);
+        if (count == BYTE_VECTORS * LANES && !flip)
+            slide_to_codes(run, channel, BYTE_VECTORS, BYTE_VECTORS * LANES, 0, accumulate);
+        else if (count > 3 * LANES)
+            slide_to_codes(run, channel, 4, count, flip, accumulate);
+        else if (count > 2 * LANES)
+            slide_to_codes(run, channel, 3, count, flip, accumulate);
+        else if (count > LANES)
+            slide_to_codes(run, channel, 2, count, flip, accumulate);
+        else
+            slide_to_codes(run, channel, 1, count, flip, accumulate);
+    }
+}
+
 /* Defines the Multiplier `name`. */
 #define DEFINE_QUADS(name, accumulate)                                                                                 \
     DEFINE_MULTIPLY(multiply_quads, accumulate, false)                                                                 \
     static void slide_quads(const SlideRun *shared) {                                                                  \
         const SlideRun run = *shared;                                                                                  \
-        FOR_HOT_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                         \
+        if (RECODES && run.recoding.how)                                                                               \
+            slide_all_to_codes(&run, accumulate);                                                                      \
+        else                                                                                                           \
+            FOR_HOT_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                     \
     }                                                                                                                  \
     static void codes_by_quads(const CodeStrip *strip) {                                                               \
         multiply_codes(strip, (ByteProducts){accumulate, QUAD_TYPE == FR_U8});                                         \
     }                                                                                                                  \
-    const Multiplier name = {PACK_BYTE_QUADS, LANES,                                                                   \
-                             PANEL,           QUAD_TYPE,                                                               \
-                             multiply_quads,  convert_to_quads,                                                        \
-                             slide_quads,     .multiply_codes = codes_by_quads};
+    const Multiplier name = {PACK_BYTE_QUADS,                                                                          \
+                             LANES,                                                                                    \
+                             PANEL,                                                                                    \
+                             QUAD_TYPE,                                                                                \
+                             multiply_quads,                                                                           \
+                             convert_to_quads,                                                                         \
+                             slide_quads,                                                                              \
+                             .multiply_codes = codes_by_quads,                                                         \
+                             .recodes = RECODES};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/casts.h"
+#include "cpu/simd/estimates.h"
 
 /* x / divisor, held to 2^20 either way. A division takes several times as long as correcting a product by its exact
  * remainder. The divisor must be a usual one. */
@@ -23,21 +24,29 @@ INLINE Floats bounded_quotient(Floats x, const Divisor *by) {
 
 DEFINE_MAP_IF(true, dequantize, Floats, 3, (to_floats((Words)x) - y) * z)
 
-enum { BYTE_VECTORS = 4 }; /* whose bytes fill one */
-
 #define ROW_OF(plane) ((char *)(plane).data + r * (plane).row_step)
 
-/* Stores `codes`, an expression of the row `r`, the column `i` and the count `n`, as bytes within the bounds. */
-#define STORE_CODES(codes)                                                                                             \
+/* Stores `codes`, an expression of the row `r`, the column `i` and the count `n`, as bytes within the bounds.
+ * `estimate` is another, which serves instead where it can, if there is a margin. */
+#define STORE_CODES(codes, estimate, margin)                                                                           \
+    const CodeBounds bounds = code_bounds(how.low, how.high, margin);                                                  \
     for (int64_t r = 0; r < rows; r++) {                                                                               \
-        char *to = ROW_OF(*out);                                                                                       \
-        int64_t i = 0;                                                                                                 \
-        for (const int64_t n = LANES; ROOMY && i + BYTE_VECTORS * n <= columns;) {                                     \
+        char *to = ROW_OF(target);                                                                                     \
+        int64_t done = 0;                                                                                              \
+        for (const int64_t n = LANES; ROOMY && done + BYTE_VECTORS * n <= columns; done += BYTE_VECTORS * n) {         \
+            Floats estimates[BYTE_VECTORS];                                                                            \
             Words results[BYTE_VECTORS];                                                                               \
-            UNROLLED for (int v = 0; v < BYTE_VECTORS; v++, i += n) results[v] = (codes);                              \
-            store_clamped_bytes(to + i - BYTE_VECTORS * n, results, how.low, how.high);                                \
+            bool doubts = true;                                                                                        \
+            if (ESTIMATES && (margin)) {                                                                               \
+                UNROLLED for (int64_t v = 0, i = done; v < BYTE_VECTORS; v++, i += n) estimates[v] = (estimate);       \
+                store(to + done, (Floats)round_estimates(estimates, &bounds, &doubts));                                \
+            }                                                                                                          \
+            if (__builtin_expect(!doubts, ESTIMATES))                                                                  \
+                continue;                                                                                              \
+            UNROLLED for (int64_t v = 0, i = done; v < BYTE_VECTORS; v++, i += n) results[v] = (codes);                \
+            store_clamped_bytes(to + done, results, how.low, how.high);                                                \
         }                                                                                                              \
-        for (; i < columns; i += LANES) {                                                                              \
+        for (int64_t i = done; i < columns; i += LANES) {                                                              \
             const int64_t n = min_i64(LANES, columns - i);                                                             \
             store_bytes(to + i, least(most(codes, splat_word(how.low)), splat_word(how.high)), n);                     \
         }                                                                                                              \
@@ -55,8 +64,11 @@ INLINE Words codes_or_zero(Floats x, const Divisor *divisor, int32_t zero) {
 static void quantize(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {
     const Quantizer how = *(const Quantizer *)in[1].data;
     const Divisor divisor = divisor_of(how.scale);
-    const Plane from = in[0];
-    STORE_CODES(codes_or_zero(load_part(ROW_OF(from) + i * from.step, n), &divisor, how.zero))
+    const Plane from = in[0], target = *out;
+    const int32_t margin = estimate_margin(0);
+    const Floats scale = splat(CODE_UNIT / how.scale), offset = splat(estimate_offset(how.zero, margin));
+    STORE_CODES(codes_or_zero(load_part(ROW_OF(from) + i * from.step, n), &divisor, how.zero),
+                multiply_add(load_part(ROW_OF(from) + i * from.step, n), scale, offset), margin)
 }
 
 INLINE Floats decoded(const char *codes, const Scaling *coding, bool is_signed, int64_t n) {
@@ -67,10 +79,22 @@ INLINE void add_codes_of(const Plane *out, const Plane *in, int64_t rows, int64_
     const CodedSum sum = *(const CodedSum *)in[2].data;
     const Quantizer how = sum.result;
     const Divisor divisor = divisor_of(how.scale);
-    const Plane x = in[0], y = in[1];
+    const Plane x = in[0], y = in[1], target = *out;
+    double scales[2], reach = 0, start = how.zero;
+    for (int i = 0; i < 2; i++) {
+        scales[i] = (double)sum.terms[i].scale / how.scale;
+        reach += (UINT8_MAX + fabs((double)sum.terms[i].zero)) * fabs(scales[i]);
+        start -= sum.terms[i].zero * scales[i];
+    }
+    const int32_t margin = reach <= FARTHEST_REACH ? estimate_margin(reach) : 0;
+    const Floats x_scale = splat((float)(scales[0] * CODE_UNIT)), y_scale = splat((float)(scales[1] * CODE_UNIT));
+    const Floats offset = splat(estimate_offset(start, margin));
     STORE_CODES(codes_of(decoded(ROW_OF(x) + i, &sum.terms[0], is_signed, n) +
                              decoded(ROW_OF(y) + i, &sum.terms[1], is_signed, n),
-                         &divisor, how.zero))
+                         &divisor, how.zero),
+                multiply_add(to_floats(load_bytes(ROW_OF(x) + i, is_signed, n)), x_scale,
+                             multiply_add(to_floats(load_bytes(ROW_OF(y) + i, is_signed, n)), y_scale, offset)),
+                margin)
 }
 
 OUTLINE void add_codes(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {

@@ -82,8 +82,8 @@ INLINE void requantize_columns(const Requantizer *q, ByteColumns *c, int vectors
     c->column += vectors * n;
 }
 
-static void requantize(const Requantizer *q, const Plane *out, const Plane *in, int64_t rows, int64_t column,
-                       int64_t columns) {
+OUTLINE void requantize_exactly(const Requantizer *q, const Plane *out, const Plane *in, int64_t rows, int64_t column,
+                                int64_t columns) {
     ByteColumns c = {out->data, in->data, out->row_step, in->row_step, rows, column, 0, 0};
     const int64_t end = column + columns;
     while (!COMPACT && end - c.column >= BYTE_VECTORS * LANES)
@@ -92,4 +92,59 @@ static void requantize(const Requantizer *q, const Plane *out, const Plane *in, 
         requantize_columns(q, &c, 2, LANES);
     while (c.column < end)
         requantize_columns(q, &c, 1, min_i64(LANES, end - c.column));
+}
+
+/* Takes rows by as many as fill a vector of bytes. */
+INLINE void estimate_columns(const Requantizer *q, ByteColumns c, int width, int64_t columns) {
+    const int height = BYTE_VECTORS / width;
+    const CodeBounds bounds = code_bounds(q->low, q->high, q->estimator.margin);
+    const float *scales = q->estimator.scales + c.column, *offsets = q->estimator.offsets + c.column;
+    for (int64_t rows; c.rows > 0; c.rows -= rows, c.to += rows * c.to_step, c.from += rows * c.from_step) {
+        uint64_t doubts = 0;
+        int64_t r = 0;
+        for (rows = min_i64(c.rows, MOST_RECODED_PIXELS); r + height <= rows; r += height) {
+            Words sums[BYTE_VECTORS];
+            UNROLLED
+            for (int i = 0; i < height * width; i++)
+                sums[i] = (Words)load_part(c.from + (r + i / width) * c.from_step + i % width * sizeof(Words),
+                                           i % width == width - 1 ? columns - (width - 1) * LANES : LANES);
+            fetch(c.to, (r + rows) * c.to_step);
+            if (!store_estimated(c.to + r * c.to_step, c.to_step, sums, scales, offsets, &bounds, height, width,
+                                 columns))
+                doubts |= ((1ull << height) - 1) << r;
+        }
+        for (; r < rows; r++)
+            doubts |= 1ull << r;
+        if (doubts)
+            requantize_doubts(q, c.to, c.to_step, c.from, c.from_step, doubts, c.column, columns);
+    }
+}
+
+OUTLINE void requantize(const Requantizer *q, const Plane *out, const Plane *in, int64_t rows, int64_t column,
+                        int64_t columns) {
+    if (!q->estimator.scales) {
+        requantize_exactly(q, out, in, rows, column, columns);
+        return;
+    }
+    for (int64_t done = 0; done < columns; done += BYTE_VECTORS * LANES) {
+        const int64_t left = columns - done;
+        const ByteColumns c = {(char *)out->data + done,
+                               (char *)in->data + 4 * done,
+                               out->row_step,
+                               in->row_step,
+                               rows,
+                               column + done,
+                               0,
+                               0};
+        if (left >= BYTE_VECTORS * LANES)
+            estimate_columns(q, c, BYTE_VECTORS, BYTE_VECTORS * LANES);
+        else if (left > 3 * LANES)
+            estimate_columns(q, c, 4, left);
+        else if (left > 2 * LANES)
+            estimate_columns(q, c, 3, left);
+        else if (left > LANES)
+            estimate_columns(q, c, 2, left);
+        else
+            estimate_columns(q, c, 1, left);
+    }
 }

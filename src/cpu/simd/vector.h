@@ -2,7 +2,7 @@
  *
  * An instruction set's vector.h defines LANES and TILE_VECTORS (a product's tile is TILE_ROWS by that many registers),
  * includes this file, and defines the functions that it declares. With MASKS_BYTES or SCALES_BY_POWERS it has
- * instructions for a few more. */
+ * instructions for a few more, and with ROUNDS_ESTIMATES for those of estimates.h. */
 #pragma once
 
 #include "base/arithmetic.h"
@@ -189,6 +189,17 @@ OUTLINE void store_some_bytes(void *to, Words x, int64_t count) {
 INLINE Words load_bytes(const void *from, bool is_signed, int64_t count) {
     return count < LANES ? load_some_bytes(from, is_signed, count) : is_signed ? load_i8(from) : load_u8(from);
 }
+
+/* The first `count` of twice a vector's worth of bytes, with `flip` added, as signed ones. */
+INLINE Halves widened_bytes(const void *from, uint8_t flip, int64_t count);
+
+#ifndef MASKS_BYTES
+INLINE Halves widened_bytes(const void *from, uint8_t flip, int64_t count) {
+    int8_t bytes __attribute__((vector_size(2 * LANES))) = {0};
+    memcpy(&bytes, from, (size_t)count);
+    return __builtin_convertvector(bytes ^ (int8_t)flip, Halves);
+}
+#endif
 
 INLINE void store_bytes(void *to, Words x, int64_t count) {
     if (count < LANES)

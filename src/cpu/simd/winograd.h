@@ -62,23 +62,27 @@ INLINE void output_line(Floats *to, const Floats *m, int size) {
     to[3] = plus_times(plus_times(m[5], NEAR2 * NEAR, near_difference), FAR2 * FAR, far_difference);
 }
 
-/* Transforms the columns and then the rows of a square. `read` is element (y, x), and `write` stores `value` there. */
-#define TRANSFORM_SQUARE(line, from_side, to_side, read, write)                                                        \
+/* Transforms the columns and then the rows of a square. `line` makes `after` from `before`, `read` is element (y, x),
+ * and `write` stores `value` there. */
+#define TRANSFORM_SQUARE_OF(type, line, from_side, to_side, read, ...)                                                 \
     do {                                                                                                               \
-        Floats halfway[6][6], before[6], after[6];                                                                     \
+        type halfway[6][6], column[6], after[6];                                                                       \
         for (int x = 0; x < (from_side); x++) {                                                                        \
-            UNROLLED for (int y = 0; y < (from_side); y++) before[y] = (read);                                         \
-            line(after, before, size);                                                                                 \
+            const type *before = column;                                                                               \
+            UNROLLED for (int y = 0; y < (from_side); y++) column[y] = (read);                                         \
+            line;                                                                                                      \
             UNROLLED for (int y = 0; y < (to_side); y++) halfway[y][x] = after[y];                                     \
         }                                                                                                              \
         for (int y = 0; y < (to_side); y++) {                                                                          \
-            line(after, halfway[y], size);                                                                             \
+            const type *before = halfway[y];                                                                           \
+            line;                                                                                                      \
             UNROLLED for (int x = 0; x < (to_side); x++) {                                                             \
-                Floats value = after[x];                                                                               \
-                write;                                                                                                 \
+                type value = after[x];                                                                                 \
+                __VA_ARGS__;                                                                                           \
             }                                                                                                          \
         }                                                                                                              \
     } while (0)
+#define TRANSFORM_SQUARE(line, ...) TRANSFORM_SQUARE_OF(Floats, line(after, before, size), __VA_ARGS__)
 
 INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats value, const Finish *finish, int64_t n) {
     if (offset >= 0)
