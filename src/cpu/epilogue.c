@@ -225,11 +225,12 @@ static bool add_estimator(CpuKernel *kernel) {
     if (reach / q->divisor > FARTHEST_REACH)
         return true;
     const int64_t padded = round_up(extent.value, MAX_LANES) + MAX_PANEL;
-    float *scales = POOL_ARRAY(&kernel->constants, float, 2 * padded);
+    float *scales = POOL_ARRAY(&kernel->constants, float, 2 * padded + MAX_LANES);
     if (!scales)
         return false;
-    q->estimator =
-        (Estimator){scales, scales + padded, estimate_margin(reach / q->divisor), kernel->simd->requantize_exactly};
+    scales += -(uintptr_t)scales % MEMORY_ALIGNMENT / sizeof *scales;
+    q->estimator = (Estimator){scales, scales + padded, estimate_margin(reach / q->divisor, q->zero, q->low, q->high),
+                               kernel->simd->requantize_exactly};
     for (int64_t c = 0; c < padded; c++) {
         const double scale = c < extent.value ? parameter_at(q->scale, c) : 0;
         const double start = c < extent.value ? parameter_at(q->bias, c) * scale + parameter_at(q->offset, c) : 0;

@@ -46,9 +46,11 @@ typedef enum RequantizerForm {
  */
 enum { CODE_UNIT = 1 << 16, FARTHEST_REACH = 1 << 12 };
 
-/* Both ways round at most five times at the size of the terms, and seven at that of a code less its zero point. */
-static inline int32_t estimate_margin(double reach) {
-    return (int32_t)((5 * reach + 7 * 384) * 0x1p-24 * CODE_UNIT) + 2;
+/* Between them, the two ways round at most five times at the size of the terms and the quotient, and twice at a code's.
+ */
+static inline int32_t estimate_margin(double reach, int32_t zero, int32_t low, int32_t high) {
+    const double quotient = 1 + (zero - low > high - zero ? zero - low : high - zero);
+    return (int32_t)((5 * (reach + quotient) + 2 * 256) * 0x1p-24 * CODE_UNIT) + 2;
 }
 
 static inline float estimate_offset(double codes, int32_t margin) {

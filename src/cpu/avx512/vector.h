@@ -179,7 +179,8 @@ INLINE Words round_estimates(const Floats x[4], const CodeBounds *bounds, bool *
         words[v] = _mm512_cvttps_epi32(x[v]);
     __m512i nearest = _mm512_min_epu16(_mm512_min_epu16(words[0], words[1]), _mm512_min_epu16(words[2], words[3]));
     *doubts = _mm512_cmplt_epu16_mask(nearest, (__m512i)bounds->margins) != 0;
-    const __m512i highs = (__m512i)(lane_numbers() * 0x40004 + 0x30001);
+    const __m512i highs = _mm512_set_epi16(63, 61, 59, 57, 55, 53, 51, 49, 47, 45, 43, 41, 39, 37, 35, 33, 31, 29, 27,
+                                           25, 23, 21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1);
     __m512i first = _mm512_permutex2var_epi16(words[0], highs, words[1]);
     __m512i second = _mm512_permutex2var_epi16(words[2], highs, words[3]);
     __m512i low = (__m512i)bounds->low, high = (__m512i)bounds->high;

@@ -69,6 +69,7 @@ INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TILE_ROWS][
     const int64_t columns = strip->columns;
     const int together = BYTE_VECTORS / width;
     const float *scales = estimator->scales + to.column, *offsets = estimator->offsets + to.column;
+    __asm__("" : "+r"(scales), "+r"(offsets)); /* or the compiler keeps an address for each vector */
     char *bytes = to.to + row * to.step;
     float *c = (float *)strip->c + row * c_step;
     unsigned doubts = 0;
@@ -97,7 +98,10 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
                           Accumulate *accumulate, bool finishes) {
     const int64_t last = strip->columns - (width - 1) * LANES;
     Floats sums[TILE_ROWS][TILE_VECTORS];
-    if (strip->start) {
+    if (ROOMY && strip->start && !strip->start_step) {
+        FOR_TILE(sums[r][v] =
+                     r ? sums[0][v] : load_part((const float *)strip->start + v * LANES, v == width - 1 ? last : LANES))
+    } else if (strip->start) {
         FOR_TILE_IN(strip->start, strip->start_step, sums[r][v] = load_part(at, n))
     } else {
         FOR_TILE(sums[r][v] = splat(0))

@@ -65,7 +65,7 @@ static void quantize(const Plane *out, const Plane *in, int64_t rows, int64_t co
     const Quantizer how = *(const Quantizer *)in[1].data;
     const Divisor divisor = divisor_of(how.scale);
     const Plane from = in[0], target = *out;
-    const int32_t margin = estimate_margin(0);
+    const int32_t margin = estimate_margin(0, how.zero, how.low, how.high);
     const Floats scale = splat(CODE_UNIT / how.scale), offset = splat(estimate_offset(how.zero, margin));
     STORE_CODES(codes_or_zero(load_part(ROW_OF(from) + i * from.step, n), &divisor, how.zero),
                 multiply_add(load_part(ROW_OF(from) + i * from.step, n), scale, offset), margin)
@@ -86,7 +86,7 @@ INLINE void add_codes_of(const Plane *out, const Plane *in, int64_t rows, int64_
         reach += (UINT8_MAX + fabs((double)sum.terms[i].zero)) * fabs(scales[i]);
         start -= sum.terms[i].zero * scales[i];
     }
-    const int32_t margin = reach <= FARTHEST_REACH ? estimate_margin(reach) : 0;
+    const int32_t margin = reach <= FARTHEST_REACH ? estimate_margin(reach, how.zero, how.low, how.high) : 0;
     const Floats x_scale = splat((float)(scales[0] * CODE_UNIT)), y_scale = splat((float)(scales[1] * CODE_UNIT));
     const Floats offset = splat(estimate_offset(start, margin));
     STORE_CODES(codes_of(decoded(ROW_OF(x) + i, &sum.terms[0], is_signed, n) +
