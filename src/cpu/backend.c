@@ -15,12 +15,13 @@ enum { MOST_TRANSFORMED_WEIGHTS = 8 << 20 };
 static const CpuOp *const ops[] = {
     &cpu_region,
     &cpu_matmul,
+    &cpu_winograd,
     &cpu_conv_slide,
     &cpu_depthwise,
     &cpu_conv_dots,
-    &cpu_winograd,
 #ifndef FEW_LOOPS
     &cpu_byte_winograd,
+    &cpu_deconv_blocks,
 #endif
     &cpu_conv_direct,
     &cpu_conv,

@@ -157,14 +157,14 @@ typedef enum TapFunction {
 typedef struct WinogradKernels {
     int size;
     void (*weights)(float *to, ptrdiff_t step, const float *taps, int64_t count); /* 9 rows of `count` */
-    void (*input)(float *to, ptrdiff_t step, const float *const *pixels, int64_t channels);
+    void (*input)(float *to, ptrdiff_t step, const void *const *pixels, int64_t channels);
     /* Stores the pixels whose offset, into `out` and the addend, is not negative. False if a sum is not finite. */
     bool (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
                    const Finish *finish, int64_t channels);
     /* The same pixels by the definition of a convolution. `weights` is a panel of `depth` rows: transformed, or the
      * taps. */
-    void (*direct)(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
-                   bool are_taps, int64_t depth, const float *bias, const Finish *finish, int64_t channels);
+    void (*direct)(float *out, const ptrdiff_t *offsets, const void *const *pixels, const float *weights, bool are_taps,
+                   int64_t depth, const float *bias, const Finish *finish, int64_t channels);
 } WinogradKernels;
 
 /* F(4 x 4, 3 x 3) for bytes, exactly. Tiles and weights are transformed as pairs of i16, and steps count words. */

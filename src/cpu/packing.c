@@ -50,10 +50,12 @@ static const Multiplier *matrix_multiplier_for(const CpuDevice *device, const No
 }
 
 const Multiplier *multiplier_for(const CpuDevice *device, const Node *node) {
-    const KernelSet *set = device->set;
     const Multiplier *on_matrices = HAS_ROOM ? matrix_multiplier_for(device, node) : NULL;
-    if (on_matrices)
-        return on_matrices;
+    return on_matrices ? on_matrices : lane_multiplier_for(device, node);
+}
+
+const Multiplier *lane_multiplier_for(const CpuDevice *device, const Node *node) {
+    const KernelSet *set = device->set;
     if (value_type(node->inputs[0]) == FR_F32)
         return device->device.options.bf16_products && set->bf16 ? set->bf16 : &set->kernels->floats;
     return set->quads && is_centred(node) ? set->quads : pairs_of(set);

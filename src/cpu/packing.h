@@ -35,6 +35,7 @@ bool gemm_types_supported(const Node *node);
 
 /* The fastest for the node, if its weights are to be packed once. */
 const Multiplier *multiplier_for(const CpuDevice *device, const Node *node);
+const Multiplier *lane_multiplier_for(const CpuDevice *device, const Node *node); /* of those that take no matrices */
 
 int64_t packed_words(const Multiplier *multiplier, int64_t depth, int64_t columns);
 

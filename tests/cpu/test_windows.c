@@ -92,6 +92,17 @@ static Value *byte_deconv(Case *t) {
     return any_conv(t, &op_deconv, true);
 }
 
+static Value *deconv_of_blocks(Case *t) {
+    Geometry g = pick_geometry(t, true);
+    for (int axis = 0; axis < g.rank - 2; axis++) {
+        g.weights[1 + axis] = g.window.strides.at[axis] = pick(t, 1, 3);
+        g.window.dilations.at[axis] = 1;
+        g.window.before.at[axis] = g.window.after.at[axis] = DIM(0);
+    }
+    g.image[1] += g.rank == 3 ? pick_extent(t, 150) : 0;
+    return convolve(t, &op_deconv, &g, 1, pick_extent(t, 40), 7 + pick_extent(t, 80), !one_in(t, 3));
+}
+
 static Value *conv_to_few_channels(Case *t) {
     Geometry g = pick_geometry(t, false);
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 70), one_in(t, 2) ? 1 : pick(t, 2, 7), false);
@@ -158,6 +169,12 @@ static Value *winograd_conv(Case *t) {
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
 }
 
+static Value *grouped_winograd_conv(Case *t) {
+    Geometry g = three_by_three(t, pick(t, 10, 14));
+    const int64_t columns = 16 << pick(t, 0, 3);
+    return convolve(t, &op_conv, &g, pick(t, 2, 2 + 48 / columns), pick(t, 24, 36), columns, false);
+}
+
 static Value *byte_winograd_conv(Case *t) {
     const bool deep = one_in(t, 4);
     Geometry g = three_by_three(t, pick(t, 15, deep ? 17 : 30));
@@ -195,13 +212,15 @@ static Value *wide_winograd_conv(Case *t) {
 /* Only the results whose windows hold the NaN may have one. */
 static Value *winograd_with_nan(Case *t) {
     Geometry g = three_by_three(t, pick(t, 8, 14));
-    g.image[3] = g.weights[3] = pick(t, 16, 24);
-    g.weights[0] = pick(t, 12, 24);
+    const int64_t groups = one_in(t, 3) ? 2 : 1;
+    g.weights[3] = pick(t, 16, 24);
+    g.image[3] = groups * g.weights[3];
+    g.weights[0] = groups > 1 ? groups * 32 : pick(t, 12, 24);
     Tensor x = random_tensor(t->random, FR_F32, 4, g.image);
     ((float *)x.data)[pick(t, 0, tensor_count(&x) - 1)] = NAN;
     Value *weights = viewed_operand(t, FR_F32, 4, g.weights, true);
     t->tolerance = 2e-5 * sqrt(1 + (double)g.image[3] / 4);
-    return BUILD(t->b, &op_conv, &((ConvAttrs){g.window, 1}), case_given(t, x), weights, NULL, NULL);
+    return BUILD(t->b, &op_conv, &((ConvAttrs){g.window, groups}), case_given(t, x), weights, NULL, NULL);
 }
 
 static Value *any_pool(Case *t) {
@@ -268,10 +287,12 @@ TEST(convolutions_of_bytes_are_exact) {
 TEST(transposed_convolutions_take_any_window) {
     run_cases(float_deconv, 70, "deconv depthwise_deconv ");
     run_cases(byte_deconv, 30, "deconv depthwise_deconv ");
+    run_cases(deconv_of_blocks, 40, "deconv_blocks ");
 }
 
 TEST(winograd_tiles_match_the_direct_sums) {
     run_cases(winograd_conv, 24, "winograd_2x2 winograd_4x4 winograd_from_taps ");
+    run_cases(grouped_winograd_conv, 10, "winograd_4x4 ");
     run_cases(winograd_with_nan, 16, "winograd_from_taps ");
     run_cases(wide_winograd_conv, 16, "winograd_staged winograd_from_taps ");
 }

@@ -3,12 +3,11 @@
 #include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
+#include "cpu/tiling.h"
 
 #include <string.h>
 
 enum {
-    MAX_POSITIONS = 36,
-    TAPS = 9,
     FEWEST_CHANNELS = 8,
     BLOCK_FLOATS = 96 << 10, /* of transformed tiles and their products, to stay in the second-level cache */
     CHANNEL_BLOCK = 128,     /* of taps that are transformed at once */
@@ -20,14 +19,13 @@ enum {
 typedef struct WinogradKernel {
     CpuKernel base;
     const WinogradKernels *transforms;
-    int64_t positions, depth, columns;
+    int64_t positions, depth, columns; /* the second is of one group */
+    int64_t group_columns, panel;      /* the second is narrower than a product's where a group is */
     int64_t stored; /* weights for each pair of channels: the positions, or the taps, to be transformed in each run */
 } WinogradKernel;
 
 typedef struct WinogradParams {
-    int64_t top, left;           /* padding */
-    int64_t across, down, tiles; /* the last counts those of the whole batch */
-    int64_t block, tile_parts, column_parts;
+    Tiling tiling;
     bool in_stages;                  /* then the threads share one block of all the tiles */
     ptrdiff_t pitch, gemm_pitch;     /* between tiles of the transformed input, and of the products */
     ptrdiff_t input_step, gemm_step; /* between positions */
@@ -35,31 +33,28 @@ typedef struct WinogradParams {
     Rooms rooms;
 } WinogradParams;
 
-static bool supports(const CpuDevice *device, const Node *node) {
-    const ConvAttrs *attrs = node->attrs;
-    const Tensor *w = node->inputs[1]->constant;
-    if (!w || w->type != FR_F32 || w->rank != 4 || attrs->groups != 1 || !result_holds_sums(node) ||
-        multiplier_for(device, node)->packing != PACK_F32)
-        return false;
-    for (int axis = 0; axis < 2; axis++)
-        if (w->shape[1 + axis] != 3 || attrs->window.strides.at[axis] != 1 || attrs->window.dilations.at[axis] != 1)
-            return false;
-    return w->shape[0] >= FEWEST_CHANNELS && w->shape[3] >= FEWEST_CHANNELS;
+/* Each has whole panels, or each panel whole groups. One of a single vector gains nothing over sliding. */
+static bool takes_groups(const Multiplier *m, int64_t columns) {
+    return HAS_ROOM && columns % (2 * m->lanes) == 0 && (columns % m->panel == 0 || m->panel % columns == 0);
 }
 
-static double likely_extent(const Node *node, int axis, const int64_t *hints) {
-    int64_t extent = 1;
-    return dim_try_evaluate(value_extent(node->outputs[0], axis), hints, &extent) ? (double)max_i64(extent, 1) : 1;
+static bool supports(const CpuDevice *device, const Node *node) {
+    const Tensor *w = node->inputs[1]->constant;
+    if (!is_plain_3x3(node) || w->type != FR_F32 || !result_holds_sums(node) || w->shape[0] < FEWEST_CHANNELS ||
+        w->shape[3] < FEWEST_CHANNELS)
+        return false;
+    const Multiplier *m = multiplier_for(device, node);
+    const int64_t groups = ATTRS(node, ConvAttrs)->groups;
+    return m->packing == PACK_F32 && (groups == 1 || takes_groups(m, w->shape[0] / groups));
 }
 
 /* Estimated cycles, where a size of 1 stands for the direct method. Few tiles cannot pay for fetching larger weights.
  */
 static double cost_of(const Node *node, const int64_t *hints, int lanes, int size) {
     const Tensor *w = node->inputs[1]->constant;
-    double tiles = likely_extent(node, 0, hints), positions = (size + 2) * (size + 2);
-    for (int axis = 1; axis <= 2; axis++)
-        tiles *= (double)ceil_div((int64_t)likely_extent(node, axis, hints), size);
-    double outputs = (double)ceil_div(w->shape[0], lanes), inputs = (double)ceil_div(w->shape[3], lanes);
+    double tiles = likely_tiles(node, hints, size), positions = (size + 2) * (size + 2);
+    double outputs = (double)ceil_div(w->shape[0], lanes);
+    double inputs = (double)ceil_div(w->shape[3] * ATTRS(node, ConvAttrs)->groups, lanes);
     double each_weight = tiles > CYCLES_PER_FETCHED_VECTOR ? tiles : CYCLES_PER_FETCHED_VECTOR;
     double moving = size == 1 ? 2 * inputs : CYCLES_PER_TRANSFORMED_VECTOR * (inputs + outputs);
     return positions * (each_weight * outputs * (double)w->shape[3] + tiles * moving);
@@ -80,6 +75,15 @@ static bool keeps_taps(const WinogradKernel *kernel) {
     return HAS_ROOM && kernel->stored == TAPS;
 }
 
+static int64_t channels_of(const WinogradKernel *kernel) {
+    return HAS_ROOM ? kernel->columns / kernel->group_columns * kernel->depth : kernel->depth;
+}
+
+/* The first input channel of that column's group. */
+static int64_t first_channel(const WinogradKernel *kernel, int64_t column) {
+    return HAS_ROOM && column >= kernel->group_columns ? column / kernel->group_columns * kernel->depth : 0;
+}
+
 static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hints) {
     WinogradKernel *kernel = (WinogradKernel *)base;
     const Tensor *weights = base->node->inputs[1]->constant;
@@ -88,9 +92,14 @@ static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hin
     kernel->positions = (int64_t)(size + 2) * (size + 2);
     kernel->depth = weights->shape[3];
     kernel->columns = weights->shape[0];
-    bool is_large = kernel->positions * kernel->depth * kernel->columns > device->most_transformed_weights;
+    kernel->group_columns = kernel->columns / ATTRS(base->node, ConvAttrs)->groups;
+    const bool is_grouped = HAS_ROOM && kernel->group_columns < kernel->columns;
+    kernel->panel = is_grouped ? min_i64(base->simd->floats.panel, kernel->group_columns) : base->simd->floats.panel;
+    bool is_large =
+        !is_grouped && kernel->positions * kernel->depth * kernel->columns > device->most_transformed_weights;
     kernel->stored = HAS_ROOM && is_large ? TAPS : kernel->positions;
-    absorb_weights(base, kernel->depth * (1 + kernel->stored * round_up(kernel->columns, base->simd->lanes)));
+    absorb_weights(base,
+                   kernel->depth * kernel->stored * round_up(kernel->columns, base->simd->lanes) + channels_of(kernel));
     return epilogue_compile(base);
 }
 
@@ -113,7 +122,7 @@ static void read_taps(const Kernels *simd, const Tensor *w, int64_t first, int64
 static void pack(const CpuKernel *base) {
     const WinogradKernel *kernel = (const WinogradKernel *)base;
     float taps[TAPS * MAX_PANEL] = {0}, *to = base->weights;
-    for (int64_t first = 0, panel = base->simd->floats.panel; first < kernel->columns; first += panel) {
+    for (int64_t first = 0, panel = kernel->panel; first < kernel->columns; first += panel) {
         int64_t columns = min_i64(panel, kernel->columns - first), width = round_up(columns, base->simd->lanes);
         for (int64_t channel = 0; channel < kernel->depth; channel++) {
             read_taps(base->simd, base->node->inputs[1]->constant, first, columns, channel, taps);
@@ -124,7 +133,7 @@ static void pack(const CpuKernel *base) {
         }
         to += kernel->stored * kernel->depth * width;
     }
-    memset(to, 0, (size_t)kernel->depth * sizeof(float));
+    memset(to, 0, (size_t)channels_of(kernel) * sizeof(float));
 }
 
 /* A pixel of zeros, which follows the weights. */
@@ -136,46 +145,35 @@ static const float *padding_of(const WinogradKernel *kernel) {
 /* With few tiles for each thread, all would fetch the same large weights or transform the same tiles. They can instead
  * share out each of the three stages, and pass the tiles between their caches. This compares the floats that a thread
  * moves for one position. */
-static bool stages_pay(const WinogradKernel *kernel, const WinogradParams *p, int64_t threads) {
-    double depth = (double)kernel->depth, columns = (double)kernel->columns, tiles = (double)p->tiles;
-    double repeated = tiles * depth * (double)(p->column_parts - 1) / (double)threads;
-    double staged = (depth * columns + 2 * tiles * (depth + columns)) / (double)threads;
-    return threads > 2 && staged < depth * columns / (double)p->column_parts + repeated;
+static bool stages_pay(const WinogradKernel *kernel, const Tiling *t, int64_t threads) {
+    double channels = (double)channels_of(kernel), columns = (double)kernel->columns, tiles = (double)t->tiles;
+    double weights = (double)kernel->depth * columns;
+    double repeated = tiles * channels * (double)(t->column_parts - 1) / (double)threads;
+    double staged = (weights + 2 * tiles * (channels + columns)) / (double)threads;
+    return threads > 2 && staged < weights / (double)t->column_parts + repeated;
 }
 
 static void bind(Call *call) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
-    const Window *window = &ATTRS(call->node, ConvAttrs)->window;
-    const Tensor *y = &call->out[0];
     const int64_t size = kernel->transforms->size, panel = kernel->base.simd->floats.panel;
     WinogradParams *p = call->params;
-    p->top = dim_evaluate(window->before.at[0], call->symbols);
-    p->left = dim_evaluate(window->before.at[1], call->symbols);
-    p->down = ceil_div(y->shape[1], size);
-    p->across = ceil_div(y->shape[2], size);
-    p->tiles = y->shape[0] * p->down * p->across;
-
-    double cycles = (double)(p->tiles * kernel->positions) * (double)(kernel->depth * kernel->columns) / MAX_LANES;
+    Tiling *t = &p->tiling;
+    *t = tiling_of(call, size);
+    double cycles = (double)(t->tiles * kernel->positions) * (double)(kernel->depth * kernel->columns) / MAX_LANES;
     int64_t threads = task_count(call, cycles, kernel->base.threads), panels = ceil_div(kernel->columns, panel);
-    int64_t tallest = clamp_i64(BLOCK_FLOATS / (kernel->positions * (kernel->depth + panel)), 24, 96);
-    tallest = keeps_taps(kernel) ? TILES_BY_TAPS : tallest;
-    p->tile_parts = max_i64(1, (p->tiles + tallest / 2) / tallest);
-    p->column_parts = p->tile_parts % threads && p->tile_parts < 2 * threads ? min_i64(panels, threads) : 1;
-    while (p->tile_parts * p->column_parts % threads)
-        p->tile_parts++;
-    p->tile_parts = min_i64(p->tile_parts, ceil_div(p->tiles, TILE_ROWS));
-    p->block = ceil_div(ceil_div(p->tiles, TILE_ROWS), p->tile_parts) * TILE_ROWS;
-    p->in_stages = HAS_ROOM && !keeps_taps(kernel) && stages_pay(kernel, p, threads);
+    int64_t tallest = clamp_i64(BLOCK_FLOATS / (kernel->positions * (channels_of(kernel) + panel)), 24, 96);
+    tiling_share(t, threads, keeps_taps(kernel) ? TILES_BY_TAPS : tallest, panels);
+    p->in_stages = HAS_ROOM && !keeps_taps(kernel) && stages_pay(kernel, t, threads);
     if (p->in_stages) {
-        p->block = p->tiles;
-        p->tile_parts = threads;
+        t->block = t->tiles;
+        t->tile_parts = threads;
     }
 
     /* Odd numbers of cache lines, since a transform touches the same place of every position. */
-    p->pitch = (ptrdiff_t)round_up(kernel->depth, MAX_LANES);
-    p->input_step = (ptrdiff_t)(p->block * p->pitch) | MAX_LANES;
+    p->pitch = (ptrdiff_t)round_up(channels_of(kernel), MAX_LANES);
+    p->input_step = (ptrdiff_t)(t->block * p->pitch) | MAX_LANES;
     p->gemm_pitch = (ptrdiff_t)(p->in_stages ? panels * panel + MAX_LANES : panel);
-    p->gemm_step = (ptrdiff_t)round_up(p->block * p->gemm_pitch, MAX_LANES) | MAX_LANES;
+    p->gemm_step = (ptrdiff_t)round_up(p->tiling.block * p->gemm_pitch, MAX_LANES) | MAX_LANES;
     size_t *block = p->in_stages ? &p->rooms.shared : &p->rooms.each;
     room_take(block, kernel->positions * p->input_step, sizeof(float));
     p->products_at = room_take(block, kernel->positions * p->gemm_step, sizeof(float));
@@ -183,51 +181,45 @@ static void bind(Call *call) {
         room_take(&p->rooms.each, keeps_taps(kernel) ? kernel->positions * (CHANNEL_BLOCK * panel + MAX_LANES) : 0,
                   sizeof(float));
     p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
-    rooms_reserve(call, &p->rooms, p->tile_parts * p->column_parts);
+    rooms_reserve(call, &p->rooms, p->tiling.tile_parts * p->tiling.column_parts);
     call->algorithm = size == 4 ? "winograd_4x4" : "winograd_2x2";
     if (HAS_ROOM && (p->in_stages || keeps_taps(kernel)))
         call->algorithm = p->in_stages ? "winograd_staged" : "winograd_from_taps";
 }
 
-typedef struct Corner {
-    int64_t item, y, x;
-} Corner;
-
-static Corner corner_of(const Call *call, int64_t tile) {
-    const WinogradParams *p = call->params;
-    int64_t size = KERNEL_OF(call, WinogradKernel)->transforms->size, line = tile / p->across;
-    return (Corner){line / p->down, line % p->down * size, tile % p->across * size};
-}
-
-static void find_pixels(const Call *call, int64_t tile, const float **pixel) {
-    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
-    const WinogradParams *p = call->params;
-    const Tensor *x = &call->in[0];
-    const Corner corner = corner_of(call, tile);
-    const int side = kernel->transforms->size + 2;
-    for (int64_t row = corner.y - p->top; row < corner.y - p->top + side; row++)
-        for (int64_t column = corner.x - p->left; column < corner.x - p->left + side; column++) {
-            bool inside = (uint64_t)row < (uint64_t)x->shape[1] && (uint64_t)column < (uint64_t)x->shape[2];
-            int64_t offset = corner.item * x->strides[0] + row * x->strides[1] + column * x->strides[2];
-            *pixel++ = inside ? (const float *)x->data + offset : padding_of(kernel);
-        }
+static const Tiling *tiling_in(const Call *call) {
+    return &((const WinogradParams *)call->params)->tiling;
 }
 
 static void transform_input(const Call *call, int64_t tile, float *to) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
-    const float *pixels[MAX_POSITIONS];
-    find_pixels(call, tile, pixels);
-    kernel->transforms->input(to, ((const WinogradParams *)call->params)->input_step, pixels, kernel->depth);
+    const void *pixels[MAX_POSITIONS];
+    find_pixels(tiling_in(call), &call->in[0], tile, padding_of(kernel), pixels);
+    kernel->transforms->input(to, ((const WinogradParams *)call->params)->input_step, pixels, call->in[0].shape[3]);
 }
 
 static const float *panel_at(const WinogradKernel *kernel, int64_t first) {
     return (const float *)kernel->base.weights + first * kernel->stored * kernel->depth;
 }
 
+static void sum_directly(const Call *call, int64_t tile, const ptrdiff_t *offsets, int64_t first, int64_t end) {
+    const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    for (; first < end; first += kernel->panel) {
+        const void *pixels[MAX_POSITIONS];
+        const Finish finish = head_finish(call, first);
+        find_pixels(tiling_in(call), &call->in[0], tile, padding_of(kernel), pixels);
+        for (int64_t i = 0; HAS_ROOM && i < kernel->positions; i++)
+            pixels[i] = (const float *)pixels[i] + first_channel(kernel, first);
+        kernel->transforms->direct((float *)call->out[0].data + first, offsets, pixels, panel_at(kernel, first),
+                                   keeps_taps(kernel), kernel->depth, head_bias(call, first), &finish,
+                                   min_i64(kernel->panel, end - first));
+    }
+}
+
 static void transform_output(const Call *call, int64_t tile, const float *from, int64_t first, int64_t columns) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const Tensor *y = &call->out[0];
-    const Corner corner = corner_of(call, tile);
+    const Corner corner = corner_of(tiling_in(call), tile);
     const int size = kernel->transforms->size;
     ptrdiff_t offsets[MAX_POSITIONS], *offset = offsets;
     for (int64_t row = corner.y; row < corner.y + size; row++)
@@ -236,14 +228,10 @@ static void transform_output(const Call *call, int64_t tile, const float *from, 
             *offset++ = row < y->shape[1] && column < y->shape[2] ? (ptrdiff_t)(place * kernel->columns) : -1;
         }
     Finish finish = head_finish(call, first);
-    float *out = (float *)y->data + first;
-    const float *bias = head_bias(call, first), *pixels[MAX_POSITIONS];
-    if (kernel->transforms->output(out, offsets, from, ((WinogradParams *)call->params)->gemm_step, bias, &finish,
-                                   columns))
-        return;
-    find_pixels(call, tile, pixels);
-    kernel->transforms->direct(out, offsets, pixels, panel_at(kernel, first), keeps_taps(kernel), kernel->depth, bias,
-                               &finish, columns);
+    if (!kernel->transforms->output((float *)y->data + first, offsets, from,
+                                    ((WinogradParams *)call->params)->gemm_step, head_bias(call, first), &finish,
+                                    columns))
+        sum_directly(call, tile, offsets, first, first + columns);
 }
 
 /* On each line of each run of neighbouring tiles. */
@@ -252,8 +240,8 @@ static void run_script(const Call *call, int64_t tile, int64_t end, int64_t firs
     const Tensor *y = &call->out[0];
     const int64_t size = KERNEL_OF(call, WinogradKernel)->transforms->size;
     for (int64_t count; tile < end; tile += count) {
-        Corner corner = corner_of(call, tile);
-        count = min_i64(end - tile, p->across - tile % p->across);
+        Corner corner = corner_of(tiling_in(call), tile);
+        count = min_i64(end - tile, p->tiling.across - tile % p->tiling.across);
         for (int64_t row = corner.y; row < min_i64(corner.y + size, y->shape[1]); row++) {
             Area area = {(corner.item * y->shape[1] + row) * y->shape[2] + corner.x,
                          min_i64(count * size, y->shape[2] - corner.x), first, columns};
@@ -269,10 +257,10 @@ static void multiply_position(const Call *call, const float *tiles, float *produ
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const WinogradParams *p = call->params;
     const Multiplier *m = &kernel->base.simd->floats;
-    const int64_t columns = min_i64(m->panel, kernel->columns - first);
+    const int64_t columns = min_i64(kernel->panel, kernel->columns - first);
     const int64_t each = kernel->depth * round_up(columns, m->lanes);
     const float *weights = panel_at(kernel, first) + position * each;
-    m->multiply(&(Strip){.a = tiles + position * p->input_step,
+    m->multiply(&(Strip){.a = tiles + position * p->input_step + first_channel(kernel, first),
                          .b = weights,
                          .c = products + position * p->gemm_step,
                          .a_step = p->pitch * 4,
@@ -319,11 +307,10 @@ static void run_task(const void *context, int64_t task, int thread) {
     const WinogradParams *p = call->params;
     const int64_t panel = kernel->base.simd->floats.panel;
     char *room = room_of(call, &p->rooms, thread);
-    int64_t first_tile, end, first_panel, end_panel;
-    task_range(task % p->tile_parts, p->tile_parts, ceil_div(p->tiles, TILE_ROWS), &first_tile, &end);
-    task_range(task / p->tile_parts, p->column_parts, ceil_div(kernel->columns, panel), &first_panel, &end_panel);
-    first_tile *= TILE_ROWS;
-    int64_t tiles = min_i64(end * TILE_ROWS, p->tiles) - first_tile;
+    int64_t first_tile, first_panel, end_panel;
+    const int64_t tiles = tiles_of_task(&p->tiling, task, &first_tile);
+    task_range(task / p->tiling.tile_parts, p->tiling.column_parts, ceil_div(kernel->columns, panel), &first_panel,
+               &end_panel);
     for (int64_t i = 0; i < tiles; i++)
         transform_input(call, first_tile + i, (float *)room + i * p->pitch);
     for (int64_t first = first_panel * panel; first < end_panel * panel; first += panel) {
@@ -331,8 +318,10 @@ static void run_task(const void *context, int64_t task, int thread) {
         if (keeps_taps(kernel))
             multiply_by_taps(call, room, tiles, first, columns);
         else
-            for (int64_t position = 0; position < kernel->positions; position++)
-                multiply_position(call, (float *)room, (float *)(room + p->products_at), tiles, position, first, 1);
+            for (int64_t done = 0; done < columns; done += kernel->panel)
+                for (int64_t position = 0; position < kernel->positions; position++)
+                    multiply_position(call, (float *)room, (float *)(room + p->products_at) + done, tiles, position,
+                                      first + done, 1);
         for (int64_t i = 0; i < tiles; i++)
             transform_output(call, first_tile + i, (float *)(room + p->products_at) + i * panel, first, columns);
     }
@@ -352,7 +341,7 @@ static void run_input_stage(const void *context, int64_t tile, int thread) {
 }
 
 static int64_t panel_count(const WinogradKernel *kernel) {
-    return ceil_div(kernel->columns, kernel->base.simd->floats.panel);
+    return ceil_div(kernel->columns, kernel->panel);
 }
 
 /* A thread's tasks have few positions between them, so it reads only those of the tiles. */
@@ -361,8 +350,7 @@ static void run_product_stage(const void *context, int64_t task, int thread) {
     const Call *call = context;
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const int64_t panels = panel_count(kernel), panel = task % panels;
-    const int64_t first = panel * kernel->base.simd->floats.panel,
-                  tiles = ((const WinogradParams *)call->params)->tiles;
+    const int64_t first = panel * kernel->panel, tiles = tiling_in(call)->tiles;
     multiply_position(call, call->scratch.data, shared_products(call) + first, tiles, task / panels, first,
                       panel + 1 < panels ? kernel->positions : 1 - panel * kernel->positions);
 }
@@ -383,10 +371,10 @@ static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
     const WinogradParams *p = call->params;
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     if (!HAS_ROOM || !p->in_stages)
-        return run_tasks(stream, p->tile_parts * p->column_parts, run_task, call);
-    run_tasks(stream, p->tiles, run_input_stage, call);
+        return run_tasks(stream, p->tiling.tile_parts * p->tiling.column_parts, run_task, call);
+    run_tasks(stream, p->tiling.tiles, run_input_stage, call);
     run_tasks(stream, kernel->positions * panel_count(kernel), run_product_stage, call);
-    return run_tasks(stream, p->tiles, run_output_stage, call);
+    return run_tasks(stream, p->tiling.tiles, run_output_stage, call);
 }
 
 const CpuOp cpu_winograd = {

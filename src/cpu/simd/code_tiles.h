@@ -4,7 +4,7 @@
 
 #include "cpu/simd/code_units.h"
 
-enum { CODE_ROWS = 4, CACHE_LINE = 64, FETCH_AHEAD = 2048 };
+enum { CODE_ROWS = 4, FETCH_AHEAD = 2048 };
 
 /* How an instruction set multiplies bytes. */
 typedef struct ByteProducts {

@@ -8,6 +8,7 @@ enum {
     DEPTH_UNROLL = COMPACT || COMPILED_AGAIN ? 1 : 8 / TILE_VECTORS,
     POINTER_ROWS = COMPILED_AGAIN ? 1 : 3, /* that are reached from one pointer, by the processor's own addressing */
     POINTERS = TILE_ROWS / POINTER_ROWS,
+    MOST_FETCHED_LINES = ROOMY && !COMPILED_AGAIN ? 3 : 1, /* in a turn, where few tiles must fetch a whole panel */
     ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
 };
 
@@ -93,7 +94,21 @@ INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TILE_ROWS][
         requantize_doubts(to.how, bytes, to.step, (char *)c, c_step * 4, doubts, to.column, columns);
 }
 
-/* `height` rows from `row` on, by `width` vectors. Each turn of the main loop fetches one more line ahead. */
+/* The main loop of the next function. Each turn fetches that many more lines ahead. */
+#define STEP_THROUGH(lines)                                                                                            \
+    for (; b != whole; ahead += ahead_step) {                                                                          \
+        UNROLLED                                                                                                       \
+        for (int line = 0; line < (lines); line++)                                                                     \
+            fetch_far(ahead + line * CACHE_LINE);                                                                      \
+        UNROLLED                                                                                                       \
+        for (int k = 0; k < DEPTH_UNROLL; k++)                                                                         \
+            tile_step(sums, a, a_step, b, k, height, width, accumulate);                                               \
+        FOR_POINTERS(a[i] += 4 * DEPTH_UNROLL; __asm__("" : "+r"(a[i])))                                               \
+        b += DEPTH_UNROLL * width * LANES;                                                                             \
+        __asm__("" : "+r"(b));                                                                                         \
+    }
+
+/* `height` rows from `row` on, by `width` vectors. */
 INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
                           Accumulate *accumulate, bool finishes) {
     const int64_t last = strip->columns - (width - 1) * LANES;
@@ -120,15 +135,11 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
         const char *a[POINTERS];
         FOR_POINTERS(a[i] = first + i * POINTER_ROWS * a_step)
         const float *end = b + (ptrdiff_t)strip->depth * width * LANES;
-        for (const float *whole = end - strip->depth % DEPTH_UNROLL * width * LANES; b != whole; ahead += ahead_step) {
-            __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): may be no object */
-            UNROLLED
-            for (int k = 0; k < DEPTH_UNROLL; k++)
-                tile_step(sums, a, a_step, b, k, height, width, accumulate);
-            FOR_POINTERS(a[i] += 4 * DEPTH_UNROLL; __asm__("" : "+r"(a[i])))
-            b += DEPTH_UNROLL * width * LANES;
-            __asm__("" : "+r"(b));
-        }
+        const float *whole = end - strip->depth % DEPTH_UNROLL * width * LANES;
+        if (MOST_FETCHED_LINES > 1 && height > TILE_ROWS / 2 && ahead_step > CACHE_LINE)
+            STEP_THROUGH(MOST_FETCHED_LINES)
+        else
+            STEP_THROUGH(1)
         for (; DEPTH_UNROLL > 1 && b != end; b += width * LANES) {
             tile_step(sums, a, a_step, b, 0, height, width, accumulate);
             FOR_POINTERS(a[i] += 4)
@@ -202,7 +213,8 @@ static void strip_skip_panels(Strip *strip, int panels) {
 static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_ROWS]) {
     uintptr_t width = (uintptr_t)(strip->columns + LANES - 1) / LANES, ahead = strip->ahead;
     uint32_t count = (uint32_t)(strip->rows + TILE_HEIGHT - 1) / TILE_HEIGHT;
-    uintptr_t step = (uintptr_t)min_i64(64, ((uint32_t)(DEPTH_UNROLL * width * sizeof(Floats)) + count - 1) / count);
+    const int64_t most = CACHE_LINE * (strip->rows > TILE_ROWS + 1 ? MOST_FETCHED_LINES : 1);
+    uintptr_t step = (uintptr_t)min_i64(most, ((uint32_t)(DEPTH_UNROLL * width * sizeof(Floats)) + count - 1) / count);
     for (int64_t row = 0; row < strip->rows; ahead += step * (uintptr_t)(strip->depth / DEPTH_UNROLL)) {
         /* A short tile has too few sums to hide their latency, so the last two share their rows evenly. */
         int64_t left = strip->rows - row, height = left <= TILE_HEIGHT ? left : min_i64(TILE_HEIGHT, (left + 1) / 2);

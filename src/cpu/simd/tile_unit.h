@@ -8,7 +8,7 @@
 
 #include "cpu/simd/vector.h"
 
-enum { UNIT_PANEL = 2 * UNIT_SIDE, UNIT_ROW_BYTES = 4 * UNIT_SIDE, CACHE_LINE = 64 };
+enum { UNIT_PANEL = 2 * UNIT_SIDE, UNIT_ROW_BYTES = 4 * UNIT_SIDE };
 
 /* Sums that have left the unit. The vector units finish them while it works on the next square. */
 typedef struct Pending {
@@ -92,7 +92,7 @@ INLINE void add_products(const Strip *strip, int64_t row, Meanwhile *m, bool tal
             if (tall && wide)
                 TILE_ADD(3, 5, 7);
             for (int64_t line = 0; line < m->lines; line++, m->ahead += CACHE_LINE)
-                __builtin_prefetch((const void *)m->ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr): no object */
+                fetch_far(m->ahead);
             finish_rows(strip, &m->pending, m->rows, floats);
             fetch_rows(strip, &m->coming, m->rows);
         }

@@ -68,7 +68,7 @@
 #define TILE_HEIGHT TILE_ROWS
 #endif
 
-enum { PANEL = LANES * TILE_VECTORS };
+enum { PANEL = LANES * TILE_VECTORS, CACHE_LINE = 64 };
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Words __attribute__((vector_size(4 * LANES))); /* a comparison gives -1 or 0 in each */
@@ -124,6 +124,11 @@ INLINE void store(void *to, Floats x) {
 /* Into the first-level cache. There need be no object at the address. */
 INLINE void fetch(const void *base, ptrdiff_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)bytes)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Into the second. */
+INLINE void fetch_far(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE Floats splat_bits(const void *word) {

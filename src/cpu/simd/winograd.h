@@ -91,7 +91,7 @@ INLINE void store_pixel(float *out, ptrdiff_t offset, int64_t channel, Floats va
 
 /* A transform mixes a tile's pixels, so a NaN or an infinity in one would spoil results whose window does not hold it.
  */
-OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *const *pixels, const float *weights,
+OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const void *const *pixels, const float *weights,
                              bool are_taps, int64_t depth, const float *bias, const Finish *finish, int64_t channels,
                              int size) {
     const int side = size + 2;
@@ -107,8 +107,9 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *
                                  taps[y][x] = value);
             for (int at = 0; at < size * size; at++)
                 for (int tap = 0; tap < 9; tap++)
-                    sums[at] = plus_times(sums[at], pixels[(at / size + tap / 3) * side + at % size + tap % 3][k],
-                                          taps[tap / 3][tap % 3]);
+                    sums[at] = plus_times(
+                        sums[at], ((const float *)pixels[(at / size + tap / 3) * side + at % size + tap % 3])[k],
+                        taps[tap / 3][tap % 3]);
         }
         for (int at = 0; at < size * size; at++)
             store_pixel(out, offsets[at], i, sums[at] + (bias ? load_part(bias + i, n) : splat(0)), finish, n);
@@ -122,9 +123,10 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *
             TRANSFORM_SQUARE(weight_line, 3, side, load(taps + (y * 3 + x) * count + i),                               \
                              store(to + (y * side + x) * step + i, value));                                            \
     }                                                                                                                  \
-    static void winograd_input_##tile_size(float *to, ptrdiff_t step, const float *const *pixels, int64_t channels) {  \
+    static void winograd_input_##tile_size(float *to, ptrdiff_t step, const void *const *pixels, int64_t channels) {   \
         const int size = tile_size, side = size + 2;                                                                   \
-        FOR_HOT_VECTORS(channels, TRANSFORM_SQUARE(input_line, side, side, load_part(pixels[y * side + x] + i, n),     \
+        FOR_HOT_VECTORS(channels, TRANSFORM_SQUARE(input_line, side, side,                                             \
+                                                   load_part((const float *)pixels[y * side + x] + i, n),              \
                                                    store_part(to + (y * side + x) * step + i, value, n)));             \
     }                                                                                                                  \
     static bool winograd_output_##tile_size(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step,   \
@@ -140,7 +142,7 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const float *
         });                                                                                                            \
         return !any(poison != 0);                                                                                      \
     }                                                                                                                  \
-    static void winograd_direct_##tile_size(float *out, const ptrdiff_t *offsets, const float *const *pixels,          \
+    static void winograd_direct_##tile_size(float *out, const ptrdiff_t *offsets, const void *const *pixels,           \
                                             const float *weights, bool are_taps, int64_t depth, const float *bias,     \
                                             const Finish *finish, int64_t channels) {                                  \
         winograd_direct(out, offsets, pixels, weights, are_taps, depth, bias, finish, channels, tile_size);            \

@@ -208,6 +208,8 @@ static bool is_nearest_resize(const Node *node) {
 static Value *kept_in_bytes(Rewrite *r, const Node *node, Value *const *inputs) {
     if (node->op == &op_deconv && !type_is_float(value_type(inputs[0])))
         return float_product(r->b, node, inputs, r->context);
+    if (node->op == &op_deconv && !((const Capabilities *)r->context)->traits.runs_deconv_as_conv)
+        return integer_product(r->b, node, inputs, r->context);
     if (is_nearest_resize(node))
         return selection_of_codes(r->b, node, inputs, r->context);
     if (node->op == &op_quantize)
