@@ -55,14 +55,23 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return tensor_capsule(status, converted, &error);
 }
 
-/* Each str in the list is replaced by its bytes. */
+/* A str with lone surrogates has no UTF-8 of its own, and is replaced in the list by its bytes. */
+static bool view_string(PyObject *list, Py_ssize_t index, char **string, Py_ssize_t *length) {
+    PyObject *item = PyList_GetItem(list, index);
+    if (PyUnicode_CheckExact(item) || PyUnicode_Check(item)) {
+        if ((*string = (char *)PyUnicode_AsUTF8AndSize(item, length)))
+            return true;
+        PyErr_Clear();
+        if (!(item = PyUnicode_AsEncodedString(item, NULL, "surrogateescape")) ||
+            PyList_SetItem(list, index, item) != 0)
+            return false;
+    }
+    return PyBytes_AsStringAndSize(item, string, length) == 0;
+}
+
 static bool view_strings(PyObject *list, char **strings, size_t *lengths) {
     for (Py_ssize_t i = 0, length, count = PyList_Size(list); i < count; i++) {
-        PyObject *item = PyList_GetItem(list, i);
-        if (PyUnicode_Check(item) &&
-            (!(item = PyUnicode_AsEncodedString(item, NULL, "surrogateescape")) || PyList_SetItem(list, i, item) != 0))
-            return false;
-        if (PyBytes_AsStringAndSize(item, &strings[i], &length) != 0)
+        if (!view_string(list, i, &strings[i], &length))
             return false;
         lengths[i] = (size_t)length;
     }

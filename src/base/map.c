@@ -22,9 +22,8 @@ uint64_t hash_bytes(const void *bytes, size_t size, uint64_t seed) {
         memcpy(&word, at, sizeof word);
         hash = mix(hash ^ word);
     }
-    word = 0;
-    if (size)
-        memcpy(&word, at, size);
+    for (word = 0; size > 0; size--) /* memcpy would be a call, and its small stores would stall the load */
+        word = word << 8 | at[size - 1];
     return mix(hash ^ word);
 }
 

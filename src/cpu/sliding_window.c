@@ -8,6 +8,7 @@ typedef struct WindowJob {
     const char *input;
     float *result;
     int32_t zero;
+    ptrdiff_t skipped;
 } WindowJob;
 
 /* The taps that fall on the input from one place. */
@@ -91,7 +92,7 @@ static void run_stretch(const WindowJob *job, const Stretch *stretch, int64_t pl
     const Sweep *sweep = &w->image.sweep;
     const int64_t stride = sweep->axes[AXIS_X].stride, period = sweep->transposed ? stride : 1;
     const int64_t width = w->groups * w->channels, most = sweep->taps;
-    Taps item = {&(ptrdiff_t){(ptrdiff_t)stretch->item * w->image.batch_step}, &(ptrdiff_t){0}, 1, 1};
+    Taps item = {&(ptrdiff_t){(ptrdiff_t)stretch->item * w->image.batch_step - job->skipped}, &(ptrdiff_t){0}, 1, 1};
     Taps taps = {room, room + most, 0, 0}, line = {room + 2 * most, room + 3 * most, 0, 0};
     extend_taps(w, &item, AXIS_Z, stretch->at[AXIS_Z], &taps);
     extend_taps(w, &taps, AXIS_Y, stretch->at[AXIS_Y], &line);
@@ -116,12 +117,10 @@ static void run_stretch(const WindowJob *job, const Stretch *stretch, int64_t pl
         }
 }
 
-static void run_task(const void *context, int64_t task, int thread) {
-    const WindowJob *job = context;
+static void run_places(const WindowJob *job, int64_t place, int64_t end, int thread) {
     const Windows *w = job->w;
     char *room = room_of(job->call, &w->rooms, thread);
-    int64_t place, end, width = w->groups * w->channels;
-    task_range(task, w->tasks, w->image.places, &place, &end);
+    const int64_t width = w->groups * w->channels;
     while (place < end) {
         Stretch stretch = stretch_at(&w->image, place, min_i64(end - place, w->longest_stretch));
         float *sums = w->in_result ? job->result + place * width : (float *)(room + w->sums_at);
@@ -130,6 +129,18 @@ static void run_task(const void *context, int64_t task, int thread) {
                      room + w->registers_at);
         place += stretch.length;
     }
+}
+
+static void run_task(const void *context, int64_t task, int thread) {
+    const WindowJob *job = context;
+    int64_t first, end;
+    task_range(task, job->w->tasks, job->w->image.places, &first, &end);
+    run_places(job, first, end, thread);
+}
+
+void windows_run_places(const Call *call, const Windows *windows, const void *input, int64_t skipped, int64_t first,
+                        int64_t end, int thread) {
+    run_places(&(WindowJob){call, windows, input, call->out[0].data, 0, (ptrdiff_t)skipped}, first, end, thread);
 }
 
 void windows_bind(Call *call, Windows *w) {
@@ -154,5 +165,5 @@ void windows_bind(Call *call, Windows *w) {
 
 void windows_run(Stream *stream, const Call *call, const Windows *windows, const void *input, void *result,
                  int32_t zero) {
-    run_tasks(stream, windows->tasks, run_task, &(WindowJob){call, windows, input, result, zero});
+    run_tasks(stream, windows->tasks, run_task, &(WindowJob){call, windows, input, result, zero, 0});
 }

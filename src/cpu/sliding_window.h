@@ -28,5 +28,8 @@ typedef struct Windows {
 
 /* `result` takes 32-bit sums unless the call has an epilogue that makes something else of them. */
 void windows_bind(Call *call, Windows *windows);
+/* On one thread: the places from `first` up to `end`. `input` begins `skipped` elements into the image. */
+void windows_run_places(const Call *call, const Windows *windows, const void *input, int64_t skipped, int64_t first,
+                        int64_t end, int thread);
 void windows_run(Stream *stream, const Call *call, const Windows *windows, const void *input, void *result,
                  int32_t zero);

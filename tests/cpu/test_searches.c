@@ -52,7 +52,8 @@ static Value *any_trees(Case *t) {
 }
 
 static Value *any_lookup(Case *t) {
-    const int64_t count = one_in(t, 10) ? 0 : pick_extent(t, 3000), step = INT64_C(1) << pick(t, 0, 48);
+    const int64_t count = one_in(t, 10) ? 0 : pick_extent(t, 3000), step = INT64_C(1)
+                                                                           << pick(t, 0, one_in(t, 3) ? 2 : 48);
     Tensor keys = random_tensor(t->random, FR_I64, EXTENTS(count));
     Tensor x = random_tensor(t->random, FR_I64, EXTENTS(pick_extent(t, 9000)));
     for (int64_t i = 0, key = -count; i < count; i++, key += pick(t, 1, 3))

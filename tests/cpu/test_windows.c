@@ -239,6 +239,18 @@ static Value *any_pool(Case *t) {
     return BUILD(t->b, &op_pool, &attrs, viewed_operand(t, type, g.rank, g.image, false));
 }
 
+/* Tall enough for several bands. */
+static Value *channels_first_pool(Case *t) {
+    Geometry g = three_by_three(t, pick(t, 10, 40));
+    for (int axis = 0; axis < 2; axis++) {
+        g.window.strides.at[axis] = pick(t, 1, 4);
+        g.window.dilations.at[axis] = pick(t, 1, 2);
+    }
+    PoolAttrs attrs = {.function = (PoolFunction)pick(t, POOL_MAX, POOL_SUM), {2, {3, 3}}, .window = g.window};
+    Value *x = viewed_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 2, 50), g.image[1], g.image[2]), false);
+    return BUILD(t->b, &op_pool, &attrs, build_move_axis(t->b, x, 1, 3));
+}
+
 static Value *any_resize(Case *t) {
     int64_t shape[] = {pick(t, 1, 3), pick_extent(t, 30), pick_extent(t, 30), pick_extent(t, 40)};
     ResizeAttrs attrs = {.axis = pick(t, 1, 3),
@@ -304,6 +316,7 @@ TEST(winograd_tiles_of_bytes_are_exact) {
 
 TEST(pools_take_any_window) {
     run_cases(any_pool, 80, "pool ");
+    run_cases(channels_first_pool, 20, "pool ");
 }
 
 TEST(resizing_takes_any_axis_and_filter) {

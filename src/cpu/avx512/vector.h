@@ -3,7 +3,7 @@
 
 #define LANES 16
 #define TILE_VECTORS 4
-#define MASKS_BYTES
+#define MASKS_LANES
 #define SCALES_BY_POWERS
 #define ROUNDS_ESTIMATES
 #include "cpu/simd/estimates.h"
@@ -41,6 +41,14 @@ INLINE Floats lesser(Floats a, Floats b) {
 
 INLINE Floats greater(Floats a, Floats b) {
     return _mm512_max_ps(a, b);
+}
+
+INLINE Floats minimum(Floats a, Floats b) {
+    return _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+}
+
+INLINE Floats maximum(Floats a, Floats b) {
+    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
 }
 
 INLINE Floats choose(Words mask, Floats if_set, Floats if_clear) {

@@ -22,7 +22,17 @@ static bool scatter_row(const Call *call, const int64_t *position) {
     const void *row = element_at(indices, offset_of(indices, last, position));
     const float *from = element_at(updates, offset_of(updates, last, position));
     const bool narrow = indices->type == FR_I32, adds = attrs->mode == SCATTER_ADD;
-    for (int64_t i = 0; i < columns; i++) {
+    int64_t i = 0;
+    /* Counting, in which one place often gets many updates in a row: its sum then stays in a register. */
+    for (const int64_t *places = row;
+         HAS_ROOM && adds && !narrow && !step && i < columns && (uint64_t)places[i] < (uint64_t)extent;) {
+        const int64_t place = places[i];
+        float *to = (float *)y->data + start + place, sum = *to + from[i];
+        while (++i < columns && places[i] == place)
+            sum += from[i];
+        *to = sum;
+    }
+    for (; i < columns; i++) {
         int64_t index = narrow ? ((const int32_t *)row)[i] : ((const int64_t *)row)[i];
         if (!wrap_index(&index, extent))
             return false;

@@ -167,7 +167,7 @@ INLINE Words is_nan(Floats x) {
     return (Words)magnitude(x) > 0x7f800000;
 }
 
-/* NaN if either is, as is `maximum`. */
+#ifndef MASKS_LANES
 INLINE Floats minimum(Floats a, Floats b) {
     return choose(is_nan(a), a, lesser(a, b));
 }
@@ -175,3 +175,4 @@ INLINE Floats minimum(Floats a, Floats b) {
 INLINE Floats maximum(Floats a, Floats b) {
     return choose(is_nan(a), a, greater(a, b));
 }
+#endif

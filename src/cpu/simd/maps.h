@@ -158,8 +158,20 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
 
 FLOAT_MAPS(DEFINE_FLOAT_MAP)
 INTEGER_MAPS(DEFINE_INTEGER_MAP)
-DEFINE_MAP_IF(true, exp_of_difference, Floats, 2, exponential(x - y))
 DEFINE_MAP(float_power, Floats, 2, power(x, y))
+
+/* The rest of a softmax only waits for memory, so this fetches the rows that come next. */
+OUTLINE void exp_of_difference(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {
+    const Plane to = *out, x = in[0], y = in[1];
+    for (int64_t r = 0; r < rows; r++) {
+        const char *xs = (char *)x.data + r * x.row_step, *ys = (char *)y.data + r * y.row_step;
+        FOR_HOT_VECTORS(columns, {
+            fetch(xs + i * x.step, rows * x.row_step);
+            store_part((char *)to.data + r * to.row_step + i * 4,
+                       exponential(load_part(xs + i * x.step, n) - load_part(ys + i * y.step, n)), n);
+        });
+    }
+}
 
 static PlaneKernel *const float_maps[MAP_FUNCTION_COUNT] = {[MAP_POW] = IF_WIDE(float_power),
                                                             FLOAT_MAPS(LIST_FLOAT_MAP)};

@@ -24,6 +24,22 @@ INLINE Floats fold_row(const float *row, int64_t count, float identity, Fold *fo
     return join(join(parts[0], parts[1]), join(parts[2], parts[3]));
 }
 
+/* `quickly` may lose a NaN, but a sum keeps it. Infinities of both signs also make one, so then it looks again. */
+INLINE Floats fold_extreme(const float *row, int64_t count, float identity, Fold *fold, Fold *quickly) {
+    Floats parts[4] = {splat(identity), splat(identity), splat(identity), splat(identity)}, sum = {0};
+    int64_t done = 0;
+    for (; ROOMY && done + 4 * LANES <= count; done += 4 * LANES) {
+        Floats x[4];
+        UNROLLED
+        for (int v = 0; v < 4; v++)
+            parts[v] = quickly(x[v] = load(row + done + v * LANES), parts[v]);
+        sum += (x[0] + x[1]) + (x[2] + x[3]);
+    }
+    done = any(is_nan(sum)) ? 0 : done;
+    const Floats rest = fold_row(row + done, count - done, identity, fold, fold);
+    return done ? fold(quickly(quickly(parts[0], parts[1]), quickly(parts[2], parts[3])), rest) : rest;
+}
+
 /* The join of all lanes, in the first. */
 INLINE float join_lanes(Floats x, Fold *join) {
     UNROLLED
@@ -83,14 +99,14 @@ INLINE void fold_short_rows(const Plane *out, const Plane *in, int64_t rows, int
 
 #define DEFINE_SUM(name, fold, averages)                                                                               \
     DEFINE_REDUCTION(name, 0, fold, averages, sum_row(row, count, fold) / ((averages) ? (double)count : 1))
-#define DEFINE_EXTREME(name, identity, fold)                                                                           \
-    DEFINE_REDUCTION(name, identity, fold, false, join_lanes(fold_row(row, count, identity, fold, fold), fold))
+#define DEFINE_EXTREME(name, identity, fold, quickly)                                                                  \
+    DEFINE_REDUCTION(name, identity, fold, false, join_lanes(fold_extreme(row, count, identity, fold, quickly), fold))
 
 DEFINE_SUM(reduce_sum, fold_sum, false)
 DEFINE_SUM(reduce_mean, fold_sum, true)
 DEFINE_SUM(reduce_mean_square, fold_square, true)
-DEFINE_EXTREME(reduce_min, INFINITY, minimum)
-DEFINE_EXTREME(reduce_max, -INFINITY, maximum)
+DEFINE_EXTREME(reduce_min, INFINITY, minimum, lesser)
+DEFINE_EXTREME(reduce_max, -INFINITY, maximum, greater)
 
 static PlaneKernel *const reductions[REDUCE_FUNCTION_COUNT] = {[REDUCE_SUM] = reduce_sum,
                                                                [REDUCE_MEAN] = reduce_mean,

@@ -121,14 +121,24 @@ OUTLINE void row_add_up(float *to, const float *rows, ptrdiff_t step, int64_t co
 INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptrdiff_t from_step, int64_t rows,
                             int64_t columns) {
     Floats square[LANES];
+    uintptr_t line = (uintptr_t)from; /* hidden from the compiler, which would spill an address for each */
     UNROLLED
-    for (int c = 0; c < LANES; c++)
-        square[c] = c < columns ? load_part(from + c * from_step, rows) : splat(0);
+    for (int c = 0; c < LANES; c++, line += (uintptr_t)from_step * 4) {
+        __asm__("" : "+r"(line));
+        const float *source = (const float *)line; /* NOLINT(performance-no-int-to-ptr) */
+        square[c] = c < columns ? load_part(source, rows) : splat(0);
+        if (ROOMY && __builtin_constant_p(columns))
+            fetch(source, 2 * CACHE_LINE);
+    }
     transpose_square(square);
     UNROLLED
-    for (int r = 0; r < LANES; r++)
-        if (r < rows)
-            store_part(to + r * to_step, square[r], columns);
+    for (int r = 0; r < LANES; r++) {
+        if (r >= rows)
+            break;
+        to += r ? to_step : 0;
+        __asm__("" : "+r"(to));
+        store_part(to, square[r], columns);
+    }
 }
 
 /* A few long rows become one, as a picture's colours do when it is brought to channels-last. */

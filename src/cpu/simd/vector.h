@@ -1,7 +1,7 @@
 /* The vector layer, on the compiler's vector types, which bring the arithmetic and comparison operators.
  *
  * An instruction set's vector.h defines LANES and TILE_VECTORS (a product's tile is TILE_ROWS by that many registers),
- * includes this file, and defines the functions that it declares. With MASKS_BYTES or SCALES_BY_POWERS it has
+ * includes this file, and defines the functions that it declares. With MASKS_LANES or SCALES_BY_POWERS it has
  * instructions for a few more, and with ROUNDS_ESTIMATES for those of estimates.h. */
 #pragma once
 
@@ -166,10 +166,12 @@ INLINE Floats clamp(Floats x, Floats low, Floats high) {
     return lesser(high, greater(low, x));
 }
 
-#ifdef MASKS_BYTES
+#ifdef MASKS_LANES
 INLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count);
 INLINE void store_some_bytes(void *to, Words x, int64_t count);
 INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high);
+INLINE Floats minimum(Floats a, Floats b); /* NaN if either is, as is `maximum` */
+INLINE Floats maximum(Floats a, Floats b);
 #else
 INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high) {
     UNROLLED
@@ -198,7 +200,7 @@ INLINE Words load_bytes(const void *from, bool is_signed, int64_t count) {
 /* The first `count` of twice a vector's worth of bytes, with `flip` added, as signed ones. */
 INLINE Halves widened_bytes(const void *from, uint8_t flip, int64_t count);
 
-#ifndef MASKS_BYTES
+#ifndef MASKS_LANES
 INLINE Halves widened_bytes(const void *from, uint8_t flip, int64_t count) {
     int8_t bytes __attribute__((vector_size(2 * LANES))) = {0};
     memcpy(&bytes, from, (size_t)count);

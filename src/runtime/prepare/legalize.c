@@ -1,11 +1,13 @@
 /* The last rewrite before a graph runs: see legalize in placement.h. */
 #include "base/limits.h"
+#include "base/map.h"
 #include "ops/ops.h"
 #include "runtime/prepare/placement.h"
 
 typedef struct Legalizer {
     const Devices *devices;
     bool expanded; /* the nodes that an expansion added have not been visited */
+    Map tables;    /* a value that is gathered from to its dense copy */
 } Legalizer;
 
 static Value *copied(Builder *b, Value *value) {
@@ -25,6 +27,16 @@ static Value *densified(Builder *b, Value *value) {
     Value *result = builder_tensor(b, &dense);
     tensor_release(&dense);
     return result && !value_is_dense(result) ? copied(b, result) : result;
+}
+
+/* Sampling gathers from one image for each corner, so those share a copy. */
+static Value *dense_operand(Rewrite *r, const Node *node, int input, Value *value) {
+    Map *tables = node->op == &op_gather && input == 0 ? &((Legalizer *)r->context)->tables : NULL;
+    Value *dense = tables ? map_get(tables, (const void *)&value, sizeof(Value *)) : NULL;
+    if (!dense && (dense = densified(r->b, value)) && tables &&
+        !map_put(tables, (const void *)&value, sizeof(Value *), dense))
+        return builder_fail(r->b, FR_OUT_OF_MEMORY, "out of host memory");
+    return dense;
 }
 
 static void expand(Rewrite *r, const Node *node, Value *const *inputs) {
@@ -63,7 +75,7 @@ static bool visit(Rewrite *r, const Node *node, Value *const *inputs) {
         }
         for (int i = 0; i < node->input_count && !builder_failed(r->b); i++)
             if (!executor_takes(devices, executor, &probe, i))
-                probe.inputs[i] = densified(r->b, inputs[i]);
+                probe.inputs[i] = dense_operand(r, node, i, inputs[i]);
     }
     if (!builder_failed(r->b))
         rewrite_copy(r, node, probe.inputs);
@@ -130,7 +142,9 @@ fr_status legalize(Graph **graph, const Devices *devices, bool keep_constants, f
     Pass pass = {.visit = visit, .end = end, .keep_constants = keep_constants};
     do {
         legalizer.expanded = false;
-        TRY(graph_rewrite(graph, &pass, &legalizer, error));
+        fr_status status = graph_rewrite(graph, &pass, &legalizer, error);
+        map_free(&legalizer.tables);
+        TRY(status);
     } while (legalizer.expanded);
     return FR_OK;
 }

@@ -59,10 +59,13 @@ static Value *find_grams(Builder *b, const Grams *grams, int64_t step) {
     for (int64_t i = 0; i < grams->length; i++) {
         Value *keys = build_add(b, build_mul(b, known, base), build_index(b, grams->pool, 1, DIM(i)));
         Value *next = build_slice(b, grams->tokens, 1, dim_min(DIM(i * step), width), places, 1);
-        found = build_lookup(b, keys, build_add(b, build_mul(b, found, base), next));
+        Value *wanted = i ? build_add(b, build_mul(b, found, base), next)
+                          : build_positions(b, FR_I64, dim_add(grams->token_count, DIM(1)));
+        found = build_lookup_in(b, keys, i + 1 == grams->length ? grams->columns : NULL, wanted);
+        found = i ? found : build_gather(b, found, next, 0); /* the first is looked up once for each known token */
         known = build_lookup(b, keys, keys);
     }
-    return build_gather(b, grams->columns, found, 0);
+    return found;
 }
 
 /* Gives [batch, width + 1], with the unknown n-grams in the last column. */
