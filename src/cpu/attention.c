@@ -14,10 +14,6 @@ enum {
     MOST_UNPACKED_QUERIES = 3 /* for which keys and values are read where they lie */
 };
 
-typedef struct Tally {
-    float top, total;
-} Tally;
-
 /* A part at one block of keys. */
 typedef struct Work {
     const AttentionPart *part;
@@ -27,8 +23,8 @@ typedef struct Work {
     const Multiplier *multiplier;
     int64_t first_key, key_count;
     float *scaled, *sums, *scores, *packed_keys, *packed_values;
-    float *rounded; /* words of rows on their way to a product of bfloat16 */
-    Tally *tallies;
+    float *rounded;       /* words of rows on their way to a product of bfloat16 */
+    float *tops, *totals; /* of each query so far: its highest score, and the sum of its weights relative to that */
 } Work;
 
 AttentionRoom attention_room(const Multiplier *rounding, int64_t queries, int64_t depth, int64_t value_depth,
@@ -38,7 +34,7 @@ AttentionRoom attention_room(const Multiplier *rounding, int64_t queries, int64_
     int64_t packed = queries > MOST_UNPACKED_QUERIES ? KEY_BLOCK : 0;
     room_take(bytes, (rounds ? round_up(queries, UNIT_SIDE) : queries) * p.depth_pitch, sizeof(float));
     p.sums_at = room_take(bytes, queries * p.value_pitch, sizeof(float));
-    p.tallies_at = room_take(bytes, queries, sizeof(Tally));
+    p.tallies_at = room_take(bytes, 2 * queries, sizeof(float));
     p.scores_at = room_take(bytes, min_i64(queries, UNIT_SCORE_ROWS) * SCORE_PITCH, sizeof(float));
     p.keys_at = room_take(bytes, packed * p.depth_pitch, sizeof(float));
     p.values_at = room_take(bytes, packed * p.value_pitch, sizeof(float));
@@ -115,36 +111,65 @@ static void adjust_scores(const Work *t, int64_t query, int64_t key, float *scor
         add_bias(t, t->part->bias, query, key, scores, count);
 }
 
-/* Turns a row's scores for the block's first `count` keys into weights, and brings its sums to the same scale. */
-static void weigh(const Work *t, int64_t row, float *scores, int64_t count) {
-    const RowKernels *rows = t->simd->rows;
+static void shrink_sums(const Work *t, int64_t row, float shrink) {
+    float *sums = t->sums + row * t->p->value_pitch;
+    t->simd->rows->scale(sums, sums, shrink, t->part->value_depth);
+}
+
+/* Keys whose weight is dropped count towards the total alone. */
+static void count_dropped(const Work *t, int64_t row, float score, int64_t count) {
+    if (score > t->tops[row]) {
+        const float shrink = expf(t->tops[row] - score);
+        shrink_sums(t, row, shrink);
+        t->totals[row] *= shrink;
+        t->tops[row] = score;
+    }
+    t->totals[row] += (float)count * expf(score - t->tops[row]);
+}
+
+/* Gives a row's scores for the block's first `count` keys their biases, and minus infinity where it sees no key. */
+static void finish_scores(const Work *t, int64_t row, float *scores, int64_t count) {
     int64_t first, end;
     visible_keys(t, t->part->first_query + row, &first, &end);
     first = clamp_i64(first - t->first_key, 0, count);
     end = clamp_i64(end - t->first_key, first, count);
-    if (end - first < count) {
-        memset(scores, 0, (size_t)first * sizeof *scores);
-        memset(scores + end, 0, (size_t)(count - end) * sizeof *scores);
-    }
+    for (int64_t i = first ? 0 : end; i < count; i = i + 1 == first ? end : i + 1)
+        scores[i] = -INFINITY;
     if (first == end)
         return;
     adjust_scores(t, t->part->first_query + row, t->first_key + first, scores + first, end - first);
-    Tally *tally = &t->tallies[row];
-    /* Keys whose weight is dropped count towards the total alone. */
-    float filler = (float)t->attrs->hidden_score;
-    bool drops = t->attrs->zero_hidden_rows;
-    int64_t hidden = filler != 0 ? rows->fill_hidden(scores + first, drops ? -INFINITY : filler, end - first) : 0;
-    float top = rows->largest(scores + first, end - first);
-    top = hidden && filler > top ? filler : top;
-    if (top > tally->top && tally->total != 0) {
-        float shrink = expf(tally->top - top), *sums = t->sums + row * t->p->value_pitch;
-        tally->total *= shrink;
-        rows->scale(sums, sums, shrink, t->part->value_depth);
-    }
-    tally->top = top > tally->top ? top : tally->top;
-    tally->total += rows->exponentiate(scores + first, tally->top == -INFINITY ? 0 : tally->top, end - first);
+    const float filler = (float)t->attrs->hidden_score;
+    const bool drops = t->attrs->zero_hidden_rows;
+    int64_t hidden =
+        filler != 0 ? t->simd->rows->fill_hidden(scores + first, drops ? -INFINITY : filler, end - first) : 0;
     if (hidden && drops)
-        tally->total += (float)hidden * expf(filler - tally->top);
+        count_dropped(t, row, filler, hidden);
+}
+
+/* Whether finish_scores would do no more than add rows of floats, if that. */
+static bool is_plain(const Work *t) {
+    const Tensor *bias = t->part->bias;
+    return HAS_ROOM && !t->attrs->causal && !t->attrs->window && !(t->attrs->softcap > 0) && !t->part->relative &&
+           t->attrs->hidden_score == 0 && (!bias || (bias->type == FR_F32 && bias->strides[3] == 1));
+}
+
+/* Turns some rows' scores into weights, and brings their sums to the same scale. */
+static void weigh(const Work *t, int64_t row, int64_t rows, int64_t count) {
+    const Tensor *bias = t->part->bias;
+    const Plane scores = {t->scores, sizeof(float[SCORE_PITCH]), 4};
+    if (!is_plain(t)) {
+        for (int64_t r = 0; r < rows; r++)
+            finish_scores(t, row + r, t->scores + r * SCORE_PITCH, count);
+    } else if (bias) {
+        const Plane terms = {(void *)score_row(t, bias, t->part->first_query + row, t->first_key),
+                             (ptrdiff_t)bias->strides[2] * 4, 4};
+        t->simd->float_maps[MAP_ADD](&scores, (Plane[]){scores, terms}, rows, count);
+    }
+    float shrinks[UNIT_SCORE_ROWS];
+    t->simd->rows->weigh(t->scores, SCORE_PITCH, rows, count, t->tops + row, t->totals + row, shrinks);
+    for (int64_t r = 0; t->first_key > 0 && r < rows; r++)
+        if (shrinks[r] != 1)
+            shrink_sums(t, row + r, shrinks[r]);
 }
 
 static void attend_in_place(const Work *t) {
@@ -153,7 +178,7 @@ static void attend_in_place(const Work *t) {
         for (int64_t key = 0, run; key < t->key_count; key += run)
             t->simd->rows->dots(t->scores + key, t->scaled + row * t->p->depth_pitch, block_row(t, &part->keys, key),
                                 part->keys.step, run = run_length(t, key, t->key_count), part->depth);
-        weigh(t, row, t->scores, t->key_count);
+        weigh(t, row, 1, t->key_count);
         for (int64_t key = 0, run; key < t->key_count; key += run)
             t->simd->rows->mix(t->sums + row * t->p->value_pitch, t->scores + key, block_row(t, &part->values, key),
                                part->values.step, run = run_length(t, key, t->key_count), part->value_depth);
@@ -222,8 +247,7 @@ static void attend_packed(const Work *t, int64_t row, int64_t rows, int64_t coun
         strip.columns = min_i64(m->panel, count - key);
         m->multiply(&strip);
     }
-    for (int64_t r = 0; r < rows; r++)
-        weigh(t, row + r, t->scores + r * SCORE_PITCH, count);
+    weigh(t, row, rows, count);
     strip = (Strip){.a = t->scores, .a_step = sizeof(float[SCORE_PITCH]), .rows = rows, .depth = words_of(t, count)};
     if (rounds(t)) {
         for (int64_t r = 0; r < rows; r++)
@@ -251,7 +275,8 @@ static void attend_to_block(const Work *t) {
         unit->enter();
     for (int64_t row = 0, rows; row < t->part->query_count; row += rows) {
         int64_t first, end, unused;
-        rows = min_i64(unit ? UNIT_SCORE_ROWS : SCORE_ROWS, t->part->query_count - row);
+        rows = t->part->query_count - row;
+        rows = rows <= UNIT_SCORE_ROWS ? rows : unit ? UNIT_SCORE_ROWS : SCORE_ROWS;
         visible_keys(t, t->part->first_query + row, &first, &unused);
         visible_keys(t, t->part->first_query + row + rows - 1, &unused, &end);
         if (end > t->first_key && first < t->first_key + t->key_count)
@@ -274,7 +299,8 @@ void attention_run(const AttentionPart *part, const AttentionRoom *p, char *room
               .packed_keys = (float *)(room + p->keys_at),
               .packed_values = (float *)(room + p->values_at),
               .rounded = (float *)(room + p->rounded_at),
-              .tallies = (Tally *)(room + p->tallies_at)};
+              .tops = (float *)(room + p->tallies_at)};
+    t.totals = t.tops + part->query_count;
     const RowKernels *rows = part->simd->rows;
     float scale = (float)(t.attrs->softcap > 0 ? t.attrs->scale / t.attrs->softcap : t.attrs->scale);
     for (int64_t row = 0; row < part->query_count; row++) {
@@ -282,7 +308,8 @@ void attention_run(const AttentionPart *part, const AttentionRoom *p, char *room
         rows->scale(may_round ? t.rounded : scaled, part->queries.first + row * part->queries.step, scale, part->depth);
         if (may_round)
             round_row(&t, scaled, t.rounded, part->depth);
-        t.tallies[row] = part->sink ? (Tally){*part->sink, 1} : (Tally){-INFINITY, 0};
+        t.tops[row] = part->sink ? *part->sink : -INFINITY;
+        t.totals[row] = part->sink ? 1 : 0;
     }
     memset(t.sums, 0, (size_t)(part->query_count * p->value_pitch) * sizeof(float));
     int64_t end, unused;
@@ -293,7 +320,7 @@ void attention_run(const AttentionPart *part, const AttentionRoom *p, char *room
         attend_to_block(&t);
     }
     for (int64_t row = 0; row < part->query_count; row++) {
-        float total = t.tallies[row].total;
+        float total = t.totals[row];
         rows->scale(part->results.first + row * part->results.step, t.sums + row * p->value_pitch,
                     total != 0 ? 1 / total : 0, part->value_depth);
     }

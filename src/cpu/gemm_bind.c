@@ -8,6 +8,7 @@ enum {
     ROW_SPAN = 1024,
     MOST_HELD_COLUMNS = 512,
     SMALL_WEIGHT_WORDS = 48 << 10, /* that stay in the second-level cache from one block of rows to the next */
+    TINY_WEIGHT_WORDS = 6 << 10,   /* that stay in the first, beside a block of results as large */
     CYCLES_PER_FETCHED_VECTOR = 12,
     FETCHED_WORDS_PER_CYCLE = 2,  /* from beyond a core's own caches */
     UNIT_PRODUCTS_PER_CYCLE = 128 /* of words */
@@ -21,7 +22,14 @@ static int64_t deepest_block(const CpuGemm *p) {
     return p->multiplier->panel >= WIDE_PANEL ? 384 : 256;
 }
 
+/* Such a product is bound by its results. It writes whole rows of them in order, and the epilogue takes them so. */
+static bool has_tiny_weights(const CpuGemm *p, int64_t words) {
+    return HAS_ROOM && !p->right && p->in_result && words * p->columns <= TINY_WEIGHT_WORDS && p->rows > 1;
+}
+
 static int64_t tallest_block(const CpuGemm *p, int64_t words) {
+    if (has_tiny_weights(p, words))
+        return clamp_i64(TINY_WEIGHT_WORDS / max_i64(p->columns, 1) / 12 * 12, 24, 96);
     if (!p->right && words * p->columns <= SMALL_WEIGHT_WORDS)
         return 96;
     return has_unit(p->multiplier) ? 256 : p->multiplier->panel >= WIDE_PANEL ? 264 : 144;
@@ -120,6 +128,8 @@ void gemm_bind(Call *call, CpuGemm *p) {
     p->span = p->rows == 1 && !p->right ? (p->bare ? ROW_SPAN / 8 : ROW_SPAN)
                                         : max_i64(p->multiplier->panel, EPILOGUE_COLUMNS);
     p->in_result = p->bare || result_holds_sums(call->node);
+    if (has_tiny_weights(p, words))
+        p->span = max_i64(p->span, round_up(p->columns, p->multiplier->panel));
     share_out(call, p, words);
     lay_out_rooms(call, p);
 }

@@ -268,8 +268,10 @@ typedef struct RowKernels {
     void (*add_scaled)(float *to, const float *from, float factor, int64_t count);
     void (*hide)(float *row, const uint8_t *visible, int64_t count); /* with minus infinity */
     int64_t (*fill_hidden)(float *row, float filler, int64_t count); /* replaces and counts minus infinities */
-    float (*largest)(const float *row, int64_t count);               /* may pass over NaN */
-    float (*exponentiate)(float *row, float top, int64_t count);     /* exp(x - top) in place; returns the sum */
+    /* Takes rows of scores into their running maxima and totals, and leaves the exponentials of their distances from
+     * the former. `shrinks` gets what each row's earlier sums must be multiplied by. */
+    void (*weigh)(float *scores, ptrdiff_t step, int64_t rows, int64_t count, float *tops, float *totals,
+                  float *shrinks);
     /* to[i] = x . rows[i], and to += the sum of weights[i] * rows[i]. */
     void (*dots)(float *to, const float *x, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
     void (*mix)(float *to, const float *weights, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
@@ -296,6 +298,7 @@ typedef struct Kernels {
     PlaneKernel *const *widen, *const *narrow;            /* dense rows of an fr_type to lanes, and back */
     PlaneKernel *copy;                                    /* of dense rows of words */
     PlaneKernel *exp_of_difference;                       /* of floats, as in a softmax */
+    PlaneKernel *normalize, *normalize_rms;               /* of dense rows of floats, and an epsilon */
     PlaneKernel *dequantize;                              /* of bytes in lanes, their zero points and their scales */
     /* These give dense bytes, and the last two take them. The data of one more plane is a Quantizer, 256 bytes, or a
      * CodedSum. */

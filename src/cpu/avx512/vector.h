@@ -147,6 +147,14 @@ INLINE Floats scale_by_power(Floats x, Floats exponent) {
     return _mm512_scalef_ps(x, exponent);
 }
 
+INLINE Floats scale_unless_below(Floats x, Floats exponent, float lowest) {
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(exponent, splat(lowest), _CMP_NLT_UQ), x, exponent);
+}
+
+INLINE Floats pick_of_32(const float *table, Words indices) {
+    return _mm512_permutex2var_ps(load(table), (__m512i)indices, load(table + LANES));
+}
+
 INLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count) {
     __m128i bytes = _mm_maskz_loadu_epi8(lane_mask(count), from);
     return (Words)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));

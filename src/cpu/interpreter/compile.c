@@ -94,9 +94,41 @@ static bool is_fresh_difference(const Compiler *c, int index) {
            step->type == FR_F32;
 }
 
+static const Step *argument_of(const Compiler *c, const Step *step, int argument) {
+    return &c->script->region->steps[step->args[argument]];
+}
+
+static bool is_step(const Step *step, StepKind kind, int function) {
+    return step->kind == kind && step->index == function && step->type == FR_F32;
+}
+
+/* x * rsqrt(mean_square(x) + epsilon), where x may be y - mean(y). -1 if the step is something else. */
+static int compile_norm(Compiler *c, const Step *step) {
+    const Step *x = argument_of(c, step, 0), *root = argument_of(c, step, 1);
+    const Step *sum = is_step(root, STEP_MAP, MAP_RSQRT) ? argument_of(c, root, 0) : NULL;
+    const Step *variance = sum && is_step(sum, STEP_MAP, MAP_ADD) ? argument_of(c, sum, 0) : NULL;
+    if (!variance || !is_step(variance, STEP_REDUCE, REDUCE_MEAN_SQUARE) || variance->args[0] != step->args[0] ||
+        argument_of(c, sum, 1)->kind != STEP_CONSTANT)
+        return -1;
+    const bool centres = is_fresh_difference(c, step->args[0]) &&
+                         is_step(argument_of(c, x, 1), STEP_REDUCE, REDUCE_MEAN) &&
+                         argument_of(c, x, 1)->args[0] == x->args[0];
+    Command command = command_for(DO_KERNEL, step);
+    command.kernel = centres ? c->script->simd->normalize : c->script->simd->normalize_rms;
+    command.args[command.arity++] = compile_step(c, (centres ? x : step)->args[0]);
+    command.args[command.arity++] = compile_step(c, sum->args[1]);
+    c->script->commands[command.args[0]].spread |= VARIES_BY_COLUMN;
+    command.needs_rows = c->script->reduces = true;
+    c->script->cost += 2 * KERNEL_COST;
+    return emit(c->script, command);
+}
+
 static int compile_map(Compiler *c, const Step *step) {
     Script *script = c->script;
     MapFunction function = (MapFunction)step->index;
+    const int norm = HAS_ROOM && function == MAP_MUL && script->simd->normalize ? compile_norm(c, step) : -1;
+    if (norm >= 0)
+        return norm;
     if (HAS_ROOM && function == MAP_EXP && script->simd->exp_of_difference && is_fresh_difference(c, step->args[0])) {
         Command both = with_arguments(c, &script->region->steps[step->args[0]], 2);
         both.kernel = script->simd->exp_of_difference;

@@ -68,6 +68,14 @@ static void run_on_scalars(const Piece *piece, const Command *command, const Pla
     plane_evaluate(command->step, from, &(TypedPlane){*out, command->held}, in, rows, columns);
 }
 
+/* Then no vector ends within a row, and no store that does is followed by a load that overlaps it, which would wait. */
+static bool rows_are_end_to_end(const Command *command, const Plane *out, const Plane *in, int64_t columns) {
+    bool are = HAS_ROOM && !command->reduces && !command->needs_rows && out->row_step == out->step * columns;
+    for (int a = 0; are && a < command->arity; a++)
+        are = in[a].row_step == in[a].step * columns;
+    return are;
+}
+
 /* `out` is the command's register, laid out as its variation asks. It may be pointed elsewhere instead. */
 static void execute(Piece *piece, const Command *command, Plane *out, int64_t rows, int64_t columns) {
     Plane in[3];
@@ -76,6 +84,8 @@ static void execute(Piece *piece, const Command *command, Plane *out, int64_t ro
         in[a] = piece->values[command->args[a]];
     switch (command->kind) {
     case DO_KERNEL:
+        if (rows_are_end_to_end(command, out, in, columns))
+            columns *= rows, rows = 1;
         command->kernel(out, in, rows, columns);
         break;
     case DO_CONSTANT:

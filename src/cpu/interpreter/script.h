@@ -34,6 +34,7 @@ typedef struct Command {
     int arity, args[3];  /* earlier commands */
     int place;           /* its register */
     bool reduces;
+    bool needs_rows;      /* whole and apart, though it gives a value for each element */
     unsigned char spread; /* VARIES_ bits that it must have, whatever its arguments do */
     union {
         int32_t lanes[MAX_LANES];

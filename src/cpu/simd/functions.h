@@ -2,6 +2,7 @@
  * first. All keep NaN. */
 #pragma once
 
+#include "cpu/simd/normal_tail.h"
 #include "cpu/simd/vector.h"
 
 #define LOG2_E 1.44269504f
@@ -36,6 +37,17 @@ INLINE Floats exp2_quick(Floats x) {
     x = clamp(x, splat(-127), splat(128));
     Floats shifted = x + ROUNDER;
     return exp2_near_zero(x - (shifted - ROUNDER)) * power_of_two((Bits)shifted);
+#endif
+}
+
+/* The same, but zero where it would be denormal, or nearly. */
+INLINE Floats exp2_or_zero(Floats x) {
+#ifdef SCALES_BY_POWERS
+    Floats fraction = less_nearest_integer(x);
+    return scale_unless_below(exp2_near_zero(fraction), x - fraction, -125);
+#else
+    Words vanishes = (Words)(x < -125);
+    return choose(vanishes, splat(0), exp2_quick(choose(vanishes, splat(0), x)));
 #endif
 }
 
@@ -109,6 +121,17 @@ INLINE Floats error_function(Floats x) {
     return with_sign_of(magnitude(expm1_bounded(log_of_tail)), x);
 }
 
+#if defined(MASKS_LANES) && ROOMY
+INLINE Floats gelu(Floats x) {
+    const Floats place = lesser(splat(TAIL_PIECES - 1), magnitude(x * TAIL_PIECES_PER_UNIT));
+    const Words piece = (Words)(place + ROUNDER);
+    Floats tail = pick_of_32(normal_tail[0], piece);
+    UNROLLED
+    for (int term = 1; term < TAIL_TERMS; term++)
+        tail = multiply_add(tail, less_nearest_integer(place), pick_of_32(normal_tail[term], piece));
+    return x * choose((Words)x >> 31, tail, 1 - tail);
+}
+#else
 /* x Phi(x), from a fit of the tail's logarithm, which needs no division. At 15 the tail underflows to zero. */
 INLINE Floats gelu(Floats x) {
     Floats a = lesser(splat(15), magnitude(x));
@@ -116,6 +139,7 @@ INLINE Floats gelu(Floats x) {
                                         -0.0533770293f, -0.458881959f, -1.15114371f, -1));
     return x * choose((Words)x >> 31, tail, 1 - tail);
 }
+#endif
 
 INLINE Floats gelu_tanh(Floats x) {
     const float factor = -2 * LOG2_E * 0.797884561f;

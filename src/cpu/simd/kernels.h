@@ -31,6 +31,7 @@ DEFINE_MULTIPLY(multiply_pairs, add_pairs, false)
         .float_maps = float_maps, .integer_maps = integer_maps, .reductions = reductions, .from_float = from_float,    \
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .exp_of_difference = ROOMY ? exp_of_difference : NULL,               \
+        .normalize = ROOMY ? normalize_centred : NULL, .normalize_rms = ROOMY ? normalize_uncentred : NULL,            \
         .add_codes = ROOMY ? add_codes : NULL, .requantize = ESTIMATES ? requantize : requantize_exactly,              \
         .requantize_exactly = ESTIMATES ? requantize_exactly : NULL, .taps = tap_kernels,                              \
         .slide_square = ROOMY && !COMPILED_AGAIN ? slide_square : NULL, .winograd = winograd_kernels,                  \

@@ -48,6 +48,27 @@ INLINE float join_lanes(Floats x, Fold *join) {
     return x[0];
 }
 
+/* Lane r gets the join of the lanes of x[r], in the order of join_lanes, for the first `rows`. It spoils x. */
+INLINE Floats join_each(Floats x[LANES], int64_t rows, Fold *join) {
+    if (!ROOMY || rows < LANES / 4) {
+        float joined[LANES] = {0};
+        for (int64_t r = 0; r < rows; r++)
+            joined[r] = join_lanes(x[r], join);
+        return load(joined);
+    }
+    for (int64_t r = rows; r < LANES; r++)
+        x[r] = splat(0);
+    UNROLLED
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        const Words is_odd = (lane_numbers() & 1 << round) != 0;
+        UNROLLED
+        for (int i = 0; i < LANES / 2 >> round; i++)
+            x[i] = join(choose(is_odd, x[2 * i + 1], x[2 * i]),
+                        permute(choose(is_odd, x[2 * i], x[2 * i + 1]), lane_numbers() ^ 1 << round));
+    }
+    return x[0];
+}
+
 /* In stretches, so that the error does not grow with the row. */
 INLINE double sum_row(const float *row, int64_t count, Fold *fold) {
     enum { STRETCH = 4096 };
@@ -83,6 +104,61 @@ INLINE void fold_short_rows(const Plane *out, const Plane *in, int64_t rows, int
         for (int64_t r = 0; r < min_i64(LANES, rows - first); r++)
             store_row_result(&to, first + r, results[r]);
     }
+}
+
+/* Of each lane's share of the row less `centre`, or of their squares. */
+INLINE Floats sum_lanes(const float *row, int64_t count, float centre, Fold *fold) {
+    enum { STRETCH = 64 * LANES };
+    Floats total = {0};
+    for (; count >= 4 * LANES;) {
+        Floats parts[4] = {{0}};
+        for (int64_t left = STRETCH; left > 0 && count >= 4 * LANES;
+             left -= 4 * LANES, count -= 4 * LANES, row += 4 * LANES) {
+            UNROLLED
+            for (int v = 0; v < 4; v++)
+                parts[v] = fold(load(row + v * LANES) - centre, parts[v]);
+        }
+        total += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    }
+    FOR_HOT_VECTORS(count, {
+        const Floats x = load_part(row + i, n) - centre;
+        total = fold(n == LANES ? x : choose(first_lanes(n), x, splat(0)), total);
+    });
+    return total;
+}
+
+/* A norm's steps, for a lane's worth of rows at once: on short ones the work across lanes would cost the most. */
+INLINE void normalize_rows(const Plane *out, const Plane *in, int64_t rows, int64_t count, bool centres) {
+    const Plane to = *out, from = in[0];
+    const float epsilon = *(const float *)in[1].data;
+    for (int64_t first = 0; first < rows; first += LANES) {
+        const int64_t some = min_i64(LANES, rows - first);
+        Floats sums[LANES];
+        float means[LANES] = {0}, factors[LANES];
+        for (int64_t r = 0; centres && r < some; r++)
+            sums[r] = sum_lanes(row_of(&from, first + r), count, 0, fold_sum);
+        if (centres)
+            store(means, join_each(sums, some, fold_sum) / (float)count);
+        for (int64_t r = 0; r < some; r++)
+            sums[r] = sum_lanes(row_of(&from, first + r), count, means[r], fold_square);
+        store(factors, 1 / square_root(join_each(sums, some, fold_sum) / (float)count + epsilon));
+        for (int64_t r = 0; r < some; r++) {
+            const float *row = row_of(&from, first + r), mean = means[r], factor = factors[r];
+            float *result = (float *)row_of(&to, first + r);
+            FOR_HOT_VECTORS(count, {
+                fetch(row + i, rows * from.row_step);
+                store_part(result + i, (load_part(row + i, n) - mean) * factor, n);
+            });
+        }
+    }
+}
+
+OUTLINE void normalize_centred(const Plane *out, const Plane *in, int64_t rows, int64_t count) {
+    normalize_rows(out, in, rows, count, true);
+}
+
+OUTLINE void normalize_uncentred(const Plane *out, const Plane *in, int64_t rows, int64_t count) {
+    normalize_rows(out, in, rows, count, false);
 }
 
 #define DEFINE_REDUCTION(name, identity, fold, averages, expression)                                                   \

@@ -32,21 +32,33 @@ static int64_t row_fill_hidden(float *row, float filler, int64_t count) {
     return (int64_t)lane_sum(to_floats(found));
 }
 
-static float row_largest(const float *row, int64_t count) {
-    return join_lanes(fold_row(row, count, -INFINITY, greater, greater), greater);
-}
-
 /* A denormal weight adds nothing beside the largest, which is 1, and would slow every product that reads it. */
-static float row_exponentiate(float *row, float top, int64_t count) {
+INLINE Floats exponentiate(float *row, float top, int64_t count) {
     Floats sum = {0};
     FOR_HOT_VECTORS(count, {
-        Floats x = (load_part(row + i, n) - top) * LOG2_E;
-        Words vanishes = (Words)(x < -125);
-        x = choose(vanishes, splat(0), exp2_quick(choose(vanishes, splat(0), x)));
+        const Floats x = exp2_or_zero((load_part(row + i, n) - top) * LOG2_E);
         store_part(row + i, x, n);
         sum += n == LANES ? x : choose(first_lanes(n), x, splat(0));
     });
-    return lane_sum(sum);
+    return sum;
+}
+
+/* A maximum may pass over a NaN, which then reaches the total. */
+static void row_weigh(float *scores, ptrdiff_t step, int64_t rows, int64_t count, float *tops, float *totals,
+                      float *shrinks) {
+    FOR_VECTORS(rows, {
+        Floats lanes[LANES];
+        for (int64_t r = 0; r < n; r++)
+            lanes[r] = fold_row(scores + (i + r) * step, count, -INFINITY, greater, greater);
+        const Floats old = load_part(tops + i, n), found = join_each(lanes, n, greater);
+        const Words rises = (Words)(found > old);
+        const Floats shrink = choose(rises, exp2_or_zero((old - found) * LOG2_E), splat(1));
+        store_part(tops + i, choose(rises, found, old), n);
+        store_part(shrinks + i, shrink, n);
+        for (int64_t r = 0; r < n; r++)
+            lanes[r] = exponentiate(scores + (i + r) * step, tops[i + r] == -INFINITY ? 0 : tops[i + r], count);
+        store_part(totals + i, multiply_add(load_part(totals + i, n), shrink, join_each(lanes, n, fold_sum)), n);
+    });
 }
 
 INLINE void dot_some(float *to, const float *x, const float *rows, ptrdiff_t step, int count, int64_t length) {
@@ -216,16 +228,6 @@ OUTLINE void row_round_pairs(void *to, const float *low, const float *high, int6
     });
 }
 
-static const RowKernels row_kernels = {row_scale,
-                                       row_add_scaled,
-                                       row_hide,
-                                       row_fill_hidden,
-                                       row_largest,
-                                       row_exponentiate,
-                                       row_dots,
-                                       row_mix,
-                                       ROOMY ? row_add_up : NULL,
-                                       row_transpose,
-                                       row_search,
-                                       row_lstm,
-                                       FEW_LOOPS ? NULL : row_round_pairs};
+static const RowKernels row_kernels = {row_scale,     row_add_scaled, row_hide, row_fill_hidden,
+                                       row_weigh,     row_dots,       row_mix,  ROOMY ? row_add_up : NULL,
+                                       row_transpose, row_search,     row_lstm, FEW_LOOPS ? NULL : row_round_pairs};
