@@ -216,6 +216,7 @@ typedef struct CodeStrip {
 typedef void CodeKernel(const CodeStrip *strip);
 
 typedef struct CodeKernels {
+    int most_float_rows;              /* for by_floats: more are quicker by decoded weights */
     CodeKernel *by_floats, *by_bytes; /* the second takes integers and levels only */
     /* Each cuts a row of `count` floats into the matrix's groups, of floats or of signed bytes. */
     void (*group_floats)(void *to, Group *groups, const float *from, int64_t count, const CodeMatrix *matrix);

@@ -42,18 +42,13 @@ static void bind_decoded(Call *call, BlockParams *p) {
     call->algorithm = "block_matmul_decoded";
 }
 
-/* Wide vectors take four rows at a time, which beats decoding up to about as many rows as they have lanes. */
-static int most_float_rows(const Kernels *simd) {
-    return HAS_ROOM && simd->lanes >= 8 ? simd->lanes : 3;
-}
-
 static void bind(Call *call) {
     const CodesKernel *kernel = KERNEL_OF(call, CodesKernel);
     const PackedCodes *packed = &kernel->matrix.packed;
     BlockParams *p = call->params;
     p->columns = last_extent(&call->out[0]);
     p->rows = tensor_count(&call->out[0]) / p->columns;
-    if (!kernel->takes_bytes && p->rows > most_float_rows(kernel->base.simd)) {
+    if (!kernel->takes_bytes && p->rows > kernel->base.simd->codes->most_float_rows) {
         bind_decoded(call, p);
         return;
     }

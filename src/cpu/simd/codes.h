@@ -47,49 +47,20 @@ INLINE ptrdiff_t half_bytes(FloatForm form) {
     return BAND_BYTES * (form == AS_NIBBLES ? 2 : form == AS_F32 ? 16 : form == AS_F16 || form == AS_BF16 ? 8 : 4);
 }
 
-INLINE void float_row(const CodeStrip *strip, const char *band, int64_t row, int64_t column, FloatForm form) {
-    const PackedCodes b = strip->b->packed;
-    const float *a = (const float *)(strip->a + row * strip->a_step), zero = (float)strip->b->zero;
-    const Group *group = strip->groups + row * strip->group_step;
-    const int size = strip->b->group_size;
-    const bool has_scales = form < AS_F16 || form == AS_UNPACKED;
-    Floats totals[CODE_VECTORS], sums[2][CODE_VECTORS], bytes[UNIT_QUADS * CODE_VECTORS];
-    FOR_BAND(totals[v] = splat(0))
-    FOR_UNITS(&b, band, {
-        if (form == AS_UNPACKED)
-            unpack_unit(bytes, strip->b, unit, 0);
-        const char *half = form == AS_UNPACKED ? (const char *)bytes : unit;
-        for (int first = 0; first < UNIT_VALUES; first += size, group++) {
-            FOR_BAND(sums[0][v] = splat(has_scales ? -zero * group->sum : 0), sums[1][v] = splat(0))
-            for (int done = 0; done < size; done += SMALLEST_GROUP, a += SMALLEST_GROUP, half += half_bytes(form)) {
-                for (int line = 0; line < (form == AS_UNPACKED ? 0 : half_bytes(form)); line += CACHE_LINE)
-                    fetch(half, FETCH_AHEAD + line);
-                UNROLLED_IF_ROOM
-                for (int k = 0; k < SMALLEST_GROUP; k++)
-                    FOR_BAND(sums[k % 2][v] = multiply_add(unit_numbers(half, k, v, form), splat(a[k]), sums[k % 2][v]))
-            }
-            FOR_BAND(totals[v] =
-                         multiply_add(sums[0][v] + sums[1][v],
-                                      has_scales ? group_scales(&b, chunk, at + first, v) : splat(1), totals[v]))
-            if (has_scales && b.layout.minima)
-                FOR_BAND(totals[v] = multiply_add(group_minima(&b, chunk, at + first, v), splat(group->sum), totals[v]))
-        }
-    });
-    store_band(strip, row, column, totals);
-}
+enum { FLOAT_ROWS = LANES >= 8 && !FEW_LOOPS ? 4 : 1 };
+#define FOR_FLOAT_ROWS(...) UNROLLED for (int r = 0; r < rows; r++) FOR_BAND(__VA_ARGS__)
 
-enum { FLOAT_ROWS = 4 };
-#define FOR_FLOAT_ROWS(...) UNROLLED for (int r = 0; r < FLOAT_ROWS; r++) FOR_BAND(__VA_ARGS__)
-
-/* As float_row, with each number widened once for several rows. */
-INLINE void float_rows(const CodeStrip *strip, const char *band, int64_t row, int64_t column, FloatForm form) {
+/* Each number is widened once for all the rows, of which there are 1 or FLOAT_ROWS. A single one has too few sums to
+ * hide their latency, so its odd steps go to a second set. */
+INLINE void float_rows(const CodeStrip *strip, const char *band, int64_t row, int rows, int64_t column,
+                       FloatForm form) {
     const PackedCodes b = strip->b->packed;
     const float *a = (const float *)(strip->a + row * strip->a_step), zero = (float)strip->b->zero;
     const Group *group = strip->groups + row * strip->group_step;
     const ptrdiff_t step = strip->a_step / (ptrdiff_t)sizeof(float), group_step = strip->group_step;
     const int size = strip->b->group_size;
     const bool has_scales = form < AS_F16 || form == AS_UNPACKED;
-    Floats totals[FLOAT_ROWS][CODE_VECTORS], sums[FLOAT_ROWS][CODE_VECTORS], bytes[UNIT_QUADS * CODE_VECTORS];
+    Floats totals[FLOAT_ROWS][CODE_VECTORS], sums[FLOAT_ROWS + 1][CODE_VECTORS], bytes[UNIT_QUADS * CODE_VECTORS];
     FOR_FLOAT_ROWS(totals[r][v] = splat(0))
     FOR_UNITS(&b, band, {
         if (form == AS_UNPACKED)
@@ -97,23 +68,24 @@ INLINE void float_rows(const CodeStrip *strip, const char *band, int64_t row, in
         const char *half = form == AS_UNPACKED ? (const char *)bytes : unit;
         for (int first = 0; first < UNIT_VALUES; first += size, group++) {
             FOR_FLOAT_ROWS(sums[r][v] = splat(has_scales ? -zero * group[r * group_step].sum : 0))
+            FOR_BAND(sums[rows][v] = splat(0))
             for (int done = 0; done < size; done += SMALLEST_GROUP, a += SMALLEST_GROUP, half += half_bytes(form)) {
                 for (int line = 0; line < (form == AS_UNPACKED ? 0 : half_bytes(form)); line += CACHE_LINE)
                     fetch(half, FETCH_AHEAD + line);
                 UNROLLED_IF_ROOM
                 for (int k = 0; k < SMALLEST_GROUP; k++)
-                    FOR_FLOAT_ROWS(sums[r][v] =
-                                       multiply_add(unit_numbers(half, k, v, form), splat(a[r * step + k]), sums[r][v]))
+                    FOR_FLOAT_ROWS(Floats *sum = &sums[rows == 1 ? k % 2 : r][v];
+                                   *sum = multiply_add(unit_numbers(half, k, v, form), splat(a[r * step + k]), *sum))
             }
-            FOR_FLOAT_ROWS(totals[r][v] =
-                               multiply_add(sums[r][v], has_scales ? group_scales(&b, chunk, at + first, v) : splat(1),
-                                            totals[r][v]))
+            FOR_FLOAT_ROWS(totals[r][v] = multiply_add(rows == 1 ? sums[0][v] + sums[1][v] : sums[r][v],
+                                                       has_scales ? group_scales(&b, chunk, at + first, v) : splat(1),
+                                                       totals[r][v]))
             if (has_scales && b.layout.minima)
                 FOR_FLOAT_ROWS(totals[r][v] = multiply_add(group_minima(&b, chunk, at + first, v),
                                                            splat(group[r * group_step].sum), totals[r][v]))
         }
     });
-    for (int r = 0; r < FLOAT_ROWS; r++)
+    for (int r = 0; r < rows; r++)
         store_band(strip, row + r, column, totals[r]);
 }
 
@@ -134,10 +106,10 @@ static void codes_by_floats(const CodeStrip *strip) {
     const char *band = strip->bands;
     for (int64_t column = 0; column < strip->columns; column += BAND, band += strip->b->packed.band_bytes) {
         int64_t row = 0;
-        for (; LANES >= 8 && !FEW_LOOPS && row + FLOAT_ROWS <= strip->rows; row += FLOAT_ROWS)
-            FOR_FLOAT_FORM(chosen, float_rows(strip, band, row, column, form));
+        for (; FLOAT_ROWS > 1 && row + FLOAT_ROWS <= strip->rows; row += FLOAT_ROWS)
+            FOR_FLOAT_FORM(chosen, float_rows(strip, band, row, FLOAT_ROWS, column, form));
         for (; row < strip->rows; row++)
-            FOR_FLOAT_FORM(chosen, float_row(strip, band, row, column, form));
+            FOR_FLOAT_FORM(chosen, float_rows(strip, band, row, 1, column, form));
     }
 }
 
@@ -209,4 +181,6 @@ static void decode_codes(float *to, ptrdiff_t step, const CodeMatrix *b, const c
     FOR_FLOAT_FORM(chosen, decode_halves(to, step, b, band, (int)(vector % CODE_VECTORS), first, depth, form));
 }
 
-static const CodeKernels code_kernels = {codes_by_floats, codes_by_bytes, group_floats, group_bytes, decode_codes};
+/* Several rows at a time beat decoding up to about as many rows as a vector has lanes. */
+static const CodeKernels code_kernels = {
+    FLOAT_ROWS > 1 ? LANES : 3, codes_by_floats, codes_by_bytes, group_floats, group_bytes, decode_codes};
