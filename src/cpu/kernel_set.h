@@ -241,6 +241,10 @@ typedef struct SlideRun {
     int side, group;                                /* the second is the channels of one, a power of two */
 } SlideRun;
 
+/* Lines of the result that follow each other, with the same places of each. A kernel takes one vector of channels
+ * through all of them, so that the rows which they share stay in the first-level cache. */
+typedef void SlideKernel(const SlideRun *lines, int count);
+
 /* A unit that multiplies whole matrices of UNIT_SIDE by UNIT_SIDE words. Its strips have one panel, and a depth that is
  * a multiple of that side. It reads rows of the first factor up to such a multiple too, but stores none for them. */
 typedef struct TileUnit {
@@ -256,7 +260,7 @@ typedef struct Multiplier {
     /* Turns a row of a into words, less the zero point for pairs, and pads the last word with zeros. */
     void (*convert)(void *to, const void *from, fr_type type, int32_t zero, int64_t count);
     /* The other uses of its instruction, or NULL. */
-    void (*slide)(const SlideRun *run);
+    SlideKernel *slide;
     CodeKernel *multiply_codes;
     const TileUnit *unit; /* or NULL */
     bool recodes;
@@ -308,7 +312,7 @@ typedef struct Kernels {
     void (*const *taps)(const TapRun *run);            /* by TapFunction */
     /* Depthwise with a side of 5 or 7, or in larger groups with a side of 3, for at least a vector of channels. The
      * weights are [vector, row, channel of the group, column, lane]. A Multiplier has the depthwise side of 3. */
-    void (*slide_square)(const SlideRun *run);
+    SlideKernel *slide_square;
     const WinogradKernels *winograd;          /* for sizes 2 and 4 */
     const ByteWinogradKernels *byte_winograd; /* NULL in a small set */
     const RowKernels *rows;

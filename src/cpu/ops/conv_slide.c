@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { SIDE = 3, STRETCH_ELEMENTS = 5 << 10, SHORTEST_STRETCH = 16, WHOLE_TILES = 7 * 8 };
+enum { SIDE = 3, STRETCH_ELEMENTS = 5 << 10, SHORTEST_STRETCH = 16, WHOLE_TILES = 2 * 7 * 8, MOST_LINES = 8 };
 
 typedef struct SlideParams {
     int64_t channels, top, left, stride;
@@ -112,15 +112,17 @@ static void bind(Call *call) {
     p->top = dim_evaluate(window->before.at[0], call->symbols);
     p->left = dim_evaluate(window->before.at[1], call->symbols);
     p->stride = window->strides.at[1];
-    p->stretch = min_i64(y->shape[2], max_i64(STRETCH_ELEMENTS / p->channels, SHORTEST_STRETCH));
-    const int64_t *weights = call->in[1].shape;
-    if (HAS_ROOM && !is_depthwise_3x3(weights)) {
-        p->stretch = min_i64(y->shape[2], WHOLE_TILES);
+    const int64_t *weights = call->in[1].shape, width = y->shape[2];
+    if (HAS_ROOM && !is_depthwise_3x3(weights))
         call->algorithm = weights[3] > 1 ? "groups_3x3" : weights[1] == 5 ? "depthwise_5x5" : "depthwise_7x7";
+    if (is_on_floats(call->node)) {
+        p->stretch = min_i64(width, WHOLE_TILES);
+        p->lines = width <= SHORTEST_STRETCH ? MOST_LINES : MOST_LINES / 2;
+    } else {
+        p->stretch = recodes(call) ? ceil_div(width, ceil_div(width, MOST_RECODED_PIXELS))
+                                   : min_i64(width, max_i64(STRETCH_ELEMENTS / p->channels, SHORTEST_STRETCH));
+        p->lines = p->stretch < width ? 1 : ceil_div(MOST_LINES, p->stretch);
     }
-    if (recodes(call))
-        p->stretch = ceil_div(y->shape[2], ceil_div(y->shape[2], MOST_RECODED_PIXELS));
-    p->lines = p->stretch < y->shape[2] ? 1 : ceil_div(SHORTEST_STRETCH / 2, p->stretch);
     p->tasks = task_count(call, (double)(tensor_count(y) * ceil_div(weights[1] * weights[2] * weights[3], 32)),
                           y->shape[0] * y->shape[1]);
     room_take(&p->rooms.shared, p->channels, sizeof(int32_t));
@@ -130,7 +132,7 @@ static void bind(Call *call) {
     rooms_reserve(call, &p->rooms, p->tasks);
 }
 
-static void sum_stretch(const Call *call, int64_t line, int64_t first, int64_t count, int32_t *sums) {
+static SlideRun stretch_of(const Call *call, int64_t line, int64_t first, int64_t count, int32_t *sums) {
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
     const SlideParams *p = call->params;
     const Tensor *x = &call->in[0];
@@ -160,10 +162,14 @@ static void sum_stretch(const Call *call, int64_t line, int64_t first, int64_t c
             inside ? (uint8_t *)x->data + (line / height * x->strides[0] + row * x->strides[1]) * size : run.padding;
         run.steps[k] = inside ? (ptrdiff_t)(x->strides[2] * size) : 0;
     }
+    return run;
+}
+
+static SlideKernel *slide_of(const Call *call) {
+    const CpuKernel *kernel = cpu_kernel(call);
     if (HAS_ROOM && !is_depthwise_3x3(call->in[1].shape))
-        kernel->simd->slide_square(&run);
-    else
-        (floats ? &kernel->simd->floats : kernel->set->quads)->slide(&run);
+        return kernel->simd->slide_square;
+    return (is_on_floats(call->node) ? &kernel->simd->floats : kernel->set->quads)->slide;
 }
 
 static void run_task(const void *context, int64_t task, int thread) {
@@ -175,12 +181,14 @@ static void run_task(const void *context, int64_t task, int thread) {
     for (task_range(task, p->tasks, y->shape[0] * y->shape[1], &line, &end); line < end; line += p->lines)
         for (int64_t first = 0; first < width; first += p->stretch) {
             int64_t lines = min_i64(p->lines, end - line), count = min_i64(p->stretch, width - first);
-            int32_t *sums =
-                is_on_floats(call->node) ? (int32_t *)y->data + (line * width + first) * p->channels : (int32_t *)room;
+            const int64_t place = line * width + first;
+            int32_t *sums = is_on_floats(call->node) ? (int32_t *)y->data + place * p->channels : (int32_t *)room;
+            SlideRun runs[MOST_LINES];
             for (int64_t i = 0; i < lines; i++)
-                sum_stretch(call, line + i, first, count, sums + i * count * p->channels);
-            if (!recodes(call))
-                epilogue_run(call, &(Area){line * width + first, lines * count, 0, p->channels}, sums,
+                runs[i] = stretch_of(call, line + i, first, count, sums + i * width * p->channels);
+            slide_of(call)(runs, (int)lines);
+            for (int64_t i = 0, joined = count == width ? lines : 1; !recodes(call) && i < lines; i += joined)
+                epilogue_run(call, &(Area){place + i * width, joined * count, 0, p->channels}, runs[i].out,
                              (ptrdiff_t)p->channels, room + p->registers_at);
         }
 }

@@ -17,17 +17,6 @@ static fr_status launch_copy(Stream *stream, const Call *call, fr_error *error) 
     return FR_OK;
 }
 
-static fr_status launch_concat(Stream *stream, const Call *call, fr_error *error) {
-    (void)error;
-    int axis = (int)ATTRS(call->node, AxisAttrs)->axis;
-    int64_t start = 0;
-    for (int i = 0; i < call->node->input_count; start += call->in[i++].shape[axis]) {
-        Tensor place = slice_view(&call->out[0], axis, start, call->in[i].shape[axis]);
-        copy_in_parallel(stream, call, &place, &call->in[i]);
-    }
-    return FR_OK;
-}
-
 static bool plainly_takes_layout(const Node *node, int input) {
     (void)input;
     return node->op->flags & OP_ANY_STRIDES;
@@ -40,4 +29,3 @@ const CpuOp cpu_diag_gather = {.name = "diag_gather", .op = &op_diag_gather, PLA
 const CpuOp cpu_pad = {.name = "pad", .op = &op_pad, PLAINLY};
 const CpuOp cpu_copy = {.name = "copy", .op = &op_copy, .supports = supports, .launch = launch_copy};
 const CpuOp cpu_assign = {.name = "assign", .op = &op_assign, .supports = supports, .launch = launch_copy};
-const CpuOp cpu_concat = {.name = "concat", .op = &op_concat, .supports = supports, .launch = launch_concat};

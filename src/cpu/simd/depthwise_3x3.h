@@ -25,13 +25,9 @@ INLINE Floats add_column(Floats sum, Column x, Column weights) {
     return sum;
 }
 
-INLINE void slide_float_channels(const SlideRun *run, int64_t channel, int64_t n, int stride) {
-    const Floats start = run->start ? load_part(run->start + channel, n) : splat(0);
+INLINE void slide_float_line(const SlideRun *run, int64_t channel, int64_t n, int stride, const Column weights[3],
+                             Floats start) {
     const Floats low = splat(run->finish.low), high = splat(run->finish.high);
-    Column weights[3];
-    UNROLLED
-    for (int tap = 0; tap < 9; tap++)
-        weights[tap % 3].rows[tap / 3] = load_part(run->weights + tap * run->channels + channel, n);
     int64_t x = run->first;
     Floats sum = add_column(start, column_floats(run, x, channel, n), weights[0]), next = start;
     if (stride == 1) {
@@ -53,13 +49,25 @@ INLINE void slide_float_channels(const SlideRun *run, int64_t channel, int64_t n
     }
 }
 
-OUTLINE void slide_floats(const SlideRun *shared) {
-    const SlideRun run = *shared;
+INLINE void slide_float_channels(const SlideRun *lines, int count, int64_t channel, int64_t n, int stride) {
+    const Floats start = lines->start ? load_part(lines->start + channel, n) : splat(0);
+    Column weights[3];
+    UNROLLED
+    for (int tap = 0; tap < 9; tap++)
+        weights[tap % 3].rows[tap / 3] = load_part(lines->weights + tap * lines->channels + channel, n);
+    for (int line = 0; line < count; line++) {
+        const SlideRun run = lines[line];
+        slide_float_line(&run, channel, n, stride, weights, start);
+    }
+}
+
+OUTLINE void slide_floats(const SlideRun *lines, int count) {
+    const int64_t channels = lines->channels;
     int64_t channel = 0;
-    for (; run.stride == 1 && channel + LANES <= run.channels; channel += LANES)
-        slide_float_channels(&run, channel, LANES, 1);
-    for (; channel + LANES <= run.channels; channel += LANES)
-        slide_float_channels(&run, channel, LANES, 2);
-    if (channel < run.channels)
-        slide_float_channels(&run, channel, run.channels - channel, run.stride == 1 ? 1 : 2);
+    for (; lines->stride == 1 && channel + LANES <= channels; channel += LANES)
+        slide_float_channels(lines, count, channel, LANES, 1);
+    for (; channel + LANES <= channels; channel += LANES)
+        slide_float_channels(lines, count, channel, LANES, 2);
+    if (channel < channels)
+        slide_float_channels(lines, count, channel, channels - channel, lines->stride == 1 ? 1 : 2);
 }

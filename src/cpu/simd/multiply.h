@@ -7,7 +7,9 @@
 enum {
     DEPTH_UNROLL = COMPACT || COMPILED_AGAIN ? 1 : 8 / TILE_VECTORS,
     POINTER_ROWS = COMPILED_AGAIN ? 1 : 3, /* that are reached from one pointer, by the processor's own addressing */
-    POINTERS = TILE_ROWS / POINTER_ROWS,
+    /* A tile of up to half the width has registers for twice the rows, and needs them to hide its latencies. */
+    TALL_ROWS = LANES == MAX_LANES && ROOMY ? 2 * TILE_ROWS : TILE_ROWS,
+    POINTERS = TALL_ROWS / POINTER_ROWS,
     MOST_FETCHED_LINES = ROOMY && !COMPILED_AGAIN ? 3 : 1, /* in a turn, where few tiles must fetch a whole panel */
     ROW_PANELS = 8 / TILE_VECTORS /* that a single row takes at once, for eight independent sums */
 };
@@ -19,7 +21,7 @@ enum { RECODES = ESTIMATES };
 enum { RECODES = false };
 #endif
 
-INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[POINTERS], ptrdiff_t a_step,
+INLINE void tile_step(Floats sums[TALL_ROWS][TILE_VECTORS], const char *const a[POINTERS], ptrdiff_t a_step,
                       const float *b, int k, int height, int width, Accumulate *accumulate) {
     Floats columns[TILE_VECTORS];
     UNROLLED
@@ -62,7 +64,7 @@ INLINE void tile_step(Floats sums[TILE_ROWS][TILE_VECTORS], const char *const a[
     }
 
 /* The tile's rows go by as many as fill a vector of bytes. */
-INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TILE_ROWS][TILE_VECTORS], int height, int width) {
+INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TALL_ROWS][TILE_VECTORS], int height, int width) {
     const Recoding to = strip->recoding;
     const Estimator *estimator = &to.how->estimator;
     const CodeBounds bounds = code_bounds(to.how->low, to.how->high, estimator->margin);
@@ -112,7 +114,7 @@ INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TILE_ROWS][
 INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
                           Accumulate *accumulate, bool finishes) {
     const int64_t last = strip->columns - (width - 1) * LANES;
-    Floats sums[TILE_ROWS][TILE_VECTORS];
+    Floats sums[TALL_ROWS][TILE_VECTORS];
     if (ROOMY && strip->start && !strip->start_step) {
         FOR_TILE(sums[r][v] =
                      r ? sums[0][v] : load_part((const float *)strip->start + v * LANES, v == width - 1 ? last : LANES))
@@ -121,12 +123,12 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
     } else {
         FOR_TILE(sums[r][v] = splat(0))
     }
-    if (finishes && height == TILE_ROWS) /* for the next tile */
-        FOR_TILE_IN(strip->c, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
-    if (finishes && height == TILE_ROWS && strip->finish.addend)
-        FOR_TILE_IN(strip->finish.addend, strip->c_step, fetch(at, TILE_ROWS * line_step * 4))
-    if (RECODES && height == TILE_ROWS && strip->recoding.how)
-        FOR_TILE(if (v == 0) fetch(strip->recoding.to, (row + TILE_ROWS + r) * strip->recoding.step))
+    if (finishes && height >= TILE_ROWS) /* for the next tile */
+        FOR_TILE_IN(strip->c, strip->c_step, fetch(at, height * line_step * 4))
+    if (finishes && height >= TILE_ROWS && strip->finish.addend)
+        FOR_TILE_IN(strip->finish.addend, strip->c_step, fetch(at, height * line_step * 4))
+    if (RECODES && height >= TILE_ROWS && strip->recoding.how)
+        FOR_TILE(if (v == 0) fetch(strip->recoding.to, (row + height + r) * strip->recoding.step))
 
     const ptrdiff_t a_step = strip->a_step;
     const char *first = (const char *)strip->a + row * a_step;
@@ -210,20 +212,25 @@ static void strip_skip_panels(Strip *strip, int panels) {
     strip->columns -= columns;
 }
 
-static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_ROWS]) {
+static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_ROWS + 1]) {
     uintptr_t width = (uintptr_t)(strip->columns + LANES - 1) / LANES, ahead = strip->ahead;
+    TileKernel *tall = (int)TALL_ROWS > TILE_ROWS ? tiles[width - 1][TILE_ROWS] : NULL;
     uint32_t count = (uint32_t)(strip->rows + TILE_HEIGHT - 1) / TILE_HEIGHT;
+    count = tall ? (count + 1) / 2 : count;
     const int64_t most = CACHE_LINE * (strip->rows > TILE_ROWS + 1 ? MOST_FETCHED_LINES : 1);
     uintptr_t step = (uintptr_t)min_i64(most, ((uint32_t)(DEPTH_UNROLL * width * sizeof(Floats)) + count - 1) / count);
     for (int64_t row = 0; row < strip->rows; ahead += step * (uintptr_t)(strip->depth / DEPTH_UNROLL)) {
         /* A short tile has too few sums to hide their latency, so the last two share their rows evenly. */
         int64_t left = strip->rows - row, height = left <= TILE_HEIGHT ? left : min_i64(TILE_HEIGHT, (left + 1) / 2);
-        tiles[width - 1][height - 1](strip, row, ahead, step);
+        const bool is_tall = tall && (left == TALL_ROWS || left >= TALL_ROWS + TILE_ROWS / 2);
+        height = is_tall ? TALL_ROWS : height;
+        (is_tall ? tall : tiles[width - 1][height - 1])(strip, row, ahead, step);
         row += COMPILED_AGAIN ? left - left % height : height;
     }
 }
 
-static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_ROWS], void (*row)(const Strip *strip)) {
+static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_ROWS + 1],
+                           void (*row)(const Strip *strip)) {
     if (strip->columns <= PANEL) {
         multiply_panel(strip, tiles);
         return;
@@ -247,20 +254,28 @@ static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_RO
     EACH_HEIGHT(X, 2, __VA_ARGS__) EACH_HEIGHT(X, 3, __VA_ARGS__) EACH_HEIGHT(X, 4, __VA_ARGS__)
 #endif
 
+#if LANES == 16 && ROOMY
+#define EACH_TALL_TILE(X, ...) X(12, 1, __VA_ARGS__) X(12, 2, __VA_ARGS__)
+#else
+#define EACH_TALL_TILE(X, ...)
+#endif
+
 #define DEFINE_TILE(height, width, name, accumulate, finishes)                                                         \
     static void name##_##height##x##width(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step) {    \
-        if ((height) <= TILE_HEIGHT)                                                                                   \
+        if ((height) <= TILE_HEIGHT || (height) > TILE_ROWS)                                                           \
             multiply_tiles(strip, row, ahead, ahead_step, height, width, accumulate, finishes);                        \
     }
 #define LIST_TILE(height, width, name) [(width)-1][(height)-1] = name##_##height##x##width,
+#define LIST_TALL_TILE(height, width, name) [(width)-1][TILE_ROWS] = name##_##height##x##width,
 
 /* Defines `name`, a Multiplier's function. It heeds the strip's Finish only if it `finishes`. */
 #define DEFINE_MULTIPLY(name, accumulate, finishes)                                                                    \
-    EACH_TILE(DEFINE_TILE, name, accumulate, finishes)                                                                 \
-    static void name##_row(const Strip *strip) {                                                                       \
+    EACH_TALL_TILE(DEFINE_TILE, name, accumulate, finishes)                                                            \
+    EACH_TILE(DEFINE_TILE, name, accumulate, finishes) static void name##_row(const Strip *strip) {                    \
         multiply_row(strip, accumulate, finishes);                                                                     \
     }                                                                                                                  \
     static void name(const Strip *strip) {                                                                             \
-        static TileKernel *const tiles[TILE_VECTORS][TILE_ROWS] = {EACH_TILE(LIST_TILE, name)};                        \
+        static TileKernel *const tiles[TILE_VECTORS][TILE_ROWS + 1] = {EACH_TILE(LIST_TILE, name)                      \
+                                                                           EACH_TALL_TILE(LIST_TALL_TILE, name)};      \
         multiply_strip(strip, tiles, name##_row);                                                                      \
     }

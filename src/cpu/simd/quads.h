@@ -120,12 +120,14 @@ INLINE void slide_all_to_codes(const SlideRun *run, Accumulate *accumulate) {
 /* Defines the Multiplier `name`. */
 #define DEFINE_QUADS(name, accumulate)                                                                                 \
     DEFINE_MULTIPLY(multiply_quads, accumulate, false)                                                                 \
-    static void slide_quads(const SlideRun *shared) {                                                                  \
-        const SlideRun run = *shared;                                                                                  \
-        if (RECODES && run.recoding.how)                                                                               \
-            slide_all_to_codes(&run, accumulate);                                                                      \
-        else                                                                                                           \
-            FOR_HOT_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                     \
+    static void slide_quads(const SlideRun *lines, int count) {                                                        \
+        for (int line = 0; line < count; line++) {                                                                     \
+            const SlideRun run = lines[line];                                                                          \
+            if (RECODES && run.recoding.how)                                                                           \
+                slide_all_to_codes(&run, accumulate);                                                                  \
+            else                                                                                                       \
+                FOR_HOT_VECTORS(run.channels, slide_channels(&run, i, n, accumulate));                                 \
+        }                                                                                                              \
     }                                                                                                                  \
     static void codes_by_quads(const CodeStrip *strip) {                                                               \
         multiply_codes(strip, (ByteProducts){accumulate, QUAD_TYPE == FR_U8});                                         \
