@@ -9,6 +9,7 @@ enum {
     MOST_HELD_COLUMNS = 512,
     SMALL_WEIGHT_WORDS = 48 << 10, /* that stay in the second-level cache from one block of rows to the next */
     TINY_WEIGHT_WORDS = 6 << 10,   /* that stay in the first, beside a block of results as large */
+    UNIT_WEIGHT_WORDS = 320 << 10, /* the same as the first, in the larger cache of a processor with a tile unit */
     CYCLES_PER_FETCHED_VECTOR = 12,
     FETCHED_WORDS_PER_CYCLE = 2,  /* from beyond a core's own caches */
     UNIT_PRODUCTS_PER_CYCLE = 128 /* of words */
@@ -19,7 +20,7 @@ enum {
 static int64_t deepest_block(const CpuGemm *p) {
     if (has_unit(p->multiplier))
         return 384;
-    return p->multiplier->panel >= WIDE_PANEL ? 384 : 256;
+    return p->multiplier->panel < WIDE_PANEL ? 256 : p->right || p->gathers ? 384 : 768;
 }
 
 /* Such a product is bound by its results. It writes whole rows of them in order, and the epilogue takes them so. */
@@ -93,7 +94,10 @@ static void share_out(const Call *call, CpuGemm *p, int64_t words) {
     const int64_t width = min_i64(p->columns, grid.panels * p->multiplier->panel);
     p->cell_rows = ceil_div(grid.tiles * granule, tallest_block(p, words));
     p->cell_columns = p->in_result || p->depth_block >= p->depth ? 1 : ceil_div(width, MOST_HELD_COLUMNS);
-    if (!p->right && words * width <= SMALL_WEIGHT_WORDS && grid.tiles >= 2 * wanted)
+    /* Cores share tile units, with each other or with other guests, so one thread may be several times as slow. */
+    if (has_unit(p->multiplier) && threads > 1 && words * width <= UNIT_WEIGHT_WORDS)
+        p->cell_rows = clamp_i64(grid.tiles / 2, p->cell_rows, max_i64(p->cell_rows, 2 * wanted));
+    else if (!p->right && words * width <= SMALL_WEIGHT_WORDS && grid.tiles >= 2 * wanted)
         p->cell_rows = max_i64(p->cell_rows, wanted);
     else if (!prepares_rows(p))
         p->cell_columns = clamp_i64(ceil_div(wanted, p->cell_rows), p->cell_columns, grid.panels);

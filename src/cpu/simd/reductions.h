@@ -20,6 +20,8 @@ INLINE Floats fold_row(const float *row, int64_t count, float identity, Fold *fo
         for (int v = 0; v < 4; v++)
             parts[v] = fold(load(row + v * LANES), parts[v]);
     }
+    for (; ROOMY && count >= LANES; count -= LANES, row += LANES)
+        parts[0] = fold(load(row), parts[0]);
     FOR_VECTORS(count, parts[0] = fold(choose(first_lanes(n), load_part(row + i, n), splat(identity)), parts[0]));
     return join(join(parts[0], parts[1]), join(parts[2], parts[3]));
 }

@@ -8,7 +8,7 @@
 
 #include "cpu/simd/vector.h"
 
-enum { UNIT_PANEL = 2 * UNIT_SIDE, UNIT_ROW_BYTES = 4 * UNIT_SIDE };
+enum { UNIT_PANEL = 2 * UNIT_SIDE, UNIT_ROW_BYTES = 4 * UNIT_SIDE, SHALLOW_WORDS = 128 };
 
 /* Sums that have left the unit. The vector units finish them while it works on the next square. */
 typedef struct Pending {
@@ -17,51 +17,49 @@ typedef struct Pending {
     int64_t rows, columns;
 } Pending;
 
-INLINE void finish_vector(const Strip *strip, const Pending *p, int64_t i, int64_t n, bool floats) {
-    Floats x = load(p->sums + i);
-    if (p->start)
-        x = floats ? x + load_part(p->start + i, n) : (Floats)((Bits)x + (Bits)load_part(p->start + i, n));
-    if (floats && p->addend)
-        x += load_part(p->addend + i, n);
-    if (floats && strip->finish.clamps)
-        x = clamp(x, splat(strip->finish.low), splat(strip->finish.high));
-    store_part(p->c + i, x, n);
+/* A whole square without a clamp has loops of its own, since the unit waits for whatever takes longer than it does. */
+INLINE void finish_some(const Strip *strip, const Pending *p, int64_t rows, int64_t columns, bool starts, bool adds,
+                        bool clamps, bool floats) {
+    for (int64_t r = 0; r < rows; r++) {
+        UNROLLED
+        for (int64_t i = 0; i < UNIT_PANEL; i += LANES) {
+            const int64_t n = min_i64(LANES, columns - i);
+            if (n <= 0)
+                break;
+            Floats x = load(p->sums + r * UNIT_PANEL + i);
+            const Floats start = starts ? load_part(p->start + r * strip->start_step + i, n) : splat(0);
+            if (starts)
+                x = floats ? x + start : (Floats)((Bits)x + (Bits)start);
+            if (adds)
+                x += load_part(p->addend + r * strip->c_step + i, n);
+            if (clamps)
+                x = clamp(x, splat(strip->finish.low), splat(strip->finish.high));
+            store_part(p->c + r * strip->c_step + i, x, n);
+        }
+    }
 }
 
 INLINE void finish_rows(const Strip *strip, Pending *p, int64_t most, bool floats) {
-    for (; most > 0 && p->rows > 0; most--, p->rows--) {
-        if (p->columns == UNIT_PANEL) {
-            UNROLLED
-            for (int i = 0; i < UNIT_PANEL; i += LANES)
-                finish_vector(strip, p, i, LANES, floats);
-        } else {
-            FOR_VECTORS(p->columns, finish_vector(strip, p, i, n, floats));
-        }
-        p->sums += UNIT_PANEL;
-        p->c += strip->c_step;
-        p->start = p->start ? p->start + strip->start_step : NULL;
-        p->addend = p->addend ? p->addend + strip->c_step : NULL;
-    }
-}
-
-/* Rows of the result are too far apart for the processor to fetch them by itself, and stores that miss wait in turn. */
-INLINE void fetch_rows(const Strip *strip, Pending *p, int64_t most) {
-    for (; most > 0 && p->rows > 0; most--, p->rows--) {
-        UNROLLED
-        for (int i = 0; i < UNIT_PANEL; i += UNIT_SIDE) {
-            fetch(p->c, i * 4);
-            if (p->addend)
-                fetch(p->addend, i * 4);
-        }
-        p->c += strip->c_step;
-        p->addend = p->addend ? p->addend + strip->c_step : NULL;
-    }
+    const int64_t rows = min_i64(most, p->rows);
+    if (rows == 0)
+        return;
+    if (!floats || p->columns < UNIT_PANEL || strip->finish.clamps)
+        finish_some(strip, p, rows, p->columns, p->start, floats && p->addend, floats && strip->finish.clamps, floats);
+    else if (p->addend)
+        finish_some(strip, p, rows, UNIT_PANEL, p->start, true, false, true);
+    else
+        finish_some(strip, p, rows, UNIT_PANEL, p->start, false, false, true);
+    p->rows -= rows;
+    p->sums += rows * UNIT_PANEL;
+    p->c += rows * strip->c_step;
+    p->start = p->start ? p->start + rows * strip->start_step : NULL;
+    p->addend = p->addend ? p->addend + rows * strip->c_step : NULL;
 }
 
 /* The work that is spread over a strip's steps of depth. */
 typedef struct Meanwhile {
-    Pending pending, coming; /* the second is the square that is being summed */
-    int64_t rows, lines;     /* to finish and to fetch in each step */
+    Pending pending;
+    int64_t rows, lines; /* to finish and to fetch in each step */
     uintptr_t ahead;
 } Meanwhile;
 
@@ -94,7 +92,6 @@ INLINE void add_products(const Strip *strip, int64_t row, Meanwhile *m, bool tal
             for (int64_t line = 0; line < m->lines; line++, m->ahead += CACHE_LINE)
                 fetch_far(m->ahead);
             finish_rows(strip, &m->pending, m->rows, floats);
-            fetch_rows(strip, &m->coming, m->rows);
         }
 }
 
@@ -126,15 +123,17 @@ INLINE void store_square(float *to, ptrdiff_t step, bool tall, bool wide) {
         TILE_STORE(3, to + UNIT_SIDE * step + UNIT_SIDE, 4 * step);
 }
 
-/* Floats always take the way through `staging`, so that a sum's rounding does not depend on where its row falls. */
+/* Floats get their start on the way through `staging`, so that a sum's rounding does not depend on where its row falls.
+ * Those of a deep strip go that way even without one, and their stores then overlap the next square's products. */
 INLINE void multiply_square(const Strip *strip, int64_t row, Meanwhile *m, float *staging, bool tall, bool wide,
                             bool floats) {
     const int64_t rows = min_i64(strip->rows - row, UNIT_PANEL);
-    const bool direct = !floats && rows % UNIT_SIDE == 0 && strip->columns % UNIT_SIDE == 0;
+    const bool is_bare =
+        !strip->start && !strip->finish.addend && !strip->finish.clamps && strip->depth <= SHALLOW_WORDS;
+    const bool direct = (!floats || is_bare) && rows % UNIT_SIDE == 0 && strip->columns % UNIT_SIDE == 0;
     const float *start = strip->start ? (const float *)strip->start + row * strip->start_step : NULL;
     const float *addend = strip->finish.addend ? strip->finish.addend + row * strip->c_step : NULL;
     float *c = (float *)strip->c + row * strip->c_step;
-    m->coming = (Pending){.addend = addend, .c = c, .rows = rows};
     start_square(direct ? start : NULL, strip->start_step, tall, wide);
     add_products(strip, row, m, tall, wide, floats);
     finish_rows(strip, &m->pending, UNIT_PANEL, floats);
