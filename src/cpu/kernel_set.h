@@ -153,10 +153,19 @@ typedef enum TapFunction {
     TAP_FUNCTION_COUNT
 } TapFunction;
 
-/* Winograd's F(size x size, 3 x 3). A transformed tile has (size + 2)^2 positions, `step` floats apart. */
+/* Along one axis of a Winograd convolution: a tile reads `side` pixels, has as many positions, and gives `size`. The
+ * transformed weights have `forms`, of which the last also serves any further positions. */
+typedef struct WinogradAxis {
+    int taps, stride, size, side, forms;
+} WinogradAxis;
+
+enum { MAX_TILE_SIDE = 8, MAX_TILE_TAPS = 25, MAX_POSITIONS = 36 };
+
+/* A transformed tile's positions, and the weights' forms, are `step` floats apart. */
 typedef struct WinogradKernels {
-    int size;
-    void (*weights)(float *to, ptrdiff_t step, const float *taps, int64_t count); /* 9 rows of `count` */
+    const char *name;
+    WinogradAxis axes[2];
+    void (*weights)(float *to, ptrdiff_t step, const float *taps, int64_t count); /* a row of `count` for each tap */
     void (*input)(float *to, ptrdiff_t step, const void *const *pixels, int64_t channels);
     /* Stores the pixels whose offset, into `out` and the addend, is not negative. False if a sum is not finite. */
     bool (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
@@ -313,7 +322,7 @@ typedef struct Kernels {
     /* Depthwise with a side of 5 or 7, or in larger groups with a side of 3, for at least a vector of channels. The
      * weights are [vector, row, channel of the group, column, lane]. A Multiplier has the depthwise side of 3. */
     SlideKernel *slide_square;
-    const WinogradKernels *winograd;          /* for sizes 2 and 4 */
+    const WinogradKernels *winograd;          /* up to one without a name */
     const ByteWinogradKernels *byte_winograd; /* NULL in a small set */
     const RowKernels *rows;
     const CodeKernels *codes;

@@ -1,33 +1,48 @@
 #include "cpu/tiling.h"
 
-bool is_plain_3x3(const Node *node) {
-    const Window *window = &ATTRS(node, ConvAttrs)->window;
-    const Tensor *w = node->inputs[1]->constant;
-    for (int axis = 0; w && w->rank == 4 && axis < 2; axis++)
-        if (w->shape[1 + axis] != 3 || window->strides.at[axis] != 1 || window->dilations.at[axis] != 1)
-            return false;
-    return w && w->rank == 4;
+Picture picture_of(const Tensor *tensor) {
+    Picture picture = {{0, 1}, {0}};
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        picture.shape[axis ? axis + 4 - tensor->rank : 0] = tensor->shape[axis];
+        picture.strides[axis ? axis + 4 - tensor->rank : 0] = tensor->strides[axis];
+    }
+    return picture;
 }
 
-double likely_tiles(const Node *node, const int64_t *hints, int size) {
+bool fits_tiles(const Node *node, const WinogradAxis axes[2]) {
+    const Window *window = &ATTRS(node, ConvAttrs)->window;
+    const Tensor *w = node->inputs[1]->constant;
+    if (!w || !(w->rank == 4 || (w->rank == 3 && axes[0].taps == 1)))
+        return false;
+    for (int axis = 0; axis < w->rank - 2; axis++) {
+        const WinogradAxis *wanted = &axes[axis + 4 - w->rank];
+        if (w->shape[1 + axis] != wanted->taps || window->strides.at[axis] != wanted->stride ||
+            window->dilations.at[axis] != 1)
+            return false;
+    }
+    return true;
+}
+
+double likely_tiles(const Node *node, const int64_t *hints, const WinogradAxis *axes) {
     double tiles = 1;
-    for (int axis = 0; axis < 3; axis++) {
+    for (int axis = 0, rank = value_rank(node->outputs[0]); axis < rank - 1; axis++) {
         int64_t extent = 1;
         if (dim_try_evaluate(value_extent(node->outputs[0], axis), hints, &extent))
-            tiles *= (double)ceil_div(max_i64(extent, 1), axis ? size : 1);
+            tiles *= (double)ceil_div(max_i64(extent, 1), axis && axes ? axes[axis + 3 - rank].size : 1);
     }
     return tiles;
 }
 
-Tiling tiling_of(const Call *call, int64_t size) {
-    const Window *window = &ATTRS(call->node, ConvAttrs)->window;
-    const int64_t *shape = call->out[0].shape, down = ceil_div(shape[1], size), across = ceil_div(shape[2], size);
-    return (Tiling){size,
-                    dim_evaluate(window->before.at[0], call->symbols),
-                    dim_evaluate(window->before.at[1], call->symbols),
-                    across,
-                    down,
-                    .tiles = shape[0] * down * across};
+void tiling_bind(const Call *call, const WinogradAxis axes[2], Tiling *t) {
+    const Shape *before = &ATTRS(call->node, ConvAttrs)->window.before;
+    t->axes = axes;
+    t->image = picture_of(&call->in[0]);
+    t->result = picture_of(&call->out[0]);
+    t->top = before->rank == 2 ? dim_evaluate(before->at[0], call->symbols) : 0;
+    t->left = dim_evaluate(before->at[before->rank - 1], call->symbols);
+    t->down = ceil_div(t->result.shape[1], axes[0].size);
+    t->across = ceil_div(t->result.shape[2], axes[1].size);
+    t->tiles = t->result.shape[0] * t->down * t->across;
 }
 
 void tiling_share(Tiling *t, int64_t threads, int64_t tallest, int64_t panels) {
@@ -46,14 +61,21 @@ int64_t tiles_of_task(const Tiling *t, int64_t task, int64_t *first) {
     return min_i64(end * TILE_ROWS, t->tiles) - *first;
 }
 
-void find_pixels(const Tiling *t, const Tensor *x, int64_t tile, const void *padding, const void **pixels) {
+Corner corner_of(const Tiling *t, int64_t tile) {
+    const int64_t line = tile / t->across;
+    return (Corner){line / t->down, line % t->down * t->axes[0].size, tile % t->across * t->axes[1].size};
+}
+
+void find_pixels(const Tiling *t, const Tensor *image, int64_t tile, const void *padding, const void **pixels) {
+    const Picture *x = &t->image;
     const Corner corner = corner_of(t, tile);
-    const int64_t side = t->size + 2, top = corner.y - t->top, left = corner.x - t->left;
-    const int64_t size = x->type == FR_F32 ? 4 : 1, step = x->strides[2] * size, width = x->shape[2];
-    for (int64_t row = top; row < top + side; row++) {
-        const uint64_t inside = (uint64_t)row < (uint64_t)x->shape[1] ? (uint64_t)width : 0;
+    const int64_t top = corner.y * t->axes[0].stride - t->top, left = corner.x * t->axes[1].stride - t->left;
+    const int64_t size = image->type == FR_F32 ? 4 : 1, step = x->strides[2] * size, end = left + t->axes[1].side;
+    const char *data = image->data;
+    for (int64_t row = top; row < top + t->axes[0].side; row++) {
+        const uint64_t inside = (uint64_t)row < (uint64_t)x->shape[1] ? (uint64_t)x->shape[2] : 0;
         const int64_t line = (corner.item * x->strides[0] + row * x->strides[1]) * size;
-        for (int64_t column = left; column < left + side; column++)
-            *pixels++ = (uint64_t)column < inside ? (const char *)x->data + (line + column * step) : padding;
+        for (int64_t column = left; column < end; column++)
+            *pixels++ = (uint64_t)column < inside ? data + (line + column * step) : padding;
     }
 }

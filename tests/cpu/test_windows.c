@@ -169,6 +169,36 @@ static Value *winograd_conv(Case *t) {
     return convolve(t, &op_conv, &g, 1, pick(t, 16, 36), pick(t, 12, side < 14 ? 80 : 24), false);
 }
 
+/* Each of the other windows in turn, and every other time with a value that is not finite. */
+static Value *other_winograd_conv(Case *t) {
+    static const struct {
+        int rank;
+        int64_t taps[2], stride;
+    } windows[] = {{4, {3, 3}, 2}, {4, {5, 5}, 1}, {4, {1, 3}, 1}, {4, {3, 1}, 1}, {4, {1, 7}, 1},
+                   {4, {7, 1}, 1}, {3, {3}, 1},    {3, {5}, 1},    {3, {7}, 1}};
+    const int which = t->number / 4 % COUNT_OF(windows), axes = windows[which].rank - 2;
+    const int64_t stride = windows[which].stride;
+    Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}, .weights = {pick(t, 48, 70)}};
+    g.window.strides.count = g.window.dilations.count = g.window.before.rank = g.window.after.rank = axes;
+    for (int axis = 0; axis < axes; axis++) {
+        const int64_t taps = g.weights[1 + axis] = windows[which].taps[axis];
+        g.image[1 + axis] = taps + stride * (axes == 1 ? pick(t, 60, 90) : pick(t, 7, 9));
+        g.window.strides.at[axis] = stride;
+        g.window.dilations.at[axis] = 1;
+        g.window.before.at[axis] = DIM(pick(t, 0, taps - 1));
+        g.window.after.at[axis] = DIM(pick(t, 0, taps - 1));
+    }
+    const int64_t depth = pick(t, 60, 70) + 20 * (stride - 1);
+    if (t->number % 2)
+        return convolve(t, &op_conv, &g, 1, depth, g.weights[0], false);
+    g.image[g.rank - 1] = g.weights[g.rank - 1] = depth;
+    Tensor x = random_tensor(t->random, FR_F32, g.rank, g.image);
+    ((float *)x.data)[pick(t, 0, tensor_count(&x) - 1)] = one_in(t, 2) ? NAN : INFINITY;
+    t->tolerance = 2e-5 * sqrt(1 + (double)depth / 4);
+    return BUILD(t->b, &op_conv, &((ConvAttrs){g.window, 1}), case_given(t, x),
+                 viewed_operand(t, FR_F32, g.rank, g.weights, true), NULL, NULL);
+}
+
 static Value *grouped_winograd_conv(Case *t) {
     Geometry g = three_by_three(t, pick(t, 10, 14));
     const int64_t columns = 16 << pick(t, 0, 3);
@@ -268,6 +298,10 @@ static bool has_square_slides(const KernelSet *set) {
     return set->kernels->slide_square;
 }
 
+static bool has_other_winograds(const KernelSet *set) {
+    return set->kernels->winograd[2].name;
+}
+
 static bool has_byte_winograd(const KernelSet *set) {
     return set->kernels->byte_winograd && (set->pairs || !set->quads) && !set->matrix_quads;
 }
@@ -305,6 +339,10 @@ TEST(transposed_convolutions_take_any_window) {
 TEST(winograd_tiles_match_the_direct_sums) {
     run_cases(winograd_conv, 24, "winograd_2x2 winograd_4x4 winograd_from_taps ");
     run_cases(grouped_winograd_conv, 10, "winograd_4x4 ");
+    run_cases(other_winograd_conv, 36,
+              any_set(has_other_winograds) ? "winograd_strided winograd_5_by_5 winograd_1_by_3 winograd_3_by_1 "
+                                             "winograd_1_by_5 winograd_1_by_7 winograd_7_by_1 "
+                                           : "");
     run_cases(winograd_with_nan, 16, "winograd_from_taps ");
     run_cases(wide_winograd_conv, 16, "winograd_staged winograd_from_taps ");
 }

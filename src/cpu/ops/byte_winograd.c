@@ -10,6 +10,7 @@
 
 enum {
     SIZE = 4,
+    TAPS = 9,
     FEWEST_CHANNELS = 16,
     WORD_GRANULE = MAX_LANES, /* of a block of depth */
     MOST_BLOCK_WORDS = MOST_WINOGRAD_BYTE_CHANNELS / 2 / WORD_GRANULE * WORD_GRANULE,
@@ -23,6 +24,8 @@ enum {
     COST_OF_INPUT = 6,
     COST_OF_OUTPUT = 10
 };
+
+static const WinogradAxis axes[2] = {{3, 1, SIZE, 6, 6}, {3, 1, SIZE, 6, 6}};
 
 typedef struct ByteWinogradKernel {
     CpuKernel base;
@@ -43,16 +46,16 @@ typedef struct ByteWinogradParams {
 static bool supports(const CpuDevice *device, const Node *node) {
     const KernelSet *set = device->set;
     const Tensor *w = node->inputs[1]->constant;
-    return set->kernels->byte_winograd && (set->pairs || !set->quads) && is_plain_3x3(node) && w->type != FR_F32 &&
+    return set->kernels->byte_winograd && (set->pairs || !set->quads) && fits_tiles(node, axes) && w->type != FR_F32 &&
            gemm_types_supported(node) && is_centred(node) && ATTRS(node, ConvAttrs)->groups == 1 &&
            w->shape[0] >= FEWEST_CHANNELS && w->shape[3] >= FEWEST_CHANNELS && !has_unit(multiplier_for(device, node));
 }
 
 static bool pays(const CpuDevice *device, const Node *node, const int64_t *hints) {
     const int64_t *shape = node->inputs[1]->constant->shape, lanes = device->set->kernels->lanes;
-    const double tiles = likely_tiles(node, hints, SIZE), words = (double)ceil_div(shape[3], 2);
+    const double tiles = likely_tiles(node, hints, axes), words = (double)ceil_div(shape[3], 2);
     const double outputs = (double)ceil_div(shape[0], lanes), inputs = (double)ceil_div(shape[3], 2 * lanes);
-    const double direct = likely_tiles(node, hints, 1) * TAPS * words * outputs / (device->set->quads ? 2 : 1);
+    const double direct = likely_tiles(node, hints, NULL) * TAPS * words * outputs / (device->set->quads ? 2 : 1);
     const double moving = tiles * (COST_OF_INPUT * inputs + COST_OF_OUTPUT * outputs);
     return MAX_POSITIONS * ((tiles + COST_OF_WEIGHT) * words * outputs + moving) < direct;
 }
@@ -125,7 +128,7 @@ static void bind(Call *call) {
     const int64_t panel = kernel->multiplier->panel;
     ByteWinogradParams *p = call->params;
     Tiling *t = &p->tiling;
-    *t = tiling_of(call, SIZE);
+    tiling_bind(call, axes, t);
     const double cycles = (double)(t->tiles * MAX_POSITIONS) * (double)(kernel->words * kernel->columns) / MAX_LANES;
     const int64_t tallest = clamp_i64(ROOM_WORDS / (MAX_POSITIONS * (kernel->words + panel)), 24, 96);
     tiling_share(t, task_count(call, cycles, kernel->base.threads), kernel->keeps_taps ? TILES_BY_TAPS : tallest,

@@ -1,5 +1,6 @@
-/* 3x3 convolution by Winograd's minimal filtering: tiles of the image are transformed, multiplied position by position
- * with transformed weights, and transformed back. Tiles of 2x2 take 4/9 of the multiplications, and 4x4 a quarter. */
+/* Convolution by Winograd's minimal filtering: tiles of the image are transformed, multiplied position by position with
+ * transformed weights, and transformed back. For a 3x3 window, tiles of 2x2 take 4/9 of the multiplications, or 25/36
+ * at a stride of two, and tiles of 4x4 a quarter. */
 #include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
@@ -21,7 +22,8 @@ typedef struct WinogradKernel {
     const WinogradKernels *transforms;
     int64_t positions, depth, columns; /* the second is of one group */
     int64_t group_columns, panel;      /* the second is narrower than a product's where a group is */
-    int64_t stored; /* weights for each pair of channels: the positions, or the taps, to be transformed in each run */
+    int64_t taps, forms;
+    int64_t stored; /* weights for each pair of channels: the forms, or the taps, to be transformed in each run */
 } WinogradKernel;
 
 typedef struct WinogradParams {
@@ -40,39 +42,52 @@ static bool takes_groups(const Multiplier *m, int64_t columns) {
 
 static bool supports(const CpuDevice *device, const Node *node) {
     const Tensor *w = node->inputs[1]->constant;
-    if (!is_plain_3x3(node) || w->type != FR_F32 || !result_holds_sums(node) || w->shape[0] < FEWEST_CHANNELS ||
-        w->shape[3] < FEWEST_CHANNELS)
+    if (!w || w->type != FR_F32 || w->rank > 4 || !result_holds_sums(node) || w->shape[0] < FEWEST_CHANNELS ||
+        last_extent(w) < FEWEST_CHANNELS)
         return false;
     const Multiplier *m = multiplier_for(device, node);
     const int64_t groups = ATTRS(node, ConvAttrs)->groups;
     return m->packing == PACK_F32 && (groups == 1 || takes_groups(m, w->shape[0] / groups));
 }
 
-/* Estimated cycles, where a size of 1 stands for the direct method. Few tiles cannot pay for fetching larger weights.
- */
-static double cost_of(const Node *node, const int64_t *hints, int lanes, int size) {
+/* Estimated cycles, for the direct method if there are no axes. Few tiles cannot pay for fetching larger weights. */
+static double cost_of(const Node *node, const int64_t *hints, int lanes, const WinogradAxis *axes) {
     const Tensor *w = node->inputs[1]->constant;
-    double tiles = likely_tiles(node, hints, size), positions = (size + 2) * (size + 2);
-    double outputs = (double)ceil_div(w->shape[0], lanes);
-    double inputs = (double)ceil_div(w->shape[3] * ATTRS(node, ConvAttrs)->groups, lanes);
-    double each_weight = tiles > CYCLES_PER_FETCHED_VECTOR ? tiles : CYCLES_PER_FETCHED_VECTOR;
-    double moving = size == 1 ? 2 * inputs : CYCLES_PER_TRANSFORMED_VECTOR * (inputs + outputs);
-    return positions * (each_weight * outputs * (double)w->shape[3] + tiles * moving);
+    const int64_t depth = last_extent(w), taps = tensor_count(w) / w->shape[0] / depth;
+    const double work = likely_tiles(node, hints, axes) * (double)(axes ? axes[0].side * axes[1].side : taps);
+    const double fetching = CYCLES_PER_FETCHED_VECTOR * (double)(axes ? axes[0].forms * axes[1].forms : taps);
+    const double outputs = (double)ceil_div(w->shape[0], lanes);
+    const double inputs = (double)ceil_div(depth * ATTRS(node, ConvAttrs)->groups, lanes);
+    const double moving = axes ? CYCLES_PER_TRANSFORMED_VECTOR * (inputs + outputs) : 2 * inputs;
+    return (work > fetching ? work : fetching) * outputs * (double)depth + work * moving;
 }
 
-static int best_size(const Node *node, const int64_t *hints, int lanes) {
-    int best = 1;
-    for (int size = 2; size <= 4; size += 2)
-        best = cost_of(node, hints, lanes, size) < cost_of(node, hints, lanes, best) ? size : best;
+/* NULL if none beats the direct method by enough to be worth its larger weights. */
+static const WinogradKernels *best_transforms(const Kernels *simd, const Node *node, const int64_t *hints) {
+    const WinogradKernels *best = NULL;
+    double least = 0.9 * cost_of(node, hints, simd->lanes, NULL);
+    for (const WinogradKernels *each = simd->winograd; each->name; each++) {
+        const double cost = fits_tiles(node, each->axes) ? cost_of(node, hints, simd->lanes, each->axes) : least;
+        if (cost < least)
+            best = each, least = cost;
+    }
     return best;
 }
 
 static bool pays(const CpuDevice *device, const Node *node, const int64_t *hints) {
-    return best_size(node, hints, device->set->kernels->lanes) > 1;
+    return best_transforms(device->set->kernels, node, hints);
 }
 
 static bool keeps_taps(const WinogradKernel *kernel) {
-    return HAS_ROOM && kernel->stored == TAPS;
+    return HAS_ROOM && kernel->stored < kernel->forms;
+}
+
+static int64_t form_at(const WinogradKernel *kernel, int64_t position) {
+    const WinogradAxis *axes = kernel->transforms->axes;
+    if (!HAS_ROOM || kernel->forms == kernel->positions)
+        return position;
+    return min_i64(position / axes[1].side, axes[0].forms - 1) * axes[1].forms +
+           min_i64(position % axes[1].side, axes[1].forms - 1);
 }
 
 static int64_t channels_of(const WinogradKernel *kernel) {
@@ -87,47 +102,51 @@ static int64_t first_channel(const WinogradKernel *kernel, int64_t column) {
 static bool compile(CpuKernel *base, const CpuDevice *device, const int64_t *hints) {
     WinogradKernel *kernel = (WinogradKernel *)base;
     const Tensor *weights = base->node->inputs[1]->constant;
-    int size = best_size(base->node, hints, base->simd->lanes);
-    kernel->transforms = &base->simd->winograd[size == 4];
-    kernel->positions = (int64_t)(size + 2) * (size + 2);
-    kernel->depth = weights->shape[3];
+    kernel->transforms = best_transforms(base->simd, base->node, hints);
+    const WinogradAxis *axes = kernel->transforms->axes;
+    kernel->positions = (int64_t)axes[0].side * axes[1].side;
+    kernel->taps = (int64_t)axes[0].taps * axes[1].taps;
+    kernel->forms = (int64_t)axes[0].forms * axes[1].forms;
+    kernel->depth = last_extent(weights);
     kernel->columns = weights->shape[0];
     kernel->group_columns = kernel->columns / ATTRS(base->node, ConvAttrs)->groups;
     const bool is_grouped = HAS_ROOM && kernel->group_columns < kernel->columns;
     kernel->panel = is_grouped ? min_i64(base->simd->floats.panel, kernel->group_columns) : base->simd->floats.panel;
-    bool is_large =
-        !is_grouped && kernel->positions * kernel->depth * kernel->columns > device->most_transformed_weights;
-    kernel->stored = HAS_ROOM && is_large ? TAPS : kernel->positions;
+    bool is_large = !is_grouped && kernel->forms * kernel->depth * kernel->columns > device->most_transformed_weights;
+    kernel->stored = HAS_ROOM && is_large ? kernel->taps : kernel->forms;
     absorb_weights(base,
                    kernel->depth * kernel->stored * round_up(kernel->columns, base->simd->lanes) + channels_of(kernel));
     return epilogue_compile(base);
 }
 
 /* Sets `taps` to [tap][width] for one input channel of a panel. */
-static void read_taps(const Kernels *simd, const Tensor *w, int64_t first, int64_t columns, int64_t channel,
-                      float *taps) {
-    const float *from = (const float *)w->data + first * w->strides[0] + channel * w->strides[3];
-    ptrdiff_t width = (ptrdiff_t)round_up(columns, simd->lanes);
-    if (w->strides[1] == 3 && w->strides[2] == 1) {
-        simd->rows->transpose(taps, width, from, (ptrdiff_t)w->strides[0], TAPS, columns);
+static void read_taps(const WinogradKernel *kernel, int64_t first, int64_t columns, int64_t channel, float *taps) {
+    const Tensor *weights = kernel->base.node->inputs[1]->constant;
+    const Picture w = picture_of(weights);
+    const float *from = (const float *)weights->data + first * w.strides[0] + channel * w.strides[3];
+    ptrdiff_t width = (ptrdiff_t)round_up(columns, kernel->base.simd->lanes);
+    if (w.strides[1] == w.shape[2] && w.strides[2] == 1) {
+        kernel->base.simd->rows->transpose(taps, width, from, (ptrdiff_t)w.strides[0], kernel->taps, columns);
         return;
     }
-    for (int tap = 0; tap < TAPS; tap++)
+    for (int64_t tap = 0; tap < kernel->taps; tap++) {
+        const float *column = from + tap / w.shape[2] * w.strides[1] + tap % w.shape[2] * w.strides[2];
         for (int64_t c = 0; c < columns; c++)
-            taps[tap * width + c] = from[c * w->strides[0] + tap / 3 * w->strides[1] + tap % 3 * w->strides[2]];
+            taps[tap * width + c] = column[c * w.strides[0]];
+    }
 }
 
-/* As [panel][position][input channel][output channel], or as [panel][input channel][tap][output channel], after which
+/* As [panel][form][input channel][output channel], or as [panel][input channel][tap][output channel], after which
  * come the zeros. */
 static void pack(const CpuKernel *base) {
     const WinogradKernel *kernel = (const WinogradKernel *)base;
-    float taps[TAPS * MAX_PANEL] = {0}, *to = base->weights;
+    float taps[MAX_TILE_TAPS * MAX_PANEL] = {0}, *to = base->weights;
     for (int64_t first = 0, panel = kernel->panel; first < kernel->columns; first += panel) {
         int64_t columns = min_i64(panel, kernel->columns - first), width = round_up(columns, base->simd->lanes);
         for (int64_t channel = 0; channel < kernel->depth; channel++) {
-            read_taps(base->simd, base->node->inputs[1]->constant, first, columns, channel, taps);
+            read_taps(kernel, first, columns, channel, taps);
             if (keeps_taps(kernel))
-                memcpy(to + channel * TAPS * width, taps, (size_t)(TAPS * width) * sizeof *taps);
+                memcpy(to + channel * kernel->taps * width, taps, (size_t)(kernel->taps * width) * sizeof *taps);
             else
                 kernel->transforms->weights(to + channel * width, (ptrdiff_t)(kernel->depth * width), taps, width);
         }
@@ -155,10 +174,10 @@ static bool stages_pay(const WinogradKernel *kernel, const Tiling *t, int64_t th
 
 static void bind(Call *call) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
-    const int64_t size = kernel->transforms->size, panel = kernel->base.simd->floats.panel;
+    const int64_t panel = kernel->base.simd->floats.panel;
     WinogradParams *p = call->params;
     Tiling *t = &p->tiling;
-    *t = tiling_of(call, size);
+    tiling_bind(call, kernel->transforms->axes, t);
     double cycles = (double)(t->tiles * kernel->positions) * (double)(kernel->depth * kernel->columns) / MAX_LANES;
     int64_t threads = task_count(call, cycles, kernel->base.threads), panels = ceil_div(kernel->columns, panel);
     int64_t tallest = clamp_i64(BLOCK_FLOATS / (kernel->positions * (channels_of(kernel) + panel)), 24, 96);
@@ -182,7 +201,7 @@ static void bind(Call *call) {
                   sizeof(float));
     p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
     rooms_reserve(call, &p->rooms, p->tiling.tile_parts * p->tiling.column_parts);
-    call->algorithm = size == 4 ? "winograd_4x4" : "winograd_2x2";
+    call->algorithm = kernel->transforms->name;
     if (HAS_ROOM && (p->in_stages || keeps_taps(kernel)))
         call->algorithm = p->in_stages ? "winograd_staged" : "winograd_from_taps";
 }
@@ -195,7 +214,8 @@ static void transform_input(const Call *call, int64_t tile, float *to) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const void *pixels[MAX_POSITIONS];
     find_pixels(tiling_in(call), &call->in[0], tile, padding_of(kernel), pixels);
-    kernel->transforms->input(to, ((const WinogradParams *)call->params)->input_step, pixels, call->in[0].shape[3]);
+    kernel->transforms->input(to, ((const WinogradParams *)call->params)->input_step, pixels,
+                              last_extent(&call->in[0]));
 }
 
 static const float *panel_at(const WinogradKernel *kernel, int64_t first) {
@@ -218,17 +238,17 @@ static void sum_directly(const Call *call, int64_t tile, const ptrdiff_t *offset
 
 static void transform_output(const Call *call, int64_t tile, const float *from, int64_t first, int64_t columns) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
-    const Tensor *y = &call->out[0];
+    const Picture *y = &tiling_in(call)->result;
     const Corner corner = corner_of(tiling_in(call), tile);
-    const int size = kernel->transforms->size;
+    const WinogradAxis *axes = kernel->transforms->axes;
     ptrdiff_t offsets[MAX_POSITIONS], *offset = offsets;
-    for (int64_t row = corner.y; row < corner.y + size; row++)
-        for (int64_t column = corner.x; column < corner.x + size; column++) {
+    for (int64_t row = corner.y; row < corner.y + axes[0].size; row++)
+        for (int64_t column = corner.x; column < corner.x + axes[1].size; column++) {
             int64_t place = (corner.item * y->shape[1] + row) * y->shape[2] + column;
             *offset++ = row < y->shape[1] && column < y->shape[2] ? (ptrdiff_t)(place * kernel->columns) : -1;
         }
     Finish finish = head_finish(call, first);
-    if (!kernel->transforms->output((float *)y->data + first, offsets, from,
+    if (!kernel->transforms->output((float *)call->out[0].data + first, offsets, from,
                                     ((WinogradParams *)call->params)->gemm_step, head_bias(call, first), &finish,
                                     columns))
         sum_directly(call, tile, offsets, first, first + columns);
@@ -237,16 +257,16 @@ static void transform_output(const Call *call, int64_t tile, const float *from, 
 /* On each line of each run of neighbouring tiles. */
 static void run_script(const Call *call, int64_t tile, int64_t end, int64_t first, int64_t columns, char *registers) {
     const WinogradParams *p = call->params;
-    const Tensor *y = &call->out[0];
-    const int64_t size = KERNEL_OF(call, WinogradKernel)->transforms->size;
+    const Picture *y = &p->tiling.result;
+    const WinogradAxis *axes = p->tiling.axes;
     for (int64_t count; tile < end; tile += count) {
         Corner corner = corner_of(tiling_in(call), tile);
         count = min_i64(end - tile, p->tiling.across - tile % p->tiling.across);
-        for (int64_t row = corner.y; row < min_i64(corner.y + size, y->shape[1]); row++) {
+        for (int64_t row = corner.y; row < min_i64(corner.y + axes[0].size, y->shape[1]); row++) {
             Area area = {(corner.item * y->shape[1] + row) * y->shape[2] + corner.x,
-                         min_i64(count * size, y->shape[2] - corner.x), first, columns};
-            epilogue_run(call, &area, (float *)y->data + area.row * y->shape[3] + first, (ptrdiff_t)y->shape[3],
-                         registers);
+                         min_i64(count * axes[1].size, y->shape[2] - corner.x), first, columns};
+            epilogue_run(call, &area, (float *)call->out[0].data + area.row * y->shape[3] + first,
+                         (ptrdiff_t)y->shape[3], registers);
         }
     }
 }
@@ -259,7 +279,7 @@ static void multiply_position(const Call *call, const float *tiles, float *produ
     const Multiplier *m = &kernel->base.simd->floats;
     const int64_t columns = min_i64(kernel->panel, kernel->columns - first);
     const int64_t each = kernel->depth * round_up(columns, m->lanes);
-    const float *weights = panel_at(kernel, first) + position * each;
+    const float *weights = panel_at(kernel, first) + form_at(kernel, position) * each;
     m->multiply(&(Strip){.a = tiles + position * p->input_step + first_channel(kernel, first),
                          .b = weights,
                          .c = products + position * p->gemm_step,
@@ -287,12 +307,12 @@ static void multiply_by_taps(const Call *call, char *room, int64_t tiles, int64_
                    .columns = columns};
     for (int64_t channel = 0; channel < kernel->depth; channel += strip.depth) {
         strip.depth = min_i64(CHANNEL_BLOCK, kernel->depth - channel);
-        for (int64_t k = 0; k < strip.depth; k++, taps += TAPS * width)
+        for (int64_t k = 0; k < strip.depth; k++, taps += kernel->taps * width)
             kernel->transforms->weights(weights + k * width, step, taps, width);
-        const uintptr_t share = (uintptr_t)(CHANNEL_BLOCK * TAPS * width / kernel->positions) * sizeof(float);
+        const uintptr_t share = (uintptr_t)(CHANNEL_BLOCK * kernel->taps * width / kernel->positions) * sizeof(float);
         for (int64_t position = 0; position < kernel->positions; position++) {
             strip.a = (float *)room + position * p->input_step + channel;
-            strip.b = weights + position * step;
+            strip.b = weights + form_at(kernel, position) * step;
             strip.c = (float *)(room + p->products_at) + position * p->gemm_step;
             strip.start = channel ? strip.c : NULL;
             strip.ahead = (uintptr_t)taps + (uintptr_t)position * share;
@@ -352,7 +372,7 @@ static void run_product_stage(const void *context, int64_t task, int thread) {
     const int64_t panels = panel_count(kernel), panel = task % panels;
     const int64_t first = panel * kernel->panel, tiles = tiling_in(call)->tiles;
     multiply_position(call, call->scratch.data, shared_products(call) + first, tiles, task / panels, first,
-                      panel + 1 < panels ? kernel->positions : 1 - panel * kernel->positions);
+                      panel + 1 < panels ? kernel->forms : 1 - panel * kernel->forms);
 }
 
 static void run_output_stage(const void *context, int64_t tile, int thread) {

@@ -7,6 +7,8 @@
 
 #include "cpu/simd/winograd.h"
 
+#define TRANSFORM_SQUARE(type, line, from, to, ...)                                                                    \
+    TRANSFORM_TILE(type, line(after, before), line(after, before), from, from, to, to, __VA_ARGS__)
 #define INVERSE_OF_NINE 0x38e38e39u
 
 /* The rows of 24 G, but for a factor of 4 in the last, which the output takes. */
@@ -33,16 +35,15 @@ INLINE void byte_output_line(Bits *to, const Bits *m) {
 
 OUTLINE void byte_winograd_weights(int32_t *to, ptrdiff_t step, const int8_t *taps, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
-        TRANSFORM_SQUARE_OF(Halves, byte_weight_line(after, before), 3, 6,
-                            widened_bytes(taps + 2 * ((y * 3 + x) * count + i), 0, 2 * LANES),
-                            store(to + (y * 6 + x) * step + i, (Floats)value));
+        TRANSFORM_SQUARE(Halves, byte_weight_line, 3, 6,
+                         widened_bytes(taps + 2 * ((y * 3 + x) * count + i), 0, 2 * LANES),
+                         store(to + (y * 6 + x) * step + i, (Floats)value));
 }
 
 INLINE void transform_bytes(int32_t *to, ptrdiff_t step, const void *const *pixels, int64_t i, uint8_t flip,
                             int64_t n) {
-    TRANSFORM_SQUARE_OF(Halves, byte_input_line(after, before), 6, 6,
-                        widened_bytes((const char *)pixels[y * 6 + x] + i, flip, n),
-                        store(to + (y * 6 + x) * step + i / 2, (Floats)value));
+    TRANSFORM_SQUARE(Halves, byte_input_line, 6, 6, widened_bytes((const char *)pixels[y * 6 + x] + i, flip, n),
+                     store(to + (y * 6 + x) * step + i / 2, (Floats)value));
 }
 
 OUTLINE void byte_winograd_input(int32_t *to, ptrdiff_t step, const void *const *pixels, bool is_signed,
@@ -57,7 +58,7 @@ OUTLINE void byte_winograd_input(int32_t *to, ptrdiff_t step, const void *const 
 OUTLINE void byte_winograd_output(int32_t *out, ptrdiff_t line_step, const int32_t *from, ptrdiff_t step,
                                   const int32_t *start, int64_t channels) {
     for (int64_t i = 0; i < channels; i += LANES)
-        TRANSFORM_SQUARE_OF(Bits, byte_output_line(after, before), 6, 4, (Bits)load(from + (y * 6 + x) * step + i), {
+        TRANSFORM_SQUARE(Bits, byte_output_line, 6, 4, (Bits)load(from + (y * 6 + x) * step + i), {
             int32_t *at = out + y * line_step + x * MAX_PANEL + i;
             store(at, (Floats)((Bits)((Words)(value * INVERSE_OF_NINE) >> 6) + (Bits)load(start ? start + i : at)));
         });
