@@ -166,7 +166,8 @@ typedef struct WinogradKernels {
     const char *name;
     WinogradAxis axes[2];
     void (*weights)(float *to, ptrdiff_t step, const float *taps, int64_t count); /* a row of `count` for each tap */
-    void (*input)(float *to, ptrdiff_t step, const void *const *pixels, int64_t channels);
+    /* It fetches what lies `ahead` of the pixels by so many bytes. */
+    void (*input)(float *to, ptrdiff_t step, const void *const *pixels, ptrdiff_t ahead, int64_t channels);
     /* Stores the pixels whose offset, into `out` and the addend, is not negative. False if a sum is not finite. */
     bool (*output)(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
                    const Finish *finish, int64_t channels);

@@ -178,7 +178,7 @@ static Value *other_winograd_conv(Case *t) {
                    {4, {7, 1}, 1}, {3, {3}, 1},    {3, {5}, 1},    {3, {7}, 1}};
     const int which = t->number / 4 % COUNT_OF(windows), axes = windows[which].rank - 2;
     const int64_t stride = windows[which].stride;
-    Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}, .weights = {pick(t, 48, 70)}};
+    Geometry g = {.rank = axes + 2, .image = {pick(t, 1, 2)}, .weights = {stride * pick(t, 48, 70)}};
     g.window.strides.count = g.window.dilations.count = g.window.before.rank = g.window.after.rank = axes;
     for (int axis = 0; axis < axes; axis++) {
         const int64_t taps = g.weights[1 + axis] = windows[which].taps[axis];
@@ -188,7 +188,7 @@ static Value *other_winograd_conv(Case *t) {
         g.window.before.at[axis] = DIM(pick(t, 0, taps - 1));
         g.window.after.at[axis] = DIM(pick(t, 0, taps - 1));
     }
-    const int64_t depth = pick(t, 60, 70) + 20 * (stride - 1);
+    const int64_t depth = stride * pick(t, 60, 70);
     if (t->number % 2)
         return convolve(t, &op_conv, &g, 1, depth, g.weights[0], false);
     g.image[g.rank - 1] = g.weights[g.rank - 1] = depth;

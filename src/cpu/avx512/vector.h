@@ -155,6 +155,22 @@ INLINE Floats pick_of_32(const float *table, Words indices) {
     return _mm512_permutex2var_ps(load(table), (__m512i)indices, load(table + LANES));
 }
 
+/* In the low byte of each half by its low six bits, and in the high byte by those and 64. */
+INLINE __m512i pick_pairs(const Halves table[4], __m512i halves) {
+    return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(halves, _mm512_set1_epi16(128)),
+                                   _mm512_permutex2var_epi16((__m512i)table[0], halves, (__m512i)table[1]),
+                                   _mm512_permutex2var_epi16((__m512i)table[2], halves, (__m512i)table[3]));
+}
+
+INLINE Words pick_of_256(const Halves table[4], Words bytes) {
+    const __mmask64 odd_bytes = 0xaaaaaaaaaaaaaaaa;
+    const __m512i even = pick_pairs(table, (__m512i)bytes),
+                  odd = pick_pairs(table, _mm512_srli_epi16((__m512i)bytes, 8));
+    return (Words)_mm512_mask_blend_epi8(_mm512_test_epi8_mask((__m512i)bytes, _mm512_set1_epi8(64)),
+                                         _mm512_mask_blend_epi8(odd_bytes, even, _mm512_slli_epi16(odd, 8)),
+                                         _mm512_mask_blend_epi8(odd_bytes, _mm512_srli_epi16(even, 8), odd));
+}
+
 INLINE Words load_some_bytes(const void *from, bool is_signed, int64_t count) {
     __m128i bytes = _mm_maskz_loadu_epi8(lane_mask(count), from);
     return (Words)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));

@@ -10,6 +10,7 @@
 
 enum {
     FEWEST_CHANNELS = 8,
+    FETCHED_CHANNELS = 64,   /* whose transform takes as long as memory does to answer */
     BLOCK_FLOATS = 96 << 10, /* of transformed tiles and their products, to stay in the second-level cache */
     CHANNEL_BLOCK = 128,     /* of taps that are transformed at once */
     TILES_BY_TAPS = 64,      /* that share the cost of it */
@@ -31,6 +32,7 @@ typedef struct WinogradParams {
     bool in_stages;                  /* then the threads share one block of all the tiles */
     ptrdiff_t pitch, gemm_pitch;     /* between tiles of the transformed input, and of the products */
     ptrdiff_t input_step, gemm_step; /* between positions */
+    ptrdiff_t ahead;                 /* in bytes: from a tile's pixels to those of one that comes soon */
     size_t products_at, weights_at, registers_at;
     Rooms rooms;
 } WinogradParams;
@@ -190,6 +192,8 @@ static void bind(Call *call) {
 
     /* Odd numbers of cache lines, since a transform touches the same place of every position. */
     p->pitch = (ptrdiff_t)round_up(channels_of(kernel), MAX_LANES);
+    p->ahead = (ptrdiff_t)(ceil_div(FETCHED_CHANNELS, p->pitch) * t->axes[1].size * t->axes[1].stride *
+                           t->image.strides[2] * 4);
     p->input_step = (ptrdiff_t)(t->block * p->pitch) | MAX_LANES;
     p->gemm_pitch = (ptrdiff_t)(p->in_stages ? panels * panel + MAX_LANES : panel);
     p->gemm_step = (ptrdiff_t)round_up(p->tiling.block * p->gemm_pitch, MAX_LANES) | MAX_LANES;
@@ -212,10 +216,10 @@ static const Tiling *tiling_in(const Call *call) {
 
 static void transform_input(const Call *call, int64_t tile, float *to) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
+    const WinogradParams *p = call->params;
     const void *pixels[MAX_POSITIONS];
-    find_pixels(tiling_in(call), &call->in[0], tile, padding_of(kernel), pixels);
-    kernel->transforms->input(to, ((const WinogradParams *)call->params)->input_step, pixels,
-                              last_extent(&call->in[0]));
+    find_pixels(&p->tiling, &call->in[0], tile, padding_of(kernel), pixels);
+    kernel->transforms->input(to, p->input_step, pixels, p->ahead, last_extent(&call->in[0]));
 }
 
 static const float *panel_at(const WinogradKernel *kernel, int64_t first) {

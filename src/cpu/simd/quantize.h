@@ -104,6 +104,24 @@ OUTLINE void add_codes(const Plane *out, const Plane *in, int64_t rows, int64_t 
         add_codes_of(out, in, rows, columns, false);
 }
 
+#ifdef MASKS_LANES
+INLINE void split_table(Words parts[16], const uint8_t *table) {
+    for (int part = 0; part < 4; part++) {
+        const uint8_t *low = table + part / 2 * 128 + part % 2 * 32;
+        parts[part] = (Words)((Bits)(widened_bytes(low, 0, 2 * LANES) & 0xff) |
+                              (Bits)(widened_bytes(low + 64, 0, 2 * LANES) & 0xff) << 8);
+    }
+}
+
+INLINE Words look_up_vector(const Words parts[16], Words codes) {
+    return pick_of_256((const Halves[]){(Halves)parts[0], (Halves)parts[1], (Halves)parts[2], (Halves)parts[3]}, codes);
+}
+#else
+INLINE void split_table(Words parts[16], const uint8_t *table) {
+    for (int part = 0; part < 16; part++)
+        parts[part] = (Words)permute(load_part(table + 16 * part, 4), lane_numbers() & 3);
+}
+
 /* The low half of a code picks from each of the table's sixteen parts, and its other bits choose among those. */
 INLINE Words look_up_vector(const Words parts[16], Words codes) {
     typedef int8_t Signed __attribute__((vector_size(sizeof codes)));
@@ -120,14 +138,15 @@ INLINE Words look_up_vector(const Words parts[16], Words codes) {
     }
     return found[0];
 }
+#endif
 
 /* Narrow vectors would take longer than single bytes do. */
 static void look_up(const Plane *out, const Plane *in, int64_t rows, int64_t columns) {
     const bool by_vectors = ROOMY && LANES > 4;
     const uint8_t *table = in[1].data;
     Words parts[16];
-    for (int part = 0; by_vectors && part < 16; part++)
-        parts[part] = (Words)permute(load_part(table + 16 * part, 4), lane_numbers() & 3);
+    if (by_vectors)
+        split_table(parts, table);
     for (int64_t r = 0; r < rows; r++) {
         const uint8_t *from = (const uint8_t *)ROW_OF(*in);
         uint8_t *to = (uint8_t *)ROW_OF(*out);

@@ -172,6 +172,8 @@ INLINE void store_some_bytes(void *to, Words x, int64_t count);
 INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high);
 INLINE Floats minimum(Floats a, Floats b); /* NaN if either is, as is `maximum` */
 INLINE Floats maximum(Floats a, Floats b);
+/* Entry i of the table is byte i / 64 % 2 of half i % 64 of its pair of vectors i / 128. */
+INLINE Words pick_of_256(const Halves table[4], Words bytes);
 INLINE Floats pick_of_32(const float *table, Words indices); /* by their low bits */
 #else
 INLINE void store_clamped_bytes(void *to, const Words x[4], int32_t low, int32_t high) {

@@ -67,6 +67,19 @@ OUTLINE void winograd_direct(float *out, const ptrdiff_t *offsets, const void *c
     });
 }
 
+INLINE Floats load_fetching(const float *from, ptrdiff_t ahead, int64_t n) {
+    if (ROOMY)
+        fetch(from, ahead);
+    return load_part(from, n);
+}
+
+INLINE void transform_input(float *to, ptrdiff_t step, const void *const *pixels, ptrdiff_t ahead, int64_t channels,
+                            LineKind rows, LineKind columns) {
+    FOR_HOT_VECTORS(channels,
+                    TRANSFORM(input_line, side, side, load_fetching((const float *)pixels[AT(side)] + i, ahead, n),
+                              store_part(to + AT(side) * step + i, value, n)));
+}
+
 INLINE bool transform_output(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step, const float *bias,
                              Finish finish, int64_t channels, LineKind rows, LineKind columns) {
     Floats poison = splat(0); /* stays 0 unless it meets a sum that is not finite */
@@ -90,10 +103,9 @@ INLINE bool transform_output(float *out, const ptrdiff_t *offsets, const float *
         const LineKind rows = down, columns = across;                                                                  \
         TRANSFORM(tap_line, forms, taps, load(from + AT(forms) * step), to[AT(taps)] = value);                         \
     }                                                                                                                  \
-    static void winograd_input_##name(float *to, ptrdiff_t step, const void *const *pixels, int64_t channels) {        \
-        const LineKind rows = down, columns = across;                                                                  \
-        FOR_HOT_VECTORS(channels, TRANSFORM(input_line, side, side, load_part((const float *)pixels[AT(side)] + i, n), \
-                                            store_part(to + AT(side) * step + i, value, n)));                          \
+    static void winograd_input_##name(float *to, ptrdiff_t step, const void *const *pixels, ptrdiff_t ahead,           \
+                                      int64_t channels) {                                                              \
+        transform_input(to, step, pixels, ahead, channels, down, across);                                              \
     }                                                                                                                  \
     static bool winograd_output_##name(float *out, const ptrdiff_t *offsets, const float *from, ptrdiff_t step,        \
                                        const float *bias, const Finish *finish, int64_t channels) {                    \
