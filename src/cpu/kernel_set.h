@@ -236,7 +236,7 @@ typedef struct CodeKernels {
                    int64_t first, int64_t depth);
 } CodeKernels;
 
-enum { MAX_SLIDE_SIDE = 7, MOST_RECODED_PIXELS = 64 };
+enum { MAX_SLIDE_SIDE = 9, MOST_RECODED_PIXELS = 64 };
 
 /* Neighbouring places of a square convolution in groups, from the one whose window begins at column `first`. */
 typedef struct SlideRun {
@@ -290,8 +290,8 @@ typedef struct RowKernels {
     /* to[i] = x . rows[i], and to += the sum of weights[i] * rows[i]. */
     void (*dots)(float *to, const float *x, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
     void (*mix)(float *to, const float *weights, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
-    /* to += the sum of the rows, which is made first, and in their order. NULL in a small set. */
-    void (*add_up)(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length);
+    /* to += the sum of the rows or of their squares, which is made first, and in their order. NULL in a small set. */
+    void (*add_up)(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length, bool squares);
     /* Of any 32-bit words: to[r][c] = from[c][r]. */
     void (*transpose)(void *to, ptrdiff_t to_step, const void *from, ptrdiff_t from_step, int64_t rows,
                       int64_t columns);
@@ -314,13 +314,14 @@ typedef struct Kernels {
     PlaneKernel *copy;                                    /* of dense rows of words */
     PlaneKernel *exp_of_difference;                       /* of floats, as in a softmax */
     PlaneKernel *normalize, *normalize_rms;               /* of dense rows of floats, and an epsilon */
+    PlaneKernel *affines[2];                              /* x * y + z, rounded twice; and the same under a ReLU */
     PlaneKernel *dequantize;                              /* of bytes in lanes, their zero points and their scales */
     /* These give dense bytes, and the last two take them. The data of one more plane is a Quantizer, 256 bytes, or a
      * CodedSum. */
     PlaneKernel *quantize, *look_up, *add_codes;
     RequantizeKernel *requantize, *requantize_exactly; /* the second is NULL in a set that never estimates */
     void (*const *taps)(const TapRun *run);            /* by TapFunction */
-    /* Depthwise with a side of 5 or 7, or in larger groups with a side of 3, for at least a vector of channels. The
+    /* Depthwise with a side of 5, 7 or 9, or in larger groups with a side of 3, for at least a vector of channels. The
      * weights are [vector, row, channel of the group, column, lane]. A Multiplier has the depthwise side of 3. */
     SlideKernel *slide_square;
     const WinogradKernels *winograd;          /* up to one without a name */

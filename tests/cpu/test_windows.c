@@ -147,7 +147,9 @@ static Value *square_slide(Case *t) {
     Geometry g = three_by_three(t, pick(t, 7, 10));
     const int64_t group = one_in(t, 2) ? 1 : 2 << pick(t, 0, 4);
     g.image[2] = pick(t, 7, group == 1 && one_in(t, 4) ? 130 : 20);
-    g.weights[1] = g.weights[2] = group > 1 ? 3 : one_in(t, 2) ? 5 : 7;
+    g.weights[1] = g.weights[2] = group > 1 ? 3 : 5 + 2 * pick(t, 0, 2);
+    g.image[1] += g.weights[1] == 9 ? 2 : 0;
+    g.image[2] += g.weights[1] == 9 ? 2 : 0;
     for (int axis = 0; axis < 2; axis++) {
         g.window.strides.at[axis] = pick(t, 1, 2);
         g.window.before.at[axis] = DIM(pick(t, 0, g.weights[1]));
@@ -319,7 +321,8 @@ TEST(convolutions_take_any_window) {
     run_cases(float_conv, 150, "conv conv_direct pointwise depthwise narrow_groups ");
     const char *only = cpu_kernel_set_name(1) ? getenv("FERRULE_TEST_KERNELS") : "portable";
     run_cases(depthwise_floats, 30, only && strcmp(only, "portable") == 0 ? "depthwise " : "depthwise_3x3 ");
-    run_cases(square_slide, 50, any_set(has_square_slides) ? "depthwise_5x5 depthwise_7x7 groups_3x3 " : "depthwise ");
+    run_cases(square_slide, 50,
+              any_set(has_square_slides) ? "depthwise_5x5 depthwise_7x7 depthwise_9x9 groups_3x3 " : "depthwise ");
     run_cases(bf16_conv, 30, "conv pointwise ");
     run_cases(conv_to_few_channels, 30, "conv_dots ");
     run_cases(widely_dilated_conv, 12, "conv ");

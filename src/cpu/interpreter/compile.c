@@ -88,9 +88,10 @@ static bool may_leave_range(MapFunction function) {
            function == MAP_SUB || function == MAP_MUL;
 }
 
-static bool is_fresh_difference(const Compiler *c, int index) {
+/* Whether a step of floats is that function, and is not yet computed. */
+static bool is_fresh(const Compiler *c, int index, MapFunction function) {
     const Step *step = &c->script->region->steps[index];
-    return index > c->anchor && c->command_of[index] < 0 && step->kind == STEP_MAP && step->index == MAP_SUB &&
+    return index > c->anchor && c->command_of[index] < 0 && step->kind == STEP_MAP && step->index == (int)function &&
            step->type == FR_F32;
 }
 
@@ -110,7 +111,7 @@ static int compile_norm(Compiler *c, const Step *step) {
     if (!variance || !is_step(variance, STEP_REDUCE, REDUCE_MEAN_SQUARE) || variance->args[0] != step->args[0] ||
         argument_of(c, sum, 1)->kind != STEP_CONSTANT)
         return -1;
-    const bool centres = is_fresh_difference(c, step->args[0]) &&
+    const bool centres = is_fresh(c, step->args[0], MAP_SUB) &&
                          is_step(argument_of(c, x, 1), STEP_REDUCE, REDUCE_MEAN) &&
                          argument_of(c, x, 1)->args[0] == x->args[0];
     Command command = command_for(DO_KERNEL, step);
@@ -123,13 +124,36 @@ static int compile_norm(Compiler *c, const Step *step) {
     return emit(c->script, command);
 }
 
+static bool is_scaling(const Compiler *c, int index) {
+    const Region *region = c->script->region;
+    int zero, scale;
+    return is_fresh(c, index, MAP_MUL) && match_dequantizing(region, index, &zero, &scale) == NO_STEP &&
+           !is_step(argument_of(c, &region->steps[index], 1), STEP_MAP,
+                    MAP_RSQRT); /* those have kernels of their own */
+}
+
+/* A product and a sum, perhaps under a ReLU, as a batch norm or a gated residual has them. Otherwise -1. */
+static int compile_affine(Compiler *c, const Step *step) {
+    const bool rectifies = is_step(step, STEP_MAP, MAP_RELU) && is_fresh(c, step->args[0], MAP_ADD);
+    const Step *sum = rectifies ? argument_of(c, step, 0) : step;
+    if (!is_step(sum, STEP_MAP, MAP_ADD) || !(is_scaling(c, sum->args[0]) || is_scaling(c, sum->args[1])))
+        return -1;
+    const int side = !is_scaling(c, sum->args[0]);
+    Command command = with_arguments(c, argument_of(c, sum, side), 2);
+    command.args[command.arity++] = compile_step(c, sum->args[!side]);
+    command.kernel = c->script->simd->affines[rectifies];
+    return emit(c->script, command);
+}
+
 static int compile_map(Compiler *c, const Step *step) {
     Script *script = c->script;
     MapFunction function = (MapFunction)step->index;
-    const int norm = HAS_ROOM && function == MAP_MUL && script->simd->normalize ? compile_norm(c, step) : -1;
-    if (norm >= 0)
-        return norm;
-    if (HAS_ROOM && function == MAP_EXP && script->simd->exp_of_difference && is_fresh_difference(c, step->args[0])) {
+    const int joined = !HAS_ROOM || !script->simd->normalize ? -1
+                       : function == MAP_MUL                 ? compile_norm(c, step)
+                                                             : compile_affine(c, step);
+    if (joined >= 0)
+        return joined;
+    if (HAS_ROOM && function == MAP_EXP && script->simd->exp_of_difference && is_fresh(c, step->args[0], MAP_SUB)) {
         Command both = with_arguments(c, &script->region->steps[step->args[0]], 2);
         both.kernel = script->simd->exp_of_difference;
         return emit(script, both);

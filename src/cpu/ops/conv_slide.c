@@ -34,7 +34,8 @@ static bool is_depthwise_3x3(const int64_t *weights) {
 static bool has_square_slide(const Kernels *simd, const Node *node, const int64_t *weights) {
     const int64_t side = weights[1], group = weights[3];
     return simd->slide_square && is_on_floats(node) && result_holds_sums(node) && weights[0] >= simd->lanes &&
-           (group == 1 ? side == 5 || side == 7 : side == SIDE && group <= 2 * simd->lanes && !(group & (group - 1)));
+           (group == 1 ? side == 5 || side == 7 || side == 9
+                       : side == SIDE && group <= 2 * simd->lanes && !(group & (group - 1)));
 }
 
 static bool supports(const CpuDevice *device, const Node *node) {
@@ -105,6 +106,7 @@ static bool recodes(const Call *call) {
 }
 
 static void bind(Call *call) {
+    static const char *const squares[] = {"depthwise_5x5", "depthwise_7x7", "depthwise_9x9"};
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
     const Tensor *y = &call->out[0];
     SlideParams *p = call->params;
@@ -114,7 +116,7 @@ static void bind(Call *call) {
     p->stride = window->strides.at[1];
     const int64_t *weights = call->in[1].shape, width = y->shape[2];
     if (HAS_ROOM && !is_depthwise_3x3(weights))
-        call->algorithm = weights[3] > 1 ? "groups_3x3" : weights[1] == 5 ? "depthwise_5x5" : "depthwise_7x7";
+        call->algorithm = weights[3] > 1 ? "groups_3x3" : squares[(weights[1] - 5) / 2];
     if (is_on_floats(call->node)) {
         p->stretch = min_i64(width, WHOLE_TILES);
         p->lines = width <= SHORTEST_STRETCH ? MOST_LINES : MOST_LINES / 2;

@@ -63,8 +63,8 @@ static void reduce_columns(const Call *call, const float *from, float *to, int64
     for (int64_t first = 0; first < p->reduced; first += STRETCH) {
         int64_t rows = min_i64(STRETCH, p->reduced - first);
         Plane stretch = {(float *)from + first * p->inner, (ptrdiff_t)p->inner * 4, 4};
-        if (HAS_ROOM && simd->rows->add_up && join == simd->float_maps[MAP_ADD] && function != REDUCE_MEAN_SQUARE) {
-            simd->rows->add_up(to, stretch.data, (ptrdiff_t)p->inner, rows, count);
+        if (HAS_ROOM && simd->rows->add_up && join == simd->float_maps[MAP_ADD]) {
+            simd->rows->add_up(to, stretch.data, (ptrdiff_t)p->inner, rows, count, function == REDUCE_MEAN_SQUARE);
             continue;
         }
         fill(partial, identity, count);

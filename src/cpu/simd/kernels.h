@@ -32,7 +32,8 @@ DEFINE_MULTIPLY(multiply_pairs, add_pairs, false)
         .from_integer = from_integer, .widen = widen, .narrow = narrow, .copy = copy_words, .dequantize = dequantize,  \
         .quantize = quantize, .look_up = look_up, .exp_of_difference = ROOMY ? exp_of_difference : NULL,               \
         .normalize = ROOMY ? normalize_centred : NULL, .normalize_rms = ROOMY ? normalize_uncentred : NULL,            \
-        .add_codes = ROOMY ? add_codes : NULL, .requantize = ESTIMATES ? requantize : requantize_exactly,              \
+        .affines = AFFINES, .add_codes = ROOMY ? add_codes : NULL,                                                     \
+        .requantize = ESTIMATES ? requantize : requantize_exactly,                                                     \
         .requantize_exactly = ESTIMATES ? requantize_exactly : NULL, .taps = tap_kernels,                              \
         .slide_square = ROOMY && !COMPILED_AGAIN ? slide_square : NULL, .winograd = winograd_kernels,                  \
         .byte_winograd = ROOMY ? &byte_winograd : NULL, .rows = &row_kernels, .codes = &code_kernels,                  \

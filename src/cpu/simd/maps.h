@@ -158,6 +158,21 @@ static void integer_rescale(const Plane *out, const Plane *in, int64_t rows, int
 
 FLOAT_MAPS(DEFINE_FLOAT_MAP)
 INTEGER_MAPS(DEFINE_INTEGER_MAP)
+INLINE Floats product_plus(Floats x, Floats y, Floats z) {
+    const Floats product = x * y; /* a statement of its own, which no compiler may fuse with the sum */
+    return product + z;
+}
+
+#if ROOMY
+DEFINE_MAP_IF(true, affine, Floats, 3, product_plus(x, y, z))
+DEFINE_MAP_IF(true, rectified_affine, Floats, 3, greater(splat(0), product_plus(x, y, z)))
+#define AFFINES                                                                                                        \
+    { affine, rectified_affine }
+#else
+#define AFFINES                                                                                                        \
+    { NULL, NULL }
+#endif
+
 DEFINE_MAP(float_power, Floats, 2, power(x, y))
 
 /* The rest of a softmax only waits for memory, so this fetches the rows that come next. */

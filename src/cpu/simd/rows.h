@@ -111,23 +111,31 @@ static void row_mix(float *to, const float *weights, const float *rows, ptrdiff_
     FOR_HOT_VECTORS(length - done, mix_some(to + done + i, weights, rows + done + i, step, count, 1, n));
 }
 
-INLINE void add_up_some(float *to, const float *rows, ptrdiff_t step, int64_t count, int vectors, int64_t n) {
+INLINE void add_up_some(float *to, const float *rows, ptrdiff_t step, int64_t count, int vectors, int64_t n,
+                        Fold *fold) {
     Floats sums[4] = {0};
     for (int64_t r = 0; r < count; r++) {
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            sums[v] += load_part(rows + r * step + v * LANES, n);
+            sums[v] = fold(load_part(rows + r * step + v * LANES, n), sums[v]);
     }
     UNROLLED
     for (int v = 0; v < vectors; v++)
         store_part(to + v * LANES, load_part(to + v * LANES, n) + sums[v], n);
 }
 
-OUTLINE void row_add_up(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length) {
+INLINE void add_up_by(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length, Fold *fold) {
     int64_t done = 0;
     for (; done + 4 * LANES <= length; done += 4 * LANES)
-        add_up_some(to + done, rows + done, step, count, 4, LANES);
-    FOR_HOT_VECTORS(length - done, add_up_some(to + done + i, rows + done + i, step, count, 1, n));
+        add_up_some(to + done, rows + done, step, count, 4, LANES, fold);
+    FOR_HOT_VECTORS(length - done, add_up_some(to + done + i, rows + done + i, step, count, 1, n, fold));
+}
+
+OUTLINE void row_add_up(float *to, const float *rows, ptrdiff_t step, int64_t count, int64_t length, bool squares) {
+    if (squares)
+        add_up_by(to, rows, step, count, length, fold_square);
+    else
+        add_up_by(to, rows, step, count, length, fold_sum);
 }
 
 INLINE void transpose_block(float *to, ptrdiff_t to_step, const float *from, ptrdiff_t from_step, int64_t rows,

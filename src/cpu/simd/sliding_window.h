@@ -137,10 +137,11 @@ INLINE void tap_channels(const TapRun *run, TapFunction function, int64_t pixel,
 /* Floats go a few pixels at a time, so that a large image is read nearly in order. Bytes are a quarter of the size, and
  * cost more to start. */
 INLINE void tap_run(TapRun run, TapFunction function) {
+    const bool in_pairs = ROOMY || (!COMPACT && (function == TAPS_WEIGHTED || is_on_bytes(function)));
     for (int64_t first = 0, end = run.pixels; first < end; first = run.pixels) {
         run.pixels = is_on_bytes(function) ? end : min_i64(end, first + 2 * TAP_PIXELS);
         int64_t channel = 0;
-        for (; !COMPACT && channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)
+        for (; in_pairs && channel + TAP_VECTORS * LANES <= run.channels; channel += TAP_VECTORS * LANES)
             tap_channels(&run, function, first, channel, TAP_VECTORS, LANES);
         for (; channel < run.channels; channel += LANES)
             tap_channels(&run, function, first, channel, 1, min_i64(LANES, run.channels - channel));

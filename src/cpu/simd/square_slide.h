@@ -85,6 +85,7 @@ INLINE void slide_tiles(const SlideRun *lines, int count, SlideShape s) {
 
 EACH_SLIDE(DEFINE_SLIDE, MIX_NONE, 5)
 EACH_SLIDE(DEFINE_SLIDE, MIX_NONE, 7)
+EACH_SLIDE(DEFINE_SLIDE, MIX_NONE, 9)
 EACH_SLIDE(DEFINE_SLIDE, MIX_LANES, 3)
 EACH_SLIDE(DEFINE_SLIDE, MIX_VECTORS, 3)
 
@@ -92,8 +93,9 @@ EACH_SLIDE(DEFINE_SLIDE, MIX_VECTORS, 3)
 OUTLINE void slide_square(const SlideRun *run, int count) {
     static SlideKernel *const slides[][4] = {{EACH_SLIDE(LIST_SLIDE, MIX_NONE, 5)},
                                              {EACH_SLIDE(LIST_SLIDE, MIX_NONE, 7)},
+                                             {EACH_SLIDE(LIST_SLIDE, MIX_NONE, 9)},
                                              {EACH_SLIDE(LIST_SLIDE, MIX_LANES, 3)},
                                              {EACH_SLIDE(LIST_SLIDE, MIX_VECTORS, 3)}};
-    const int kind = run->group == 1 ? run->side == 7 : run->group < LANES ? 2 : 3;
+    const int kind = run->group == 1 ? (run->side - 5) / 2 : run->group < LANES ? 3 : 4;
     slides[kind][2 * (run->stride - 1) + (round_up(run->pixels, 8) <= round_up(run->pixels, 7))](run, count);
 }
