@@ -97,6 +97,28 @@ static Value *ties(Case *t) {
     return encoded(t, case_given(t, x), any_coding(t, scale));
 }
 
+/* Scales that are no powers of two, and so many sums that some fall within an estimate's margin. Half of the offsets
+ * put every few sums on a tie. */
+static Value *requantized_product(Case *t) {
+    const bool slides = one_in(t, 3), on_ties = one_in(t, 2);
+    const int64_t columns = pick(t, 2, 150), depth = slides ? 1 : pick(t, 1, 8), side = slides ? 3 : 1;
+    const Coding coding = any_coding(t, on_ties ? (double)pick(t, 3, 12) : random_real(t->random, 0.3, 3));
+    Value *x = viewed_operand(t, one_in(t, 2) ? FR_U8 : FR_I8,
+                              EXTENTS(1, pick(t, 3, 9), pick(t, 3, 80), slides ? columns : depth), false);
+    Value *weights =
+        case_constant(t, random_tensor_between(t->random, FR_I8, EXTENTS(columns, side, side, depth), -3, 3));
+    const ConvAttrs attrs = {{{2, {1, 1}}, {2, {1, 1}}, {.rank = 2}, {.rank = 2}}, slides ? columns : 1};
+    Value *y = build_cast(t->b, BUILD(t->b, &op_conv, &attrs, x, weights, NULL, NULL), FR_F32);
+    y = on_ties
+            ? build_with(t->b, MAP_MUL, y, 0.5)
+            : build_mul(t->b, y, case_constant(t, random_tensor_between(t->random, FR_F32, 1, &columns, -0.3, 0.3)));
+    const double reach = one_in(t, 4) ? 3000 : 50;
+    Value *offsets =
+        case_constant(t, random_tensor_between(t->random, on_ties ? FR_I32 : FR_F32, 1, &columns, -reach, reach));
+    t->tolerance = 0;
+    return encoded(t, build_add(t->b, y, build_cast(t->b, offsets, FR_F32)), coding);
+}
+
 TEST(codes_pass_through_maps_views_and_joins) {
     run_cases(any_network, 80, "region concat ");
     run_cases(residual_sum, 120, "region ");
@@ -104,6 +126,7 @@ TEST(codes_pass_through_maps_views_and_joins) {
 
 TEST(quotients_round_as_a_division_would) {
     run_cases(ties, 60, "region ");
+    run_cases(requantized_product, 60, "pointwise ");
 }
 
 int main(void) {

@@ -119,7 +119,7 @@ static Value *any_reduction(Case *t) {
 /* Large enough that threads divide its channels. */
 static Value *pooled_image(Case *t) {
     Value *x = viewed_operand(t, FR_F32, EXTENTS(pick(t, 1, 2), pick(t, 2, 700), pick(t, 17, 300)), false);
-    return build_reduce_axis(t->b, one_in(t, 4) ? REDUCE_MAX : REDUCE_MEAN, x, 1);
+    return build_reduce_axis(t->b, one_in(t, 4) ? REDUCE_MAX : one_in(t, 2) ? REDUCE_MEAN : REDUCE_MEAN_SQUARE, x, 1);
 }
 
 static Value *any_extreme(Case *t) {
@@ -204,6 +204,39 @@ static Value *short_row_reduction(Case *t) {
         return build_reduce_axis(t->b, function, viewed_operand(t, FR_F32, EXTENTS(rows, columns), false), -1);
     Value *x = build_slice(t->b, hard_values(t, FR_F32), 0, DIM(0), DIM(rows * columns), 1);
     return build_reduce_axis(t->b, function, build_split_axis(t->b, x, 0, DIM(rows), DIM(columns)), -1);
+}
+
+/* A long row takes a quicker way, unless it has a NaN or infinities of both signs. */
+static Value *long_row_extreme(Case *t) {
+    static const float special[] = {NAN, INFINITY, -INFINITY};
+    Tensor x = random_tensor(t->random, FR_F32, EXTENTS(pick(t, 1, 9), pick(t, 17, 300)));
+    for (int64_t count = pick(t, 0, 8); count > 0; count--)
+        ((float *)x.data)[pick(t, 0, tensor_count(&x) - 1)] = special[pick(t, 0, 2)];
+    return build_reduce_axis(t->b, one_in(t, 2) ? REDUCE_MIN : REDUCE_MAX, case_given(t, x), -1);
+}
+
+/* With what stands around one in a network. A row that is not finite must spoil no other. */
+static Value *any_norm(Case *t) {
+    const int64_t columns = one_in(t, 10) ? pick(t, 1000, 5000) : 2 + pick_extent(t, 200);
+    const int64_t rows = pick(t, 1, columns > 300 ? 3 : 70);
+    Tensor given = random_tensor(t->random, FR_F32, EXTENTS(rows, columns));
+    if (one_in(t, 3))
+        ((float *)given.data)[pick(t, 0, rows * columns - 1)] = one_in(t, 2) ? NAN : INFINITY;
+    Value *x = case_given(t, given);
+    if (one_in(t, 2))
+        x = build_add(t->b, x, viewed_operand(t, FR_F32, EXTENTS(rows, columns), false));
+    x = build_norm(t->b, x, -1, 1e-3, one_in(t, 2));
+    if (one_in(t, 2))
+        x = build_mul(t->b, x, viewed_operand(t, FR_F32, EXTENTS(columns), true));
+    if (one_in(t, 2))
+        x = build_add(t->b, viewed_operand(t, FR_F32, EXTENTS(one_in(t, 2) ? rows : 1, columns), false), x);
+    return one_in(t, 3) ? build_unary(t->b, MAP_RELU, x) : x;
+}
+
+/* Every piece of a table is met many times. */
+static Value *dense_gelu(Case *t) {
+    t->tolerance = 5e-7;
+    return build_unary(t->b, MAP_GELU, case_given(t, random_tensor_between(t->random, FR_F32, EXTENTS(20000), -7, 7)));
 }
 
 static Value *any_top_k(Case *t) {
@@ -300,8 +333,19 @@ TEST(whole_powers_are_exact) {
     run_cases(whole_powers, 10, "region ");
 }
 
+TEST(long_rows_keep_their_nans_and_norms_their_rows) {
+    run_cases(long_row_extreme, 30, "region ");
+    run_cases(any_norm, 60, "region ");
+}
+
+TEST(gelu_is_close_everywhere) {
+    run_cases(dense_gelu, 2, "region ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(long_rows_keep_their_nans_and_norms_their_rows),
+        cmocka_unit_test(gelu_is_close_everywhere),
         cmocka_unit_test(every_function_matches_on_hard_values),
         cmocka_unit_test(every_cast_matches_on_hard_values),
         cmocka_unit_test(regions_take_broadcasts_transposes_and_reductions),

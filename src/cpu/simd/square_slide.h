@@ -19,9 +19,12 @@ enum { MOST_SLIDE_PLACES = 8, MOST_SLIDE_PIXELS = 2 * (MOST_SLIDE_PLACES - 1) + 
 
 #define FOR_UP_TO(name, count) _Pragma("GCC unroll 32") for (int name = 0; name < (count); name++)
 
+/* With registers to spare, the odd columns of the kernel have sums of their own, which hides their latency. */
+enum { SUM_SETS = TILE_VECTORS > 2 ? 2 : 1 };
+
 /* One row of the kernel, for each channel of a group in turn. `offset` is to the tile's first input channel. */
 INLINE void add_kernel_row(const SlideRun *run, SlideShape s, int row, int64_t x, ptrdiff_t offset,
-                           const float *weights, Floats sums[MOST_SLIDE_PLACES]) {
+                           const float *weights, Floats sums[2][MOST_SLIDE_PLACES]) {
     const int count = (s.places - 1) * s.stride + s.side;
     const uint8_t *pixels[MOST_SLIDE_PIXELS];
     const ptrdiff_t step = run->steps[row];
@@ -37,8 +40,10 @@ INLINE void add_kernel_row(const SlideRun *run, SlideShape s, int row, int64_t x
             Floats value = s.mixing == MIX_VECTORS ? splat_bits(pixels[i] + offset + 4 * k) : load(pixels[i] + offset);
             value = s.mixing == MIX_LANES ? permute(value, source) : value;
             FOR_UP_TO(tap, s.side)
-            if (i >= tap && (i - tap) % s.stride == 0 && (i - tap) / s.stride < s.places)
-                sums[(i - tap) / s.stride] = multiply_add(value, taps[tap], sums[(i - tap) / s.stride]);
+            if (i >= tap && (i - tap) % s.stride == 0 && (i - tap) / s.stride < s.places) {
+                Floats *sum = &sums[tap % SUM_SETS][(i - tap) / s.stride];
+                *sum = multiply_add(value, taps[tap], *sum);
+            }
         }
     }
 }
@@ -47,9 +52,9 @@ INLINE void slide_line(const SlideRun *run, SlideShape s, int64_t channel, const
     const ptrdiff_t offset = 4 * (ptrdiff_t)(s.mixing == MIX_VECTORS ? channel & -run->group : channel);
     const ptrdiff_t row_weights = (ptrdiff_t)run->group * s.side * LANES, channels = (ptrdiff_t)run->channels;
     for (int64_t place = 0; place < run->pixels; place += s.places) {
-        Floats sums[MOST_SLIDE_PLACES];
+        Floats sums[2][MOST_SLIDE_PLACES];
         FOR_UP_TO(p, s.places)
-        sums[p] = start;
+        sums[0][p] = start, sums[1][p] = splat(0);
         for (int row = 0; row < s.side; row++)
             if (run->rows[row] != run->padding)
                 add_kernel_row(run, s, row, run->first + place * s.stride, offset, weights + row * row_weights, sums);
@@ -59,7 +64,7 @@ INLINE void slide_line(const SlideRun *run, SlideShape s, int64_t channel, const
         ptrdiff_t at = (ptrdiff_t)(place * channels + channel);
         FOR_UP_TO(p, s.places) {
             if (p < left)
-                store(out + at, finish_lanes(&finish, sums[p], at, LANES));
+                store(out + at, finish_lanes(&finish, SUM_SETS == 2 ? sums[0][p] + sums[1][p] : sums[0][p], at, LANES));
             at += channels;
         }
     }
