@@ -265,25 +265,6 @@ static void attend_packed(const Work *t, int64_t row, int64_t rows, int64_t coun
     }
 }
 
-static void fetch_row(const float *row, int64_t offset, int64_t count) {
-    for (int64_t i = 0; i < count; i += MAX_LANES) /* NOLINTNEXTLINE(performance-no-int-to-ptr): may be no object */
-        __builtin_prefetch((const void *)((uintptr_t)row + (uintptr_t)(offset + i) * sizeof *row), 0, 2);
-}
-
-/* A head has a short piece of each row, which the processor would not fetch ahead by itself. The next head's usually
- * follows it. */
-static void fetch_next_head(const Work *t, int64_t row, int64_t end) {
-    const AttentionPart *part = t->part;
-    for (; row < end; row++) {
-        fetch_row(part->queries.first + row * part->queries.step, part->depth, part->depth);
-        fetch_row(part->results.first + row * part->results.step, 0, part->value_depth);
-        if (row >= t->key_count)
-            continue;
-        fetch_row(block_row(t, &part->keys, row), part->depth, part->depth);
-        fetch_row(block_row(t, &part->values, row), part->value_depth, part->value_depth);
-    }
-}
-
 static void attend_to_block(const Work *t) {
     if (t->part->query_count <= MOST_UNPACKED_QUERIES) {
         attend_in_place(t);
@@ -297,8 +278,6 @@ static void attend_to_block(const Work *t) {
         int64_t first, end, unused;
         rows = t->part->query_count - row;
         rows = rows <= UNIT_SCORE_ROWS ? rows : unit ? UNIT_SCORE_ROWS : SCORE_ROWS;
-        if (HAS_ROOM && t->part->length <= KEY_BLOCK && !t->part->pages)
-            fetch_next_head(t, row, row + rows);
         visible_keys(t, t->part->first_query + row, &first, &unused);
         visible_keys(t, t->part->first_query + row + rows - 1, &unused, &end);
         if (end > t->first_key && first < t->first_key + t->key_count)

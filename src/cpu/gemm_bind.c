@@ -19,7 +19,7 @@ enum {
  * first. Either way the block of rows is to stay in the second. */
 static int64_t deepest_block(const CpuGemm *p) {
     if (has_unit(p->multiplier))
-        return 384;
+        return 768;
     return p->multiplier->panel < WIDE_PANEL ? 256 : p->right || p->gathers ? 384 : 768;
 }
 
@@ -96,7 +96,7 @@ static void share_out(const Call *call, CpuGemm *p, int64_t words) {
     p->cell_columns = p->in_result || p->depth_block >= p->depth ? 1 : ceil_div(width, MOST_HELD_COLUMNS);
     /* Cores share tile units, with each other or with other guests, so one thread may be several times as slow. */
     if (has_unit(p->multiplier) && threads > 1 && words * width <= UNIT_WEIGHT_WORDS)
-        p->cell_rows = clamp_i64(grid.tiles / 2, p->cell_rows, max_i64(p->cell_rows, 2 * wanted));
+        p->cell_rows = clamp_i64(grid.tiles / 4, p->cell_rows, max_i64(p->cell_rows, 2 * wanted));
     else if (!p->right && words * width <= SMALL_WEIGHT_WORDS && grid.tiles >= 2 * wanted)
         p->cell_rows = max_i64(p->cell_rows, wanted);
     else if (!prepares_rows(p))

@@ -3,7 +3,7 @@
 #include "cpu/interpreter/script.h"
 
 /* Handing a job to other threads, and its data to their caches, costs a few thousand cycles. */
-enum { CYCLES_PER_TASK = 8000, TASKS_PER_THREAD = 4 };
+enum { CYCLES_PER_TASK = 4000, TASKS_PER_THREAD = 4 };
 
 #define HUGE_ROOM ((size_t)PTRDIFF_MAX / 2 + 1)
 

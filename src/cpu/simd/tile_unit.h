@@ -8,7 +8,7 @@
 
 #include "cpu/simd/vector.h"
 
-enum { UNIT_PANEL = 2 * UNIT_SIDE, UNIT_ROW_BYTES = 4 * UNIT_SIDE, SHALLOW_WORDS = 128 };
+enum { UNIT_PANEL = 2 * UNIT_SIDE, UNIT_ROW_BYTES = 4 * UNIT_SIDE };
 
 /* Sums that have left the unit. The vector units finish them while it works on the next square. */
 typedef struct Pending {
@@ -123,13 +123,11 @@ INLINE void store_square(float *to, ptrdiff_t step, bool tall, bool wide) {
         TILE_STORE(3, to + UNIT_SIDE * step + UNIT_SIDE, 4 * step);
 }
 
-/* Floats get their start on the way through `staging`, so that a sum's rounding does not depend on where its row falls.
- * Those of a deep strip go that way even without one, and their stores then overlap the next square's products. */
+/* Floats get their start on the way through `staging`, so that rounding does not depend on where a row falls. */
 INLINE void multiply_square(const Strip *strip, int64_t row, Meanwhile *m, float *staging, bool tall, bool wide,
                             bool floats) {
     const int64_t rows = min_i64(strip->rows - row, UNIT_PANEL);
-    const bool is_bare =
-        !strip->start && !strip->finish.addend && !strip->finish.clamps && strip->depth <= SHALLOW_WORDS;
+    const bool is_bare = !strip->start && !strip->finish.addend && !strip->finish.clamps;
     const bool direct = (!floats || is_bare) && rows % UNIT_SIDE == 0 && strip->columns % UNIT_SIDE == 0;
     const float *start = strip->start ? (const float *)strip->start + row * strip->start_step : NULL;
     const float *addend = strip->finish.addend ? strip->finish.addend + row * strip->c_step : NULL;
