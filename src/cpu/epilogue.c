@@ -7,6 +7,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { MOST_ESTIMATED_COLUMNS = 1 << 20 };
+
 /* A step on the way from the anchor, all of whose predecessors on that way are read just once. */
 typedef struct Trail {
     const Node *node;
@@ -216,7 +218,8 @@ static double parameter_at(Parameter parameter, int64_t column) {
 static bool add_estimator(CpuKernel *kernel) {
     Requantizer *q = &kernel->head.requantizer;
     const Dim extent = value_extent(kernel->node->outputs[0], -1);
-    if (!kernel->simd->requantize_exactly || q->form != REQUANTIZE_SCALED || !dim_is_constant(extent))
+    if (!kernel->simd->requantize_exactly || q->form != REQUANTIZE_SCALED || !dim_is_constant(extent) ||
+        extent.value > MOST_ESTIMATED_COLUMNS)
         return true;
     double reach = 0;
     for (int64_t c = 0; c < extent.value; c++)

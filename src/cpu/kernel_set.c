@@ -20,7 +20,7 @@ static const KernelSet sets[] = {
 #endif
 #ifdef FERRULE_HAS_NEON_MATRICES
     {"neon_i8mm", PROCESSOR_DOT_PRODUCT | PROCESSOR_I8MM | PROCESSOR_BF16, &neon_kernels, &neon_quads, NULL,
-     &neon_matrix_quads, &neon_matrix_bf16},
+     &neon_matrix_quads, &neon_matrix_bf16, NULL},
 #endif
 #ifdef FERRULE_HAS_NEON_DOT
     {"neon_dot", PROCESSOR_DOT_PRODUCT, .kernels = &neon_kernels, .quads = &neon_quads},
