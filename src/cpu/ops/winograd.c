@@ -206,7 +206,9 @@ static void bind(Call *call) {
     p->registers_at = room_take(&p->rooms.each, 1, epilogue_bind(call));
     rooms_reserve(call, &p->rooms, p->tiling.tile_parts * p->tiling.column_parts);
     call->algorithm = kernel->transforms->name;
-    if (HAS_ROOM && (p->in_stages || keeps_taps(kernel)))
+    const bool is_usual =
+        t->axes[0].taps == 3 && t->axes[1].taps == 3 && t->axes[0].stride == 1; /* others keep their names */
+    if (HAS_ROOM && is_usual && (p->in_stages || keeps_taps(kernel)))
         call->algorithm = p->in_stages ? "winograd_staged" : "winograd_from_taps";
 }
 
