@@ -222,7 +222,10 @@ static Value *byte_winograd_conv(Case *t) {
 
 /* The largest sums that a block of channels can have, and the largest transformed values. */
 static Value *extreme_byte_conv(Case *t) {
-    Geometry g = three_by_three(t, 16);
+    Geometry g = three_by_three(t, 20);
+    g.image[2] = 20;
+    for (int axis = 0; axis < 2; axis++)
+        g.window.before.at[axis] = g.window.after.at[axis] = DIM(1);
     g.image[3] = g.weights[3] = pick(t, 220, 230);
     g.weights[0] = 16;
     Tensor x = random_tensor(t->random, FR_I8, 4, g.image), weights = random_tensor(t->random, FR_I8, 4, g.weights);
@@ -351,8 +354,8 @@ TEST(winograd_tiles_match_the_direct_sums) {
 }
 
 TEST(winograd_tiles_of_bytes_are_exact) {
-    run_cases(byte_winograd_conv, 16, any_set(has_byte_winograd) ? "winograd_bytes winograd_bytes_from_taps " : "");
-    run_cases(extreme_byte_conv, 6, any_set(has_byte_winograd) ? "winograd_bytes " : "");
+    run_cases(byte_winograd_conv, 16, any_set(has_byte_winograd) ? "winograd_bytes " : "");
+    run_cases(extreme_byte_conv, 6, any_set(has_byte_winograd) ? "winograd_bytes winograd_bytes_from_taps " : "");
 }
 
 TEST(pools_take_any_window) {
