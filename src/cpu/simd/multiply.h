@@ -21,18 +21,33 @@ enum { RECODES = ESTIMATES };
 enum { RECODES = false };
 #endif
 
+INLINE Floats low_half_twice(Floats x) {
+    return permute(x, lane_numbers() & (LANES / 2 - 1));
+}
+
+INLINE Floats half_of_each(Floats low, Floats high) {
+    return choose(first_lanes(LANES / 2), low, high);
+}
+
+/* With `halves`, the last vector has columns for at most half its lanes. An even row's then takes the next row's too.
+ */
 INLINE void tile_step(Floats sums[TALL_ROWS][TILE_VECTORS], const char *const a[POINTERS], ptrdiff_t a_step,
-                      const float *b, int k, int height, int width, Accumulate *accumulate) {
-    Floats columns[TILE_VECTORS];
+                      const float *b, int k, int height, int width, bool halves, Accumulate *accumulate) {
+    Floats columns[TILE_VECTORS], above = {0};
     UNROLLED
     for (int v = 0; v < width; v++)
         columns[v] = load(b + (k * width + v) * LANES);
+    if (halves)
+        columns[width - 1] = low_half_twice(columns[width - 1]);
     UNROLLED
     for (int r = 0; r < height; r++) {
         Floats x = splat_bits(a[r / POINTER_ROWS] + r % POINTER_ROWS * a_step + 4 * k);
         UNROLLED
-        for (int v = 0; v < width; v++)
+        for (int v = 0; v < width - halves; v++)
             sums[r][v] = accumulate(x, columns[v], sums[r][v]);
+        if (halves && r % 2)
+            sums[r - 1][width - 1] = accumulate(half_of_each(above, x), columns[width - 1], sums[r - 1][width - 1]);
+        above = x;
     }
 }
 
@@ -104,7 +119,7 @@ INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TALL_ROWS][
             fetch_far(ahead + line * CACHE_LINE);                                                                      \
         UNROLLED                                                                                                       \
         for (int k = 0; k < DEPTH_UNROLL; k++)                                                                         \
-            tile_step(sums, a, a_step, b, k, height, width, accumulate);                                               \
+            tile_step(sums, a, a_step, b, k, height, width, halves, accumulate);                                       \
         FOR_POINTERS(a[i] += 4 * DEPTH_UNROLL; __asm__("" : "+r"(a[i])))                                               \
         b += DEPTH_UNROLL * width * LANES;                                                                             \
         __asm__("" : "+r"(b));                                                                                         \
@@ -112,7 +127,7 @@ INLINE void recode_tile(const Strip *strip, int64_t row, Floats sums[TALL_ROWS][
 
 /* `height` rows from `row` on, by `width` vectors. */
 INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height, int width,
-                          Accumulate *accumulate, bool finishes) {
+                          bool halves, Accumulate *accumulate, bool finishes) {
     const int64_t last = strip->columns - (width - 1) * LANES;
     Floats sums[TALL_ROWS][TILE_VECTORS];
     if (ROOMY && strip->start && !strip->start_step) {
@@ -130,6 +145,9 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
     if (RECODES && height >= TILE_ROWS && strip->recoding.how)
         FOR_TILE(if (v == 0) fetch(strip->recoding.to, (row + height + r) * strip->recoding.step))
 
+    FOR_TILE(if (halves && r % 2 && v == width - 1) sums[r - 1][v] =
+                 half_of_each(sums[r - 1][v], low_half_twice(sums[r][v])))
+
     const ptrdiff_t a_step = strip->a_step;
     const char *first = (const char *)strip->a + row * a_step;
     const float *b = strip->b;
@@ -143,13 +161,14 @@ INLINE void multiply_tile(const Strip *strip, int64_t row, uintptr_t ahead, uint
         else
             STEP_THROUGH(1)
         for (; DEPTH_UNROLL > 1 && b != end; b += width * LANES) {
-            tile_step(sums, a, a_step, b, 0, height, width, accumulate);
+            tile_step(sums, a, a_step, b, 0, height, width, halves, accumulate);
             FOR_POINTERS(a[i] += 4)
         }
         if (segments-- == 0)
             break;
     }
 
+    FOR_TILE(if (halves && r % 2 && v == width - 1) sums[r][v] = permute(sums[r - 1][v], lane_numbers() | LANES / 2))
     if (RECODES && strip->recoding.how) {
         recode_tile(strip, row, sums, height, width);
         return;
@@ -188,18 +207,21 @@ enum { FEW_ROWS = 64 }; /* with more, the first pass over a panel is too small a
 /* Its tiles are small and its calls dear, so one call takes all that have this height. It has no instruction to fetch
  * ahead, but a load that nothing uses does as well between tiles. */
 INLINE void multiply_tiles(const Strip *shared, int64_t row, uintptr_t ahead, uintptr_t ahead_step, int height,
-                           int width, Accumulate *accumulate, bool finishes) {
+                           int width, bool halves, Accumulate *accumulate, bool finishes) {
     const Strip strip = *shared;
     const uintptr_t each = ahead_step * (uintptr_t)strip.depth, end = (__builtin_wasm_memory_size(0) - 1) << 16;
     for (; row + height <= strip.rows; row += height, ahead += each) {
         for (uintptr_t at = ahead; strip.rows <= FEW_ROWS && ahead && at < ahead + each && at < end; at += 64)
             (void)*(const volatile char *)at; /* NOLINT(performance-no-int-to-ptr): all of its memory can be read */
-        multiply_tile(&strip, row, 0, 0, height, width, accumulate, finishes);
+        multiply_tile(&strip, row, 0, 0, height, width, halves, accumulate, finishes);
     }
 }
 #else
 #define multiply_tiles multiply_tile
 #endif
+
+/* A width's kernels are by height, and then these. The halved one is as high as its highest. */
+enum { TALL_TILE = TILE_ROWS, HALVED_TILE, TILE_KINDS };
 
 typedef void TileKernel(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step);
 
@@ -212,9 +234,10 @@ static void strip_skip_panels(Strip *strip, int panels) {
     strip->columns -= columns;
 }
 
-static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_ROWS + 1]) {
+static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_KINDS]) {
     uintptr_t width = (uintptr_t)(strip->columns + LANES - 1) / LANES, ahead = strip->ahead;
-    TileKernel *tall = (int)TALL_ROWS > TILE_ROWS ? tiles[width - 1][TILE_ROWS] : NULL;
+    TileKernel *tall = (int)TALL_ROWS > TILE_ROWS ? tiles[width - 1][TALL_TILE] : NULL;
+    const bool halves = (int)TALL_ROWS > TILE_ROWS && width > 1 && (strip->columns - 1) % LANES < LANES / 2;
     uint32_t count = (uint32_t)(strip->rows + TILE_HEIGHT - 1) / TILE_HEIGHT;
     count = tall ? (count + 1) / 2 : count;
     const int64_t most = CACHE_LINE * (strip->rows > TILE_ROWS + 1 ? MOST_FETCHED_LINES : 1);
@@ -224,13 +247,13 @@ static void multiply_panel(const Strip *strip, TileKernel *const tiles[][TILE_RO
         int64_t left = strip->rows - row, height = left <= TILE_HEIGHT ? left : min_i64(TILE_HEIGHT, (left + 1) / 2);
         const bool is_tall = tall && (left == TALL_ROWS || left >= TALL_ROWS + TILE_ROWS / 2);
         height = is_tall ? TALL_ROWS : height;
-        (is_tall ? tall : tiles[width - 1][height - 1])(strip, row, ahead, step);
+        const bool is_halved = halves && (tall ? is_tall : height == TILE_ROWS);
+        tiles[width - 1][is_halved ? HALVED_TILE : is_tall ? TALL_TILE : height - 1](strip, row, ahead, step);
         row += COMPILED_AGAIN ? left - left % height : height;
     }
 }
 
-static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_ROWS + 1],
-                           void (*row)(const Strip *strip)) {
+static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_KINDS], void (*row)(const Strip *strip)) {
     if (strip->columns <= PANEL) {
         multiply_panel(strip, tiles);
         return;
@@ -256,26 +279,34 @@ static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_RO
 
 #if LANES == 16 && ROOMY
 #define EACH_TALL_TILE(X, ...) X(12, 1, __VA_ARGS__) X(12, 2, __VA_ARGS__)
+#define EACH_HALVED_TILE(X, ...) X(12, 2, __VA_ARGS__) X(6, 3, __VA_ARGS__) X(6, 4, __VA_ARGS__)
 #else
+#define EACH_HALVED_TILE(X, ...)
 #define EACH_TALL_TILE(X, ...)
 #endif
 
 #define DEFINE_TILE(height, width, name, accumulate, finishes)                                                         \
     static void name##_##height##x##width(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step) {    \
         if ((height) <= TILE_HEIGHT || (height) > TILE_ROWS)                                                           \
-            multiply_tiles(strip, row, ahead, ahead_step, height, width, accumulate, finishes);                        \
+            multiply_tiles(strip, row, ahead, ahead_step, height, width, false, accumulate, finishes);                 \
     }
+#define DEFINE_HALVED_TILE(height, width, name, accumulate, finishes)                                                  \
+    static void name##_halved_##width(const Strip *strip, int64_t row, uintptr_t ahead, uintptr_t ahead_step) {        \
+        multiply_tiles(strip, row, ahead, ahead_step, height, width, true, accumulate, finishes);                      \
+    }
+#define LIST_HALVED_TILE(height, width, name) [(width)-1][HALVED_TILE] = name##_halved_##width,
 #define LIST_TILE(height, width, name) [(width)-1][(height)-1] = name##_##height##x##width,
-#define LIST_TALL_TILE(height, width, name) [(width)-1][TILE_ROWS] = name##_##height##x##width,
+#define LIST_TALL_TILE(height, width, name) [(width)-1][TALL_TILE] = name##_##height##x##width,
 
 /* Defines `name`, a Multiplier's function. It heeds the strip's Finish only if it `finishes`. */
 #define DEFINE_MULTIPLY(name, accumulate, finishes)                                                                    \
+    EACH_HALVED_TILE(DEFINE_HALVED_TILE, name, accumulate, finishes)                                                   \
     EACH_TALL_TILE(DEFINE_TILE, name, accumulate, finishes)                                                            \
-    EACH_TILE(DEFINE_TILE, name, accumulate, finishes) static void name##_row(const Strip *strip) {                    \
+        EACH_TILE(DEFINE_TILE, name, accumulate, finishes) static void name##_row(const Strip *strip) {                \
         multiply_row(strip, accumulate, finishes);                                                                     \
     }                                                                                                                  \
     static void name(const Strip *strip) {                                                                             \
-        static TileKernel *const tiles[TILE_VECTORS][TILE_ROWS + 1] = {EACH_TILE(LIST_TILE, name)                      \
-                                                                           EACH_TALL_TILE(LIST_TALL_TILE, name)};      \
+        static TileKernel *const tiles[TILE_VECTORS][TILE_KINDS] = {                                                   \
+            EACH_TILE(LIST_TILE, name) EACH_TALL_TILE(LIST_TALL_TILE, name) EACH_HALVED_TILE(LIST_HALVED_TILE, name)}; \
         multiply_strip(strip, tiles, name##_row);                                                                      \
     }
