@@ -234,9 +234,10 @@ static Value *any_norm(Case *t) {
 }
 
 /* Every piece of a table is met many times. */
-static Value *dense_gelu(Case *t) {
+static Value *dense_activation(Case *t) {
     t->tolerance = 5e-7;
-    return build_unary(t->b, MAP_GELU, case_given(t, random_tensor_between(t->random, FR_F32, EXTENTS(20000), -7, 7)));
+    const Tensor x = random_tensor_between(t->random, FR_F32, EXTENTS(20000), -7, 7);
+    return build_unary(t->b, t->number % 2 ? MAP_GELU : MAP_SILU, case_given(t, x));
 }
 
 static Value *any_top_k(Case *t) {
@@ -338,14 +339,14 @@ TEST(long_rows_keep_their_nans_and_norms_their_rows) {
     run_cases(any_norm, 60, "region ");
 }
 
-TEST(gelu_is_close_everywhere) {
-    run_cases(dense_gelu, 2, "region ");
+TEST(activations_are_close_everywhere) {
+    run_cases(dense_activation, 2, "region ");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(long_rows_keep_their_nans_and_norms_their_rows),
-        cmocka_unit_test(gelu_is_close_everywhere),
+        cmocka_unit_test(activations_are_close_everywhere),
         cmocka_unit_test(every_function_matches_on_hard_values),
         cmocka_unit_test(every_cast_matches_on_hard_values),
         cmocka_unit_test(regions_take_broadcasts_transposes_and_reductions),

@@ -143,6 +143,10 @@ INLINE Floats less_nearest_integer(Floats x) {
     return _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
+INLINE Floats less_nearest_32nd(Floats x) {
+    return _mm512_reduce_ps(x, 5 << 4 | _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
 INLINE Floats scale_by_power(Floats x, Floats exponent) {
     return _mm512_scalef_ps(x, exponent);
 }

@@ -25,31 +25,50 @@ INLINE Floats power_of_two(Bits n) {
     return (Floats)((n + 127) << 23);
 }
 
-INLINE Floats exp2_near_zero(Floats x) {
-    return POLYNOMIAL(x, 0.00132647425f, 0.009671518f, 0.0555073376f, 0.24022242f, 0.693146978f, 1);
-}
-
-INLINE Floats exp2_quick(Floats x) {
 #ifdef SCALES_BY_POWERS
-    Floats fraction = less_nearest_integer(x);
-    return scale_by_power(exp2_near_zero(fraction), x - fraction);
-#else
-    x = clamp(x, splat(-127), splat(128));
-    Floats shifted = x + ROUNDER;
-    return exp2_near_zero(x - (shifted - ROUNDER)) * power_of_two((Bits)shifted);
-#endif
+/* 2^x is `series` times `step` times the power of two at or below `exponent`. Steps are 32 to an octave. */
+typedef struct PowerParts {
+    Floats series, step, exponent;
+} PowerParts;
+
+INLINE PowerParts power_parts(Floats x) {
+    static _Alignas(CACHE_LINE) const float steps[32] = {
+        1,           1.02189715f, 1.04427378f, 1.0671404f,  1.09050773f, 1.11438674f, 1.13878863f, 1.16372486f,
+        1.18920712f, 1.21524736f, 1.24185781f, 1.26905096f, 1.29683955f, 1.32523664f, 1.35425555f, 1.38390988f,
+        1.41421356f, 1.44518081f, 1.47682615f, 1.50916443f, 1.54221083f, 1.57598085f, 1.61049033f, 1.64575548f,
+        1.68179283f, 1.7186193f,  1.75625216f, 1.79470908f, 1.83400809f, 1.87416763f, 1.91520656f, 1.95714412f};
+    const Floats shifted = x + ROUNDER / 32;
+    return (PowerParts){POLYNOMIAL(less_nearest_32nd(x), 0.240226507f, 0.693157344f, 1),
+                        pick_of_32(steps, (Words)shifted), shifted - ROUNDER / 32};
 }
 
-/* The same, but zero where it would be denormal, or nearly. */
+INLINE Floats one_plus_exp2(Floats x) {
+    const PowerParts parts = power_parts(x);
+    return multiply_add(parts.series, scale_by_power(parts.step, parts.exponent), splat(1));
+}
+
 INLINE Floats exp2_or_zero(Floats x) {
-#ifdef SCALES_BY_POWERS
-    Floats fraction = less_nearest_integer(x);
-    return scale_unless_below(exp2_near_zero(fraction), x - fraction, -125);
+    const PowerParts parts = power_parts(x);
+    return parts.series * scale_unless_below(parts.step, parts.exponent, -125);
+}
 #else
+INLINE Floats exp2_quick(Floats x) {
+    x = clamp(x, splat(-127), splat(128));
+    const Floats shifted = x + ROUNDER, fraction = x - (shifted - ROUNDER);
+    return POLYNOMIAL(fraction, 0.00132647425f, 0.009671518f, 0.0555073376f, 0.24022242f, 0.693146978f, 1) *
+           power_of_two((Bits)shifted);
+}
+
+INLINE Floats one_plus_exp2(Floats x) {
+    return exp2_quick(x) + 1;
+}
+
+/* Zero where it would be denormal, or nearly. */
+INLINE Floats exp2_or_zero(Floats x) {
     Words vanishes = (Words)(x < -125);
     return choose(vanishes, splat(0), exp2_quick(choose(vanishes, splat(0), x)));
-#endif
 }
+#endif
 
 #define EXP_SERIES 0.00138825298f, 0.00836652227f, 0.0416671998f, 0.166665436f, 0.5f /* down to the square */
 
@@ -105,7 +124,7 @@ INLINE Floats hyperbolic_tangent(Floats x) {
 
 /* numerator / (1 + 2^exponent) */
 INLINE Floats logistic(Floats numerator, Floats exponent) {
-    return numerator / (exp2_quick(exponent) + 1);
+    return numerator / one_plus_exp2(exponent);
 }
 
 /* From the smaller of y and 1 - y, so that a result near 1 is rounded once: exported losses take log(1 - y). */
@@ -121,7 +140,7 @@ INLINE Floats error_function(Floats x) {
     return with_sign_of(magnitude(expm1_bounded(log_of_tail)), x);
 }
 
-#if defined(MASKS_LANES) && ROOMY
+#ifdef SCALES_BY_POWERS
 INLINE Floats gelu(Floats x) {
     const Floats place = lesser(splat(TAIL_PIECES - 1), magnitude(x * TAIL_PIECES_PER_UNIT));
     const Words piece = (Words)(place + ROUNDER);
