@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { PIECE_ELEMENTS = 2048, TRANSPOSED_PIECE_COLUMNS = 128, LONGEST_JOINED_ROW = 7 };
+enum { PIECE_ELEMENTS = 2048, UNLIMITED_ELEMENTS = 1 << 24, TRANSPOSED_PIECE_COLUMNS = 128, LONGEST_JOINED_ROW = 7 };
 
 static int64_t stride_of(const Call *call, const Script *script, int operand, int axis) {
     const Region *region = script->region;
@@ -138,6 +138,8 @@ const Walk *script_bind(Call *call) {
     walk->piece_columns = max_i64(1, whole_rows ? walk->columns : min_i64(walk->columns, widest));
     int64_t pitch = round_up(walk->piece_columns, MAX_LANES);
     walk->capacity = max_i64(min_i64(PIECE_ELEMENTS, pitch * walk->rows), transposed ? pitch * MAX_LANES : pitch);
+    if (is_epilogue && script->register_count == 0) /* one activation, in place: nothing has to fit the cache */
+        walk->capacity = UNLIMITED_ELEMENTS;
     room_take(&walk->register_bytes, walk->capacity, (size_t)script->register_count * (size_t)script->element_size);
     return walk;
 }

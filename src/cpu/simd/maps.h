@@ -42,7 +42,8 @@ INLINE void map_plane(const Plane *out, const Plane *given, int64_t rows, int64_
 
 #define IS_HOT(function)                                                                                               \
     ((function) == MAP_ADD || (function) == MAP_SUB || (function) == MAP_MUL || (function) == MAP_RELU ||              \
-     (function) == MAP_SILU || (function) == MAP_GELU || (ROOMY && (function) == MAP_EXP))
+     (function) == MAP_SILU || (function) == MAP_GELU ||                                                               \
+     (ROOMY && ((function) == MAP_EXP || (function) == MAP_HARD_SWISH || (function) == MAP_GELU_TANH)))
 
 /* What MAP_RESCALE makes of its multiplier and shift. */
 typedef struct Rescaler {
