@@ -131,9 +131,16 @@ static Slab slab_of(const CpuGemm *p, int64_t part) {
     if (p->row_parts * p->column_parts == 1)
         return (Slab){.batch = part, .rows = p->rows, .columns = p->columns};
     const int64_t panel = p->multiplier->panel, granule = row_granule(p->multiplier);
+    int64_t row, row_end, column, column_end;
+    if (HAS_ROOM && p->column_parts == 1) { /* with fewer divisions, which small parts would feel */
+        task_range(part % p->row_parts, p->row_parts, ceil_div(p->rows, granule), &row, &row_end);
+        return (Slab){.batch = part / p->row_parts,
+                      .row = row * granule,
+                      .rows = min_i64(row_end * granule, p->rows) - row * granule,
+                      .columns = p->columns};
+    }
     const int64_t parts = p->row_parts * p->column_parts, each = p->cell_rows * p->cell_columns;
     const int64_t cell = part % parts / each, inner = part % each, across = p->column_parts / p->cell_columns;
-    int64_t row, row_end, column, column_end;
     task_range(cell / across * p->cell_rows + inner / p->cell_columns, p->row_parts, ceil_div(p->rows, granule), &row,
                &row_end);
     task_range(cell % across * p->cell_columns + inner % p->cell_columns, p->column_parts, ceil_div(p->columns, panel),

@@ -134,37 +134,40 @@ static void bind(Call *call) {
     rooms_reserve(call, &p->rooms, p->tasks);
 }
 
-static SlideRun stretch_of(const Call *call, int64_t line, int64_t first, int64_t count, int32_t *sums) {
+/* What all of a call's runs have in common. */
+static SlideRun common_run(const Call *call) {
+    const SlideParams *p = call->params;
+    const Tensor *x = &call->in[0];
+    return (SlideRun){.weights = cpu_kernel(call)->weights,
+                      .start = x->type == FR_F32 ? head_bias(call, 0) : call->scratch.data,
+                      .padding = (uint8_t *)call->scratch.data + p->padding_at,
+                      .type = x->type,
+                      .width = x->shape[2],
+                      .stride = p->stride,
+                      .channels = p->channels,
+                      .side = (int)call->in[1].shape[1],
+                      .group = (int)call->in[1].shape[3]};
+}
+
+static void aim_run(const Call *call, SlideRun *run, int64_t line, int64_t first, int64_t count, int32_t *sums) {
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
     const SlideParams *p = call->params;
     const Tensor *x = &call->in[0];
     const int64_t height = call->out[0].shape[1], top = line % height * window->strides.at[0] - p->top;
-    const CpuKernel *kernel = cpu_kernel(call);
-    const bool floats = x->type == FR_F32;
-    const int64_t size = floats ? sizeof(float) : 1;
-    SlideRun run = {.weights = kernel->weights,
-                    .start = floats ? head_bias(call, 0) : call->scratch.data,
-                    .finish = head_finish(call, (line * call->out[0].shape[2] + first) * p->channels),
-                    .padding = (uint8_t *)call->scratch.data + p->padding_at,
-                    .out = sums,
-                    .type = x->type,
-                    .first = first * p->stride - p->left,
-                    .width = x->shape[2],
-                    .stride = p->stride,
-                    .pixels = count,
-                    .channels = p->channels,
-                    .side = (int)call->in[1].shape[1],
-                    .group = (int)call->in[1].shape[3]};
+    const int64_t size = x->type == FR_F32 ? sizeof(float) : 1, item = line / height * x->strides[0];
+    const int64_t element = (line * call->out[0].shape[2] + first) * p->channels;
+    run->out = sums;
+    run->first = first * p->stride - p->left;
+    run->pixels = count;
+    run->finish = head_finish(call, element);
     if (recodes(call))
-        run.recoding = head_recoding(call, (line * call->out[0].shape[2] + first) * p->channels, 0, p->channels);
-    for (int k = 0; k < run.side; k++) {
+        run->recoding = head_recoding(call, element, 0, p->channels);
+    for (int k = 0; k < run->side; k++) {
         int64_t row = top + k * window->dilations.at[0];
         bool inside = row >= 0 && row < x->shape[1];
-        run.rows[k] =
-            inside ? (uint8_t *)x->data + (line / height * x->strides[0] + row * x->strides[1]) * size : run.padding;
-        run.steps[k] = inside ? (ptrdiff_t)(x->strides[2] * size) : 0;
+        run->rows[k] = inside ? (uint8_t *)x->data + (item + row * x->strides[1]) * size : run->padding;
+        run->steps[k] = inside ? (ptrdiff_t)(x->strides[2] * size) : 0;
     }
-    return run;
 }
 
 static SlideKernel *slide_of(const Call *call) {
@@ -180,14 +183,16 @@ static void run_task(const void *context, int64_t task, int thread) {
     const Tensor *y = &call->out[0];
     char *room = room_of(call, &p->rooms, thread);
     int64_t line, end, width = y->shape[2];
+    SlideRun runs[MOST_LINES];
+    for (int64_t i = 0; i < p->lines; i++)
+        runs[i] = common_run(call);
     for (task_range(task, p->tasks, y->shape[0] * y->shape[1], &line, &end); line < end; line += p->lines)
         for (int64_t first = 0; first < width; first += p->stretch) {
             int64_t lines = min_i64(p->lines, end - line), count = min_i64(p->stretch, width - first);
             const int64_t place = line * width + first;
             int32_t *sums = is_on_floats(call->node) ? (int32_t *)y->data + place * p->channels : (int32_t *)room;
-            SlideRun runs[MOST_LINES];
             for (int64_t i = 0; i < lines; i++)
-                runs[i] = stretch_of(call, line + i, first, count, sums + i * width * p->channels);
+                aim_run(call, &runs[i], line + i, first, count, sums + i * width * p->channels);
             slide_of(call)(runs, (int)lines);
             for (int64_t i = 0, joined = count == width ? lines : 1; !recodes(call) && i < lines; i += joined)
                 epilogue_run(call, &(Area){place + i * width, joined * count, 0, p->channels}, runs[i].out,
