@@ -13,6 +13,7 @@ typedef struct Block {
     int64_t result_step;  /* of the whole result */
     int64_t row, column;  /* of the batch item in it */
     const float *weights; /* of the batch item */
+    Strip strip;          /* cleared once for a task, which would cost a small span as much as a tile does */
 } Block;
 
 static bool is_words_already(const Multiplier *m, fr_type type, int64_t depth) {
@@ -85,7 +86,7 @@ static void find_panel(const Block *b, int64_t column, Strip *strip) {
         strip->ahead = (uintptr_t)(b->weights + round_up(next, p->multiplier->lanes) * b->words);
 }
 
-static void multiply_span(const Block *b, int64_t first, int64_t columns) {
+static void multiply_span(Block *b, int64_t first, int64_t columns) {
     const CpuGemm *p = b->p;
     const GemmJob *job = b->job;
     const Slab *slab = &b->slab;
@@ -96,35 +97,35 @@ static void multiply_span(const Block *b, int64_t first, int64_t columns) {
     Area area = {b->row + slab->row, slab->rows, b->column + first, columns};
     int64_t element = area.row * b->result_step + area.column, held = begins && ends ? 0 : first - slab->column;
     float *sums = p->in_result ? (float *)job->result + element : (float *)(b->room + p->sums_at) + held * p->row_block;
-    Strip strip = {.a = b->rows.data,
-                   .a_step = b->rows.row_step,
-                   .segment_step = p->segment_step,
-                   .panel_step = (ptrdiff_t)(b->words * panel),
-                   .c_step = (ptrdiff_t)(p->in_result ? b->result_step : p->span),
-                   .rows = slab->rows,
-                   .depth = b->is_zero ? 0 : padded_words(p->multiplier, slab->depth)};
+    Strip *strip = &b->strip;
+    strip->a = b->rows.data;
+    strip->a_step = b->rows.row_step;
+    strip->rows = slab->rows;
+    strip->depth = b->is_zero ? 0 : padded_words(p->multiplier, slab->depth);
+    strip->finish = (Finish){0};
+    strip->recoding.how = NULL;
     if (p->segments > 1) {
-        strip.depth /= p->segments;
-        strip.more_segments = p->segments - 1;
+        strip->depth /= p->segments;
+        strip->more_segments = p->segments - 1;
     }
     const float *start = !begins      ? sums
                          : job->start ? (const float *)job->start + area.row * job->start_step + area.column
                                       : NULL;
-    strip.start_step = begins ? job->start_step : strip.c_step;
-    for (int64_t done = 0; done < columns; done += strip.columns) {
+    strip->start_step = begins ? job->start_step : strip->c_step;
+    for (int64_t done = 0; done < columns; done += strip->columns) {
         int64_t left = columns - done;
-        strip.columns = left <= panel ? left : takes_many_panels ? left - left % panel : panel;
-        strip.c = sums + done;
-        strip.start = start ? start + done : NULL;
+        strip->columns = left <= panel ? left : takes_many_panels ? left - left % panel : panel;
+        strip->c = sums + done;
+        strip->start = start ? start + done : NULL;
         if (ends && !p->bare)
-            strip.finish = head_finish(job->call, element + done);
+            strip->finish = head_finish(job->call, element + done);
         if (recodes)
-            strip.recoding = head_recoding(job->call, element + done, area.column + done, b->result_step);
-        find_panel(b, first + done, &strip);
-        p->multiplier->multiply(&strip);
+            strip->recoding = head_recoding(job->call, element + done, area.column + done, b->result_step);
+        find_panel(b, first + done, strip);
+        p->multiplier->multiply(strip);
     }
     if (ends && !p->bare && !recodes)
-        epilogue_run(job->call, &area, sums, strip.c_step, b->room + p->registers_at);
+        epilogue_run(job->call, &area, sums, strip->c_step, b->room + p->registers_at);
 }
 
 static Slab slab_of(const CpuGemm *p, int64_t part) {
@@ -152,32 +153,29 @@ static Slab slab_of(const CpuGemm *p, int64_t part) {
                   .columns = min_i64(column_end * panel, p->columns) - column * panel};
 }
 
-static void run_part(const GemmJob *job, int64_t part, int thread) {
-    const CpuGemm *p = job->gemm;
-    Block b = {.job = job,
-               .p = p,
-               .room = room_of(job->call, &p->rooms, thread),
-               .slab = slab_of(p, part),
-               .words = padded_words(p->multiplier, p->depth),
-               .result_step = p->columns,
-               .weights = job->weights};
-    Slab *slab = &b.slab;
+static void run_part(Block *b, int64_t part) {
+    const GemmJob *job = b->job;
+    const CpuGemm *p = b->p;
+    Slab *slab = &b->slab;
+    *slab = slab_of(p, part);
     if (slab->rows <= 0 || slab->columns <= 0)
         return;
+    b->weights = job->weights;
     if (p->side_by_side) {
-        b.result_step *= p->batches;
-        b.column = slab->batch * p->columns;
-        b.weights = p->right ? NULL : b.weights + slab->batch * packed_words(p->multiplier, p->depth, p->columns);
+        b->column = slab->batch * p->columns;
+        b->weights = p->right ? NULL : b->weights + slab->batch * packed_words(p->multiplier, p->depth, p->columns);
     } else {
-        b.row = slab->batch * p->rows;
+        b->row = slab->batch * p->rows;
     }
     do {
         slab->depth = min_i64(p->depth_block, p->depth - slab->first_step);
-        b.is_zero = slab->depth == 0 || (p->is_zero && p->is_zero(job->call, slab));
-        b.rows = b.is_zero ? (Plane){b.room, 0, 4} : has_unit(p->multiplier) ? prepare_unit_rows(&b) : prepare_rows(&b);
+        b->is_zero = slab->depth == 0 || (p->is_zero && p->is_zero(job->call, slab));
+        b->rows = b->is_zero                ? (Plane){b->room, 0, 4}
+                  : has_unit(p->multiplier) ? prepare_unit_rows(b)
+                                            : prepare_rows(b);
         for (int64_t done = 0; done < slab->columns; done += p->span) {
             int64_t at = job->backwards ? round_up(slab->columns, p->span) - p->span - done : done;
-            multiply_span(&b, slab->column + at, min_i64(p->span, slab->columns - at));
+            multiply_span(b, slab->column + at, min_i64(p->span, slab->columns - at));
         }
     } while ((slab->first_step += slab->depth) < p->depth);
 }
@@ -188,10 +186,18 @@ static void run_task(const void *context, int64_t task, int thread) {
     int64_t part = 0, end = p->batches * p->row_parts * p->column_parts;
     if (p->tasks > 1)
         task_range(task, p->tasks, end, &part, &end);
+    Block b = {.job = job,
+               .p = p,
+               .room = room_of(job->call, &p->rooms, thread),
+               .words = padded_words(p->multiplier, p->depth),
+               .result_step = p->side_by_side ? p->columns * p->batches : p->columns};
+    b.strip.segment_step = p->segment_step;
+    b.strip.panel_step = (ptrdiff_t)(b.words * p->multiplier->panel);
+    b.strip.c_step = (ptrdiff_t)(p->in_result ? b.result_step : p->span);
     if (has_unit(p->multiplier))
         p->multiplier->unit->enter();
     for (; part < end; part++)
-        run_part(job, part, thread);
+        run_part(&b, part);
     if (has_unit(p->multiplier))
         p->multiplier->unit->leave();
 }

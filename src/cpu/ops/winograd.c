@@ -277,24 +277,23 @@ static void run_script(const Call *call, int64_t tile, int64_t end, int64_t firs
     }
 }
 
-/* One position by the panel that begins at column `first`. It fetches the weights that follow by `ahead` panels. */
-static void multiply_position(const Call *call, const float *tiles, float *products, int64_t count, int64_t position,
-                              int64_t first, int64_t ahead) {
+/* Some positions by the panel that begins at column `first`. Each fetches the weights that follow by `ahead` forms. */
+static void multiply_positions(const Call *call, const float *tiles, float *products, int64_t count, int64_t position,
+                               int64_t end, int64_t first, int64_t ahead) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const WinogradParams *p = call->params;
     const Multiplier *m = &kernel->base.simd->floats;
-    const int64_t columns = min_i64(kernel->panel, kernel->columns - first);
+    const int64_t columns = min_i64(kernel->panel, kernel->columns - first), channel = first_channel(kernel, first);
     const int64_t each = kernel->depth * round_up(columns, m->lanes);
-    const float *weights = panel_at(kernel, first) + form_at(kernel, position) * each;
-    m->multiply(&(Strip){.a = tiles + position * p->input_step + first_channel(kernel, first),
-                         .b = weights,
-                         .c = products + position * p->gemm_step,
-                         .a_step = p->pitch * 4,
-                         .c_step = p->gemm_pitch,
-                         .rows = count,
-                         .columns = columns,
-                         .depth = kernel->depth,
-                         .ahead = (uintptr_t)weights + (uintptr_t)(ahead * each) * sizeof(float)});
+    Strip strip = {
+        .a_step = p->pitch * 4, .c_step = p->gemm_pitch, .rows = count, .columns = columns, .depth = kernel->depth};
+    for (; position < end; position++) {
+        strip.a = tiles + position * p->input_step + channel;
+        strip.b = panel_at(kernel, first) + form_at(kernel, position) * each;
+        strip.c = products + position * p->gemm_step;
+        strip.ahead = (uintptr_t)strip.b + (uintptr_t)(ahead * each) * sizeof(float);
+        m->multiply(&strip);
+    }
 }
 
 /* Every position by a panel of taps, which are transformed a few channels at a time while the next few are fetched. */
@@ -345,9 +344,8 @@ static void run_task(const void *context, int64_t task, int thread) {
             multiply_by_taps(call, room, tiles, first, columns);
         else
             for (int64_t done = 0; done < columns; done += kernel->panel)
-                for (int64_t position = 0; position < kernel->positions; position++)
-                    multiply_position(call, (float *)room, (float *)(room + p->products_at) + done, tiles, position,
-                                      first + done, 1);
+                multiply_positions(call, (float *)room, (float *)(room + p->products_at) + done, tiles, 0,
+                                   kernel->positions, first + done, 1);
         for (int64_t i = 0; i < tiles; i++)
             transform_output(call, first_tile + i, (float *)(room + p->products_at) + i * panel, first, columns);
     }
@@ -377,8 +375,8 @@ static void run_product_stage(const void *context, int64_t task, int thread) {
     const WinogradKernel *kernel = KERNEL_OF(call, WinogradKernel);
     const int64_t panels = panel_count(kernel), panel = task % panels;
     const int64_t first = panel * kernel->panel, tiles = tiling_in(call)->tiles;
-    multiply_position(call, call->scratch.data, shared_products(call) + first, tiles, task / panels, first,
-                      panel + 1 < panels ? kernel->forms : 1 - panel * kernel->forms);
+    multiply_positions(call, call->scratch.data, shared_products(call) + first, tiles, task / panels, task / panels + 1,
+                       first, panel + 1 < panels ? kernel->forms : 1 - panel * kernel->forms);
 }
 
 static void run_output_stage(const void *context, int64_t tile, int thread) {

@@ -53,13 +53,14 @@ INLINE float join_lanes(Floats x, Fold *join) {
 /* Lane r gets the join of the lanes of x[r], in the order of join_lanes, for the first `rows`. It spoils x. */
 INLINE Floats join_each(Floats x[LANES], int64_t rows, Fold *join) {
     if (!ROOMY || rows < LANES / 4) {
-        float joined[LANES] = {0};
+        float joined[LANES];
+        store(joined, splat(0));
         for (int64_t r = 0; r < rows; r++)
             joined[r] = join_lanes(x[r], join);
         return load(joined);
     }
     for (int64_t r = rows; r < LANES; r++)
-        x[r] = splat(0);
+        x[r] = x[0]; /* zeros would become a call to memset */
     UNROLLED
     for (int round = 0; round < __builtin_ctz(LANES); round++) {
         const Words is_odd = (lane_numbers() & 1 << round) != 0;
@@ -136,11 +137,10 @@ INLINE void normalize_rows(const Plane *out, const Plane *in, int64_t rows, int6
     for (int64_t first = 0; first < rows; first += LANES) {
         const int64_t some = min_i64(LANES, rows - first);
         Floats sums[LANES];
-        float means[LANES] = {0}, factors[LANES];
+        float means[LANES], factors[LANES];
         for (int64_t r = 0; centres && r < some; r++)
             sums[r] = sum_lanes(row_of(&from, first + r), count, 0, fold_sum);
-        if (centres)
-            store(means, join_each(sums, some, fold_sum) / (float)count);
+        store(means, centres ? join_each(sums, some, fold_sum) / (float)count : splat(0));
         for (int64_t r = 0; r < some; r++)
             sums[r] = sum_lanes(row_of(&from, first + r), count, means[r], fold_square);
         store(factors, 1 / square_root(join_each(sums, some, fold_sum) / (float)count + epsilon));
