@@ -302,7 +302,7 @@ static void multiply_strip(const Strip *strip, TileKernel *const tiles[][TILE_KI
 #define DEFINE_MULTIPLY(name, accumulate, finishes)                                                                    \
     EACH_HALVED_TILE(DEFINE_HALVED_TILE, name, accumulate, finishes)                                                   \
     EACH_TALL_TILE(DEFINE_TILE, name, accumulate, finishes)                                                            \
-        EACH_TILE(DEFINE_TILE, name, accumulate, finishes) static void name##_row(const Strip *strip) {                \
+    EACH_TILE(DEFINE_TILE, name, accumulate, finishes) static void name##_row(const Strip *strip) {                    \
         multiply_row(strip, accumulate, finishes);                                                                     \
     }                                                                                                                  \
     static void name(const Strip *strip) {                                                                             \
