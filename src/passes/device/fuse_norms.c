@@ -116,6 +116,8 @@ static void begin(Rewrite *r) {
     f->norms = builder_allocate(r->b, (size_t)r->old->values.count, sizeof(Norm *));
     f->gives_moments = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof(bool));
     f->moments = builder_allocate(r->b, (size_t)r->old->nodes.count, sizeof(Value *));
+    if (builder_failed(r->b))
+        return;
     find_norms(r, f);
     for (int i = 0; i < r->old->values.count && !builder_failed(r->b); i++)
         if (f->norms[i] && f->norms[i]->is_candidate)
