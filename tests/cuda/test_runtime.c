@@ -87,6 +87,7 @@ TEST(picks_for_the_hinted_shape_leave_other_shapes_right) {
 
 TEST(a_product_writes_over_its_residual) {
     enum { ROWS = 128, BYTES = ROWS * WIDTH * 2 };
+    Device *device = open_cuda((DeviceOptions){0});
     fr_error error;
     Builder b;
     Random random = random_seeded(9);
@@ -95,7 +96,6 @@ TEST(a_product_writes_over_its_residual) {
     for (int i = 0; i < 2; i++)
         x = build_add(&b, project(&b, &random, build_unary(&b, MAP_RELU, project(&b, &random, x))), x);
     Graph *graph = finish_graph(&b, project(&b, &random, x));
-    Device *device = open_cuda((DeviceOptions){0});
     Runner runner = runner_open(graph, &(PlanOptions){.device = device, .strict_device = true});
     check_run(&runner, graph, &random, 1, ROWS);
     assert_int_equal(state_figures(runner.state).arena_bytes, 2 * BYTES);
