@@ -185,9 +185,8 @@ static void declare_terms(Codegen *gen, const Node *node) {
 static fr_status launch_attention(Stream *stream, const Call *call, const Launch *launch, const void *context,
                                   fr_error *error) {
     const AttentionChoice *choice = context;
-    return launch_with_config(stream, call->node,
-                              &choice->configs[size_class(dim_evaluate(choice->size, call->symbols))], launch, 0, NULL,
-                              error);
+    return launch_with_config(stream, &choice->configs[size_class(dim_evaluate(choice->size, call->symbols))], launch,
+                              0, NULL, error);
 }
 
 static void add_source(Codegen *gen, const Attention *attention, const TileConfig *config, Arithmetic arithmetic) {

@@ -46,7 +46,7 @@ static fr_status launch_product(Stream *stream, const Call *call, const Launch *
                                                buffer_pointer(launch->buffers[i], launch->offsets[i]), config->rows,
                                                &maps[i], error)));
     }
-    return launch_with_config(stream, call->node, config, launch, 1 + has_maps, (void *[]){&surroundings, maps}, error);
+    return launch_with_config(stream, config, launch, 1 + has_maps, (void *[]){&surroundings, maps}, error);
 }
 
 static void declare_image(Codegen *gen, const CudaGemm *gemm) {
@@ -242,16 +242,12 @@ static TileConfig guess_config(const CudaDevice *device, const CudaGemm *gemm, c
 }
 
 /* A job that has no pick yet, as a candidate's source has not, gets the guess. */
-static void choose_by_class(const CudaDevice *device, const Job *job, const int64_t *hints, bool every_size,
-                            TileConfig configs[SIZE_CLASSES]) {
-    CudaGemm gemm;
-    gemm_describe(device, job->node, &gemm);
-    int hinted = size_class(likely_size(dim_mul(gemm.batches, gemm.rows), hints));
-    for (int i = 0; i < SIZE_CLASSES; i++) {
-        int number = every_size ? i : hinted;
-        configs[i] =
-            number == hinted && job->config.rows ? job->config : guess_config(device, &gemm, job->node, number, hints);
-    }
+static void choose_by_class(const CudaDevice *device, const Job *job, const CudaGemm *gemm, const int64_t *hints,
+                            bool every_size, TileConfig configs[SIZE_CLASSES]) {
+    int hinted = size_class(likely_size(dim_mul(gemm->batches, gemm->rows), hints));
+    TileConfig pick = job->config.rows ? job->config : guess_config(device, gemm, job->node, hinted, hints);
+    for (int i = 0; i < SIZE_CLASSES; i++)
+        configs[i] = every_size && i != hinted ? guess_config(device, gemm, job->node, i, hints) : pick;
 }
 
 /* More than a part of the cache would push out what this kernel is still using. */
@@ -284,9 +280,12 @@ static fr_status make_product(CudaDevice *device, const Job *job, const int64_t 
     if (config_is_vendor(&job->config))
         return vendor_make(device, &choice.gemm, job, hints, kernel, error);
     choice.size = dim_mul(choice.gemm.batches, choice.gemm.rows);
-    choose_by_class(device, job, hints, every_size, choice.configs);
-    if (job->source)
-        choose_by_class(device, job->source, hints, every_size, choice.sources);
+    choose_by_class(device, job, &choice.gemm, hints, every_size, choice.configs);
+    if (job->source) {
+        CudaGemm source;
+        gemm_describe(device, job->source->node, &source);
+        choose_by_class(device, job->source, &source, hints, every_size, choice.sources);
+    }
     KernelOrder order = {job->node->op->name, write_product, &choice, sizeof choice, every_size};
     TRY(gpu_kernel_new(&device->gpu, job->node, &order, hints, kernel, error));
     (*kernel)->overwrites = residuals_of(job->node);

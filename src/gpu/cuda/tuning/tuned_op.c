@@ -1,8 +1,6 @@
 #include "gpu/cuda/tuning/tuned_op.h"
 
 #include "base/arithmetic.h"
-#include "ops/decoding.h"
-#include "ops/linear.h"
 
 #include <string.h>
 
@@ -47,14 +45,12 @@ void configs_add(TileConfigs *configs, const TileConfig *config) {
 
 /* Groups that start while the kernel before still runs crowd into the multiprocessors that are free first. For a long
  * kernel that costs more than the early start saves, so it asks for enough shared memory to be spread evenly. */
-fr_status launch_with_config(Stream *stream, const Node *node, const TileConfig *config, const Launch *launch,
-                             int count, void *const *extras, fr_error *error) {
-    enum { LONG_CYCLES = 10000, LONG_MATMUL_CYCLES = 4000, MOST_TURNS = 3 };
-    bool is_matmul = node->op == &op_matmul || node->op == &op_projection;
-    bool is_long = config->cost >= (is_matmul ? LONG_MATMUL_CYCLES : LONG_CYCLES);
+fr_status launch_with_config(Stream *stream, const TileConfig *config, const Launch *launch, int count,
+                             void *const *extras, fr_error *error) {
+    enum { LONG_CYCLES = 4000, MOST_TURNS = 3 };
     const Chip *chip = &stream_device(stream)->chip;
     int64_t turns = ceil_div(launch->grid.groups[0], chip->units);
-    if (!chip_overlaps_launches(chip) || !is_long || turns > MOST_TURNS)
+    if (!chip_overlaps_launches(chip) || config->cost < LONG_CYCLES || turns > MOST_TURNS)
         return cuda_launch_with(stream, launch, count, extras, error);
     Launch spread = *launch;
     spread.shared_bytes = (int)max_i64(launch->shared_bytes, chip_shared_bytes(chip, (int)turns + 1) + 1024);

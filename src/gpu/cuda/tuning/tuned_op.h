@@ -44,8 +44,8 @@ static inline bool config_is_vendor(const TileConfig *config) {
 }
 
 /* As cuda_launch_with, for a kernel that was written for that tile config. */
-fr_status launch_with_config(Stream *stream, const Node *node, const TileConfig *config, const Launch *launch,
-                             int count, void *const *extras, fr_error *error);
+fr_status launch_with_config(Stream *stream, const TileConfig *config, const Launch *launch, int count,
+                             void *const *extras, fr_error *error);
 
 /* A node with symbolic extents has a tile config for each class of its size, so that no later shape needs timing. */
 #define SIZE_CLASSES 5
