@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define DISK_CACHE_BYTES (INT64_C(256) << 20)
+#define DISK_CACHE_BYTES (INT64_C(1) << 30) /* tuning one model writes up to about 35 MB */
 
 fr_status gpu_device_begin(GpuDevice *device, const DeviceOptions *options, const char *identity, fr_error *error) {
     device->base.traits = (DeviceTraits){
