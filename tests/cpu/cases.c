@@ -164,6 +164,7 @@ static void run_case(CaseMaker *make, Random *random, int number, char *seen) {
     case_end(&c);
 }
 
+/* The cases differ by compiler, which orders a call's picks as it likes, so a rare variant may take some more. */
 void run_cases(CaseMaker *make, int cases, const char *variants) {
     char seen[SEEN_LENGTH] = "", word[64];
     Random random = random_seeded((uint64_t)cases + strlen(variants));
@@ -171,6 +172,8 @@ void run_cases(CaseMaker *make, int cases, const char *variants) {
         run_case(make, &random, i, seen);
     for (const char *end; (end = strchr(variants, ' ')); variants = end + 1) {
         snprintf(word, sizeof word, " %.*s ", (int)(end - variants), variants);
+        for (int i = 2 * cases; i > 0 && !strstr(seen, word); i--)
+            run_case(make, &random, i, seen);
         if (!strstr(seen, word))
             FAIL("no case ran on%s; they ran on%s", word, seen);
     }
