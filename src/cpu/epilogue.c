@@ -29,7 +29,7 @@ static const Step *sole_reader(const Trail *trail) {
     const Step *reader = NULL;
     int uses = is_at_end(trail);
     for (const Step *step = trail->at; step < region->steps + region->step_count; step++)
-        for (int a = 0; a < step_arity(step); a++)
+        for (int a = 0; a < step_argument_count(step); a++)
             if (argument(trail, step, a) == trail->at)
                 reader = step, uses++;
     return uses == 1 ? reader : NULL;
@@ -54,7 +54,7 @@ static bool take_map(Trail *trail, MapFunction function, Fits *fits, const Step 
     bool swapped = argument(trail, next, 0) != trail->at;
     if (swapped && !map_info(function)->commutes)
         return false;
-    for (int a = 1; a < step_arity(next); a++)
+    for (int a = 1; a < step_argument_count(next); a++)
         if (!fits(trail, terms[a - 1] = argument(trail, next, a - swapped)))
             return false;
     trail->at = next;

@@ -112,6 +112,10 @@ typedef struct RegionAttrs {
 } RegionAttrs;
 extern const Op op_region;
 
+static inline bool step_is_elementwise(const Step *step) {
+    return step->kind == STEP_MAP || step->kind == STEP_CAST;
+}
+
 static inline int step_argument_count(const Step *step) {
     if (step->kind == STEP_MAP)
         return map_info((MapFunction)step->index)->arity;

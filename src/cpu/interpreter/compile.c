@@ -282,7 +282,7 @@ static int compile_step(Compiler *c, int index) {
     const Step *step = &c->script->region->steps[index];
     if (c->command_of[index] < 0)
         c->command_of[index] = index == c->anchor          ? emit(c->script, command_for(DO_ANCHOR, step))
-                               : step_arity(step)          ? compile_function(c, index)
+                               : step_is_elementwise(step) ? compile_function(c, index)
                                : step->kind == STEP_REDUCE ? compile_reduction(c, step)
                                                            : compile_source(c->script, step);
     return c->command_of[index];

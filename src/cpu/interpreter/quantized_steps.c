@@ -10,8 +10,8 @@ enum { CONSTANT = -2, FEWEST_TABULATED_STEPS = 3 };
 static void find_sources(const Region *region, int last, int *sources) {
     for (int i = 0; i <= last; i++) {
         const Step *step = &region->steps[i];
-        int source = step->kind == STEP_CONSTANT || step_arity(step) ? CONSTANT : NO_STEP;
-        for (int a = 0; a < step_arity(step); a++) {
+        int source = step->kind == STEP_CONSTANT || step_is_elementwise(step) ? CONSTANT : NO_STEP;
+        for (int a = 0; source != NO_STEP && a < step_argument_count(step); a++) {
             int other = sources[step->args[a]];
             source = source == CONSTANT || source == other ? other : other == CONSTANT ? source : NO_STEP;
         }
@@ -22,7 +22,7 @@ static void find_sources(const Region *region, int last, int *sources) {
 static Scalar evaluate_step(const Region *region, const Step *step, const Scalar *values) {
     Scalar operands[3] = {step->constant};
     fr_type type = step->type;
-    for (int a = 0; a < step_arity(step); a++) {
+    for (int a = 0; a < step_argument_count(step); a++) {
         operands[a] = values[step->args[a]];
         type = region->steps[step->args[a]].type;
     }

@@ -6,11 +6,6 @@
 
 enum { TABLE_SIZE = 256, NO_STEP = -1 };
 
-/* Of a map or cast. Any other step has none here. */
-static inline int step_arity(const Step *step) {
-    return step->kind == STEP_MAP ? map_info((MapFunction)step->index)->arity : step->kind == STEP_CAST;
-}
-
 static inline bool type_is_byte(fr_type type) {
     return type == FR_I8 || type == FR_U8;
 }

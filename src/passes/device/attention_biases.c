@@ -14,10 +14,6 @@ typedef struct Term {
     Dim stored_count; /* of its elements, without repetition */
 } Term;
 
-static Value *skip_broadcast(Value *value) {
-    return value_made_by(value, &op_broadcast) ? value->producer->inputs[0] : value;
-}
-
 static Dim stored_count(Builder *b, Value *value) {
     value = build_narrowed(b, value);
     return value ? shape_count(&value->fact.shape) : DIM(0);

@@ -1,6 +1,7 @@
 #include "passes/match/epilogue.h"
 
 #include "ops/ops.h"
+#include "passes/match/match.h"
 
 /* Walks from the epilogue's output back to its anchor, taking off one term at a time. */
 typedef struct Peeler {
@@ -97,7 +98,6 @@ const Value *epilogue_step_bias(const Node *node, const Step *step) {
     const Step *other = &steps[step->args[1 - side]];
     if (steps[step->args[side]].kind != STEP_ANCHOR || other->kind != STEP_INPUT)
         return NULL;
-    const Value *input = node->inputs[node_own_input_count(node) + other->index];
-    input = value_made_by(input, &op_broadcast) ? input->producer->inputs[0] : input;
+    const Value *input = skip_broadcast(node->inputs[node_own_input_count(node) + other->index]);
     return input->kind == VALUE_CONSTANT && value_is_per_column(input) ? input : NULL;
 }

@@ -77,6 +77,11 @@ Value *skip_copy(Value *value) {
     return copy ? copy->inputs[0] : value;
 }
 
+Value *skip_broadcast(Value *value) {
+    const Node *broadcast = value_made_by(value, &op_broadcast);
+    return broadcast ? broadcast->inputs[0] : value;
+}
+
 bool node_is_elementwise(const Node *node) {
     return node && node->op->flags & OP_ELEMENTWISE;
 }

@@ -17,6 +17,7 @@ bool is_close(double found, double expected, fr_type type);
 
 Value *skip_casts(Value *value); /* between float types */
 Value *skip_copy(Value *value);
+Value *skip_broadcast(Value *value);
 
 bool node_is_elementwise(const Node *node); /* a map or cast; takes NULL */
 bool node_is_product(const Node *node);     /* an op that may have an epilogue; takes NULL */
