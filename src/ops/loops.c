@@ -14,6 +14,8 @@ void load_run(const Tensor *tensor, int64_t offset, int64_t stride, int64_t coun
     const int64_t step = stride * (int64_t)type_size(tensor->type);
     if (tensor->type == FR_F32)
         FOR_RUN(values[i].real = ((const float *)first)[i * stride])
+    else if (tensor->type == FR_F16)
+        FOR_RUN(values[i].real = f16_to_f32(((const uint16_t *)first)[i * stride]))
     else if (tensor->type == FR_I64)
         FOR_RUN(values[i].integer = ((const int64_t *)first)[i * stride])
     else if (tensor->type == FR_I32)

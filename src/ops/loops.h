@@ -21,14 +21,15 @@ Scalar *scalars_new(int64_t count);       /* zeroed; NULL if out of memory */
 Scalar *scalars_of(const Tensor *tensor); /* every element in row-major order; NULL if out of memory */
 
 static inline double dot_reals(const Scalar *x, const Scalar *y, int64_t count) {
-    double sums[4] = {0};
+    double sums[8] = {0};
     int64_t i = 0;
-    for (; i + 4 <= count; i += 4)
-        for (int lane = 0; lane < 4; lane++)
+    for (; i + 8 <= count; i += 8)
+#pragma GCC unroll 8
+        for (int lane = 0; lane < 8; lane++)
             sums[lane] += x[i + lane].real * y[i + lane].real;
     for (; i < count; i++)
         sums[0] += x[i].real * y[i].real;
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
 }
 
 /* `sum` plus the dot product, of reals or of integers that wrap. */

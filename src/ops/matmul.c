@@ -1,7 +1,7 @@
 #include "ops/loops.h"
 #include "ops/rules.h"
 
-#define PANEL 32 /* columns that are widened together, and then meet every row */
+#define PANEL 64 /* columns that are widened together, and then meet every row */
 
 static void infer_matmul(Builder *b, const Node *node) {
     const Value *x = node->inputs[0], *y = node->inputs[1];
