@@ -121,7 +121,7 @@ build_platform() {
     step "Building for $1"
     "configure_$1" "${2-}"
     local -A products=([wasm]="ferrule-single ferrule-threads" [windows]="ferrule ferrule_shared" [armv7]="ferrule ferrule_shared"
-        [musl]=ferrule [arm64]="cpu_device cpu_products cpu_quantized cpu_regions cpu_searches cpu_sequences cpu_windows")
+        [musl]=ferrule [arm64]="cpu_bands cpu_device cpu_products cpu_quantized cpu_regions cpu_searches cpu_sequences cpu_windows")
     local targets
     read -r -a targets <<<"${products[$1]}"
     [[ -z ${2-} || $1 == arm64 ]] || targets+=(portable_tests)

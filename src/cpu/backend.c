@@ -1,5 +1,6 @@
 /* The back-end table. What no CpuOp supports is expanded into ops that one does, or left to the reference loops. */
 #include "base/os/processor.h"
+#include "cpu/bands.h"
 #include "cpu/cpu.h"
 #include "cpu/ops/ops.h"
 
@@ -10,6 +11,9 @@ enum { MAX_THREADS = 1024 };
 
 /* More come from main memory in every run, which takes as long as transforming them anew. */
 enum { MOST_TRANSFORMED_WEIGHTS = 8 << 20 };
+
+/* Of an image, for each thread. A smaller one stays in the second-level cache. */
+enum { FEWEST_BANDED_BYTES = 768 << 10 };
 
 /* In order of preference. */
 static const CpuOp *const ops[] = {
@@ -89,6 +93,7 @@ static fr_status open_device(Device *device, const DeviceOptions *options, fr_er
     CpuDevice *cpu = (CpuDevice *)device;
     cpu->set = set;
     cpu->most_transformed_weights = MOST_TRANSFORMED_WEIGHTS;
+    cpu->fewest_banded_bytes = FEWEST_BANDED_BYTES;
     cpu->threads = options->threads ? options->threads : (int)min_i64(threads_available(), MAX_THREADS);
     cpu->device.traits = (DeviceTraits){.widens_halves = true,
                                         .computes_on_bytes = true,
@@ -145,6 +150,8 @@ const Backend cpu_backend = {
     .supports = supports,
     .takes_layout = takes_layout,
     .compile = cpu_compile,
+    .join = HAS_ROOM ? bands_join : NULL,
+    .launch_joined = HAS_ROOM ? bands_launch : NULL,
     .open_stream = open_stream,
     .close_stream = close_stream,
     .begin_run = begin_run,

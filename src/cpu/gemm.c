@@ -153,11 +153,10 @@ static Slab slab_of(const CpuGemm *p, int64_t part) {
                   .columns = min_i64(column_end * panel, p->columns) - column * panel};
 }
 
-static void run_part(Block *b, int64_t part) {
+static void run_slab(Block *b) {
     const GemmJob *job = b->job;
     const CpuGemm *p = b->p;
     Slab *slab = &b->slab;
-    *slab = slab_of(p, part);
     if (slab->rows <= 0 || slab->columns <= 0)
         return;
     b->weights = job->weights;
@@ -180,26 +179,38 @@ static void run_part(Block *b, int64_t part) {
     } while ((slab->first_step += slab->depth) < p->depth);
 }
 
+static void begin_task(Block *b, const GemmJob *job, int thread) {
+    const CpuGemm *p = job->gemm;
+    *b = (Block){.job = job,
+                 .p = p,
+                 .room = room_of(job->call, &p->rooms, thread),
+                 .words = padded_words(p->multiplier, p->depth),
+                 .result_step = p->side_by_side ? p->columns * p->batches : p->columns};
+    b->strip.segment_step = p->segment_step;
+    b->strip.panel_step = (ptrdiff_t)(b->words * p->multiplier->panel);
+    b->strip.c_step = (ptrdiff_t)(p->in_result ? b->result_step : p->span);
+    if (has_unit(p->multiplier))
+        p->multiplier->unit->enter();
+}
+
+static void end_task(const Block *b) {
+    if (has_unit(b->p->multiplier))
+        b->p->multiplier->unit->leave();
+}
+
 static void run_task(const void *context, int64_t task, int thread) {
     const GemmJob *job = context;
     const CpuGemm *p = job->gemm;
     int64_t part = 0, end = p->batches * p->row_parts * p->column_parts;
     if (p->tasks > 1)
         task_range(task, p->tasks, end, &part, &end);
-    Block b = {.job = job,
-               .p = p,
-               .room = room_of(job->call, &p->rooms, thread),
-               .words = padded_words(p->multiplier, p->depth),
-               .result_step = p->side_by_side ? p->columns * p->batches : p->columns};
-    b.strip.segment_step = p->segment_step;
-    b.strip.panel_step = (ptrdiff_t)(b.words * p->multiplier->panel);
-    b.strip.c_step = (ptrdiff_t)(p->in_result ? b.result_step : p->span);
-    if (has_unit(p->multiplier))
-        p->multiplier->unit->enter();
-    for (; part < end; part++)
-        run_part(&b, part);
-    if (has_unit(p->multiplier))
-        p->multiplier->unit->leave();
+    Block b;
+    begin_task(&b, job, thread);
+    for (; part < end; part++) {
+        b.slab = slab_of(p, part);
+        run_slab(&b);
+    }
+    end_task(&b);
 }
 
 void start_less_zero(const Call *call, fr_type taken_as, int32_t *start, const int32_t *bias, const int32_t *sums,
@@ -235,13 +246,37 @@ void gemm_run(Stream *stream, const GemmJob *given) {
     run_tasks(stream, p->tasks, run_task, &job);
 }
 
+static GemmJob job_of(const Call *call) {
+    return (GemmJob){.call = call,
+                     .gemm = call->params,
+                     .weights = cpu_kernel(call)->weights,
+                     .result = call->out[0].data,
+                     .start = head_bias(call, 0),
+                     .zero = input_zero(call)};
+}
+
 fr_status gemm_launch(Stream *stream, const Call *call, fr_error *error) {
     (void)error;
-    gemm_run(stream, &(GemmJob){.call = call,
-                                .gemm = call->params,
-                                .weights = cpu_kernel(call)->weights,
-                                .result = call->out[0].data,
-                                .start = head_bias(call, 0),
-                                .zero = input_zero(call)});
+    const GemmJob job = job_of(call);
+    gemm_run(stream, &job);
     return FR_OK;
+}
+
+bool gemm_runs_by_rows(const Call *call) {
+    const CpuGemm *p = call->params;
+    return p->batches == 1 && p->in_result && !p->right && (p->tasks > 1 || cpu_kernel(call)->threads == 1);
+}
+
+void gemm_run_rows(const Call *call, int64_t row, int64_t end, int thread) {
+    const GemmJob job = job_of(call);
+    const CpuGemm *p = job.gemm;
+    Block b;
+    begin_task(&b, &job, thread);
+    for (int64_t blocks = ceil_div(end - row, p->row_block); blocks > 0; blocks--) {
+        const int64_t even = round_up(ceil_div(end - row, blocks), row_granule(p->multiplier));
+        b.slab = (Slab){.row = row, .rows = min_i64(min_i64(even, p->row_block), end - row), .columns = p->columns};
+        row += b.slab.rows;
+        run_slab(&b);
+    }
+    end_task(&b);
 }

@@ -63,6 +63,10 @@ void gemm_run(Stream *stream, const GemmJob *job);
 /* Runs the product that begins the call's parameters, on the kernel's weights and into the call's result. */
 fr_status gemm_launch(Stream *stream, const Call *call, fr_error *error);
 
+/* Whether any thread may run any of its rows of floats, as the next does. */
+bool gemm_runs_by_rows(const Call *call);
+void gemm_run_rows(const Call *call, int64_t row, int64_t end, int thread);
+
 /* Bytes that are multiplied as they are, or moved by 128 to be `taken_as` the other type, keep their zero point: each
  * sum starts short by that times the sum of its weights. `bias` may be NULL. */
 void start_less_zero(const Call *call, fr_type taken_as, int32_t *start, const int32_t *bias, const int32_t *sums,

@@ -21,6 +21,7 @@ typedef struct CpuDevice {
     const KernelSet *set;
     int threads;
     int64_t most_transformed_weights; /* that one Winograd convolution keeps */
+    int64_t fewest_banded_bytes;      /* see bands.h */
 } CpuDevice;
 
 typedef struct CpuStream {

@@ -54,6 +54,7 @@ typedef struct Call {
     size_t scratch_bytes;  /* set by `bind` */
     Tensor scratch;        /* u8, aligned, in the arena, with arbitrary contents */
     int launches;          /* device kernels that it takes: 1 unless `bind` says otherwise */
+    int followers;         /* the calls after it that run with it: see Backend.join */
     const char *algorithm; /* for profiles: the kernel's name unless `bind` says otherwise */
 } Call;
 
@@ -100,6 +101,12 @@ struct Backend {
      * every symbol. On failure the runtime destroys the kernels that are not NULL. */
     fr_status (*compile)(Device *device, int count, const Node *const *nodes, const int64_t *hints, Kernel **kernels,
                          fr_error *error);
+
+    /* Optional, once calls in a row are bound: sets `followers` where some are quicker run together. All their operands
+     * and scratch then lie apart. `launch_joined` need not leave the results that only those calls read, so a state
+     * that is observed launches them one by one. */
+    void (*join)(const Device *device, int count, Call *calls);
+    fr_status (*launch_joined)(Stream *stream, const Call *calls, fr_error *error);
 
     /* `native` is the caller's own stream to queue on, or NULL for a new one. */
     fr_status (*open_stream)(Device *device, void *native, Stream **stream, fr_error *error);

@@ -111,27 +111,60 @@ Value *with_epilogue(Case *c, Value *y) {
     return build_cast(b, y, FR_F16);
 }
 
-static fr_status note_variant(void *seen, Stream *stream, const Call *call, double milliseconds, fr_error *error) {
+typedef struct Seen {
+    char names[SEEN_LENGTH];
+    bool joins; /* in the last run */
+} Seen;
+
+static bool has_seen(const Seen *seen, const char *name, size_t length) {
+    return strstr(seen->names, label_printf(" %.*s ", (int)length, name).chars);
+}
+
+static void note_name(Seen *seen, const char *name) {
+    size_t used = strlen(seen->names);
+    if (!has_seen(seen, name, strlen(name)))
+        snprintf(seen->names + used, SEEN_LENGTH - used, " %s ", name);
+}
+
+/* Calls that are joined also count as the first one's name and the number of the others: "pointwise+2". */
+static fr_status note_variant(void *context, Stream *stream, const Call *call, double milliseconds, fr_error *error) {
     (void)stream, (void)milliseconds, (void)error;
-    char word[64];
-    size_t used = strlen(seen);
-    snprintf(word, sizeof word, " %s ", call->algorithm);
-    if (!strstr(seen, word))
-        snprintf((char *)seen + used, SEEN_LENGTH - used, "%s", word);
+    Seen *seen = context;
+    note_name(seen, call->algorithm);
+    if (call->followers)
+        note_name(seen, label_printf("%s+%d", call->algorithm, call->followers).chars);
+    seen->joins |= call->followers > 0;
     return FR_OK;
 }
 
-static void check_on(Case *c, const DeviceOptions *options, bool on_tile_double, char *seen) {
+/* An observed state launches its calls one by one. */
+static bool joining_changes_no_bit(const Case *c, Runner *observed, Device *device) {
+    Tensor apart[CASE_MOST_PORTS], joined[CASE_MOST_PORTS];
+    runner_run(observed, c->inputs, apart);
+    run_graph(c->graph, device, c->inputs, joined);
+    bool is_same = true;
+    for (int i = 0; i < c->graph->outputs.count; i++)
+        is_same &= memcmp(apart[i].data, joined[i].data, tensor_bytes(&apart[i])) == 0;
+    release_tensors(apart, c->graph->outputs.count);
+    release_tensors(joined, c->graph->outputs.count);
+    if (!is_same)
+        case_report(c);
+    return is_same;
+}
+
+static void check_on(Case *c, const DeviceOptions *options, bool on_tile_double, Seen *seen) {
     fr_error error;
     Device *device;
     ASSERT_OK(device_open(&cpu_backend, options, &device, &error));
-    if (c->number % 3 == 0) /* so that small cases meet the way of large ones */
+    ((CpuDevice *)device)->fewest_banded_bytes = 0; /* so that small cases meet the ways of large ones */
+    if (c->number % 3 == 0)
         ((CpuDevice *)device)->most_transformed_weights = 0;
     if (on_tile_double)
         use_tile_double(device);
     Runner runner = runner_open(c->graph, &(PlanOptions){.device = device});
+    seen->joins = false;
     state_observe(runner.state, &(Observer){note_variant, seen});
-    if (!case_agrees(c, &runner, NULL))
+    if (!case_agrees(c, &runner, NULL) || (seen->joins && !joining_changes_no_bit(c, &runner, device)))
         FAIL("on %s%s", device->description, on_tile_double ? ", with the tile double" : "");
     runner_close(&runner);
     device_release(device);
@@ -146,7 +179,7 @@ static bool suits_tile_unit(const Case *c) {
     return c->bf16_products;
 }
 
-static void run_case(CaseMaker *make, Random *random, int number, char *seen) {
+static void run_case(CaseMaker *make, Random *random, int number, Seen *seen) {
     Case c;
     case_begin(&c, random);
     c.number = number;
@@ -166,15 +199,15 @@ static void run_case(CaseMaker *make, Random *random, int number, char *seen) {
 
 /* The cases differ by compiler, which orders a call's picks as it likes, so a rare variant may take some more. */
 void run_cases(CaseMaker *make, int cases, const char *variants) {
-    char seen[SEEN_LENGTH] = "", word[64];
+    Seen seen = {0};
     Random random = random_seeded((uint64_t)cases + strlen(variants));
     for (int i = test_cases(cases, 30 * cases); i > 0; i--)
-        run_case(make, &random, i, seen);
+        run_case(make, &random, i, &seen);
     for (const char *end; (end = strchr(variants, ' ')); variants = end + 1) {
-        snprintf(word, sizeof word, " %.*s ", (int)(end - variants), variants);
-        for (int i = 2 * cases; i > 0 && !strstr(seen, word); i--)
-            run_case(make, &random, i, seen);
-        if (!strstr(seen, word))
-            FAIL("no case ran on%s; they ran on%s", word, seen);
+        const size_t length = (size_t)(end - variants);
+        for (int i = 2 * cases; i > 0 && !has_seen(&seen, variants, length); i--)
+            run_case(make, &random, i, &seen);
+        if (!has_seen(&seen, variants, length))
+            FAIL("no case ran on %.*s; they ran on%s", (int)length, variants, seen.names);
     }
 }

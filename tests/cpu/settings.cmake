@@ -1,5 +1,5 @@
 add_library(cpu_cases OBJECT cpu/cases.c cpu/tile_double.c)
 target_link_libraries(cpu_cases PUBLIC test_support)
-foreach(program IN ITEMS products quantized regions searches sequences windows)
+foreach(program IN ITEMS bands products quantized regions searches sequences windows)
   target_link_libraries(cpu_${program} PRIVATE cpu_cases)
 endforeach()

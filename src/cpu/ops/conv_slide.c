@@ -1,6 +1,7 @@
 /* Square convolutions, depthwise or in small groups, which slide along a line of the image. Bytes need a depthwise 3x3
  * and instructions that multiply four to a lane: the three pixels of a column make one word, which serves each column
  * of the kernel in turn. */
+#include "cpu/bands.h"
 #include "cpu/gemm.h"
 #include "cpu/image.h"
 #include "cpu/ops/ops.h"
@@ -149,14 +150,13 @@ static SlideRun common_run(const Call *call) {
                       .group = (int)call->in[1].shape[3]};
 }
 
-static void aim_run(const Call *call, SlideRun *run, int64_t line, int64_t first, int64_t count, int32_t *sums) {
+static void aim_run(const Call *call, SlideRun *run, int64_t line, int64_t first, int64_t count, int64_t ring) {
     const Window *window = &ATTRS(call->node, ConvAttrs)->window;
     const SlideParams *p = call->params;
     const Tensor *x = &call->in[0];
     const int64_t height = call->out[0].shape[1], top = line % height * window->strides.at[0] - p->top;
     const int64_t size = x->type == FR_F32 ? sizeof(float) : 1, item = line / height * x->strides[0];
     const int64_t element = (line * call->out[0].shape[2] + first) * p->channels;
-    run->out = sums;
     run->first = first * p->stride - p->left;
     run->pixels = count;
     run->finish = head_finish(call, element);
@@ -165,7 +165,9 @@ static void aim_run(const Call *call, SlideRun *run, int64_t line, int64_t first
     for (int k = 0; k < run->side; k++) {
         int64_t row = top + k * window->dilations.at[0];
         bool inside = row >= 0 && row < x->shape[1];
-        run->rows[k] = inside ? (uint8_t *)x->data + (item + row * x->strides[1]) * size : run->padding;
+        int64_t offset = HAS_ROOM && ring ? (line / height * x->shape[1] + row) % ring * x->shape[2] * p->channels
+                                          : item + row * x->strides[1];
+        run->rows[k] = inside ? (uint8_t *)x->data + offset * size : run->padding;
         run->steps[k] = inside ? (ptrdiff_t)(x->strides[2] * size) : 0;
     }
 }
@@ -177,22 +179,23 @@ static SlideKernel *slide_of(const Call *call) {
     return (is_on_floats(call->node) ? &kernel->simd->floats : kernel->set->quads)->slide;
 }
 
-static void run_task(const void *context, int64_t task, int thread) {
-    const Call *call = context;
+void slide_run_lines(const Call *call, int64_t line, int64_t end, int64_t ring, int thread) {
     const SlideParams *p = call->params;
     const Tensor *y = &call->out[0];
     char *room = room_of(call, &p->rooms, thread);
-    int64_t line, end, width = y->shape[2];
+    const int64_t width = y->shape[2];
     SlideRun runs[MOST_LINES];
     for (int64_t i = 0; i < p->lines; i++)
         runs[i] = common_run(call);
-    for (task_range(task, p->tasks, y->shape[0] * y->shape[1], &line, &end); line < end; line += p->lines)
+    for (; line < end; line += p->lines)
         for (int64_t first = 0; first < width; first += p->stretch) {
             int64_t lines = min_i64(p->lines, end - line), count = min_i64(p->stretch, width - first);
             const int64_t place = line * width + first;
             int32_t *sums = is_on_floats(call->node) ? (int32_t *)y->data + place * p->channels : (int32_t *)room;
-            for (int64_t i = 0; i < lines; i++)
-                aim_run(call, &runs[i], line + i, first, count, sums + i * width * p->channels);
+            for (int64_t i = 0; i < lines; i++) {
+                runs[i].out = sums + i * width * p->channels;
+                aim_run(call, &runs[i], line + i, first, count, ring);
+            }
             slide_of(call)(runs, (int)lines);
             for (int64_t i = 0, joined = count == width ? lines : 1; !recodes(call) && i < lines; i += joined)
                 epilogue_run(call, &(Area){place + i * width, joined * count, 0, p->channels}, runs[i].out,
@@ -200,15 +203,31 @@ static void run_task(const void *context, int64_t task, int thread) {
         }
 }
 
-static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
-    (void)error;
+static void run_task(const void *context, int64_t task, int thread) {
+    const Call *call = context;
+    const int64_t *shape = call->out[0].shape;
+    int64_t line, end;
+    task_range(task, ((const SlideParams *)call->params)->tasks, shape[0] * shape[1], &line, &end);
+    slide_run_lines(call, line, end, 0, thread);
+}
+
+bool slide_has_all_rooms(const Call *call) {
+    return ((const SlideParams *)call->params)->tasks > 1 || cpu_kernel(call)->threads == 1;
+}
+
+void slide_begin(const Call *call) {
     const SlideParams *p = call->params;
     if (!is_on_floats(call->node))
         start_less_zero(call, cpu_kernel(call)->set->quads->byte_type, call->scratch.data, head_bias(call, 0),
                         (const int32_t *)cpu_kernel(call)->weights + SIDE * p->channels, p->channels);
     memset((char *)call->scratch.data + p->padding_at, input_zero(call),
            (size_t)p->channels * type_size(call->in[0].type));
-    return run_tasks(stream, p->tasks, run_task, call);
+}
+
+static fr_status launch(Stream *stream, const Call *call, fr_error *error) {
+    (void)error;
+    slide_begin(call);
+    return run_tasks(stream, ((const SlideParams *)call->params)->tasks, run_task, call);
 }
 
 const CpuOp cpu_conv_slide = {

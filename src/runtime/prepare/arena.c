@@ -116,15 +116,12 @@ static void give_back_dead(Planner *p, const Instruction *instruction) {
     }
 }
 
-static int64_t borrow_scratch(Planner *p, Place place, size_t bytes) {
-    Hole scratch = {.size = round_up((int64_t)bytes, alignments[place])};
-    scratch.offset = heap_take(&p->heaps[place], scratch.size);
-    heap_give_back(&p->heaps[place], scratch);
-    return scratch.offset;
+static int64_t scratch_size(const ArenaNeeds *needs, int index, Place place) {
+    return needs ? round_up((int64_t)needs[index].scratch_bytes, alignments[place]) : 0;
 }
 
 fr_status arena_lay_out(const Program *program, const Phase *phase, const Devices *devices, const int64_t *symbols,
-                        const size_t *scratch_bytes, Pool *pool, ArenaLayout *layout, fr_error *error) {
+                        const ArenaNeeds *needs, Pool *pool, ArenaLayout *layout, fr_error *error) {
     *layout = (ArenaLayout){0};
     int count = phase->end - phase->first;
     if (!count)
@@ -138,12 +135,14 @@ fr_status arena_lay_out(const Program *program, const Phase *phase, const Device
     layout->scratch_offsets = POOL_ARRAY(pool, int64_t, count);
     if (!p.sizes || !layout->offsets || !layout->scratch_offsets)
         return fail_memory(error);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0, done = 0; i < count; i++) {
         TRY(take_results(&p, &instructions[i], error));
-        if (scratch_bytes && scratch_bytes[i])
-            layout->scratch_offsets[i] =
-                borrow_scratch(&p, executor_place(devices, instructions[i].executor), scratch_bytes[i]);
-        give_back_dead(&p, &instructions[i]);
+        const Place own = executor_place(devices, instructions[i].executor);
+        layout->scratch_offsets[i] = heap_take(&p.heaps[own], scratch_size(needs, i, own));
+        for (; done <= i && !(needs && needs[i].runs_with_next); done++) {
+            heap_give_back(&p.heaps[own], (Hole){layout->scratch_offsets[done], scratch_size(needs, done, own)});
+            give_back_dead(&p, &instructions[done]);
+        }
         for (int place = 0; place < PLACE_COUNT; place++)
             layout->bytes[place] = p.heaps[place].top;
         if (max_i64(layout->bytes[ON_HOST], layout->bytes[ON_GPU]) > min_i64(LIMIT_TENSOR_BYTES, PTRDIFF_MAX))

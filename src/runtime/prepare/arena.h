@@ -10,6 +10,12 @@ typedef struct ArenaLayout {
     int64_t bytes[PLACE_COUNT];
 } ArenaLayout;
 
-/* `scratch_bytes` is by instruction too, or NULL. The layout's arrays come from the pool. */
+/* What an instruction asks for once it is bound. */
+typedef struct ArenaNeeds {
+    size_t scratch_bytes;
+    bool runs_with_next;
+} ArenaNeeds;
+
+/* `needs` is by instruction too, or NULL. The layout's arrays come from the pool. */
 fr_status arena_lay_out(const Program *program, const Phase *phase, const Devices *devices, const int64_t *symbols,
-                        const size_t *scratch_bytes, Pool *pool, ArenaLayout *layout, fr_error *error);
+                        const ArenaNeeds *needs, Pool *pool, ArenaLayout *layout, fr_error *error);

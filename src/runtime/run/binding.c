@@ -12,8 +12,8 @@ typedef struct Binder {
     const Phase *phase;
     Binding *binding;
     Pool temporary;
-    int *instructions;     /* by call, from the phase's first */
-    size_t *scratch_bytes; /* by instruction, likewise */
+    int *instructions; /* by call, from the phase's first */
+    ArenaNeeds *needs; /* by instruction, likewise */
     ArenaLayout layout;
     fr_error *error;
 } Binder;
@@ -114,9 +114,20 @@ static fr_status add_call(Binder *binder, int index) {
         TRY(bind_kernel(binder, call));
     if (instruction->kind != RUN_TRANSFER)
         binding->host_nodes += program->assignments[instruction->node->id].falls_back;
-    binder->scratch_bytes[index] = call->scratch_bytes;
+    binder->needs[index].scratch_bytes = call->scratch_bytes;
     binder->instructions[binding->call_count] = index;
     return add_to_segment(binder, instruction);
+}
+
+static void join_calls(Binder *binder, const Segment *segment) {
+    const Device *device = binder->frame->state->plan->devices.at[segment->executor];
+    if (segment->kind != RUN_KERNEL || !device->backend->join)
+        return;
+    Call *calls = binder->binding->calls;
+    device->backend->join(device, segment->count, calls + segment->first);
+    for (int i = segment->first; i < segment->first + segment->count; i++)
+        for (int at = binder->instructions[i]; at < binder->instructions[i + calls[i].followers]; at++)
+            binder->needs[at].runs_with_next = true;
 }
 
 /* The other bindings point into an arena that grows, so they go. */
@@ -195,8 +206,8 @@ static fr_status bind(Binder *binder) {
     binding->calls = POOL_ARRAY(&binding->pool, Call, count);
     binding->moved = POOL_ARRAY(&binding->pool, int, count);
     binder->instructions = POOL_ARRAY(&binder->temporary, int, count);
-    binder->scratch_bytes = POOL_ARRAY(&binder->temporary, size_t, count);
-    if (!binding->key || !binding->calls || !binding->moved || !binder->instructions || !binder->scratch_bytes)
+    binder->needs = POOL_ARRAY(&binder->temporary, ArenaNeeds, count);
+    if (!binding->key || !binding->calls || !binding->moved || !binder->instructions || !binder->needs)
         return fail_memory(binder->error);
     for (int i = 0; i < phase->symbols.count; i++)
         binding->key[i] = frame->symbols[phase->symbols.at[i]];
@@ -212,7 +223,9 @@ static fr_status bind(Binder *binder) {
         if (add_call(binder, i))
             return error_context(binder->error, "%s",
                                  node_label(frame->program->instructions.at[phase->first + i].node).chars);
-    TRY(arena_lay_out(frame->program, phase, &frame->state->plan->devices, frame->symbols, binder->scratch_bytes,
+    for (int i = 0; i < binding->segments.count; i++)
+        join_calls(binder, &binding->segments.at[i]);
+    TRY(arena_lay_out(frame->program, phase, &frame->state->plan->devices, frame->symbols, binder->needs,
                       &binder->temporary, &binder->layout, binder->error));
     TRY(reserve_arenas(binder));
     for (int i = 0; i < binding->call_count; i++)

@@ -48,9 +48,12 @@ static fr_status launch_each(const State *state, Stream *stream, int count, cons
     for (const Call *call = calls; call < calls + count; call++) {
         if (call->node->op != &op_assign) /* slots change all together or not at all */
             TRY(state_check_cancelled(state, error));
+        const int followers = state->observer.after_call ? 0 : call->followers;
         if (state->observer.after_call ? launch_observed(state, stream, call, error)
+            : followers                ? stream->device->backend->launch_joined(stream, call, error)
                                        : call->kernel->launch(stream, call, error))
             return error_context(error, "%s", node_label(call->node).chars);
+        call += followers;
     }
     return FR_OK;
 }
