@@ -120,8 +120,8 @@ def test_runs_leak_no_objects(plan):
         gc.collect()
         return sys.getallocatedblocks()
 
-    before = run_both_paths()
-    assert run_both_paths() - before < 100
+    # A leak shows in every round, and what the test runner's own threads allocate does not.
+    assert np.diff([run_both_paths() for _ in range(4)]).min() < 100
 
 
 @pytest.mark.parametrize(
