@@ -23,8 +23,10 @@ from _chart import Row, write_chart
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 WORKLOADS = """resnet50:1 resnet50:32 mobilenetv2:1 vit-base:1 vit-base:32 minilm:1 bert-base:1 bert-base:32
-whisper-base-encoder:1 conformer:1 convnext-tiny:1 convnext-tiny:32 efficientnet-b0:1 efficientnet-b0:32 swin-tiny:1
-swin-tiny:32 densenet121:1 wav2vec2-base:1 t5-small-encoder:1 unet:1 detector:1 roberta-base:1
+whisper-base-encoder:1 conformer:1 convnext-tiny:1 efficientnet-b0:1 swin-tiny:1
+densenet121:1 wav2vec2-base:1 t5-small-encoder:1 unet:1 detector:1 roberta-base:1
+convnext-tiny:16 efficientnet-b0:16 swin-tiny:16 densenet121:16 wav2vec2-base:16 t5-small-encoder:16 unet:16
+detector:16 roberta-base:16
 bert-base:1:17 bert-base:1:100 bert-base:1:500"""
 TOLERANCE = 5e-3
 FLOPS_PER_MS, BYTES_PER_MS = 800e9, 3e9  # as measured on an H100
