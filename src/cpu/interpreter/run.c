@@ -22,12 +22,13 @@ static ptrdiff_t offset_in(const Piece *piece, int operand) {
     return offset;
 }
 
+/* In integers, since an empty tensor has no address, and one that bands.c has moved may begin at any, even 0. */
 static Plane operand_plane(const Piece *piece, int operand) {
     int output = operand - piece->script->region->input_count;
     char *data =
         output < 0 ? piece->call->in[piece->script->first_input + operand].data : piece->call->out[output].data;
     const ptrdiff_t *strides = &piece->walk->strides[operand][piece->walk->rank - 2];
-    return (Plane){data ? data + offset_in(piece, operand) : NULL, strides[0], strides[1]};
+    return (Plane){(void *)((uintptr_t)data + (uintptr_t)offset_in(piece, operand)), strides[0], strides[1]};
 }
 
 static void count_positions(const Piece *piece, const Command *command, const Plane *out, int64_t rows,
